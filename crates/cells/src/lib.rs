@@ -1,0 +1,1 @@
+//! Recurra's cell equations (internal).

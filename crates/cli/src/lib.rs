@@ -1,0 +1,1 @@
+//! The recurra command-line program.

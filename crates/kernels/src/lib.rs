@@ -1,0 +1,1 @@
+//! Recurra's CPU kernels (internal).

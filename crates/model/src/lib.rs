@@ -1,0 +1,1 @@
+//! Loads and runs recurrent model files on Recurra.

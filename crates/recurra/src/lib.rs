@@ -1,0 +1,1 @@
+//! A fast engine for recurrent neural networks: RNN, LSTM, GRU and AUGRU.
