@@ -1,1 +1,28 @@
-//! Recurra's cell equations (internal).
+//! The equations of Recurra's cells, written once for every back end.
+//!
+//! A cell is a list of [`Phase`]s. Each phase is a pair of matrix products, which belong to the back end, followed
+//! by a pointwise function of one hidden unit, which is written here over the [`Real`] trait.
+//!
+//! This crate is internal and has no stable interface: depend on `recurra`.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+mod activation;
+mod gru;
+mod kind;
+mod lstm;
+pub mod math;
+mod options;
+mod phase;
+mod real;
+mod rnn;
+
+pub use activation::Activation;
+pub use gru::{GruCandidate, GruGates, GruLbr};
+pub use kind::{CellKind, PhaseVisitor};
+pub use lstm::Lstm;
+pub use options::{Coupling, Options};
+pub use phase::{Linear, Phase, Unit};
+pub use real::Real;
+pub use rnn::Rnn;

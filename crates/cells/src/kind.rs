@@ -1,0 +1,72 @@
+//! The list of cells.
+
+use crate::{GruCandidate, GruGates, GruLbr, Lstm, Phase, Rnn};
+
+/// A cell's equations, apart from its options.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CellKind {
+    /// The plain recurrent cell.
+    Rnn,
+    /// Long short-term memory.
+    Lstm,
+    /// The GRU that resets `h` before the recurrent product: the default in ONNX, oneDNN and OpenVINO.
+    Gru,
+    /// The linear-before-reset GRU: PyTorch's, and the default in Keras.
+    GruLbr,
+    /// [`Gru`](Self::Gru), with its update gate scaled by an attention.
+    Augru,
+    /// [`GruLbr`](Self::GruLbr), with its update gate scaled by an attention.
+    AugruLbr,
+}
+
+/// Receives a cell's phases as types, so that a back end can instantiate a kernel for each.
+pub trait PhaseVisitor {
+    /// Called for each phase, in order.
+    fn phase<P: Phase>(&mut self);
+}
+
+impl CellKind {
+    /// How many blocks of hidden-size rows its weight matrices have.
+    pub const fn gates(self) -> usize {
+        match self {
+            Self::Rnn => 1,
+            Self::Lstm => 4,
+            Self::Gru | Self::GruLbr | Self::Augru | Self::AugruLbr => 3,
+        }
+    }
+
+    /// Whether a cell state `c` passes from step to step beside `h`.
+    pub const fn has_cell_state(self) -> bool {
+        matches!(self, Self::Lstm)
+    }
+
+    /// Whether it needs an attention value for each row and step.
+    pub const fn has_attention(self) -> bool {
+        matches!(self, Self::Augru | Self::AugruLbr)
+    }
+
+    /// Whether the reset gate scales the candidate's recurrent product, so that its two biases cannot be summed.
+    pub const fn is_linear_before_reset(self) -> bool {
+        matches!(self, Self::GruLbr | Self::AugruLbr)
+    }
+
+    /// Shows `visitor` the cell's phases.
+    #[doc(hidden)]
+    pub fn visit_phases(self, visitor: &mut impl PhaseVisitor) {
+        match self {
+            Self::Rnn => visitor.phase::<Rnn>(),
+            Self::Lstm => visitor.phase::<Lstm>(),
+            Self::GruLbr => visitor.phase::<GruLbr<false>>(),
+            Self::AugruLbr => visitor.phase::<GruLbr<true>>(),
+            Self::Gru => {
+                visitor.phase::<GruGates<false>>();
+                visitor.phase::<GruCandidate>();
+            }
+            Self::Augru => {
+                visitor.phase::<GruGates<true>>();
+                visitor.phase::<GruCandidate>();
+            }
+        }
+    }
+}

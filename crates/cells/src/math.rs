@@ -1,0 +1,71 @@
+//! Transcendental functions, without branches or tables. The bounds hold with and without fused multiply-add.
+
+use crate::Real;
+
+/// `tanh(x) ≈ x P(x²) / Q(x²)`, lowest power first: a minimax fit of the relative error on `|x| ≤ 8.2`, where it is
+/// 9e-9. A quotient has a shorter dependency chain than `exp` and a division, and no cancellation near zero.
+const TANH_P: [f32; 5] = [1.0, 0.134_345_41, 3.559_531_4e-3, 2.168_325_2e-5, 1.490_329_5e-8];
+const TANH_Q: [f32; 5] = [1.0, 0.467_678_7, 2.611_919e-2, 3.391_054_3e-4, 8.396_449e-7];
+
+/// The fit has passed 1 by `x = 9`. With `x²` held there it goes on rising, so clamping saturates it exactly.
+const TANH_SQUARE_LIMIT: f32 = 81.0;
+
+/// The hyperbolic tangent: within 4e-7, both absolutely and relatively, and exactly ±1 from ±9 on.
+#[inline(always)]
+pub fn tanh<T: Real>(x: T) -> T {
+    let square = (x * x).at_most(T::splat(TANH_SQUARE_LIMIT));
+    (x * (polynomial(square, TANH_P) / polynomial(square, TANH_Q))).clamp(-1.0, 1.0)
+}
+
+/// The logistic function: within 2.5e-7 absolutely, and exactly 0 or 1 from ±18 on.
+#[inline(always)]
+pub fn sigmoid<T: Real>(x: T) -> T {
+    // σ(x) = 1/2 + tanh(x/2)/2, with the halves folded into the coefficients.
+    const P: [f32; 5] = at_half_argument(TANH_P, 0.25);
+    const Q: [f32; 5] = at_half_argument(TANH_Q, 1.0);
+    let square = (x * x).at_most(T::splat(4.0 * TANH_SQUARE_LIMIT));
+    x.mul_add(polynomial(square, P) / polynomial(square, Q), T::splat(0.5)).clamp(0.0, 1.0)
+}
+
+/// `e^x` for `x ≤ 0`: within 3e-7 relatively down to `x = -87`, and constant below.
+#[inline(always)]
+pub fn exp_nonpositive<T: Real>(x: T) -> T {
+    // Adding 1.5 * 2^23 rounds to a whole number.
+    const ROUND: f32 = 12_582_912.0;
+    // ln 2 in two parts, the first so short that its products are exact.
+    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+    const TAYLOR: [f32; 8] = [1.0, 1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0];
+
+    // e^x = 2^n e^r, with |r| ≤ ln(2)/2.
+    let x = x.at_least(T::splat(-87.0));
+    let n = x.mul_add(T::splat(core::f32::consts::LOG2_E), T::splat(ROUND)) - T::splat(ROUND);
+    let r = n.mul_add(T::splat(-LN_2[1]), n.mul_add(T::splat(-LN_2[0]), x));
+    polynomial(r, TAYLOR) * n.exp2_integer()
+}
+
+/// `ln(1 + e^x)`: within 5e-7 relatively down to `x = -80`.
+#[inline(always)]
+pub fn softplus<T: Real>(x: T) -> T {
+    const ATANH: [f32; 7] = [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0, 2.0 / 11.0, 2.0 / 13.0];
+
+    // max(x, 0) + ln(1 + u) with u = e^-|x|, and ln(1 + u) = 2 atanh(s) with s = u / (2 + u) ≤ 1/3.
+    let zero = T::splat(0.0);
+    let u = exp_nonpositive(zero - x.abs());
+    let s = u / (T::splat(2.0) + u);
+    s.mul_add(polynomial(s * s, ATANH), x.at_least(zero))
+}
+
+/// Horner's rule, lowest power first.
+#[inline(always)]
+fn polynomial<T: Real, const N: usize>(x: T, coefficients: [f32; N]) -> T {
+    let mut sum = T::splat(coefficients[N - 1]);
+    for power in (0..N - 1).rev() {
+        sum = sum.mul_add(x, T::splat(coefficients[power]));
+    }
+    sum
+}
+
+/// From the coefficients of `p(x²)`, those of `scale * p((x/2)²)`. Powers of two keep them exact.
+const fn at_half_argument([c0, c1, c2, c3, c4]: [f32; 5], scale: f32) -> [f32; 5] {
+    [c0 * scale, c1 * scale / 4.0, c2 * scale / 16.0, c3 * scale / 64.0, c4 * scale / 256.0]
+}

@@ -1,0 +1,44 @@
+//! The arithmetic that the equations are written in.
+
+use core::ops::{Add, Div, Mul, Sub};
+
+/// One `f32`, or several that are treated alike, such as the lanes of a SIMD register.
+///
+/// Every operation passes a NaN in `self` on to its result, [`Real::select_below`] and [`Real::exp2_integer`] aside.
+pub trait Real: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
+    /// The constant `value`.
+    fn splat(value: f32) -> Self;
+
+    /// `self * factor + addend`, rounded once where the hardware can.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+
+    /// The smaller of `self` and `bound`.
+    fn at_most(self, bound: Self) -> Self;
+
+    /// The larger of `self` and `bound`.
+    fn at_least(self, bound: Self) -> Self;
+
+    /// `below` where `self < bound`, and `otherwise` elsewhere.
+    fn select_below(self, bound: Self, below: Self, otherwise: Self) -> Self;
+
+    /// `2^self`, for whole numbers from -126 to 127.
+    fn exp2_integer(self) -> Self;
+
+    /// `self`, limited to `low..=high`.
+    #[inline(always)]
+    fn clamp(self, low: f32, high: f32) -> Self {
+        self.at_least(Self::splat(low)).at_most(Self::splat(high))
+    }
+
+    /// `|self|`.
+    #[inline(always)]
+    fn abs(self) -> Self {
+        self.at_least(Self::splat(0.0) - self)
+    }
+
+    /// `1 - self`.
+    #[inline(always)]
+    fn complement(self) -> Self {
+        Self::splat(1.0) - self
+    }
+}
