@@ -1,1 +1,36 @@
-//! Recurra's CPU kernels (internal).
+//! Recurra's CPU kernels and thread team.
+//!
+//! Matrix products know no cells, and gate kernels know no weights: they meet at an `f32` tile in the L1 cache. Both
+//! are written once over a vector trait, and a [`PackedLayer`] picks their instances for one [`Isa`] when it is packed.
+//!
+//! Every public function is safe: it checks its slices, and panics if they are too short. This crate is internal and
+//! has no stable interface: depend on `recurra`.
+
+#![allow(unsafe_code)]
+
+mod buffer;
+mod dense;
+mod float_mode;
+mod gates;
+mod interleaved;
+mod isa;
+mod layer;
+mod matrix;
+mod product;
+mod share;
+mod stage;
+mod strided;
+mod sweep;
+mod team;
+mod tile;
+mod vector;
+
+pub use buffer::{Buffer, LINE, OutOfMemory};
+pub use dense::PackedDense;
+pub use isa::{Isa, Target};
+pub use layer::{LayerInput, LayerShape, LayerWeights, PackedLayer, zeros};
+pub use product::Shares;
+pub use share::share;
+pub use strided::row_stride;
+pub use sweep::{Block, FREE_ROWS};
+pub use team::{Crew, Team};

@@ -1,0 +1,86 @@
+//! Aligned memory for packed weights and scratch.
+
+use std::alloc::{Layout, alloc, dealloc};
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+
+/// Values in a cache line.
+pub const LINE: usize = 16;
+
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+
+/// The allocator refused a request.
+#[derive(Clone, Copy, Debug)]
+pub struct OutOfMemory {
+    /// The size asked for.
+    pub bytes: usize,
+}
+
+/// A slice of `f32` that starts on a cache line, and lies in huge pages if it is large and the system has them.
+pub struct Buffer {
+    start: NonNull<f32>,
+    layout: Layout,
+}
+
+// SAFETY: a buffer owns its memory, as a `Box<[f32]>` does.
+unsafe impl Send for Buffer {}
+// SAFETY: likewise.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    /// `len` zeros. Every page is touched now, so that none faults later in a real-time call.
+    pub fn zeroed(len: usize) -> Result<Self, OutOfMemory> {
+        if len == 0 {
+            return Ok(Self::default());
+        }
+        let bytes = len.saturating_mul(size_of::<f32>());
+        let huge = cfg!(target_os = "linux") && bytes >= HUGE_PAGE_BYTES;
+        let align = if huge { HUGE_PAGE_BYTES } else { LINE * size_of::<f32>() };
+        let layout = Layout::from_size_align(bytes, align).map_err(|_| OutOfMemory { bytes })?;
+        // SAFETY: the size is not zero.
+        let start = NonNull::new(unsafe { alloc(layout) }).ok_or(OutOfMemory { bytes })?;
+        #[cfg(target_os = "linux")]
+        if huge {
+            // SAFETY: the range is ours, and the advice changes no contents. If it is refused, small pages serve.
+            unsafe { libc::madvise(start.as_ptr().cast(), bytes - bytes % HUGE_PAGE_BYTES, libc::MADV_HUGEPAGE) };
+        }
+        // SAFETY: the allocation has `bytes` bytes.
+        unsafe { start.write_bytes(0, bytes) };
+        Ok(Self { start: start.cast(), layout })
+    }
+
+    fn len(&self) -> usize {
+        self.layout.size() / size_of::<f32>()
+    }
+}
+
+impl Default for Buffer {
+    fn default() -> Self {
+        Self { start: NonNull::dangling(), layout: Layout::new::<[f32; 0]>() }
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [f32];
+
+    fn deref(&self) -> &[f32] {
+        // SAFETY: the buffer owns `len` initialised values.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len()) }
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [f32] {
+        // SAFETY: as in `deref`, and the borrow is exclusive.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len()) }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if self.layout.size() > 0 {
+            // SAFETY: `zeroed` allocated this block with this layout.
+            unsafe { dealloc(self.start.as_ptr().cast(), self.layout) }
+        }
+    }
+}

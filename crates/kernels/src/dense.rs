@@ -1,0 +1,104 @@
+//! A dense layer, on the same products and activations as the cells.
+
+use std::mem::MaybeUninit;
+
+use recurra_cells::Activation;
+
+use crate::buffer::{Buffer, OutOfMemory};
+use crate::float_mode::FlushSubnormals;
+use crate::gates::{GateArgs, Operands};
+use crate::isa::Target;
+use crate::layer::linear_stage;
+use crate::product::{Product, Shares};
+use crate::stage::Stage;
+use crate::strided::{Strided, assert_holds};
+
+/// Values in a tile, which lives on the stack.
+const TILE: usize = 3072;
+
+#[repr(align(64))]
+struct Tile(MaybeUninit<[f32; TILE]>);
+
+/// `y = activation(bias + W x)`, packed for one instruction set.
+pub struct PackedDense {
+    stage: Stage,
+    packed: Buffer,
+}
+
+impl PackedDense {
+    /// Packs `weights` of `[outputs, inputs]`, and a `bias` of `[outputs]` or none.
+    ///
+    /// # Panics
+    /// If a size is zero, or a slice is too short.
+    pub fn new(
+        target: Target,
+        [inputs, outputs]: [usize; 2],
+        weights: &[f32],
+        bias: Option<&[f32]>,
+        activation: Activation,
+    ) -> Result<Self, OutOfMemory> {
+        assert!(inputs > 0 && outputs > 0, "a size is zero");
+        assert_holds(weights, outputs, inputs, inputs);
+        let mut len = 0;
+        let stage = linear_stage(target, [inputs, outputs], activation, &mut len);
+        let mut packed = Buffer::zeroed(len)?;
+        stage.recurrent.pack(&mut packed, weights, bias);
+        Ok(Self { stage, packed })
+    }
+
+    /// Values in a row of input.
+    pub fn inputs(&self) -> usize {
+        self.stage.recurrent.depth
+    }
+
+    /// Values in a row of output.
+    pub fn outputs(&self) -> usize {
+        self.stage.columns().units
+    }
+
+    /// Applies the layer to `rows` dense rows.
+    ///
+    /// # Panics
+    /// If a slice is too short.
+    pub fn run(&self, rows: usize, input: &[f32], output: &mut [f32]) {
+        assert_holds(input, rows, self.inputs(), self.inputs());
+        assert_holds(output, rows, self.outputs(), self.outputs());
+        if rows == 0 {
+            return;
+        }
+        let _mode = FlushSubnormals::new();
+        let (input, output) = (Strided::reading(input, self.inputs()), Strided::writing(output, self.outputs()));
+        let columns = self.stage.columns();
+        let granule = columns.span(columns.granule);
+        let bands = Shares::new(rows, TILE / granule);
+        for band in (0..bands.count).map(|index| bands.get(index)) {
+            let shares = Shares::new(columns.granules(), TILE / (granule * band.len()));
+            for blocks in (0..shares.count).map(|index| columns.blocks_of(shares.get(index))) {
+                // SAFETY: the band is within the rows, and the shares are cut to fit a tile.
+                unsafe { self.tile(input.at(band.start, 0), output.at(band.start, 0), band.len(), blocks) };
+            }
+        }
+    }
+
+    /// # Safety
+    /// `input` and `output` must have `rows` rows. `blocks` must be whole granules whose `rows` rows fit a tile.
+    unsafe fn tile(&self, input: Strided, output: Strided, rows: usize, blocks: std::ops::Range<usize>) {
+        let Stage { recurrent: matrix, kernel, options, .. } = &self.stage;
+        let mut tiles = [const { Tile(MaybeUninit::uninit()) }; 2];
+        let stride = matrix.columns.span(blocks.len());
+        let [sums, result] = tiles.each_mut().map(|tile| Strided { start: tile.0.as_mut_ptr().cast(), stride });
+        let first = matrix.columns.span(blocks.start);
+        let width = stride.min(self.outputs() - first);
+        // SAFETY: the product fills the first tile, and the kernel the second, before each is read.
+        unsafe {
+            Product { a: input, c: sums, rows, backwards: false }.run(matrix, &self.packed, blocks.clone());
+            let operands = Operands { recurrent: sums, result, ..Operands::UNUSED };
+            kernel(&GateArgs { operands, rows, blocks: blocks.len(), options });
+            for row in 0..rows {
+                let (from, to) = (result.at(row, 0).start, output.at(row, first).start);
+                // One output is the head of every amp model, and not worth a call.
+                if width == 1 { to.write(from.read()) } else { to.copy_from_nonoverlapping(from, width) }
+            }
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The pointwise loop that turns a tile of products into states.
+
+use std::marker::PhantomData;
+
+use recurra_cells::{Options, Phase, Unit};
+
+use crate::interleaved::{Interleaved, each};
+use crate::isa::Target;
+use crate::strided::Strided;
+use crate::vector::{Entry, Kernel, Vector};
+
+/// The matrices that a phase works on, all with their corner at the same row and block. Those that the phase does not
+/// use may point anywhere. The writable ones overlap nothing else.
+#[derive(Clone, Copy)]
+pub(crate) struct Operands {
+    /// The input product: a vector for each block and gate.
+    pub(crate) input: Strided,
+    /// The recurrent product, likewise.
+    pub(crate) recurrent: Strided,
+    /// The previous `h`: a vector for each block.
+    pub(crate) hidden: Strided,
+    /// Writable: a vector for each block.
+    pub(crate) carry: Strided,
+    /// Writable: a vector for each block.
+    pub(crate) result: Strided,
+    /// Three vectors for each block, with stride 0, as all rows share them.
+    pub(crate) peepholes: Strided,
+    /// One value for each row.
+    pub(crate) attention: Strided,
+}
+
+impl Operands {
+    pub(crate) const UNUSED: Self = {
+        let unused = Strided::UNUSED;
+        Self {
+            input: unused,
+            recurrent: unused,
+            hidden: unused,
+            carry: unused,
+            result: unused,
+            peepholes: unused,
+            attention: unused,
+        }
+    };
+
+    /// The same matrices from `row` and `unit` on, for a phase with `gates` gates.
+    #[inline(always)]
+    pub(crate) fn at(&self, row: usize, unit: usize, gates: usize) -> Self {
+        Self {
+            input: self.input.at(row, unit * gates),
+            recurrent: self.recurrent.at(row, unit * gates),
+            hidden: self.hidden.at(row, unit),
+            carry: self.carry.at(row, unit),
+            result: self.result.at(row, unit),
+            peepholes: self.peepholes.at(0, unit * 3),
+            attention: self.attention.at(row, 0),
+        }
+    }
+}
+
+/// One phase of a cell over `rows` rows of `blocks` blocks, which `operands` must span.
+pub(crate) struct GateArgs {
+    pub(crate) operands: Operands,
+    pub(crate) rows: usize,
+    pub(crate) blocks: usize,
+    /// Readable.
+    pub(crate) options: *const Options,
+}
+
+/// The kernel for phase `P`, specialised if the options are the standard ones.
+pub(crate) fn gate_kernel<P: Phase>(target: Target, options: &Options) -> Entry<GateArgs> {
+    if *options == Options::STANDARD { target.entry::<Gates<P, true>>() } else { target.entry::<Gates<P, false>>() }
+}
+
+struct Gates<P, const STANDARD: bool>(PhantomData<P>);
+
+impl<P: Phase, const STANDARD: bool> Kernel for Gates<P, STANDARD> {
+    type Args = GateArgs;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(args: &GateArgs) {
+        let GateArgs { operands, rows, blocks, .. } = *args;
+        // SAFETY: the options are readable. A copy is known not to change when a result is stored.
+        let options = &if STANDARD { Options::STANDARD } else { unsafe { *args.options } };
+        let gates = P::GATES.end - P::GATES.start;
+        // Vectors go in pairs: of rows while there are two, then of blocks.
+        // SAFETY: every site is within `rows` and `blocks`, and is visited once.
+        unsafe {
+            for pair in 0..rows / 2 {
+                for block in 0..blocks {
+                    let site = operands.at(2 * pair, block * V::LANES, gates);
+                    Sites::<V, 2>::new([site, site.at(1, 0, gates)]).apply::<P>(options);
+                }
+            }
+            if rows % 2 == 1 {
+                for pair in 0..blocks / 2 {
+                    let site = operands.at(rows - 1, 2 * pair * V::LANES, gates);
+                    Sites::<V, 2>::new([site, site.at(0, V::LANES, gates)]).apply::<P>(options);
+                }
+                if blocks % 2 == 1 {
+                    Sites::<V, 1>::new([operands.at(rows - 1, (blocks - 1) * V::LANES, gates)]).apply::<P>(options);
+                }
+            }
+        }
+    }
+}
+
+/// `N` vectors of hidden units, each at the corner of its operands.
+pub(crate) struct Sites<V, const N: usize>([Operands; N], PhantomData<V>);
+
+impl<V: Vector, const N: usize> Sites<V, N> {
+    /// # Safety
+    /// For as long as the result lives, each site must have one row and one block of whatever a phase takes from it,
+    /// as [`Operands`] describes.
+    #[inline(always)]
+    pub(crate) unsafe fn new(sites: [Operands; N]) -> Self {
+        Self(sites, PhantomData)
+    }
+
+    #[inline(always)]
+    fn apply<P: Phase>(mut self, options: &Options) {
+        let result = P::forward(&mut self, options);
+        for (site, vector) in self.0.iter().zip(result.0) {
+            // SAFETY: promised to `new`.
+            unsafe { vector.store(site.result.start) };
+        }
+    }
+}
+
+/// Loads vector `$index` of operand `$operand` from every site.
+macro_rules! load {
+    ($sites:ident.$operand:ident[$index:expr]) => {
+        // SAFETY: promised to `Sites::new`.
+        each!(i => unsafe { V::load($sites.0[i].$operand.start.add($index * V::LANES)) })
+    };
+}
+
+impl<V: Vector, const N: usize> Unit<Interleaved<V, N>> for Sites<V, N> {
+    #[inline(always)]
+    fn input(&self, gate: usize) -> Interleaved<V, N> {
+        load!(self.input[gate])
+    }
+
+    #[inline(always)]
+    fn recurrent(&self, gate: usize) -> Interleaved<V, N> {
+        load!(self.recurrent[gate])
+    }
+
+    #[inline(always)]
+    fn hidden(&self) -> Interleaved<V, N> {
+        load!(self.hidden[0])
+    }
+
+    #[inline(always)]
+    fn carry(&self) -> Interleaved<V, N> {
+        load!(self.carry[0])
+    }
+
+    #[inline(always)]
+    fn set_carry(&mut self, value: Interleaved<V, N>) {
+        for (site, vector) in self.0.iter().zip(value.0) {
+            // SAFETY: promised to `new`.
+            unsafe { vector.store(site.carry.start) };
+        }
+    }
+
+    #[inline(always)]
+    fn peephole(&self, index: usize) -> Interleaved<V, N> {
+        load!(self.peepholes[index])
+    }
+
+    #[inline(always)]
+    fn attention(&self) -> Interleaved<V, N> {
+        // SAFETY: promised to `new`.
+        each!(i => V::splat(unsafe { *self.0[i].attention.start }))
+    }
+}

@@ -1,0 +1,160 @@
+//! A matrix product, cut into tiles.
+
+use std::ops::Range;
+
+use crate::buffer::LINE;
+use crate::matrix::Matrix;
+use crate::strided::Strided;
+use crate::tile::{TileArgs, TileSet};
+
+/// The most weights, in values, that stay in the L1 cache while every row tile passes over them.
+const SLICE: usize = 4096;
+
+/// `C = bias + A B`, for some of the blocks of a packed matrix `B`.
+#[derive(Clone, Copy)]
+pub(crate) struct Product {
+    /// `rows` rows of the matrix's depth.
+    pub(crate) a: Strided,
+    /// Writable, and overlapping nothing else: `rows` rows of the blocks' columns.
+    pub(crate) c: Strided,
+    /// At least one.
+    pub(crate) rows: usize,
+    /// Whether to start with the last panels, because they were used last and are still cached. It changes no result.
+    pub(crate) backwards: bool,
+}
+
+/// Neighbouring panels of one width.
+struct Panels<'a> {
+    tiles: &'a TileSet,
+    /// One row for each panel, starting after its bias.
+    b: Strided,
+    count: usize,
+    /// Values across a panel.
+    run: usize,
+    depth: usize,
+}
+
+impl Product {
+    /// Computes the columns of `blocks`.
+    ///
+    /// # Safety
+    /// `packed` must be the buffer that `matrix` was placed in. `blocks` must lie within the matrix, start at a multiple
+    /// of its granule, and end at one or at its end. The fields must be as they are documented.
+    pub(crate) unsafe fn run(self, matrix: &Matrix, packed: &[f32], blocks: Range<usize>) {
+        let Matrix { ref columns, depth, offset } = *matrix;
+        let lanes = columns.tiles.lanes;
+        let panels = |first_column: usize, width: usize, count: usize| {
+            let run = width * lanes;
+            let b = Strided::reading(packed, (depth + 1) * run).at(0, offset + first_column * (depth + 1) + run);
+            Panels { tiles: columns.tiles.for_width(width), b, count, run, depth }
+        };
+        let (first, vectors) = (columns.span(blocks.start), blocks.len() * columns.gates);
+        let (whole, narrow) = (vectors / columns.width, vectors % columns.width);
+        // SAFETY: the panels are those that `Matrix` packed for these blocks, and `c` has room for their columns.
+        unsafe {
+            if whole > 0 {
+                self.over(&panels(first, columns.width, whole));
+            }
+            if narrow > 0 {
+                let done = whole * columns.width * lanes;
+                Self { c: self.c.at(0, done), ..self }.over(&panels(first + done, narrow, 1));
+            }
+        }
+    }
+
+    /// # Safety
+    /// `panels` must be readable, and `c` must span them.
+    #[inline(always)]
+    unsafe fn over(self, panels: &Panels) {
+        // SAFETY: the caller's promise.
+        unsafe { if self.rows <= panels.tiles.max_rows { self.few_rows(panels) } else { self.many_rows(panels) } }
+    }
+
+    /// All rows fit one tile, so each weight is read once, and speed is that of the cache that holds them. A tile spans
+    /// several panels to have enough independent sums.
+    ///
+    /// # Safety
+    /// As for [`Product::over`].
+    unsafe fn few_rows(self, panels: &Panels) {
+        let Panels { tiles, b, count, run, depth } = *panels;
+        let shares = Shares::new(count, tiles.max_panels(self.rows));
+        for turn in 0..shares.count {
+            let share = shares.get(if self.backwards { shares.count - 1 - turn } else { turn });
+            let (b, c) = (b.at(share.start, 0), self.c.at(0, share.start * run));
+            let ahead = Strided { stride: run, ..b.at(0, 16 * LINE) };
+            let args = TileArgs { a: self.a, b, c, depth, count: 1, resume: false, ahead };
+            // SAFETY: the tile covers every row, and panels within `count`.
+            unsafe { tiles.get(self.rows, share.len())(&args) };
+        }
+    }
+
+    /// Row tiles take turns over one slice of one panel, which stays in L1, and between them prefetch the next slice.
+    ///
+    /// # Safety
+    /// As for [`Product::over`].
+    unsafe fn many_rows(self, panels: &Panels) {
+        let Panels { tiles, b, count, run, depth } = *panels;
+        let row_tiles = Shares::new(self.rows, tiles.max_rows);
+        let slices = Shares::new(depth.max(1), SLICE / run);
+        let pace = run.div_ceil(row_tiles.count).min(LINE);
+        for panel in 0..count {
+            for slice in 0..slices.count {
+                let terms = slices.get(slice);
+                let (first, depth) = (terms.start, terms.len().min(depth));
+                let b = b.at(panel, first * run);
+                let ahead = Strided { stride: pace, ..b.at(0, depth * run) };
+                let (a, c) = (self.a.at(0, first), self.c.at(0, panel * run));
+                let mut args = TileArgs { a, b, c, depth, count: 0, resume: slice > 0, ahead };
+                for (rows, count) in row_tiles.by_size() {
+                    if count > 0 {
+                        args.count = count;
+                        // SAFETY: the shares cover the rows and the terms exactly.
+                        unsafe { tiles.get(rows, 1)(&args) };
+                        (args.a, args.c) = (args.a.at(rows * count, 0), args.c.at(rows * count, 0));
+                        args.ahead = args.ahead.at(depth * count, 0);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// A total cut into as few shares as a limit allows, whose sizes differ by at most one. An even cut leaves no small
+/// last tile, which would be bound by latency.
+#[derive(Clone, Copy)]
+pub struct Shares {
+    /// How many shares there are.
+    pub count: usize,
+    size: usize,
+    /// How many of the first shares have one more than `size`.
+    larger: usize,
+}
+
+impl Shares {
+    /// A total cut into shares of at most `limit`.
+    #[inline]
+    pub fn new(total: usize, limit: usize) -> Self {
+        if total <= limit {
+            Self { count: 1, size: total, larger: 0 }
+        } else {
+            Self::among(total, total.div_ceil(limit))
+        }
+    }
+
+    /// A total cut into `count` shares.
+    pub(crate) fn among(total: usize, count: usize) -> Self {
+        Self { count, size: total / count, larger: total % count }
+    }
+
+    /// The part of the total that share `index` has.
+    #[inline]
+    pub fn get(self, index: usize) -> Range<usize> {
+        let start = index * self.size + index.min(self.larger);
+        start..start + self.size + usize::from(index < self.larger)
+    }
+
+    /// The two sizes, each with the number of shares that have it.
+    fn by_size(self) -> [(usize, usize); 2] {
+        [(self.size + 1, self.larger), (self.size, self.count - self.larger)]
+    }
+}

@@ -1,0 +1,151 @@
+//! One phase of a cell: its products and its gate kernel, taken a tile at a time.
+
+use std::ops::Range;
+
+use recurra_cells::Options;
+
+use crate::gates::{GateArgs, Operands};
+use crate::matrix::{Columns, Matrix};
+use crate::product::{Product, Shares};
+use crate::strided::Strided;
+use crate::vector::Entry;
+
+/// The most values in a tile of sums, unless the narrowest tile has more. Two tiles and a slice of weights fit in L1.
+const TILE: usize = 2048;
+
+/// The input side of a stage.
+#[derive(Clone, Copy)]
+pub(crate) struct InputSide {
+    /// `W` and its bias. Premultiplied input has only the bias.
+    pub(crate) matrix: Matrix,
+    /// Where each of the stage's gates starts in a token of premultiplied input.
+    pub(crate) premultiplied: Option<[usize; 4]>,
+}
+
+impl InputSide {
+    /// `C = b + W x`, where `x` is the product's `A`.
+    ///
+    /// # Safety
+    /// As for [`Product::run`], except that rows of premultiplied input span all their gates.
+    #[inline]
+    pub(crate) unsafe fn run(&self, product: Product, packed: &[f32], blocks: Range<usize>) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            product.run(&self.matrix, packed, blocks.clone());
+            if let Some(starts) = &self.premultiplied {
+                add_premultiplied(product, &self.matrix.columns, starts, blocks);
+            }
+        }
+    }
+}
+
+/// Adds each gate's run of `A` to its columns of `C`.
+///
+/// # Safety
+/// As for [`InputSide::run`].
+unsafe fn add_premultiplied(product: Product, columns: &Columns, starts: &[usize; 4], blocks: Range<usize>) {
+    for row in 0..product.rows {
+        let mut sums = product.c.at(row, 0);
+        for units in blocks.clone().map(|block| columns.units_of(block)) {
+            for start in &starts[..columns.gates] {
+                let terms = product.a.at(row, start + units.start);
+                for lane in 0..units.len() {
+                    // SAFETY: the unit is within its gate in `A`, and the lane within its vector in `C`.
+                    unsafe { *sums.start.add(lane) += *terms.start.add(lane) };
+                }
+                sums = sums.at(0, columns.tiles.lanes);
+            }
+        }
+    }
+}
+
+/// Where a stage gets its input product.
+#[derive(Clone, Copy)]
+pub(crate) enum Input {
+    /// From these tokens, one tile at a time.
+    Tokens(Strided),
+    /// It was computed ahead, and these are all its columns.
+    Hoisted(Strided),
+}
+
+/// One step of a stage. Every matrix has `rows` rows, and its corner at the first block.
+#[derive(Clone, Copy)]
+pub(crate) struct Step {
+    pub(crate) input: Input,
+    /// What the recurrent matrix multiplies.
+    pub(crate) operand: Strided,
+    /// What the gate kernel needs besides the two products.
+    pub(crate) operands: Operands,
+    pub(crate) rows: usize,
+    /// See [`Product::backwards`].
+    pub(crate) backwards: bool,
+}
+
+pub(crate) struct Stage {
+    /// The cell's gates that it computes.
+    pub(crate) gates: Range<usize>,
+    pub(crate) input: Option<InputSide>,
+    pub(crate) recurrent: Matrix,
+    pub(crate) kernel: Entry<GateArgs>,
+    pub(crate) options: Options,
+}
+
+impl Stage {
+    pub(crate) fn columns(&self) -> &Columns {
+        &self.recurrent.columns
+    }
+
+    /// The most granules across a tile of `rows` rows.
+    pub(crate) fn tile_granules(&self, rows: usize) -> usize {
+        let columns = self.columns();
+        (TILE / (rows * columns.span(columns.granule))).max(1)
+    }
+
+    /// The scratch that [`Stage::step`] needs for up to `rows` rows.
+    pub(crate) fn tiles_len(&self, rows: usize) -> usize {
+        let columns = self.columns();
+        let [narrowest, whole] =
+            [columns.granule, columns.blocks].map(|blocks| rows.saturating_mul(columns.span(blocks)));
+        TILE.max(narrowest).min(whole).saturating_mul(2)
+    }
+
+    /// Takes `granules` of the columns through one step, in tiles of at most `tile_granules`.
+    ///
+    /// # Safety
+    /// `packed` must be the buffer that the matrices were placed in, and `step` must be as documented. `granules` must
+    /// be within the columns and not empty, and nothing else may use their part of the writable operands. `tiles` must
+    /// be writable for [`Stage::tiles_len`] values, and `tile_granules` no more than [`Stage::tile_granules`].
+    #[inline(always)]
+    pub(crate) unsafe fn step(
+        &self,
+        packed: &[f32],
+        step: &Step,
+        granules: Range<usize>,
+        tile_granules: usize,
+        tiles: Strided,
+    ) {
+        let Step { rows, backwards, .. } = *step;
+        let columns = self.columns();
+        let shares = Shares::new(granules.len(), tile_granules);
+        for turn in 0..shares.count {
+            let share = shares.get(if backwards { shares.count - 1 - turn } else { turn });
+            let blocks = columns.blocks_of(granules.start + share.start..granules.start + share.end);
+            let mut operands = step.operands.at(0, blocks.start * columns.tiles.lanes, columns.gates);
+            operands.recurrent = Strided { stride: columns.span(blocks.len()), ..tiles };
+            // SAFETY: the two tiles lie one below the other in `tiles`, and the rest is the caller's promise.
+            unsafe {
+                match (step.input, &self.input) {
+                    (Input::Hoisted(sums), _) => operands.input = sums.at(0, columns.span(blocks.start)),
+                    (Input::Tokens(a), Some(side)) => {
+                        operands.input = operands.recurrent.at(rows, 0);
+                        side.run(Product { a, c: operands.input, rows, backwards }, packed, blocks.clone());
+                    }
+                    (Input::Tokens(_), None) => {}
+                }
+                let product = Product { a: step.operand, c: operands.recurrent, rows, backwards };
+                product.run(&self.recurrent, packed, blocks.clone());
+                (self.kernel)(&GateArgs { operands, rows, blocks: blocks.len(), options: &raw const self.options });
+            }
+        }
+    }
+}

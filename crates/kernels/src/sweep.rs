@@ -1,0 +1,241 @@
+//! A layer's loop over time.
+
+use std::ops::Range;
+
+use crate::buffer::LINE;
+use crate::float_mode::FlushSubnormals;
+use crate::gates::Operands;
+use crate::layer::PackedLayer;
+use crate::product::{Product, Shares};
+use crate::stage::{Input, Stage, Step};
+use crate::strided::{Strided, assert_holds, row_stride};
+use crate::team::Crew;
+
+/// From this many rows on, one step reuses each weight often enough, and its input product stays in L1 with the rest.
+/// Below it, the input product of many steps is *hoisted* out of the loop and done as one.
+const HOIST_ROWS: usize = 24;
+/// The most tokens in a hoisted product.
+const HOIST_TOKENS: usize = 96;
+/// The fewest multiply-adds in a step that repay handing them to another thread.
+const PART_WORK: usize = 100_000;
+/// With fewer rows than this, a product takes as long as with this many: its time is that of reading the weights.
+pub const FREE_ROWS: usize = 3;
+
+/// Some steps of some rows, in the order that they are to be taken. Token `step * rows + row` is a row of each matrix.
+pub struct Block<'a> {
+    /// At least one.
+    pub steps: usize,
+    /// At least one.
+    pub rows: usize,
+    /// The tokens.
+    pub input: &'a [f32],
+    /// Values from one token to the next.
+    pub input_stride: usize,
+    /// One value for each token, if the cell needs it.
+    pub attention: &'a [f32],
+    /// Each row's `h`, which is updated, at [`PackedLayer::state_stride`].
+    pub hidden: &'a mut [f32],
+    /// Each row's cell state, which is updated, at [`PackedLayer::carry_stride`]. Other cells use it as scratch.
+    pub carry: &'a mut [f32],
+    /// Receives each token's `h`, at [`PackedLayer::state_stride`].
+    pub output: &'a mut [f32],
+    /// Whether the first step walks the weights from their end. Steps alternate, so that each starts with the weights
+    /// that the last left in the cache. It changes no result.
+    pub backwards: bool,
+}
+
+/// The parts of a layer's scratch, in values.
+struct Scratch {
+    hoisted: usize,
+    /// The first stage's result, if there is a second.
+    between: usize,
+    /// For each thread.
+    tiles: usize,
+}
+
+impl PackedLayer {
+    /// The scratch that serves any block of up to `steps` steps and `rows` rows, on up to `threads` threads.
+    pub fn scratch_len(&self, steps: usize, rows: usize, threads: usize) -> usize {
+        self.scratch(steps, rows).len(threads)
+    }
+
+    fn scratch(&self, steps: usize, rows: usize) -> Scratch {
+        let tokens = if steps > 1 { steps.saturating_mul(rows).min(HOIST_TOKENS) } else { 0 };
+        let between = if self.stages.len() > 1 { rows.saturating_mul(self.carry_stride()) } else { 0 };
+        let tiles = self.stages.iter().map(|stage| stage.tiles_len(rows)).max().unwrap_or(0);
+        let lines = |len: usize| len.div_ceil(LINE).saturating_mul(LINE);
+        Scratch { hoisted: lines(tokens * self.hoisted_stride()), between: lines(between), tiles: lines(tiles) }
+    }
+
+    /// A hoisted token has the columns of every stage, side by side.
+    fn hoisted_stride(&self) -> usize {
+        row_stride(self.shape.kind.gates() * self.shape.hidden.next_multiple_of(self.target.lanes()))
+    }
+
+    /// Takes a block's rows through its steps. Threads of `crew` share the hidden units, if there are enough.
+    ///
+    /// # Panics
+    /// If the block is empty, or a slice is too short.
+    pub fn run(&self, block: Block, scratch: &mut [f32], crew: &mut Crew) {
+        let Block { steps, rows, input, input_stride, attention, hidden, carry, output, backwards } = block;
+        let (state_stride, carry_stride) = (self.state_stride(), self.carry_stride());
+        let tokens = steps.saturating_mul(rows);
+        let parts = self.scratch(steps, rows);
+        assert!(tokens > 0, "the block is empty");
+        assert_holds(input, tokens, self.shape.token_size(), input_stride);
+        assert_holds(attention, tokens * usize::from(self.shape.kind.has_attention()), 1, 1);
+        assert_holds(hidden, rows, state_stride, state_stride);
+        assert_holds(carry, rows, carry_stride, carry_stride);
+        assert_holds(output, tokens, state_stride, state_stride);
+        assert_holds(scratch, 1, parts.len(crew.size()), 0);
+
+        let scratch = Strided::writing(scratch, 0);
+        let peepholes = self.peepholes.map_or(Strided::UNUSED, |at| Strided::reading(&self.packed[at.offset..], 0));
+        let sweep = Sweep {
+            layer: self,
+            rows,
+            input: Strided::reading(input, input_stride),
+            operands: Operands {
+                hidden: Strided::reading(hidden, state_stride),
+                carry: Strided::writing(carry, carry_stride),
+                result: Strided::writing(output, state_stride),
+                peepholes,
+                attention: Strided::reading(attention, 1),
+                ..Operands::UNUSED
+            },
+            hoisted: Strided { stride: self.hoisted_stride(), ..scratch },
+            between: Strided { stride: carry_stride, ..scratch.at(0, parts.hoisted) },
+            tiles: Strided { stride: parts.tiles, ..scratch.at(0, parts.hoisted + parts.between) },
+            backwards,
+        };
+        // SAFETY: every slice was checked above, and the writable ones are borrowed exclusively.
+        unsafe { sweep.run(steps, crew) };
+        hidden[..rows * state_stride].copy_from_slice(&output[(tokens - rows) * state_stride..][..rows * state_stride]);
+    }
+}
+
+impl Scratch {
+    fn len(&self, threads: usize) -> usize {
+        self.tiles.saturating_mul(threads).saturating_add(self.hoisted).saturating_add(self.between)
+    }
+}
+
+/// A checked block. The matrices have their corners at its first token.
+struct Sweep<'a> {
+    layer: &'a PackedLayer,
+    rows: usize,
+    input: Strided,
+    operands: Operands,
+    hoisted: Strided,
+    between: Strided,
+    /// One row for each thread.
+    tiles: Strided,
+    backwards: bool,
+}
+
+/// How a stage's columns are cut, worked out once for all steps.
+#[derive(Clone, Copy)]
+struct Cut {
+    /// The granules of each thread.
+    parts: Shares,
+    tile_granules: usize,
+}
+
+impl Cut {
+    /// `depth` is that of all the products that a step does.
+    fn new(stage: &Stage, depth: usize, rows: usize, threads: usize) -> Self {
+        let columns = stage.columns();
+        let work = (columns.span(columns.blocks) * depth).saturating_mul(rows.max(FREE_ROWS));
+        let parts = (work / PART_WORK).clamp(1, threads.min(columns.granules()));
+        Self { parts: Shares::among(columns.granules(), parts), tile_granules: stage.tile_granules(rows) }
+    }
+}
+
+impl Sweep<'_> {
+    /// # Safety
+    /// The matrices must hold `steps` steps, and the scratch must be sized for them and for `crew`.
+    unsafe fn run(&self, steps: usize, crew: &mut Crew) {
+        let _mode = FlushSubnormals::new();
+        let hoist = steps > 1 && self.rows < HOIST_ROWS;
+        let cut = |stage: &Stage| {
+            let input_depth = stage.input.filter(|_| !hoist).map_or(0, |side| side.matrix.depth);
+            Cut::new(stage, stage.recurrent.depth + input_depth, self.rows, crew.size())
+        };
+        let first = cut(&self.layer.stages[0]);
+        let cuts = [first, self.layer.stages.get(1).map_or(first, cut)];
+
+        let spans = Shares::new(steps, if hoist { HOIST_TOKENS / self.rows } else { steps });
+        for span in (0..spans.count).map(|index| spans.get(index)) {
+            // SAFETY: the span is within the block, and its tokens fit the hoisted product.
+            unsafe {
+                if hoist {
+                    self.hoist(span.clone(), crew);
+                }
+                for step in span.clone() {
+                    self.step(step, hoist.then(|| self.hoisted.at((step - span.start) * self.rows, 0)), &cuts, crew);
+                }
+            }
+        }
+    }
+
+    /// Computes the input products of `steps`.
+    ///
+    /// # Safety
+    /// As for [`Sweep::run`], and the steps must have no more than [`HOIST_TOKENS`] tokens.
+    unsafe fn hoist(&self, steps: Range<usize>, crew: &mut Crew) {
+        let (a, rows) = (self.input.at(steps.start * self.rows, 0), steps.len() * self.rows);
+        let mut sums = self.hoisted;
+        for stage in &self.layer.stages {
+            let (Some(side), columns) = (&stage.input, stage.columns()) else { continue };
+            let parts = Cut::new(stage, side.matrix.depth, rows, crew.size()).parts;
+            spread(crew, parts.count, |part| {
+                let blocks = columns.blocks_of(parts.get(part));
+                let product = Product { a, c: sums.at(0, columns.span(blocks.start)), rows, backwards: false };
+                // SAFETY: each part writes its own columns of the hoisted tokens.
+                unsafe { side.run(product, &self.layer.packed, blocks) };
+            });
+            sums = sums.at(0, columns.span(columns.blocks));
+        }
+    }
+
+    /// # Safety
+    /// As for [`Sweep::run`]. The steps before must have been taken, and `hoisted` must hold this one's input product.
+    #[inline(always)]
+    unsafe fn step(&self, index: usize, mut hoisted: Option<Strided>, cuts: &[Cut; 2], crew: &mut Crew) {
+        let Self { layer, rows, operands, .. } = *self;
+        let token = index * rows;
+        let hidden = if index == 0 { operands.hidden } else { operands.result.at(token - rows, 0) };
+        let mut operand = hidden;
+        for (number, (stage, cut)) in layer.stages.iter().zip(cuts).enumerate() {
+            let result = if number + 1 == layer.stages.len() { operands.result.at(token, 0) } else { self.between };
+            let step = Step {
+                input: hoisted.map_or(Input::Tokens(self.input.at(token, 0)), Input::Hoisted),
+                operand,
+                operands: Operands { hidden, result, attention: operands.attention.at(token, 0), ..operands },
+                rows,
+                backwards: self.backwards ^ (index % 2 == 1),
+            };
+            spread(crew, cut.parts.count, |part| {
+                // SAFETY: each part has its own columns of the carry and the result, and its own tiles. The result is
+                // not the operand, and is not read until every part has finished.
+                unsafe {
+                    stage.step(&layer.packed, &step, cut.parts.get(part), cut.tile_granules, self.tiles.at(part, 0))
+                };
+            });
+            operand = result;
+            hoisted = hoisted.map(|sums| sums.at(0, stage.columns().span(stage.columns().blocks)));
+        }
+    }
+}
+
+/// Runs `parts` parts of a job, all in the floating-point mode that this thread is already in.
+#[inline(always)]
+fn spread(crew: &mut Crew, parts: usize, job: impl Fn(usize) + Sync) {
+    if parts == 1 {
+        return job(0);
+    }
+    crew.spread(parts, &|part| {
+        let _mode = FlushSubnormals::new();
+        job(part);
+    });
+}

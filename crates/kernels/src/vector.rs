@@ -1,0 +1,58 @@
+//! What a kernel needs from an instruction set.
+
+use recurra_cells::Real;
+
+/// A SIMD register of `f32`.
+///
+/// The implementing types are private to this crate, and their arithmetic runs only inside [`Vector::enter`], whose
+/// caller vouches for the CPU. That is what lets the safe methods of [`Real`] use intrinsics.
+pub(crate) trait Vector: Real {
+    /// Values in a register.
+    const LANES: usize;
+
+    /// How many registers a tile may fill with sums, leaving enough for its operands.
+    const ACCUMULATORS: usize;
+
+    /// The width, in vectors, of the panel that suits a tile of many rows best.
+    const PANEL: usize;
+
+    /// Reads `LANES` values.
+    ///
+    /// # Safety
+    /// They must be readable. They need not be aligned.
+    unsafe fn load(from: *const f32) -> Self;
+
+    /// Writes `LANES` values.
+    ///
+    /// # Safety
+    /// They must be writable. They need not be aligned.
+    unsafe fn store(self, to: *mut f32);
+
+    /// Hints that the cache line at `address`, which may be anywhere, will be read soon.
+    #[inline(always)]
+    fn prefetch(_address: *const f32) {}
+
+    /// Runs `K`, compiled for this instruction set.
+    ///
+    /// # Safety
+    /// The CPU must have the instruction set, and `args` must meet `K`'s contract.
+    unsafe fn enter<K: Kernel>(args: &K::Args);
+}
+
+/// A loop written once for all instruction sets.
+///
+/// Everything that `run` calls must be `#[inline(always)]`. A function or closure left out of line is compiled without
+/// the target features, and each intrinsic in it becomes a call.
+pub(crate) trait Kernel {
+    /// The arguments, whose documentation is the kernel's contract.
+    type Args;
+
+    /// The loop.
+    ///
+    /// # Safety
+    /// As for [`Vector::enter`].
+    unsafe fn run<V: Vector>(args: &Self::Args);
+}
+
+/// A kernel's instance for one instruction set.
+pub(crate) type Entry<Args> = unsafe fn(&Args);
