@@ -1,0 +1,37 @@
+//! The little linear algebra that the cells need.
+
+/// A row-major matrix.
+pub(crate) struct Matrix {
+    columns: usize,
+    values: Vec<f64>,
+}
+
+impl Matrix {
+    pub(crate) fn from_fn(rows: usize, columns: usize, entry: impl Fn(usize, usize) -> f64) -> Self {
+        Self { columns, values: (0..rows * columns).map(|at| entry(at / columns, at % columns)).collect() }
+    }
+
+    pub(crate) fn times(&self, x: &[f64]) -> Vec<f64> {
+        assert_eq!(x.len(), self.columns, "length of the vector");
+        let dot = |row: &[f64]| {
+            let mut sum = 0.0;
+            for k in 0..x.len() {
+                sum += row[k] * x[k];
+            }
+            sum
+        };
+        self.values.chunks(self.columns).map(dot).collect()
+    }
+}
+
+/// `a + b`
+pub(crate) fn add(a: &[f64], b: &[f64]) -> Vec<f64> {
+    assert_eq!(a.len(), b.len(), "lengths of the vectors");
+    a.iter().zip(b).map(|(a, b)| a + b).collect()
+}
+
+/// `a * b`, elementwise
+pub(crate) fn multiply(a: &[f64], b: &[f64]) -> Vec<f64> {
+    assert_eq!(a.len(), b.len(), "lengths of the vectors");
+    a.iter().zip(b).map(|(a, b)| a * b).collect()
+}
