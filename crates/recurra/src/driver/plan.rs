@@ -1,0 +1,140 @@
+//! How a call is cut up, and the workspace that this takes.
+//!
+//! Every size here grows with the steps, rows and threads, so a workspace that serves a batch serves all smaller ones.
+//! Sizes saturate instead of overflowing, and such a workspace is then refused.
+
+use bytemuck::Pod;
+use recurra_kernels::{FREE_ROWS, LINE, row_stride};
+
+use super::rows::Row;
+use crate::error::volume;
+use crate::rnn::Rnn;
+use crate::workspace::Limits;
+
+/// The most rows in a band: enough to pay for reading each weight, and few enough for their states to stay in L2.
+pub(super) const BAND_ROWS: usize = 96;
+/// A chunk has about this many tokens...
+const CHUNK_TOKENS: usize = 96;
+/// ...or this many steps, so that a layer's weights are used several times before the next layer evicts them.
+const CHUNK_STEPS: usize = 4;
+/// The multiply-adds in a call that repay waking one more thread.
+const THREAD_WORK: usize = 1_000_000;
+/// The time that a token takes in the smallest layer, in multiply-adds.
+const TOKEN_WORK: usize = 2000;
+const MAX_THREADS: usize = 256;
+
+/// The size of a batch.
+#[derive(Clone, Copy)]
+pub(crate) struct Extent {
+    /// Of its longest row.
+    pub(crate) steps: usize,
+    pub(crate) rows: usize,
+    /// Padding included.
+    pub(crate) tokens: usize,
+}
+
+impl Extent {
+    pub(crate) fn padded(steps: usize, rows: usize) -> Self {
+        Self { steps, rows, tokens: steps.saturating_mul(rows) }
+    }
+}
+
+/// The parts of a workspace, in values, and the limits that they set.
+pub(crate) struct Plan {
+    pub(super) threads: usize,
+    /// Layers in a pass.
+    pub(super) layers: usize,
+    /// The most steps in a chunk.
+    steps: usize,
+    /// The list of rows.
+    table: usize,
+    /// The outputs of alternate layers, where directions merge between them.
+    pub(super) merged: [usize; 2],
+    /// What each thread needs.
+    pub(super) scan: ScanSizes,
+}
+
+/// The parts of a scan's scratch, in values.
+pub(super) struct ScanSizes {
+    pub(super) hidden: usize,
+    pub(super) carry: usize,
+    pub(super) input: usize,
+    /// Of alternate layers.
+    pub(super) outputs: [usize; 2],
+    pub(super) attention: usize,
+    /// In positions, not values.
+    pub(super) trail: usize,
+    kernel: usize,
+}
+
+impl Plan {
+    #[inline]
+    pub(crate) fn new(rnn: &Rnn, extent: Extent, limits: Limits) -> Self {
+        let (spec, layer) = (rnn.spec(), rnn.slot(0, 0));
+        let tokens = extent.tokens.max(extent.steps.saturating_mul(FREE_ROWS));
+        let threads = (tokens.saturating_mul(rnn.work() + TOKEN_WORK) / THREAD_WORK).min(limits.threads);
+
+        let layers = if spec.merges_layers() { 1 } else { spec.layers() };
+        let merged =
+            |index| if layers + index < spec.layers() { volume(&[extent.tokens, spec.output_size()]) } else { 0 };
+        let widest = layer.shape().token_size().max(if layers < spec.layers() { spec.output_size() } else { 0 });
+
+        let (steps, rows) = (extent.steps.min(limits.steps).min(CHUNK_TOKENS), extent.rows.min(BAND_ROWS));
+        let tokens = (steps * rows).min(CHUNK_TOKENS.max(CHUNK_STEPS * rows));
+        let output = tokens.saturating_mul(layer.state_stride());
+        let scan = ScanSizes {
+            hidden: volume(&[layers, rows, layer.state_stride()]),
+            carry: volume(&[layers, rows, layer.carry_stride()]),
+            input: tokens.saturating_mul(row_stride(widest)),
+            outputs: [output, if layers > 1 { output } else { 0 }],
+            attention: if spec.cell().kind().has_attention() { tokens } else { 0 },
+            trail: tokens + rows,
+            kernel: layer.scratch_len(steps, rows, 1),
+        };
+        let table = values_for::<Row>(extent.rows);
+        Self { threads: threads.clamp(1, MAX_THREADS), layers, steps, table, merged: [merged(0), merged(1)], scan }
+    }
+
+    /// Values in the whole workspace.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        total([self.table, self.merged[0], self.merged[1], self.scan.len().saturating_mul(self.threads)])
+    }
+
+    /// The most steps in a chunk of `rows` rows.
+    pub(super) fn chunk_steps(&self, rows: usize) -> usize {
+        if self.steps <= CHUNK_STEPS { self.steps } else { (CHUNK_TOKENS / rows).clamp(CHUNK_STEPS, self.steps) }
+    }
+}
+
+impl ScanSizes {
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        let Self { hidden, carry, input, outputs: [first, second], attention, trail, kernel } = *self;
+        total([hidden, carry, input, first, second, attention, values_for::<usize>(trail), kernel])
+    }
+}
+
+/// The values that `parts` take when each starts on a cache line.
+#[inline]
+fn total<const N: usize>(parts: [usize; N]) -> usize {
+    parts.into_iter().fold(0_usize, |lines, part| lines.saturating_add(part.div_ceil(LINE))).saturating_mul(LINE)
+}
+
+/// The values that hold `len` of `T`.
+fn values_for<T>(len: usize) -> usize {
+    len.saturating_mul(size_of::<T>() / size_of::<f32>())
+}
+
+/// What is left of a workspace. It starts on a cache line.
+pub(super) struct Arena<'a>(pub(super) &'a mut [f32]);
+
+impl<'a> Arena<'a> {
+    /// The next `len` of `T`, holding whatever they held before.
+    #[inline]
+    pub(super) fn take<T: Pod>(&mut self, len: usize) -> &'a mut [T] {
+        let values = values_for::<T>(len);
+        let part = self.0.split_off_mut(..values.next_multiple_of(LINE)).expect("the plan has room for each part");
+        bytemuck::cast_slice_mut(&mut part[..values])
+    }
+}

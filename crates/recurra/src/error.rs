@@ -1,0 +1,78 @@
+//! The library's one error type.
+
+use std::fmt::Display;
+
+use recurra_kernels::OutOfMemory;
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call was refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A size, shape or value is wrong.
+    #[error("{what}: expected {expected}, found {found}")]
+    #[non_exhaustive]
+    Invalid {
+        /// The argument at fault.
+        what: String,
+        /// What would have been right.
+        expected: String,
+        /// What was given.
+        found: String,
+    },
+    /// An option cannot be honoured.
+    #[error("{what} is not supported: {reason}")]
+    #[non_exhaustive]
+    Unsupported {
+        /// The option.
+        what: String,
+        /// Why not.
+        reason: String,
+    },
+    /// An allocation failed, or would not fit the address space.
+    #[error("out of memory: cannot allocate {bytes} bytes")]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// Its size, or `usize::MAX` if that overflows.
+        bytes: usize,
+    },
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn invalid(what: impl Display, expected: impl Display, found: impl Display) -> Self {
+        Self::Invalid { what: what.to_string(), expected: expected.to_string(), found: found.to_string() }
+    }
+
+    #[cold]
+    pub(crate) fn unsupported(what: impl Display, reason: impl Display) -> Self {
+        Self::Unsupported { what: what.to_string(), reason: reason.to_string() }
+    }
+
+    /// Not a `From`, which would put an internal crate's type in the public interface.
+    pub(crate) fn out_of_memory(OutOfMemory { bytes }: OutOfMemory) -> Self {
+        Self::OutOfMemory { bytes }
+    }
+}
+
+/// The values in an array of `shape`, or `usize::MAX`, which no slice has, if there are more.
+#[inline]
+pub(crate) fn volume(shape: &[usize]) -> usize {
+    shape.iter().fold(1, |product, &size| product.saturating_mul(size))
+}
+
+/// Checks that `found` values make a dense array of `shape`.
+#[inline]
+pub(crate) fn check_len(what: impl Display, shape: &[usize], found: usize) -> Result<()> {
+    let expected = volume(shape);
+    if found == expected {
+        return Ok(());
+    }
+    Err(Error::invalid(what, format_args!("{expected} values, of shape {shape:?}"), found))
+}
+
+/// `len` zeros, unless memory runs out.
+pub(crate) fn zeros(len: usize) -> Result<Vec<f32>> {
+    recurra_kernels::zeros(len).map_err(Error::out_of_memory)
+}

@@ -1,0 +1,177 @@
+//! The general call: where its results go, and the checks before it runs.
+
+use crate::batch::Batch;
+use crate::driver::{self, Call, Initial, Ports, Sink, StatePort};
+use crate::error::{Error, Result, check_len};
+use crate::rnn::Rnn;
+use crate::state::State;
+use crate::workspace::Workspace;
+
+/// What the output holds at tokens that are padding.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Padding {
+    /// Zeros, as in PyTorch and ONNX.
+    #[default]
+    Zero,
+    /// Each direction's current `h`, as in Keras: its last output, or its initial state before there is one.
+    Hold,
+}
+
+/// A call that is being described. Initial states default to zero, and results that have no place are not written.
+///
+/// ```
+/// # use recurra::*;
+/// # let spec = Spec::new(Cell::gru_lbr(), 4, 16);
+/// # let rnn = Rnn::new(&spec, &Weights::from_fn(&spec, Convention::PyTorch, || 0.1)?)?;
+/// let mut memory = vec![0; rnn.workspace_size(10, 2, 1)?];
+/// let (input, mut summary) = ([1.0; 2 * 10 * 4], [0.0; 2 * 16]);
+/// let batch = Batch::batch_first(&input, 2, 10).with_lengths(&[7, 10]);
+/// rnn.forward(&batch).final_hidden(&mut summary).run(&mut Workspace::borrowed(&mut memory))?;
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "a call does nothing until it is run"]
+pub struct Forward<'a> {
+    rnn: &'a Rnn,
+    batch: &'a Batch<'a>,
+    padding: Padding,
+    output: Option<&'a mut [f32]>,
+    output_strides: Option<[usize; 2]>,
+    state: Option<&'a mut State>,
+    hidden: Ends<'a>,
+    cell: Ends<'a>,
+}
+
+/// The slices that `h` or `c` starts from and ends in.
+#[derive(Debug, Default)]
+struct Ends<'a> {
+    initial: Option<&'a [f32]>,
+    last: Option<&'a mut [f32]>,
+}
+
+impl<'a> Forward<'a> {
+    pub(crate) fn new(rnn: &'a Rnn, batch: &'a Batch<'a>) -> Self {
+        let (hidden, cell) = Default::default();
+        Self { rnn, batch, padding: Padding::Zero, output: None, output_strides: None, state: None, hidden, cell }
+    }
+
+    /// Writes [`output_size`](crate::Spec::output_size) values for every token, in the batch's layout but without its
+    /// strides.
+    pub fn output(self, output: &'a mut [f32]) -> Self {
+        Self { output: Some(output), ..self }
+    }
+
+    /// Has the token of step `t` and row `n` start at `output[t * step + n * row]`, in a padded layout. Values between
+    /// tokens are left as they are.
+    pub fn output_strides(self, step: usize, row: usize) -> Self {
+        Self { output_strides: Some([step, row]), ..self }
+    }
+
+    /// Sets what the output holds at padding.
+    pub fn padding(self, padding: Padding) -> Self {
+        Self { padding, ..self }
+    }
+
+    /// Starts from `state`, and leaves the final state in it. This takes the place of the four calls below.
+    pub fn state(self, state: &'a mut State) -> Self {
+        Self { state: Some(state), ..self }
+    }
+
+    /// Starts from this `h`, of shape `[L D, N, P]`.
+    pub fn initial_hidden(mut self, hidden: &'a [f32]) -> Self {
+        self.hidden.initial = Some(hidden);
+        self
+    }
+
+    /// Starts an LSTM from this `c`, of shape `[L D, N, H]`.
+    pub fn initial_cell(mut self, cell: &'a [f32]) -> Self {
+        self.cell.initial = Some(cell);
+        self
+    }
+
+    /// Writes each row's `h` after its last real token, or its initial one if it has none, as `[L D, N, P]`.
+    pub fn final_hidden(mut self, hidden: &'a mut [f32]) -> Self {
+        self.hidden.last = Some(hidden);
+        self
+    }
+
+    /// Likewise writes an LSTM's `c`, as `[L D, N, H]`.
+    pub fn final_cell(mut self, cell: &'a mut [f32]) -> Self {
+        self.cell.last = Some(cell);
+        self
+    }
+
+    /// Makes the call.
+    ///
+    /// # Errors
+    /// If a slice has the wrong size, an option does not fit the stack or the layout, or the workspace is too small.
+    /// Nothing has been written then.
+    pub fn run(self, workspace: &mut Workspace) -> Result<()> {
+        let Self { rnn, batch, padding, output, output_strides, state, hidden, cell } = self;
+        let spec = rnn.spec();
+        let (extent, width) = (batch.check(spec)?, spec.output_size());
+        match (&output, output_strides) {
+            (Some(output), strides) => batch.check_array("the output", output.len(), width, strides)?,
+            (None, Some(_)) => return Err(Error::invalid("the output", "a slice, as it has strides", "none")),
+            (None, None) => {}
+        }
+        if let Some(strides) = output_strides {
+            check_disjoint(batch.grid("a stride")?, strides, width)?;
+        }
+
+        let (state_rows, hidden, cell) = if let Some(state) = state {
+            if hidden.is_given() || cell.is_given() {
+                return Err(Error::unsupported("a `State` beside initial or final slices", "give one or the other"));
+            }
+            state.check_fits(spec)?;
+            if batch.state_rows.is_none() && state.rows() != extent.rows {
+                return Err(Error::invalid("the rows of the state", extent.rows, state.rows()));
+            }
+            let (rows, (hidden, cell)) = (state.rows(), state.parts_mut());
+            let in_place = |values| StatePort { initial: Initial::InPlace, last: Some(Sink::Exclusive(values)) };
+            (rows, in_place(hidden), in_place(cell))
+        } else {
+            if cell.is_given() && spec.cell_size() == 0 {
+                return Err(Error::unsupported("a cell state", format!("the cell is {}, not an LSTM", spec.cell())));
+            }
+            let shape = |width| [spec.slots(), extent.rows, width];
+            (extent.rows, hidden.port("hidden", shape(spec.state_size()))?, cell.port("cell", shape(spec.cell_size()))?)
+        };
+
+        let call = Call { rnn, batch, extent, padding, output_places: batch.places(width, output_strides), state_rows };
+        driver::run(&call, Ports { output: output.map(Sink::Exclusive), hidden, cell }, workspace)
+    }
+}
+
+impl<'a> Ends<'a> {
+    fn is_given(&self) -> bool {
+        self.initial.is_some() || self.last.is_some()
+    }
+
+    #[inline]
+    fn port(self, name: &str, shape: [usize; 3]) -> Result<StatePort<'a>> {
+        for (end, values) in [("initial", self.initial), ("final", self.last.as_deref())] {
+            values.map_or(Ok(()), |values| check_len(format_args!("the {end} {name} state"), &shape, values.len()))?;
+        }
+        Ok(StatePort {
+            initial: self.initial.map_or(Initial::Zero, Initial::From),
+            last: self.last.map(Sink::Exclusive),
+        })
+    }
+}
+
+/// Checks that tokens of `width` do not overlap: each axis must step over all that the finer one covers.
+fn check_disjoint([steps, rows]: [usize; 2], [step, row]: [usize; 2], width: usize) -> Result<()> {
+    let mut axes = [(step, steps), (row, rows)];
+    axes.sort_unstable();
+    let mut covered = width;
+    for (stride, size) in axes.into_iter().filter(|&(_, size)| size > 1 && steps.min(rows) > 0) {
+        if stride < covered {
+            let expected = format!("strides that keep {steps} steps and {rows} rows of {width} values apart");
+            return Err(Error::invalid("the output strides", expected, format!("{step} and {row}")));
+        }
+        covered += stride * (size - 1);
+    }
+    Ok(())
+}

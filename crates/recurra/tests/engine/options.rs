@@ -1,0 +1,150 @@
+//! Every option, alone and in random mixes, against the reference.
+
+use fastrand::Rng;
+use recurra::Convention;
+use recurra_reference::{Cell, CellKind, Coupling, Padding, Spec, Stacking};
+
+use crate::support::random::{self, ACTIVATIONS, DIRECTIONS};
+use crate::support::translate::named_cells;
+use crate::support::{Call, Irregular, Layout, Model, Sequences, assert_matches_reference, holds};
+
+#[test]
+fn random_mixes() {
+    const CASES: u64 = 3000;
+    let mut unbounded = 0;
+    for seed in 0..CASES {
+        let rng = &mut Rng::with_seed(seed);
+        let spec = random::spec(rng);
+        let model = Model::arbitrary(rng, spec);
+        let (steps, rows, irregular) = (rng.usize(1..=7), rng.usize(1..=10), Irregular::arbitrary(rng));
+        let mut sequences = Sequences::random(rng, spec, steps, rows, irregular);
+        if random::one_in(rng, 4) {
+            sequences.clear_initial_states();
+        }
+        if stays_bounded(&model, &sequences) {
+            assert_matches_reference(&model, &sequences, Call::arbitrary(rng));
+        } else {
+            unbounded += 1;
+        }
+    }
+    assert!(unbounded < CASES / 20, "{unbounded} cases were not compared");
+}
+
+/// With gates such as relu a state can grow without limit, and then no absolute tolerance means anything.
+fn stays_bounded(model: &Model, sequences: &Sequences) -> bool {
+    let network = model.network();
+    sequences.rows.iter().all(|row| {
+        let trace = network.run(&row.tokens, &row.initial, Padding::Zero);
+        let states = trace.steps.iter().flatten().flatten().map(|step| &step.state);
+        states.flat_map(|state| state.hidden.iter().chain(&state.cell)).all(|value| value.abs() < 8.0)
+    })
+}
+
+#[test]
+fn every_activation_in_every_place() {
+    let rng = &mut Rng::with_seed(1);
+    for activation in ACTIVATIONS {
+        for named in named_cells() {
+            let mut cells = vec![Cell { candidate_activation: activation, ..named }];
+            if named.kind != CellKind::Rnn {
+                cells.push(Cell { gate_activation: activation, ..named });
+            }
+            if named.kind == CellKind::Lstm {
+                cells.push(Cell { cell_activation: activation, ..named });
+            }
+            for cell in cells {
+                check_cell(rng, cell, None);
+            }
+        }
+    }
+}
+
+#[test]
+fn gate_clip_on_every_cell() {
+    let rng = &mut Rng::with_seed(2);
+    for cell in named_cells() {
+        check_cell(rng, Cell { gate_clip: Some(0.5), ..cell }, None);
+    }
+}
+
+#[test]
+fn every_mix_of_lstm_options() {
+    let rng = &mut Rng::with_seed(3);
+    for coupling in [None, Some(Coupling::ForgetFromInput), Some(Coupling::InputFromForget)] {
+        for options in 0..16 {
+            let [peepholes, gate_clip, cell_clip, projection] = [1, 2, 4, 8].map(|bit| options & bit != 0);
+            let (gate_clip, cell_clip) = (gate_clip.then_some(0.75), cell_clip.then_some(0.375));
+            let cell = Cell { peepholes, gate_clip, cell_clip, coupling, ..Cell::new(CellKind::Lstm) };
+            check_cell(rng, cell, projection.then_some(6));
+        }
+    }
+}
+
+/// Tries a layer narrower than any vector and one wider than all, since they may get different kernels.
+fn check_cell(rng: &mut Rng, cell: Cell, projection: Option<usize>) {
+    for hidden in [3, 19, 70] {
+        let spec = Spec { projection, ..Spec::new(cell, 5, hidden) };
+        let model = Model::random(rng, spec);
+        for rows in [1, 3] {
+            assert_matches_reference(&model, &Sequences::random(rng, spec, 2, rows, Irregular::NONE), Call::PLAIN);
+        }
+    }
+}
+
+#[test]
+fn every_cell_in_every_convention() {
+    let rng = &mut Rng::with_seed(4);
+    let peephole_lstm = Cell { peepholes: true, ..Cell::new(CellKind::Lstm) };
+    for &convention in Convention::ALL.iter() {
+        let mut held = 0;
+        for cell in named_cells().into_iter().chain([peephole_lstm]) {
+            for (input_size, projection) in [(Some(5), None), (None, None), (Some(5), Some(3)), (None, Some(3))] {
+                let spec = Spec { input_size, projection, ..Spec::premultiplied(cell, 7) };
+                if (projection.is_none() || cell.kind == CellKind::Lstm) && holds(convention, &spec) {
+                    let model = Model::random_in(rng, spec, convention);
+                    assert_matches_reference(&model, &Sequences::random(rng, spec, 3, 2, Irregular::NONE), Call::PLAIN);
+                    held += 1;
+                }
+            }
+        }
+        assert!(held > 0, "{convention:?} holds nothing");
+    }
+}
+
+#[test]
+fn every_stack_in_every_layout() {
+    let rng = &mut Rng::with_seed(5);
+    for cell in named_cells() {
+        for direction in DIRECTIONS {
+            for stacking in [Stacking::Merged, Stacking::Independent] {
+                let spec = Spec { layers: 3, direction, stacking, ..Spec::new(cell, 4, 6) };
+                let (model, sequences) = (Model::random(rng, spec), Sequences::random(rng, spec, 6, 5, Irregular::ALL));
+                for layout in Layout::DENSE {
+                    for padding in [Padding::Zero, Padding::Hold] {
+                        assert_matches_reference(&model, &sequences, Call { layout, padding, ..Call::PLAIN });
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn batches_without_a_real_step() {
+    let rng = &mut Rng::with_seed(6);
+    for direction in DIRECTIONS {
+        let spec = Spec { layers: 2, direction, ..Spec::new(Cell::new(CellKind::Lstm), 4, 6) };
+        let (model, full) = (Model::random(rng, spec), Sequences::random(rng, spec, 3, 2, Irregular::NONE));
+        let no_steps = full.window(0..0, None);
+        let empty_rows = Sequences { steps: 3, ..no_steps.clone() };
+        let mut all_masked = full.clone();
+        all_masked.rows.iter_mut().flat_map(|row| &mut row.tokens).for_each(|token| token.masked = true);
+        for sequences in [no_steps, empty_rows, all_masked, full.select(&[])] {
+            for layout in [Layout::TIME_MAJOR, Layout::BATCH_FIRST, Layout::Concatenated] {
+                for padding in [Padding::Zero, Padding::Hold] {
+                    assert_matches_reference(&model, &sequences, Call { layout, padding, ..Call::PLAIN });
+                }
+            }
+        }
+    }
+}

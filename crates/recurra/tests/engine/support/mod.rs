@@ -1,0 +1,36 @@
+//! What the tests share.
+//!
+//! A test describes a [`Model`] and some [`Sequences`] in the reference's terms, then picks a [`Call`], which says
+//! how they are laid out in memory and handed to the engine.
+
+mod call;
+mod compare;
+mod layout;
+mod model;
+pub mod random;
+mod sequences;
+pub mod translate;
+
+use std::io::Write;
+use std::sync::Once;
+
+pub use call::{Call, Output, States};
+pub use compare::{Outcome, TOLERANCE, assert_close, assert_matches_reference, assert_same_bits, assert_same_outcomes};
+pub use layout::{Grid, Layout};
+pub use model::{Model, holds};
+use recurra::Isa;
+pub use sequences::{Irregular, Sequences};
+
+/// The instruction sets of this CPU. Reports, once, those that cannot be tested here.
+pub fn isas() -> Vec<Isa> {
+    static REPORT: Once = Once::new();
+    let available: Vec<_> = Isa::available().collect();
+    assert!(available.contains(&Isa::Portable));
+    REPORT.call_once(|| {
+        for isa in [Isa::Avx2, Isa::Avx512, Isa::Neon].iter().filter(|isa| !available.contains(isa)) {
+            // The test harness would swallow `eprintln!`.
+            writeln!(std::io::stderr(), "skipped {isa}: not available on this CPU").unwrap();
+        }
+    });
+    available
+}
