@@ -1,1 +1,52 @@
-//! Loads and runs recurrent model files on Recurra.
+//! Loads recurrent model files and runs them on [`recurra`].
+//!
+//! A [`Model`] is a file's weights, packed once and immutable. A [`Session`] runs it over whole named [`Array`]s;
+//! a [`ModelStream`] runs it block by block, carrying state and allocating nothing.
+//!
+//! Files are recognised by content: PyTorch state dicts (safetensors or JSON), ONNX files of one recurrent node, and
+//! the amp models of Neural Amp Modeler, RTNeural, AIDA-X and GuitarML.
+//!
+//! ```
+//! use recurra_model::{Array, LoadOptions, Model};
+//!
+//! let file = br#"{"weight_ih_l0": [[1.0]], "weight_hh_l0": [[1.0]]}"#;
+//! let model = Model::from_bytes(file, &LoadOptions::new())?;
+//!
+//! let input = Array::from_f32([2], vec![1.0, 1.0])?;
+//! let mut session = model.session(1);
+//! let (name, whole) = &session.run(&[("input", &input)])?[0];
+//! assert_eq!((name.as_str(), whole.shape()), ("output", &[2, 1][..]));
+//!
+//! let mut stream = model.stream(1)?;
+//! let mut pieces = [0.0; 2];
+//! stream.process(&[1.0], &mut pieces[..1])?;
+//! stream.process(&[1.0], &mut pieces[1..])?;
+//! assert_eq!(whole.as_f32(), Some(&pieces[..]));
+//! # Ok::<(), recurra_model::Error>(())
+//! ```
+
+mod array;
+mod encoding;
+mod error;
+mod formats;
+mod json;
+mod layer_info;
+mod model;
+mod network;
+mod options;
+mod port;
+mod sequence;
+mod session;
+mod state_dict;
+mod stream;
+
+pub use array::{Array, ElementType};
+pub use error::{Error, Result};
+pub use formats::onnx::read_onnx_tensor;
+pub use layer_info::LayerInfo;
+pub use model::Model;
+pub use options::LoadOptions;
+pub use port::{Dim, Port};
+pub use sequence::SequencePort;
+pub use session::Session;
+pub use stream::{ModelStream, StreamState};

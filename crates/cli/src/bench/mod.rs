@@ -1,0 +1,123 @@
+//! `recurra bench`: times a model, or a stack of cells with random weights.
+
+mod cell;
+mod timer;
+
+use std::hint::black_box;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::ArgGroup;
+use serde_json::json;
+
+use self::timer::Timing;
+use crate::inputs::{self, Inputs};
+use crate::options::{self, Backend, Loading, MODEL_HELP};
+use crate::terminal;
+
+const USAGE: &str = "\
+recurra bench <MODEL> --input <FILE>... [OPTIONS]
+       recurra bench --cell <CELL> --input-size <I> --hidden-size <H> [OPTIONS]";
+
+const EXAMPLES: &str = "\
+Examples:
+  recurra bench amp.nam --input dry.wav
+  recurra bench --cell lstm --input-size 1 --hidden-size 16 --steps 64
+  recurra bench --cell gru-lbr --input-size 256 --hidden-size 256 --batch 32 --steps 100 --json";
+
+#[derive(clap::Args)]
+#[command(
+    override_usage = USAGE,
+    after_help = EXAMPLES,
+    group = ArgGroup::new("subject").args(["model", "cell"]).required(true),
+    mut_group("stack", |stack| stack.conflicts_with_all(["model", "data", "Loading"]))
+)]
+pub struct Args {
+    #[arg(help = MODEL_HELP, requires = "input")]
+    model: Option<PathBuf>,
+
+    /// How long to measure for, after warming up
+    #[arg(long, value_name = "S", default_value = "1", value_parser = options::seconds)]
+    seconds: Duration,
+
+    /// Use at most N threads
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = options::count)]
+    threads: usize,
+
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+
+    /// Time the backward pass too; not supported by this version
+    #[arg(long, hide = true)]
+    train: bool,
+
+    #[command(flatten)]
+    stack: Option<cell::Args>,
+
+    #[command(flatten)]
+    data: inputs::Args,
+
+    #[command(flatten)]
+    loading: Loading,
+
+    #[command(flatten)]
+    backend: Backend,
+}
+
+/// What was timed, and how long it took.
+struct Measurement {
+    timing: Timing,
+    /// Floating-point operations in the matrix products of one call.
+    flops: f64,
+    /// The kernel of each recurrent layer.
+    kernels: Vec<String>,
+}
+
+pub fn execute(args: &Args) -> Result<()> {
+    args.backend.check()?;
+    ensure!(!args.train, "`--train` is not supported by this version, which only does inference");
+    let threads = options::usable_threads(args.threads);
+    let measurement = match (&args.stack, &args.model) {
+        (Some(stack), _) => cell::measure(stack, threads, args.seconds)?,
+        (None, Some(path)) => measure_model(path, args, threads)?,
+        (None, None) => unreachable!("the argument parser requires a model or a cell"),
+    };
+    report(measurement, threads, args.json)
+}
+
+fn measure_model(path: &Path, args: &Args, threads: usize) -> Result<Measurement> {
+    let model = args.loading.open(path)?;
+    let arrays = Inputs::open(&args.data, &model)?.into_arrays(&model)?;
+    let inputs = inputs::borrow(&arrays);
+    let mut session = model.session(threads);
+    let timing = timer::measure(args.seconds, || session.run(black_box(&inputs)).map(drop))?;
+    let kernels = model.layers().iter().filter_map(|layer| layer.kernel().map(str::to_owned)).collect();
+    Ok(Measurement { timing, flops: session.flops() as f64, kernels })
+}
+
+fn report(Measurement { timing, flops, mut kernels }: Measurement, threads: usize, as_json: bool) -> Result<()> {
+    let Timing { median_us, min_us, max_us, calls } = timing;
+    let gflops = flops / median_us / 1e3;
+    kernels.dedup();
+    // A model whose weights are inputs has no kernel until it is called.
+    let kernel = if kernels.is_empty() { "chosen at each call".to_owned() } else { kernels.join(" + ") };
+    if as_json {
+        return terminal::print_json(&json!({
+            "median_us": median_us,
+            "min_us": min_us,
+            "max_us": max_us,
+            "calls": calls,
+            "gflops": gflops,
+            "kernel": kernel,
+            "threads": threads,
+        }));
+    }
+    terminal::print([
+        format!("median:  {median_us:.3} us a call ({min_us:.3} to {max_us:.3}, over {calls} calls)"),
+        format!("speed:   {gflops:.1} GFLOP/s"),
+        format!("kernel:  {kernel}"),
+        format!("threads: at most {threads}"),
+    ])
+}

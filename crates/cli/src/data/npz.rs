@@ -1,0 +1,50 @@
+//! NumPy's `.npz`: a zip archive with an `.npy` file for each named array.
+
+use std::fs::File;
+use std::io::{BufReader, Seek, Write};
+
+use anyhow::{Context, Result, ensure};
+use recurra_model::Array;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use super::npy;
+use super::source::Source;
+
+/// Reads every array, stored or compressed.
+pub fn read(file: File) -> Result<Vec<(String, Array)>> {
+    let mut archive = ZipArchive::new(BufReader::new(file))
+        .context("expected an .npz file, which is a zip archive, found something else or a cut-off one")?;
+    ensure!(!archive.has_duplicate_names(), "expected arrays with distinct names, found a name twice");
+    (0..archive.len())
+        .map(|index| {
+            let mut entry = archive.by_index(index)?;
+            let (name, size) = (entry.name()?.into_owned(), entry.size());
+            let name = name.strip_suffix(".npy").unwrap_or(&name);
+            let array = npy::read(&mut entry, size).with_context(|| format!("array `{name}`"))?;
+            Ok((name.to_owned(), array))
+        })
+        .collect()
+}
+
+/// Writes the arrays uncompressed, as `numpy.savez` does.
+pub fn write(out: impl Write + Seek, arrays: &mut [(&str, Box<dyn Source>)]) -> Result<()> {
+    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+    let mut archive = ZipWriter::new(out);
+    for (name, source) in arrays {
+        archive.start_file(entry_name(name), options)?;
+        npy::write(&mut archive, source.as_mut())?;
+    }
+    archive.finish()?;
+    Ok(())
+}
+
+/// The file name for an array. Slashes are common in a graph's names and stay, but a name that would lead out
+/// of the folder that the archive is unpacked in has its separators replaced.
+fn entry_name(name: &str) -> String {
+    if name.split(['/', '\\']).any(|part| part == "..") {
+        format!("{}.npy", name.replace(['/', '\\'], "_"))
+    } else {
+        format!("{name}.npy")
+    }
+}

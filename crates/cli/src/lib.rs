@@ -1,1 +1,0 @@
-//! The recurra command-line program.

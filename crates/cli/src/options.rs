@@ -1,0 +1,101 @@
+//! Options that several commands share.
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::ValueEnum;
+use recurra_model::{Error, LoadOptions, Model};
+
+use crate::terminal;
+
+/// The help of every command's model argument.
+pub const MODEL_HELP: &str = "A PyTorch state dict (safetensors or JSON), an ONNX file of one recurrent node, \
+                              or an amp model (Neural Amp Modeler, RTNeural, AIDA-X or GuitarML)";
+
+/// What a model file cannot say about itself.
+#[derive(clap::Args)]
+#[command(next_help_heading = "PyTorch state dicts")]
+pub struct Loading {
+    /// Pick the stack whose keys begin with NAME and a dot, if the file holds several
+    #[arg(long, value_name = "NAME")]
+    prefix: Option<String>,
+
+    /// The plain RNN was built with nonlinearity="relu", which PyTorch does not save
+    #[arg(long)]
+    relu: bool,
+}
+
+impl Loading {
+    /// Loads a model and prints its warnings.
+    pub fn open(&self, path: &Path) -> Result<Model> {
+        let mut options = LoadOptions::new().with_relu(self.relu);
+        if let Some(prefix) = &self.prefix {
+            options = options.with_prefix(prefix);
+        }
+        let failure = || format!("cannot load {}", path.display());
+        let model = match Model::open(path, &options) {
+            Err(Error::Io { error, .. }) => return Err(error).with_context(failure),
+            Err(error @ Error::SeveralStacks { .. }) => bail!("{}: {error}; pass --prefix NAME", failure()),
+            result => result.with_context(failure)?,
+        };
+        model.warnings().iter().for_each(terminal::warn);
+        Ok(model)
+    }
+}
+
+/// Where and in what type the arithmetic is done.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Back end")]
+pub struct Backend {
+    /// The type of the weights; this version supports only f32
+    #[arg(long, value_name = "TYPE", default_value = "f32", hide_possible_values = true)]
+    dtype: Dtype,
+
+    /// Where to run; this version supports cpu, and auto, which picks it
+    #[arg(long, default_value = "auto", hide_possible_values = true)]
+    device: Device,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Dtype {
+    F32,
+    Bf16,
+    F16,
+    Int8,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Device {
+    Cpu,
+    Gpu,
+    Auto,
+}
+
+impl Backend {
+    /// Refuses the choices that cannot be honoured.
+    pub fn check(&self) -> Result<()> {
+        let dtype = self.dtype.to_possible_value().expect("no variant is skipped");
+        ensure!(self.dtype == Dtype::F32, "`--dtype {}` is not supported by this version; use f32", dtype.get_name());
+        ensure!(self.device != Device::Gpu, "`--device gpu` is not supported by this version; use cpu or auto");
+        Ok(())
+    }
+}
+
+/// `limit`, but no more than there are cores: threads that share a core would only wait for each other.
+pub fn usable_threads(limit: usize) -> usize {
+    limit.min(thread::available_parallelism().map_or(1, NonZeroUsize::get))
+}
+
+/// Parses a size or a number of things.
+pub fn count(text: &str) -> Result<usize> {
+    text.parse().map(NonZeroUsize::get).ok().context("expected a whole number of at least 1")
+}
+
+/// Parses a length of time.
+pub fn seconds(text: &str) -> Result<Duration> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.context("expected a number of seconds, such as 0.5")
+}

@@ -1,0 +1,102 @@
+//! Output files that appear whole or not at all.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempPath;
+
+/// A hidden file beside the destination, which `commit` renames and which is otherwise removed.
+pub struct OutputFile {
+    writer: BufWriter<File>,
+    temporary: TempPath,
+    destination: PathBuf,
+}
+
+impl OutputFile {
+    /// Fails at once if `path` cannot be written, so call it before a long run.
+    pub fn create(path: &Path) -> Result<Self> {
+        Self::beside(path).with_context(|| cannot_write(path))
+    }
+
+    fn beside(path: &Path) -> Result<Self> {
+        // Renaming onto a symbolic link would replace the link, not the file that it names.
+        let destination = if path.is_symlink() { fs::canonicalize(path)? } else { path.to_owned() };
+        let existing = fs::metadata(&destination);
+        match &existing {
+            Ok(metadata) => {
+                ensure!(metadata.is_file(), "expected a file, found a folder or a device");
+                // A rename needs no permission on the file, and would replace a write-protected one.
+                OpenOptions::new().write(true).open(&destination)?;
+            }
+            Err(error) => ensure!(error.kind() == io::ErrorKind::NotFound, "{error}"),
+        }
+        let folder = destination.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        ensure!(folder.is_dir(), "the folder {} does not exist", folder.display());
+
+        // Opening it ourselves gives the file ordinary permissions, where a temporary one's are private.
+        let (file, temporary) = tempfile::Builder::new()
+            .prefix(".recurra-")
+            .suffix(".tmp")
+            .make_in(folder, |path| File::create_new(path))?
+            .into_parts();
+        #[cfg(unix)]
+        remove_on_interrupt(temporary.to_path_buf())?;
+        if let Ok(metadata) = existing {
+            file.set_permissions(metadata.permissions())?;
+        }
+        Ok(Self { writer: BufWriter::with_capacity(1 << 16, file), temporary, destination })
+    }
+
+    /// Puts the finished file in place of any that was there.
+    pub fn commit(mut self) -> Result<()> {
+        self.flush()?;
+        let Self { writer, temporary, destination } = self;
+        writer.get_ref().sync_all().with_context(|| cannot_write(&destination))?;
+        drop(writer);
+        temporary.persist(&destination).map_err(|failure| failure.error).with_context(|| cannot_write(&destination))
+    }
+
+    /// Reads and writes alternate in a streaming run, so each error says which file it is about.
+    fn named(&self, error: &io::Error) -> io::Error {
+        io::Error::new(error.kind(), format!("{}: {error}", cannot_write(&self.destination)))
+    }
+}
+
+impl Write for OutputFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.writer.write(bytes).map_err(|error| self.named(&error))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush().map_err(|error| self.named(&error))
+    }
+}
+
+impl Seek for OutputFile {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        self.writer.seek(position).map_err(|error| self.named(&error))
+    }
+}
+
+/// The context of every error about an output file.
+pub fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+/// A signal ends the program without running destructors, which would leave `path` behind.
+#[cfg(unix)]
+fn remove_on_interrupt(path: PathBuf) -> io::Result<()> {
+    use signal_hook::consts::{SIGINT, SIGTERM};
+
+    let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
+    std::thread::Builder::new().spawn(move || {
+        if let Some(signal) = signals.forever().next() {
+            // The file may already be committed, and there is nobody left to report a failure to.
+            let _ = fs::remove_file(path);
+            let _ = signal_hook::low_level::emulate_default_handler(signal);
+        }
+    })?;
+    Ok(())
+}

@@ -1,0 +1,41 @@
+//! Writing a run's outputs in the format that was asked for.
+
+use anyhow::{Context, Result};
+
+use crate::data::source::Source;
+use crate::data::{DataPath, Format, csv, npy, npz, wav};
+use crate::output_file::OutputFile;
+
+const NO_RATE: &str = "WAV output needs a sample rate, and neither input nor model has one; pass --sample-rate";
+
+/// An output file that is open but not yet in place.
+pub struct Destination {
+    file: OutputFile,
+    format: Format,
+    /// Present if and only if the file is audio.
+    sample_rate: Option<u32>,
+}
+
+impl Destination {
+    /// Fails at once if the file cannot be written, so call it before a long run.
+    pub fn create(output: &DataPath, sample_rate: Option<u32>) -> Result<Self> {
+        let sample_rate = (output.format == Format::Wav).then(|| sample_rate.context(NO_RATE)).transpose()?;
+        Ok(Self { file: OutputFile::create(&output.path)?, format: output.format, sample_rate })
+    }
+
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// Writes every output to an `.npz`, or the first to any other file, and puts the file in place.
+    pub fn write(mut self, mut outputs: Vec<(&str, Box<dyn Source>)>) -> Result<()> {
+        let first = outputs[0].1.as_mut();
+        match self.format {
+            Format::Npz => npz::write(&mut self.file, &mut outputs)?,
+            Format::Npy => npy::write(&mut self.file, first)?,
+            Format::Csv => csv::write(&mut self.file, first)?,
+            Format::Wav => wav::write(&mut self.file, first, self.sample_rate.context(NO_RATE)?)?,
+        }
+        self.file.commit()
+    }
+}

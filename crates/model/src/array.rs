@@ -1,0 +1,168 @@
+//! Owned n-dimensional arrays: what models take and give.
+
+use std::fmt::{self, Display};
+
+use crate::{Error, Result};
+
+/// The largest size that a file may declare for a layer. Such sizes are multiplied before any weights back them up.
+pub(crate) const MAX_SIZE: usize = 1 << 24;
+
+/// The type of an [`Array`]'s values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ElementType {
+    /// 32-bit floats: data, states and weights.
+    F32,
+    /// 64-bit integers: lengths.
+    I64,
+}
+
+impl Display for ElementType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::F32 => "f32",
+            Self::I64 => "i64",
+        })
+    }
+}
+
+/// A shape and its values, in row-major order.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Array {
+    shape: Vec<usize>,
+    values: Values,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Values {
+    F32(Vec<f32>),
+    I64(Vec<i64>),
+}
+
+impl Array {
+    /// Makes an array of floats. The values must fill the shape exactly.
+    pub fn from_f32(shape: impl Into<Vec<usize>>, values: Vec<f32>) -> Result<Self> {
+        let shape = shape.into();
+        check_count("array", &shape, values.len())?;
+        Ok(Self { shape, values: Values::F32(values) })
+    }
+
+    /// Makes an array of integers. The values must fill the shape exactly.
+    pub fn from_i64(shape: impl Into<Vec<usize>>, values: Vec<i64>) -> Result<Self> {
+        let shape = shape.into();
+        check_count("array", &shape, values.len())?;
+        Ok(Self { shape, values: Values::I64(values) })
+    }
+
+    /// The size of each axis, outermost first.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The type of the values.
+    pub fn element_type(&self) -> ElementType {
+        match self.values {
+            Values::F32(_) => ElementType::F32,
+            Values::I64(_) => ElementType::I64,
+        }
+    }
+
+    /// The values, if they are floats.
+    pub fn as_f32(&self) -> Option<&[f32]> {
+        match &self.values {
+            Values::F32(values) => Some(values),
+            Values::I64(_) => None,
+        }
+    }
+
+    /// The values, if they are integers.
+    pub fn as_i64(&self) -> Option<&[i64]> {
+        match &self.values {
+            Values::I64(values) => Some(values),
+            Values::F32(_) => None,
+        }
+    }
+
+    pub(crate) fn empty() -> Self {
+        Self { shape: vec![0], values: Values::F32(Vec::new()) }
+    }
+
+    /// The values of a float array; `what` names it in the error.
+    pub(crate) fn floats(&self, what: impl Display) -> Result<&[f32]> {
+        self.as_f32().ok_or_else(|| Error::invalid(what, "floating-point values", "integers"))
+    }
+
+    /// The values of a float array that must have the given shape.
+    pub(crate) fn floats_shaped(&self, what: impl Display, shape: &[usize]) -> Result<&[f32]> {
+        self.check_shape(&what, shape)?;
+        self.floats(what)
+    }
+
+    pub(crate) fn check_shape(&self, what: impl Display, shape: &[usize]) -> Result<()> {
+        if self.shape == shape { Ok(()) } else { Err(Error::shape(what, format_args!("{shape:?}"), &self.shape)) }
+    }
+
+    /// Turns this into a float array of the given shape for the caller to fill, reusing its memory.
+    pub(crate) fn overwrite(&mut self, shape: &[usize]) -> Result<&mut [f32]> {
+        if self.element_type() != ElementType::F32 {
+            *self = Self::empty();
+        }
+        let Values::F32(values) = &mut self.values else { unreachable!("an empty array is of floats") };
+        resize(values, shape)?;
+        shape.clone_into(&mut self.shape);
+        Ok(values)
+    }
+
+    /// Like `==`, but a NaN equals itself and the two zeros differ.
+    pub(crate) fn same_bits(&self, other: &Self) -> bool {
+        self.shape == other.shape
+            && match (self.as_f32(), other.as_f32()) {
+                (Some(a), Some(b)) => bytemuck::cast_slice::<_, u32>(a) == bytemuck::cast_slice::<_, u32>(b),
+                _ => self.values == other.values,
+            }
+    }
+}
+
+/// The number of values in a shape, unless it overflows.
+pub(crate) fn count(shape: &[usize]) -> Option<usize> {
+    shape.iter().try_fold(1_usize, |count, &size| count.checked_mul(size))
+}
+
+pub(crate) fn check_count(what: impl Display, shape: &[usize], found: usize) -> Result<()> {
+    match count(shape) {
+        Some(expected) if expected == found => Ok(()),
+        Some(expected) => Err(Error::invalid(what, format_args!("{expected} values for shape {shape:?}"), found)),
+        None => Err(too_large(what, shape)),
+    }
+}
+
+/// Sizes a buffer for a shape. Sizes come from files and callers, so running out of memory is an error.
+pub(crate) fn resize(buffer: &mut Vec<f32>, shape: &[usize]) -> Result<()> {
+    let len = count(shape).ok_or_else(|| too_large("buffer", shape))?;
+    buffer.try_reserve_exact(len.saturating_sub(buffer.len())).map_err(|_| too_large("buffer", shape))?;
+    buffer.resize(len, 0.0);
+    Ok(())
+}
+
+pub(crate) fn zeros(shape: &[usize]) -> Result<Vec<f32>> {
+    let mut buffer = Vec::new();
+    resize(&mut buffer, shape)?;
+    Ok(buffer)
+}
+
+fn too_large(what: impl Display, shape: &[usize]) -> Error {
+    Error::shape(what, "small enough for memory", shape)
+}
+
+/// Copies `[.., a, b, inner]` to `[.., b, a, inner]`.
+pub(crate) fn swap_axes(from: &[f32], [a, b, inner]: [usize; 3], to: &mut [f32]) {
+    if from.is_empty() {
+        return;
+    }
+    for (from, to) in from.chunks_exact(a * b * inner).zip(to.chunks_exact_mut(a * b * inner)) {
+        for (index, run) in from.chunks_exact(inner).enumerate() {
+            let (i, j) = (index / b, index % b);
+            to[(j * a + i) * inner..][..inner].copy_from_slice(run);
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! Little-endian tensor data, as binary formats store it.
+
+use std::fmt::Display;
+
+use half::{bf16, f16};
+
+use crate::{Array, Error, Result, array::check_count};
+
+/// How a file stores one value. Floats are read as `f32` and integers as `i64`.
+#[derive(Clone, Copy)]
+pub(crate) enum Encoding {
+    F16,
+    Bf16,
+    F32,
+    F64,
+    I32,
+    I64,
+}
+
+impl Encoding {
+    /// Reads a tensor. Memory is sized by the bytes that are there, never by the shape that the file claims.
+    pub(crate) fn decode(self, what: impl Display, shape: &[usize], bytes: &[u8]) -> Result<Array> {
+        let data = Data { what, shape, bytes };
+        match self {
+            Self::F16 => Array::from_f32(shape, data.values(|bytes| f16::from_le_bytes(bytes).to_f32())?),
+            Self::Bf16 => Array::from_f32(shape, data.values(|bytes| bf16::from_le_bytes(bytes).to_f32())?),
+            Self::F32 => Array::from_f32(shape, data.values(f32::from_le_bytes)?),
+            Self::F64 => Array::from_f32(shape, data.values(|bytes| f64::from_le_bytes(bytes) as f32)?),
+            Self::I32 => Array::from_i64(shape, data.values(|bytes| i32::from_le_bytes(bytes).into())?),
+            Self::I64 => Array::from_i64(shape, data.values(i64::from_le_bytes)?),
+        }
+    }
+}
+
+struct Data<'a, W> {
+    what: W,
+    shape: &'a [usize],
+    bytes: &'a [u8],
+}
+
+impl<W: Display> Data<'_, W> {
+    fn values<T, const SIZE: usize>(self, convert: impl Fn([u8; SIZE]) -> T) -> Result<Vec<T>> {
+        let (values, []) = self.bytes.as_chunks() else {
+            return Err(Error::invalid(self.what, format_args!("a multiple of {SIZE} bytes"), self.bytes.len()));
+        };
+        check_count(self.what, self.shape, values.len())?;
+        Ok(values.iter().copied().map(convert).collect())
+    }
+}

@@ -1,0 +1,112 @@
+//! The crate's one error type.
+
+use std::{io, path::PathBuf};
+
+/// The result of loading or running a model.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a model could not be loaded or run.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A file could not be read.
+    #[error("cannot read {}: {error}", path.display())]
+    #[non_exhaustive]
+    Io {
+        /// The file.
+        path: PathBuf,
+        /// The operating system's reason.
+        error: io::Error,
+    },
+    /// A file is cut short, or does not parse as the format it begins as.
+    #[error("damaged {what}: {reason}")]
+    #[non_exhaustive]
+    Damaged {
+        /// The kind of file.
+        what: String,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// A tensor, field or argument has the wrong shape, type or value.
+    #[error("{what}: expected {expected}, found {found}")]
+    #[non_exhaustive]
+    Invalid {
+        /// The tensor, field or argument.
+        what: String,
+        /// What it should have been.
+        expected: String,
+        /// What it was.
+        found: String,
+    },
+    /// A required tensor, field or input is absent.
+    #[error("{what} is missing")]
+    #[non_exhaustive]
+    Missing {
+        /// The tensor, field or input.
+        what: String,
+    },
+    /// The file or the caller asks for something that cannot be honoured.
+    #[error("{what} is not supported: {reason}")]
+    #[non_exhaustive]
+    Unsupported {
+        /// The format, layer or option.
+        what: String,
+        /// Why not, or what is supported instead.
+        reason: String,
+    },
+    /// Tensors that belong to the model were not used by it, so its results would be wrong.
+    #[error("unused tensors in {what}: {}", quoted_list(names))]
+    #[non_exhaustive]
+    Unused {
+        /// What was loaded without them.
+        what: String,
+        /// The tensors.
+        names: Vec<String>,
+    },
+    /// A state dict holds several recurrent stacks; [`with_prefix`](crate::LoadOptions::with_prefix) picks one.
+    #[error("the file holds several recurrent stacks; choose one by its prefix: {}", quoted_list(prefixes))]
+    #[non_exhaustive]
+    SeveralStacks {
+        /// The prefix of every stack, sorted.
+        prefixes: Vec<String>,
+    },
+    /// The engine refused a layer or a call.
+    #[error(transparent)]
+    Engine(#[from] recurra::Error),
+}
+
+impl Error {
+    pub(crate) fn damaged(what: impl ToString, reason: impl ToString) -> Self {
+        Self::Damaged { what: what.to_string(), reason: reason.to_string() }
+    }
+
+    pub(crate) fn invalid(what: impl ToString, expected: impl ToString, found: impl ToString) -> Self {
+        Self::Invalid { what: what.to_string(), expected: expected.to_string(), found: found.to_string() }
+    }
+
+    pub(crate) fn shape(what: impl ToString, expected: impl std::fmt::Display, found: &[usize]) -> Self {
+        Self::invalid(what, format_args!("shape {expected}"), format_args!("{found:?}"))
+    }
+
+    pub(crate) fn missing(what: impl ToString) -> Self {
+        Self::Missing { what: what.to_string() }
+    }
+
+    pub(crate) fn unsupported(what: impl ToString, reason: impl ToString) -> Self {
+        Self::Unsupported { what: what.to_string(), reason: reason.to_string() }
+    }
+}
+
+/// Formats names as `` `a`, `b` ``.
+pub(crate) fn quoted_list(names: impl IntoIterator<Item: AsRef<str>>) -> String {
+    names.into_iter().map(|name| format!("`{}`", name.as_ref())).collect::<Vec<_>>().join(", ")
+}
+
+/// Like [`quoted_list`], but of a long list it gives only the start and the number of the rest.
+pub(crate) fn abridged_list(names: impl ExactSizeIterator<Item: AsRef<str>>) -> String {
+    const SHOWN: usize = 20;
+    match (names.len().saturating_sub(SHOWN), quoted_list(names.take(SHOWN))) {
+        (0, all) => all,
+        (rest, start) => format!("{start} and {rest} more"),
+    }
+}

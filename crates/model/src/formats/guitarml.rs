@@ -1,0 +1,63 @@
+//! GuitarML's models: a PyTorch stack `rec`, a linear head `lin`, and an optional skip connection.
+
+use recurra::{Activation, Cell, Spec};
+use serde_json::Value;
+
+use super::{Format, Loaded, sample_rate};
+use crate::json::Field;
+use crate::network::sequential::{Layer, Sequential};
+use crate::network::stateless::Stateless;
+use crate::state_dict::{StateDict, Tensor};
+use crate::{LoadOptions, Result};
+
+pub(super) const FORMAT: Format<Value> = Format { name: "guitarml", recognises, load };
+
+fn recognises(document: &Value) -> bool {
+    document.get("model_data").is_some()
+}
+
+fn load(document: &Value, options: &LoadOptions) -> Result<Loaded> {
+    options.refuse_all("a GuitarML model")?;
+    let root = Field::root(document);
+    let config = root.require("model_data")?;
+    let spec = read_spec(&config)?;
+
+    let mut tensors = StateDict::new(root.require("state_dict")?.members()?);
+    let stack = tensors.take_stack("rec", &spec)?;
+    let head = take_head(&mut tensors, &config, spec.hidden_size())?;
+    tensors.expect_empty("the model that `model_data` describes")?;
+
+    let skip = config.get("skip").map_or(Ok(0), |skip| skip.count())?;
+    let network = Sequential::new(spec.input_size(), vec![Layer::Recurrent(stack), Layer::Stateless(head)])
+        .with_skip("`model_data.skip`", skip)?;
+    let sample_rate = sample_rate::find(&config).or_else(|| sample_rate::find(&root));
+    Ok(Loaded::new(network, Vec::new()).with_sample_rate(sample_rate))
+}
+
+fn read_spec(config: &Field) -> Result<Spec> {
+    // The trainer calls its recurrent network "SimpleRNN" whatever the cell. It also has convolutional ones.
+    if let Some(model) = config.get("model")
+        && model.text()? != "SimpleRNN"
+    {
+        return Err(model.invalid("\"SimpleRNN\""));
+    }
+    let unit_type = config.require("unit_type")?;
+    let cell = match unit_type.text()? {
+        "LSTM" => Cell::lstm(),
+        "GRU" => Cell::gru_lbr(),
+        _ => return Err(unit_type.invalid("\"LSTM\" or \"GRU\"")),
+    };
+    let spec = Spec::new(cell, config.require("input_size")?.size()?, config.require("hidden_size")?.size()?);
+    Ok(spec.with_layers(config.get("num_layers").map_or(Ok(1), |layers| layers.size())?))
+}
+
+fn take_head(tensors: &mut StateDict<impl Tensor>, config: &Field, hidden_size: usize) -> Result<Stateless> {
+    let outputs = config.get("output_size").map_or(Ok(1), |size| size.size())?;
+    let weight = tensors.take("lin.weight", &[outputs, hidden_size])?;
+    let has_bias = match config.get("bias_fl") {
+        Some(flag) => flag.count()? != 0,
+        None => tensors.contains("lin.bias"),
+    };
+    let bias = has_bias.then(|| tensors.take("lin.bias", &[outputs])).transpose()?;
+    Stateless::dense([hidden_size, outputs], &weight, bias.as_deref(), Activation::Identity)
+}

@@ -1,0 +1,86 @@
+//! The file formats, and telling them apart by content. A new format is one module and one line in a list.
+
+mod guitarml;
+mod nam;
+pub(crate) mod onnx;
+mod pytorch_json;
+mod rtneural;
+mod safetensors;
+mod sample_rate;
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::network::Network;
+use crate::{Error, LoadOptions, Result, json};
+
+/// Safetensors comes first: it begins with a length, whose low byte may look like the start of any other format.
+const BINARY: [Format<[u8]>; 2] = [safetensors::FORMAT, onnx::FORMAT];
+
+/// A state dict comes last, since its keys can be anything.
+const JSON: [Format<Value>; 4] = [nam::FORMAT, rtneural::FORMAT, guitarml::FORMAT, pytorch_json::FORMAT];
+
+/// Files that are easily taken for ones that load: how each begins, what it is, and what to do instead.
+const LOOKALIKES: [(&[u8], &str, &str); 4] = [
+    (b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint or a Keras model,", CONVERT),
+    (b"\x80\x02", "a pickle, such as an old PyTorch checkpoint,", CONVERT),
+    (b"\x89HDF", "an HDF5 file, such as a Keras model,", CONVERT),
+    (b"version https://git-lfs", "a Git LFS pointer", "fetch the model itself with `git lfs pull`"),
+];
+const CONVERT: &str = "save the weights as a PyTorch state dict in safetensors or JSON";
+
+/// A reader of files that come as `Content`: raw bytes, or parsed JSON.
+struct Format<Content: ?Sized> {
+    name: &'static str,
+    recognises: fn(&Content) -> bool,
+    load: fn(&Content, &LoadOptions) -> Result<Loaded>,
+}
+
+/// What a file holds.
+pub(crate) struct Loaded {
+    pub(crate) network: Arc<dyn Network>,
+    pub(crate) sample_rate: Option<f64>,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Loaded {
+    fn new(network: impl Network + 'static, warnings: Vec<String>) -> Self {
+        Self { network: Arc::new(network), sample_rate: None, warnings }
+    }
+
+    fn with_sample_rate(self, sample_rate: Option<f64>) -> Self {
+        Self { sample_rate, ..self }
+    }
+}
+
+/// Loads a file, and returns the name of its format too.
+pub(crate) fn load(bytes: &[u8], options: &LoadOptions) -> Result<(&'static str, Loaded)> {
+    if let Some(loaded) = load_first(&BINARY, bytes, options) {
+        return loaded;
+    }
+    if let Some((_, what, advice)) = LOOKALIKES.iter().find(|(start, ..)| bytes.starts_with(start)) {
+        return Err(Error::unsupported(what, advice));
+    }
+    let Some(document) = json::parse(bytes).transpose()? else {
+        let found = match &bytes[..bytes.len().min(16)] {
+            [] => "an empty file".to_owned(),
+            start => format!("a file that begins \"{}\"", start.escape_ascii()),
+        };
+        return Err(Error::invalid("model file", "safetensors, ONNX or a JSON object", found));
+    };
+    load_first(&JSON, &document, options).unwrap_or_else(|| {
+        let expected = "the key `architecture` (NAM), `layers` (RTNeural) or `model_data` (GuitarML), \
+                        or a PyTorch state dict with keys such as `weight_ih_l0`";
+        Err(Error::invalid("JSON model", expected, "none of them"))
+    })
+}
+
+fn load_first<Content: ?Sized>(
+    formats: &[Format<Content>],
+    content: &Content,
+    options: &LoadOptions,
+) -> Option<Result<(&'static str, Loaded)>> {
+    let format = formats.iter().find(|format| (format.recognises)(content))?;
+    Some((format.load)(content, options).map(|loaded| (format.name, loaded)))
+}

@@ -1,0 +1,77 @@
+//! Neural Amp Modeler's `.nam` files of the LSTM architecture.
+//!
+//! All the weights are in one flat list. Each layer has a `[4H, I + H]` matrix that acts on `[x; h]`, with the gates
+//! in PyTorch's order, then a bias of `4H`, then a trained initial `h` and `c`. The head's `H` weights and its bias
+//! come last.
+
+use recurra::{Activation, Cell, Convention, Rnn, Role, Spec, State, Weights};
+use serde_json::Value;
+
+use super::{Format, Loaded, sample_rate};
+use crate::json::Field;
+use crate::network::sequential::{Layer, Recurrent, Sequential};
+use crate::network::stateless::Stateless;
+use crate::{Error, LoadOptions, Result};
+
+pub(super) const FORMAT: Format<Value> = Format { name: "nam", recognises, load };
+
+const GATES: usize = 4;
+
+fn recognises(document: &Value) -> bool {
+    document.get("architecture").is_some() && (document.get("config").is_some() || document.get("weights").is_some())
+}
+
+fn load(document: &Value, options: &LoadOptions) -> Result<Loaded> {
+    options.refuse_all("a NAM model")?;
+    let root = Field::root(document);
+    let architecture = root.require("architecture")?.text()?;
+    if architecture != "LSTM" {
+        return Err(Error::unsupported(format_args!("NAM architecture `{architecture}`"), "only `LSTM` is recurrent"));
+    }
+    let config = root.require("config")?;
+    let size = |key| config.require(key)?.size();
+    let spec = Spec::new(Cell::lstm(), size("input_size")?, size("hidden_size")?).with_layers(size("num_layers")?);
+
+    let values = read_weights(&root.require("weights")?, &spec)?;
+    let (stack, head) = values.split_at(values.len() - spec.hidden_size() - 1);
+    let (weight, bias) = head.split_at(spec.hidden_size());
+    let head = Stateless::dense([spec.hidden_size(), 1], weight, Some(bias), Activation::Identity)?;
+    let layers = vec![Layer::Recurrent(read_stack(&spec, stack)?), Layer::Stateless(head)];
+    let network = Sequential::new(spec.input_size(), layers);
+    Ok(Loaded::new(network, Vec::new()).with_sample_rate(sample_rate::find(&root)))
+}
+
+/// Reads the list, and checks that it is exactly as long as the sizes need.
+fn read_weights(weights: &Field, spec: &Spec) -> Result<Vec<f32>> {
+    // The sizes are only a claim so far, and their product may not fit a `usize`.
+    let [inputs, hidden, layers] = [spec.input_size(), spec.hidden_size(), spec.layers()].map(|size| size as u128);
+    let layer = |inputs| GATES as u128 * hidden * (inputs + hidden + 1) + 2 * hidden;
+    let expected = layer(inputs) + (layers - 1) * layer(hidden) + hidden + 1;
+    match weights.shape()[..] {
+        [len] if len as u128 == expected => weights.floats_shaped(&[len]),
+        _ => Err(weights.invalid(format_args!(
+            "a flat list of {expected} for input_size {inputs}, hidden_size {hidden} and num_layers {layers}"
+        ))),
+    }
+}
+
+fn read_stack(spec: &Spec, mut values: &[f32]) -> Result<Recurrent> {
+    let hidden_size = spec.hidden_size();
+    let mut take = |len| values.split_off(..len).expect("the length of the list was checked");
+    let mut weights = Weights::new(Convention::PyTorch);
+    let (mut hidden, mut cell) = (Vec::new(), Vec::new());
+    for layer in 0..spec.layers() {
+        let inputs = if layer == 0 { spec.input_size() } else { hidden_size };
+        let rows = take(GATES * hidden_size * (inputs + hidden_size)).chunks_exact(inputs + hidden_size);
+        let (input, recurrent): (Vec<_>, Vec<_>) = rows.map(|row| row.split_at(inputs)).unzip();
+        weights = weights
+            .with(Role::Input, input.concat())
+            .with(Role::Recurrent, recurrent.concat())
+            .with(Role::Bias, take(GATES * hidden_size))
+            .with(Role::RecurrentBias, vec![0.0; GATES * hidden_size]);
+        hidden.extend_from_slice(take(hidden_size));
+        cell.extend_from_slice(take(hidden_size));
+    }
+    let initial = State::from_parts(spec, 1, hidden, cell)?;
+    Ok(Recurrent::new(Rnn::new(spec, &weights)?, GATES * hidden_size).with_initial_state(initial))
+}

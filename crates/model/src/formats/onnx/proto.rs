@@ -1,0 +1,119 @@
+//! The parts of `onnx.proto` that are read. Fields keep their names and tags; the decoder skips the rest.
+
+use prost::Message;
+
+#[derive(Message)]
+pub(super) struct ModelProto {
+    #[prost(message, optional, tag = 7)]
+    pub(super) graph: Option<GraphProto>,
+}
+
+#[derive(Message)]
+pub(super) struct GraphProto {
+    #[prost(message, repeated, tag = 1)]
+    pub(super) node: Vec<NodeProto>,
+    #[prost(message, repeated, tag = 5)]
+    pub(super) initializer: Vec<TensorProto>,
+    #[prost(message, repeated, tag = 11)]
+    pub(super) input: Vec<ValueInfoProto>,
+    #[prost(message, repeated, tag = 12)]
+    pub(super) output: Vec<ValueInfoProto>,
+    #[prost(bytes = "vec", repeated, tag = 15)]
+    pub(super) sparse_initializer: Vec<Vec<u8>>,
+}
+
+#[derive(Message)]
+pub(super) struct NodeProto {
+    #[prost(string, repeated, tag = 1)]
+    pub(super) input: Vec<String>,
+    #[prost(string, repeated, tag = 2)]
+    pub(super) output: Vec<String>,
+    #[prost(string, tag = 4)]
+    pub(super) op_type: String,
+    #[prost(message, repeated, tag = 5)]
+    pub(super) attribute: Vec<AttributeProto>,
+    #[prost(string, tag = 7)]
+    pub(super) domain: String,
+}
+
+#[derive(Message)]
+pub(super) struct AttributeProto {
+    #[prost(string, tag = 1)]
+    pub(super) name: String,
+    #[prost(float, tag = 2)]
+    pub(super) f: f32,
+    #[prost(int64, tag = 3)]
+    pub(super) i: i64,
+    #[prost(bytes = "vec", tag = 4)]
+    pub(super) s: Vec<u8>,
+    #[prost(float, repeated, tag = 7)]
+    pub(super) floats: Vec<f32>,
+    #[prost(bytes = "vec", repeated, tag = 9)]
+    pub(super) strings: Vec<Vec<u8>>,
+    #[prost(int32, tag = 20)]
+    pub(super) r#type: i32,
+}
+
+#[derive(Message)]
+pub(super) struct TensorProto {
+    #[prost(int64, repeated, tag = 1)]
+    pub(super) dims: Vec<i64>,
+    #[prost(int32, tag = 2)]
+    pub(super) data_type: i32,
+    #[prost(float, repeated, tag = 4)]
+    pub(super) float_data: Vec<f32>,
+    /// Also holds the bits of 16-bit floats.
+    #[prost(int32, repeated, tag = 5)]
+    pub(super) int32_data: Vec<i32>,
+    #[prost(int64, repeated, tag = 7)]
+    pub(super) int64_data: Vec<i64>,
+    #[prost(string, tag = 8)]
+    pub(super) name: String,
+    #[prost(bytes = "vec", tag = 9)]
+    pub(super) raw_data: Vec<u8>,
+    #[prost(double, repeated, tag = 10)]
+    pub(super) double_data: Vec<f64>,
+    /// 1 if the values are in another file.
+    #[prost(int32, tag = 14)]
+    pub(super) data_location: i32,
+}
+
+#[derive(Message)]
+pub(super) struct ValueInfoProto {
+    #[prost(string, tag = 1)]
+    pub(super) name: String,
+    #[prost(message, optional, tag = 2)]
+    pub(super) r#type: Option<TypeProto>,
+}
+
+#[derive(Message)]
+pub(super) struct TypeProto {
+    #[prost(message, optional, tag = 1)]
+    pub(super) tensor_type: Option<TensorTypeProto>,
+}
+
+#[derive(Message)]
+pub(super) struct TensorTypeProto {
+    #[prost(message, optional, tag = 2)]
+    pub(super) shape: Option<TensorShapeProto>,
+}
+
+#[derive(Message)]
+pub(super) struct TensorShapeProto {
+    #[prost(message, repeated, tag = 1)]
+    pub(super) dim: Vec<Dimension>,
+}
+
+#[derive(Message)]
+pub(super) struct Dimension {
+    #[prost(int64, optional, tag = 1)]
+    pub(super) dim_value: Option<i64>,
+}
+
+impl ValueInfoProto {
+    /// The declared size of the last axis, if it is a number.
+    pub(super) fn last_dim(&self) -> Option<usize> {
+        let shape = self.r#type.as_ref()?.tensor_type.as_ref()?.shape.as_ref()?;
+        shape.dim.last()?.dim_value?.try_into().ok().filter(|&size| size > 0)
+    }
+}

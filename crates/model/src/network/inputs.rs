@@ -1,0 +1,71 @@
+//! Finding and checking the arrays given to a run.
+
+use crate::{Array, Error, Result};
+
+/// The arrays given to a run, by name.
+#[derive(Clone, Copy)]
+pub(crate) struct Inputs<'a>(pub(crate) &'a [(&'a str, &'a Array)]);
+
+impl<'a> Inputs<'a> {
+    pub(crate) fn get(self, name: &str) -> Option<&'a Array> {
+        self.0.iter().find(|(given, _)| *given == name).map(|&(_, array)| array)
+    }
+
+    pub(crate) fn require(self, name: &str) -> Result<&'a Array> {
+        self.get(name).ok_or_else(|| Error::missing(format_args!("input `{name}`")))
+    }
+}
+
+/// The steps and rows of a sequence, neither of them zero.
+#[derive(Clone, Copy)]
+pub(crate) struct Extent {
+    pub(crate) steps: usize,
+    pub(crate) rows: usize,
+}
+
+impl Extent {
+    /// An empty array could claim any number of rows, and states would be allocated for them all, so it is refused.
+    pub(crate) fn new(name: &str, array: &Array, steps: usize, rows: usize) -> Result<Self> {
+        if steps == 0 || rows == 0 {
+            return Err(Error::shape(format_args!("input `{name}`"), "with at least one step and row", array.shape()));
+        }
+        Ok(Self { steps, rows })
+    }
+
+    /// Reads `[T, N, width]`, or one row as `[T, width]` or, if the width is 1, as `[T]`.
+    pub(crate) fn time_major(name: &str, array: &Array, width: usize) -> Result<Self> {
+        match *array.shape() {
+            [steps, rows, found] if found == width => Self::new(name, array, steps, rows),
+            [steps, found] if found == width => Self::new(name, array, steps, 1),
+            [steps] if width == 1 => Self::new(name, array, steps, 1),
+            _ => {
+                let flat = if width == 1 { " or [T]" } else { "" };
+                let expected = format_args!("[T, N, {width}] or [T, {width}]{flat}");
+                Err(Error::shape(format_args!("input `{name}`"), expected, array.shape()))
+            }
+        }
+    }
+
+    pub(crate) fn tokens(self) -> usize {
+        self.steps * self.rows
+    }
+}
+
+/// The checked length of each row, in a buffer that runs reuse.
+#[derive(Default)]
+pub(crate) struct Lengths(Vec<usize>);
+
+impl Lengths {
+    pub(crate) fn read(&mut self, name: &str, array: &Array, extent: Extent) -> Result<&[usize]> {
+        let what = format_args!("input `{name}`");
+        array.check_shape(what, &[extent.rows])?;
+        self.0.clear();
+        for &length in array.as_i64().ok_or_else(|| Error::invalid(what, "integers", "floating-point values"))? {
+            match usize::try_from(length) {
+                Ok(length) if length <= extent.steps => self.0.push(length),
+                _ => return Err(Error::invalid(what, format_args!("lengths from 0 to {}", extent.steps), length)),
+            }
+        }
+        Ok(&self.0)
+    }
+}

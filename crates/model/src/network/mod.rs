@@ -1,0 +1,41 @@
+//! What a file becomes once loaded, whichever format it came in.
+
+pub(crate) mod conv;
+mod inputs;
+pub(crate) mod onnx;
+pub(crate) mod sequential;
+pub(crate) mod stack;
+pub(crate) mod stateless;
+
+use std::sync::Arc;
+
+use recurra::Rnn;
+
+pub(crate) use self::inputs::{Extent, Inputs, Lengths};
+use self::sequential::Sequential;
+use crate::{Array, LayerInfo, Port, Result, SequencePort};
+
+/// The immutable part of a model. The methods stand behind those of [`Model`](crate::Model).
+pub(crate) trait Network: Send + Sync {
+    fn inputs(&self) -> Vec<Port>;
+
+    fn outputs(&self) -> Vec<Port>;
+
+    fn sequence(&self) -> Option<SequencePort>;
+
+    fn layers(&self) -> Vec<LayerInfo>;
+
+    fn rnns(&self) -> Vec<Rnn>;
+
+    fn runner(self: Arc<Self>, threads: usize) -> Box<dyn Runner>;
+
+    /// The network as a chain of causal layers, or the reason why it cannot stream.
+    fn sequential(&self) -> Result<Sequential>;
+}
+
+/// The mutable part of a [`Session`](crate::Session): scratch and caches.
+pub(crate) trait Runner: Send {
+    /// Fills one array for each of the network's outputs, and returns the floating-point operations done.
+    /// The names of the inputs have been checked; their shapes and types have not.
+    fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [(String, Array)]) -> Result<u64>;
+}

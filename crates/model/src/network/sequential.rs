@@ -1,0 +1,234 @@
+//! A chain of causal layers: every amp model, and any other model when it streams.
+
+use std::sync::Arc;
+
+use recurra::{Rnn, State, Stream};
+
+use super::conv::CausalConv;
+use super::stateless::Stateless;
+use super::{Extent, Inputs, Network, Runner};
+use crate::{Array, Error, LayerInfo, ModelStream, Port, Result, SequencePort};
+
+#[derive(Clone)]
+pub(crate) struct Sequential {
+    input_size: usize,
+    layers: Vec<Layer>,
+    mix: Mix,
+}
+
+impl Sequential {
+    /// There is at least one layer, and each takes what the one before it gives.
+    pub(crate) fn new(input_size: usize, layers: Vec<Layer>) -> Self {
+        Self { input_size, layers, mix: Mix { skip: 0, input_gain: 1.0, output_gain: 1.0 } }
+    }
+
+    /// Adds the first `skip` inputs to the outputs: none, one to every output, or one to each.
+    pub(crate) fn with_skip(mut self, what: &str, skip: usize) -> Result<Self> {
+        if skip > 1 && (skip != self.output_size() || skip > self.input_size) {
+            return Err(Error::invalid(what, "0, 1, or one input for each output", skip));
+        }
+        self.mix.skip = skip;
+        Ok(self)
+    }
+
+    /// Scales the audio before the layers and the skip connection, and the result after both.
+    pub(crate) fn with_gains(mut self, input_gain: f32, output_gain: f32) -> Self {
+        if input_gain != 1.0 {
+            self.layers.insert(0, Layer::Stateless(Stateless::Gain { gain: input_gain, width: self.input_size }));
+        }
+        self.mix = Mix { input_gain, output_gain, ..self.mix };
+        self
+    }
+
+    pub(crate) fn chain(&self) -> &[Layer] {
+        &self.layers
+    }
+
+    pub(crate) fn mix(&self) -> Mix {
+        self.mix
+    }
+
+    pub(crate) fn input_size(&self) -> usize {
+        self.input_size
+    }
+
+    pub(crate) fn output_size(&self) -> usize {
+        self.layers.last().map_or(self.input_size, Layer::output_size)
+    }
+
+    /// The most values per token that pass between two layers, and the most in any scratch buffer.
+    pub(crate) fn scratch_widths(&self) -> (usize, usize) {
+        let between = self.layers.iter().rev().skip(1).map(Layer::output_size).max().unwrap_or(0);
+        let windows =
+            self.layers.iter().map(|layer| if let Layer::Conv(conv) = layer { conv.window_size() } else { 0 });
+        (between, windows.fold(between, usize::max))
+    }
+}
+
+/// What happens after the last layer: `output = (output + skipped input) * output_gain`.
+#[derive(Clone, Copy)]
+pub(crate) struct Mix {
+    skip: usize,
+    input_gain: f32,
+    output_gain: f32,
+}
+
+impl Mix {
+    pub(crate) fn apply(self, input: &[f32], input_size: usize, output: &mut [f32], output_size: usize) {
+        match (self.skip, input_size, output_size) {
+            (0, ..) => {}
+            // The usual amp model, in a loop that vectorises.
+            (_, 1, 1) => output.iter_mut().zip(input).for_each(|(y, x)| *y += self.input_gain * x),
+            (skip, ..) => {
+                for (y, x) in output.chunks_exact_mut(output_size).zip(input.chunks_exact(input_size)) {
+                    let audio = self.input_gain * x[0];
+                    for (index, y) in y.iter_mut().enumerate() {
+                        *y += if skip == 1 || index == 0 { audio } else { x[index] };
+                    }
+                }
+            }
+        }
+        if self.output_gain != 1.0 {
+            output.iter_mut().for_each(|y| *y *= self.output_gain);
+        }
+    }
+}
+
+/// One link of the chain. Clones share their weights.
+#[derive(Clone)]
+pub(crate) enum Layer {
+    Stateless(Stateless),
+    Conv(CausalConv),
+    Recurrent(Recurrent),
+}
+
+impl Layer {
+    pub(crate) fn output_size(&self) -> usize {
+        match self {
+            Self::Stateless(layer) => layer.output_size(),
+            Self::Conv(conv) => conv.output_size(),
+            Self::Recurrent(layer) => layer.output_size(),
+        }
+    }
+
+    pub(crate) fn has_weights(&self) -> bool {
+        matches!(self, Self::Stateless(Stateless::Dense { .. }) | Self::Conv(_) | Self::Recurrent(_))
+    }
+
+    fn describe(&self) -> Vec<LayerInfo> {
+        match self {
+            Self::Stateless(layer) => vec![layer.describe()],
+            Self::Conv(conv) => vec![conv.describe()],
+            Self::Recurrent(layer) => layer.describe(),
+        }
+    }
+}
+
+/// A packed stack, with what its file says beyond the weights.
+#[derive(Clone)]
+pub(crate) struct Recurrent {
+    rnn: Rnn,
+    /// Bias and peephole values that the file holds for each direction of each layer.
+    biases: usize,
+    initial: Option<Arc<State>>,
+}
+
+impl Recurrent {
+    pub(crate) fn new(rnn: Rnn, biases: usize) -> Self {
+        Self { rnn, biases, initial: None }
+    }
+
+    /// Starts from a state other than zero. A state of one row serves any number of rows.
+    pub(crate) fn with_initial_state(self, state: State) -> Self {
+        Self { initial: Some(Arc::new(state)), ..self }
+    }
+
+    pub(crate) fn rnn(&self) -> &Rnn {
+        &self.rnn
+    }
+
+    pub(crate) fn output_size(&self) -> usize {
+        self.rnn.spec().output_size()
+    }
+
+    pub(crate) fn describe(&self) -> Vec<LayerInfo> {
+        LayerInfo::stack(self.rnn.spec(), self.biases, Some(&self.rnn))
+    }
+
+    pub(crate) fn stream(&self, rows: usize) -> Result<Stream> {
+        match self.initial.as_deref().map(State::rows) {
+            Some(fixed) if fixed != 1 && fixed != rows => {
+                Err(Error::invalid("rows of a stream", format_args!("{fixed}, as in the model's initial state"), rows))
+            }
+            _ => Ok(Stream::new(&self.rnn, rows)?),
+        }
+    }
+
+    pub(crate) fn reset_row(&self, state: &mut State, row: usize) -> Result<()> {
+        match &self.initial {
+            Some(initial) => Ok(state.copy_row(row, initial, row % initial.rows())?),
+            None => Ok(state.reset_row(row)?),
+        }
+    }
+}
+
+impl Network for Sequential {
+    fn inputs(&self) -> Vec<Port> {
+        vec![Port::time_major("input", self.input_size)]
+    }
+
+    fn outputs(&self) -> Vec<Port> {
+        vec![Port::time_major("output", self.output_size())]
+    }
+
+    fn sequence(&self) -> Option<SequencePort> {
+        Some(SequencePort::time_major("input", self.input_size))
+    }
+
+    fn layers(&self) -> Vec<LayerInfo> {
+        self.layers.iter().flat_map(Layer::describe).collect()
+    }
+
+    fn rnns(&self) -> Vec<Rnn> {
+        let rnn = |layer: &Layer| if let Layer::Recurrent(layer) = layer { Some(layer.rnn.clone()) } else { None };
+        self.layers.iter().filter_map(rnn).collect()
+    }
+
+    fn runner(self: Arc<Self>, threads: usize) -> Box<dyn Runner> {
+        let flops_per_token = self.layers().iter().map(LayerInfo::flops).sum();
+        Box::new(SequentialRunner { model: self, threads, flops_per_token, stream: None })
+    }
+
+    fn sequential(&self) -> Result<Sequential> {
+        Ok(self.clone())
+    }
+}
+
+/// Runs a whole sequence as one call of a fresh stream.
+struct SequentialRunner {
+    model: Arc<Sequential>,
+    threads: usize,
+    flops_per_token: u64,
+    /// Kept while the number of rows stays the same.
+    stream: Option<ModelStream>,
+}
+
+impl Runner for SequentialRunner {
+    fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [(String, Array)]) -> Result<u64> {
+        let input = inputs.require("input")?;
+        let extent @ Extent { steps, rows } = Extent::time_major("input", input, self.model.input_size)?;
+        let stream = match &mut self.stream {
+            Some(stream) if stream.rows() == rows => stream,
+            other => other.insert(ModelStream::new(&self.model, rows)?.with_threads(self.threads)?),
+        };
+        let shape: &[usize] = match (input.shape().len(), stream.output_size()) {
+            (1, 1) => &[steps],
+            (3, width) => &[steps, rows, width],
+            (_, width) => &[steps, width],
+        };
+        let (_, output) = &mut outputs[0];
+        stream.reset();
+        stream.process(input.floats("input `input`")?, output.overwrite(shape)?)?;
+        Ok(extent.tokens() as u64 * self.flops_per_token)
+    }
+}

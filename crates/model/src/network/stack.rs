@@ -1,0 +1,109 @@
+//! One recurrent stack behind the interface of `torch.nn.LSTM`, `GRU` and `RNN`.
+
+use std::sync::Arc;
+
+use recurra::{Batch, CellKind, Direction, Rnn, Workspace};
+
+use super::sequential::{Layer, Recurrent, Sequential};
+use super::{Extent, Inputs, Lengths, Network, Runner};
+use crate::layer_info::stack_flops;
+use crate::{Array, Dim, ElementType, Error, LayerInfo, Port, Result, SequencePort};
+
+pub(crate) struct Stack(pub(crate) Recurrent);
+
+impl Stack {
+    /// The ports of the hidden state and, in an LSTM, the cell state.
+    fn state_ports(&self, [hidden, cell]: [&str; 2]) -> impl Iterator<Item = Port> {
+        let spec = self.0.rnn().spec();
+        let states = spec.layers() * spec.direction().count();
+        let port =
+            |name, width| Port::new(name, ElementType::F32, [Dim::Fixed(states), Dim::rows(), Dim::Fixed(width)]);
+        let cell = (spec.cell().kind() == CellKind::Lstm).then(|| port(cell, spec.hidden_size()));
+        [port(hidden, spec.state_size())].into_iter().chain(cell)
+    }
+}
+
+impl Network for Stack {
+    fn inputs(&self) -> Vec<Port> {
+        let mut ports = vec![Port::time_major("input", self.0.rnn().spec().input_size())];
+        ports.extend(self.state_ports(["h_0", "c_0"]).map(Port::optional));
+        ports.push(Port::new("lengths", ElementType::I64, [Dim::rows()]).optional());
+        ports
+    }
+
+    fn outputs(&self) -> Vec<Port> {
+        [Port::time_major("output", self.0.output_size())].into_iter().chain(self.state_ports(["h_n", "c_n"])).collect()
+    }
+
+    fn sequence(&self) -> Option<SequencePort> {
+        Some(SequencePort::time_major("input", self.0.rnn().spec().input_size()))
+    }
+
+    fn layers(&self) -> Vec<LayerInfo> {
+        self.0.describe()
+    }
+
+    fn rnns(&self) -> Vec<Rnn> {
+        vec![self.0.rnn().clone()]
+    }
+
+    fn runner(self: Arc<Self>, threads: usize) -> Box<dyn Runner> {
+        let workspace = Workspace::new().with_threads(threads);
+        Box::new(StackRunner { rnn: self.0.rnn().clone(), workspace, lengths: Lengths::default() })
+    }
+
+    fn sequential(&self) -> Result<Sequential> {
+        let spec = self.0.rnn().spec();
+        if spec.direction() != Direction::Forward {
+            return Err(Error::unsupported("streaming a bidirectional stack", "it needs the whole sequence at once"));
+        }
+        Ok(Sequential::new(spec.input_size(), vec![Layer::Recurrent(self.0.clone())]))
+    }
+}
+
+struct StackRunner {
+    rnn: Rnn,
+    workspace: Workspace<'static>,
+    lengths: Lengths,
+}
+
+impl Runner for StackRunner {
+    fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [(String, Array)]) -> Result<u64> {
+        let spec = self.rnn.spec();
+        let input = inputs.require("input")?;
+        let extent @ Extent { steps, rows } = Extent::time_major("input", input, spec.input_size())?;
+
+        // As in PyTorch, an input without a batch axis takes and gives everything else without one.
+        let rank = input.shape().len().max(2);
+        let shape = |outer, width| if rank == 3 { [outer, rows, width] } else { [outer, width, 1] };
+        let states = spec.layers() * spec.direction().count();
+        let output_shape = &shape(steps, spec.output_size())[..rank];
+        let hidden_shape = &shape(states, spec.state_size())[..rank];
+        let cell_shape = &shape(states, spec.hidden_size())[..rank];
+
+        let mut batch = Batch::time_major(input.floats("input `input`")?, steps, rows);
+        let mut tokens = extent.tokens();
+        if let Some(lengths) = inputs.get("lengths") {
+            let lengths = self.lengths.read("lengths", lengths, extent)?;
+            tokens = lengths.iter().sum();
+            batch = batch.with_lengths(lengths);
+        }
+
+        let mut forward = self.rnn.forward(&batch);
+        if let Some(h_0) = inputs.get("h_0") {
+            forward = forward.initial_hidden(h_0.floats_shaped("input `h_0`", hidden_shape)?);
+        }
+        if let Some(c_0) = inputs.get("c_0") {
+            forward = forward.initial_cell(c_0.floats_shaped("input `c_0`", cell_shape)?);
+        }
+        for (name, array) in outputs {
+            forward = match name.as_str() {
+                "h_n" => forward.final_hidden(array.overwrite(hidden_shape)?),
+                "c_n" => forward.final_cell(array.overwrite(cell_shape)?),
+                _ => forward.output(array.overwrite(output_shape)?),
+            };
+        }
+        forward.run(&mut self.workspace)?;
+        Ok(tokens as u64 * stack_flops(spec))
+    }
+}

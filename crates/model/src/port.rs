@@ -1,0 +1,90 @@
+//! Descriptions of a model's inputs and outputs.
+
+use std::fmt::{self, Display};
+
+use crate::ElementType;
+
+/// The size of one axis of a [`Port`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dim {
+    /// A size that the model fixes.
+    Fixed(usize),
+    /// A size that each run chooses, such as `T` for steps and `N` for rows.
+    Symbol(String),
+}
+
+impl Dim {
+    pub(crate) fn symbol(name: &str) -> Self {
+        Self::Symbol(name.to_owned())
+    }
+
+    pub(crate) fn steps() -> Self {
+        Self::symbol("T")
+    }
+
+    pub(crate) fn rows() -> Self {
+        Self::symbol("N")
+    }
+}
+
+impl Display for Dim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(size) => size.fmt(f),
+            Self::Symbol(name) => name.fmt(f),
+        }
+    }
+}
+
+/// One input or output of a model. It displays as `input: f32 [T, N, 8]`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port {
+    name: String,
+    shape: Vec<Dim>,
+    element_type: ElementType,
+    required: bool,
+}
+
+impl Port {
+    pub(crate) fn new(name: &str, element_type: ElementType, shape: impl Into<Vec<Dim>>) -> Self {
+        Self { name: name.to_owned(), shape: shape.into(), element_type, required: true }
+    }
+
+    /// A port of floats shaped `[T, N, width]`.
+    pub(crate) fn time_major(name: &str, width: usize) -> Self {
+        Self::new(name, ElementType::F32, [Dim::steps(), Dim::rows(), Dim::Fixed(width)])
+    }
+
+    pub(crate) fn optional(self) -> Self {
+        Self { required: false, ..self }
+    }
+
+    /// The name that [`Session::run`](crate::Session::run) knows it by.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The size of each axis, outermost first.
+    pub fn shape(&self) -> &[Dim] {
+        &self.shape
+    }
+
+    /// The type of its values.
+    pub fn element_type(&self) -> ElementType {
+        self.element_type
+    }
+
+    /// Whether a run must be given this input. True of every output.
+    pub fn is_required(&self) -> bool {
+        self.required
+    }
+}
+
+impl Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shape: Vec<_> = self.shape.iter().map(Dim::to_string).collect();
+        let note = if self.required { "" } else { ", optional" };
+        write!(f, "{}: {} [{}]{note}", self.name, self.element_type, shape.join(", "))
+    }
+}
