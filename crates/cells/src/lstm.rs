@@ -36,7 +36,7 @@ impl Phase for Lstm {
         let c = clip(i.mul_add(g, f * c), options.cell_clip);
         let o = options.gate(peep(unit.sum(3), unit, 2, c, options));
         unit.set_carry(c);
-        o * options.cell.apply(c)
+        o * c.activate(options.cell)
     }
 }
 

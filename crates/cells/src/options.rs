@@ -46,13 +46,13 @@ impl Options {
     /// A gate's value, from its whole argument.
     #[inline(always)]
     pub(crate) fn gate<T: Real>(&self, argument: T) -> T {
-        self.gate.apply(clip(argument, self.gate_clip))
+        clip(argument, self.gate_clip).activate(self.gate)
     }
 
     /// The candidate's value, from its whole argument.
     #[inline(always)]
     pub(crate) fn candidate<T: Real>(&self, argument: T) -> T {
-        self.candidate.apply(clip(argument, self.gate_clip))
+        clip(argument, self.gate_clip).activate(self.candidate)
     }
 }
 

@@ -52,6 +52,6 @@ impl Phase for Linear {
 
     #[inline(always)]
     fn forward<T: Real>(unit: &mut impl Unit<T>, options: &Options) -> T {
-        options.candidate.apply(unit.recurrent(0))
+        unit.recurrent(0).activate(options.candidate)
     }
 }

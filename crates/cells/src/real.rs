@@ -2,6 +2,8 @@
 
 use core::ops::{Add, Div, Mul, Sub};
 
+use crate::Activation;
+
 /// One `f32`, or several that are treated alike, such as the lanes of a SIMD register.
 ///
 /// Every operation passes a NaN in `self` on to its result, [`Real::select_below`] and [`Real::exp2_integer`] aside.
@@ -23,6 +25,12 @@ pub trait Real: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Se
 
     /// `2^self`, for whole numbers from -126 to 127.
     fn exp2_integer(self) -> Self;
+
+    /// `activation` of `self`. The equations call it through here so that a back end can compile it once, not at each use.
+    #[inline(always)]
+    fn activate(self, activation: Activation) -> Self {
+        activation.apply(self)
+    }
 
     /// `self`, limited to `low..=high`.
     #[inline(always)]

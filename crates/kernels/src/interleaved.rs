@@ -2,13 +2,16 @@
 
 use std::ops::{Add, Div, Mul, Sub};
 
-use recurra_cells::Real;
+use recurra_cells::{Activation, Real, math};
+
+use crate::vector::{Kernel, Vector};
 
 /// `N` vectors, with each operation issued for all of them before the next.
 ///
 /// The gate equations are long dependency chains, and a core's scheduler holds little more than one of them.
 /// Interleaving gives it independent work.
 #[derive(Clone, Copy)]
+#[repr(transparent)]
 pub(crate) struct Interleaved<V, const N: usize>(pub(crate) [V; N]);
 
 /// An [`Interleaved`] whose vector `$i` is `$value`. A closure would risk losing the target features.
@@ -27,7 +30,7 @@ pub(crate) use each;
 
 macro_rules! operators {
     ($($operator:ident $method:ident),*) => {$(
-        impl<V: Real, const N: usize> $operator for Interleaved<V, N> {
+        impl<V: Vector, const N: usize> $operator for Interleaved<V, N> {
             type Output = Self;
 
             #[inline(always)]
@@ -39,7 +42,7 @@ macro_rules! operators {
 }
 operators!(Add add, Sub sub, Mul mul, Div div);
 
-impl<V: Real, const N: usize> Real for Interleaved<V, N> {
+impl<V: Vector, const N: usize> Real for Interleaved<V, N> {
     #[inline(always)]
     fn splat(value: f32) -> Self {
         Self([V::splat(value); N])
@@ -68,5 +71,36 @@ impl<V: Real, const N: usize> Real for Interleaved<V, N> {
     #[inline(always)]
     fn exp2_integer(self) -> Self {
         each!(i => self.0[i].exp2_integer())
+    }
+
+    /// The usual functions are inlined. The rest share one copy, or each gate would carry a dozen.
+    #[inline(always)]
+    fn activate(self, activation: Activation) -> Self {
+        match activation {
+            Activation::Sigmoid => math::sigmoid(self),
+            Activation::Tanh => math::tanh(self),
+            Activation::Relu => self.at_least(Self::splat(0.0)),
+            Activation::Identity => self,
+            _ => {
+                let mut values = self;
+                // SAFETY: a `V` exists, so the CPU has its instruction set, and `values` is `N` vectors.
+                unsafe { V::enter::<Activate<N>>(&((&raw mut values).cast(), activation)) };
+                values
+            }
+        }
+    }
+}
+
+/// Applies any activation, in place, to the `N` aligned vectors at the pointer.
+struct Activate<const N: usize>;
+
+impl<const N: usize> Kernel for Activate<N> {
+    type Args = (*mut f32, Activation);
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&(values, activation): &Self::Args) {
+        let values = values.cast::<Interleaved<V, N>>();
+        // SAFETY: the kernel's contract.
+        unsafe { *values = activation.apply(*values) };
     }
 }

@@ -83,6 +83,7 @@ impl Vector for F32x4 {
         unsafe { to.cast::<[f32; 4]>().write(self.0) }
     }
 
+    #[inline(never)]
     unsafe fn enter<K: Kernel>(args: &K::Args) {
         // SAFETY: the caller's promise.
         unsafe { K::run::<Self>(args) }

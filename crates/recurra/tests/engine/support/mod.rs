@@ -29,7 +29,7 @@ pub fn isas() -> Vec<Isa> {
     REPORT.call_once(|| {
         for isa in [Isa::Avx2, Isa::Avx512, Isa::Neon].iter().filter(|isa| !available.contains(isa)) {
             // The test harness would swallow `eprintln!`.
-            writeln!(std::io::stderr(), "skipped {isa}: not available on this CPU").unwrap();
+            writeln!(std::io::stderr().lock(), "skipped {isa}: not available on this CPU").unwrap();
         }
     });
     available
