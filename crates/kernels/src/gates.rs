@@ -118,7 +118,7 @@ impl<V: Vector, const N: usize> Sites<V, N> {
     }
 
     #[inline(always)]
-    fn apply<P: Phase>(mut self, options: &Options) {
+    pub(crate) fn apply<P: Phase>(mut self, options: &Options) {
         let result = P::forward(&mut self, options);
         for (site, vector) in self.0.iter().zip(result.0) {
             // SAFETY: promised to `new`.

@@ -5,11 +5,13 @@ use std::ops::Range;
 use recurra_cells::{Activation, CellKind, Linear, Options, Phase, PhaseVisitor};
 
 use crate::buffer::{Buffer, OutOfMemory};
+use crate::fused::{FusedArgs, fused_kernel};
 use crate::gates::gate_kernel;
 use crate::isa::Target;
 use crate::matrix::{Columns, Matrix};
 use crate::stage::{InputSide, Stage};
 use crate::strided::row_stride;
+use crate::vector::Entry;
 
 /// What a layer's tokens hold.
 #[derive(Clone, Copy, Debug)]
@@ -110,6 +112,8 @@ pub struct PackedLayer {
     pub(crate) target: Target,
     /// The cell's phases, then the projection if there is one: at most two in all.
     pub(crate) stages: Vec<Stage>,
+    /// Does the work of the only stage, for a few rows.
+    pub(crate) fused: Option<Entry<FusedArgs>>,
     /// A matrix of depth 0, whose "bias" is three vectors for each block.
     pub(crate) peepholes: Option<Matrix>,
     pub(crate) packed: Buffer,
@@ -128,10 +132,11 @@ impl PackedLayer {
             assert!(places[..gates].iter().all(|&place| place < gates), "a gate lies outside the token");
         }
 
-        let mut planner = Planner { target, shape, stages: Vec::new(), len: 0 };
+        let mut planner = Planner { target, shape, stages: Vec::new(), fused: None, len: 0 };
         shape.kind.visit_phases(&mut planner);
         planner.projection();
-        let Planner { stages, mut len, .. } = planner;
+        let Planner { stages, fused, mut len, .. } = planner;
+        let fused = fused.filter(|_| stages.len() == 1);
         let peepholes =
             shape.options.peepholes.then(|| Matrix::place(Columns::new(target, 3, shape.hidden), 0, &mut len));
 
@@ -150,7 +155,7 @@ impl PackedLayer {
         if let Some(matrix) = &peepholes {
             matrix.pack(&mut packed, &[], Some(&weights.peepholes));
         }
-        Ok(Self { shape, target, stages, peepholes, packed })
+        Ok(Self { shape, target, stages, fused, peepholes, packed })
     }
 
     /// The weights that were packed, bit for bit.
@@ -193,10 +198,11 @@ impl PackedLayer {
         row_stride(self.shape.hidden.next_multiple_of(self.target.lanes()))
     }
 
-    /// Names the kernel: its instruction set, and the rows by columns of its largest tile.
+    /// Names the kernel: its instruction set, the rows by columns of its largest tile, and whether a few rows are fused.
     pub fn kernel(&self) -> String {
         let Columns { tiles, width, .. } = *self.stages[0].columns();
-        format!("{} f32 {}x{}", self.target.isa(), tiles.for_width(width).max_rows, width * tiles.lanes)
+        let (rows, fused) = (tiles.for_width(width).max_rows, if self.fused.is_some() { " fused" } else { "" });
+        format!("{} f32 {rows}x{}{fused}", self.target.isa(), width * tiles.lanes)
     }
 }
 
@@ -210,6 +216,7 @@ struct Planner {
     target: Target,
     shape: LayerShape,
     stages: Vec<Stage>,
+    fused: Option<Entry<FusedArgs>>,
     /// Values placed so far.
     len: usize,
 }
@@ -228,6 +235,7 @@ impl PhaseVisitor for Planner {
             }
         };
         let (input, kernel) = (Some(InputSide { matrix, premultiplied }), gate_kernel::<P>(target, &shape.options));
+        self.fused = fused_kernel::<P>(target, &shape.options);
         self.stages.push(Stage { gates: P::GATES, input, recurrent, kernel, options: shape.options });
     }
 }

@@ -11,6 +11,7 @@
 mod buffer;
 mod dense;
 mod float_mode;
+mod fused;
 mod gates;
 mod interleaved;
 mod isa;

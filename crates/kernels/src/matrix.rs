@@ -36,8 +36,7 @@ pub(crate) struct Columns {
 impl Columns {
     pub(crate) fn new(target: Target, gates: usize, units: usize) -> Self {
         let tiles = target.tiles();
-        // Three gates get panels of three, which leave no narrow one.
-        let width = if gates == 3 { 3 } else { tiles.panel };
+        let width = panel_width(gates, tiles.panel);
         let granule = (1..width).find(|blocks| (blocks * gates).is_multiple_of(width)).unwrap_or(width);
         Self { tiles, gates, units, blocks: units.div_ceil(tiles.lanes), width, granule }
     }
@@ -61,6 +60,12 @@ impl Columns {
     pub(crate) fn units_of(&self, block: usize) -> Range<usize> {
         block * self.tiles.lanes..self.units.min((block + 1) * self.tiles.lanes)
     }
+}
+
+/// Vectors across a panel. Three gates get panels of three, which leave no narrow one.
+#[inline(always)]
+pub(crate) const fn panel_width(gates: usize, preferred: usize) -> usize {
+    if gates == 3 { 3 } else { preferred }
 }
 
 /// Where one packed matrix lies in its owner's buffer.

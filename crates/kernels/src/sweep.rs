@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::buffer::LINE;
 use crate::float_mode::FlushSubnormals;
+use crate::fused::FusedArgs;
 use crate::gates::Operands;
 use crate::layer::PackedLayer;
 use crate::product::{Product, Shares};
@@ -16,6 +17,8 @@ use crate::team::Crew;
 const HOIST_ROWS: usize = 24;
 /// The most tokens in a hoisted product.
 const HOIST_TOKENS: usize = 96;
+/// Rows times hidden units up to which a step is bound by latency, so that fusing beats sharing weights among rows.
+const FUSED_UNITS: usize = 80;
 /// The fewest multiply-adds in a step that repay handing them to another thread.
 const PART_WORK: usize = 100_000;
 /// With fewer rows than this, a product takes as long as with this many: its time is that of reading the weights.
@@ -164,12 +167,20 @@ impl Sweep<'_> {
         let first = cut(&self.layer.stages[0]);
         let cuts = [first, self.layer.stages.get(1).map_or(first, cut)];
 
+        let fused = self.layer.fused.filter(|_| {
+            hoist && first.parts.count == 1 && (self.rows == 1 || self.rows * self.layer.shape.hidden <= FUSED_UNITS)
+        });
+
         let spans = Shares::new(steps, if hoist { HOIST_TOKENS / self.rows } else { steps });
         for span in (0..spans.count).map(|index| spans.get(index)) {
             // SAFETY: the span is within the block, and its tokens fit the hoisted product.
             unsafe {
                 if hoist {
                     self.hoist(span.clone(), crew);
+                }
+                if let Some(kernel) = fused {
+                    kernel(&self.fused_args(span));
+                    continue;
                 }
                 for step in span.clone() {
                     self.step(step, hoist.then(|| self.hoisted.at((step - span.start) * self.rows, 0)), &cuts, crew);
@@ -198,13 +209,39 @@ impl Sweep<'_> {
         }
     }
 
+    /// The `h` that step `index` starts from.
+    fn hidden_before(&self, index: usize) -> Strided {
+        if index == 0 { self.operands.hidden } else { self.operands.result.at((index - 1) * self.rows, 0) }
+    }
+
+    /// The fused kernel's view of `steps`, whose input products are hoisted.
+    fn fused_args(&self, steps: Range<usize>) -> FusedArgs {
+        let Self { layer, rows, operands, .. } = *self;
+        let (matrix, token) = (&layer.stages[0].recurrent, steps.start * rows);
+        FusedArgs {
+            operands: Operands {
+                input: self.hoisted,
+                hidden: self.hidden_before(steps.start),
+                result: operands.result.at(token, 0),
+                attention: operands.attention.at(token, 0),
+                ..operands
+            },
+            matrix: layer.packed[matrix.offset..].as_ptr(),
+            depth: matrix.depth,
+            blocks: matrix.columns.blocks,
+            rows,
+            steps: steps.len(),
+            backwards: self.backwards ^ (steps.start % 2 == 1),
+        }
+    }
+
     /// # Safety
     /// As for [`Sweep::run`]. The steps before must have been taken, and `hoisted` must hold this one's input product.
     #[inline(always)]
     unsafe fn step(&self, index: usize, mut hoisted: Option<Strided>, cuts: &[Cut; 2], crew: &mut Crew) {
         let Self { layer, rows, operands, .. } = *self;
         let token = index * rows;
-        let hidden = if index == 0 { operands.hidden } else { operands.result.at(token - rows, 0) };
+        let hidden = self.hidden_before(index);
         let mut operand = hidden;
         for (number, (stage, cut)) in layer.stages.iter().zip(cuts).enumerate() {
             let result = if number + 1 == layer.stages.len() { operands.result.at(token, 0) } else { self.between };

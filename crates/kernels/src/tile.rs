@@ -3,6 +3,7 @@
 //! Every sum starts from its bias and adds its terms in order, one multiply-add each. So a result has the same bits
 //! whichever tile computes it, and wherever the sum is paused.
 
+use crate::buffer::LINE;
 use crate::strided::Strided;
 use crate::vector::{Entry, Kernel, Vector};
 
@@ -15,6 +16,8 @@ const MAX_PANELS: usize = 6;
 /// The most vectors across a tile. Eight independent sums hide the latency of two multiply-add units; the rest of the
 /// range lets any number of panels be shared out evenly.
 const MAX_VECTORS: usize = 12;
+/// Terms in one turn of the loop of a tile of many rows, whose addressing would otherwise be a third of its instructions.
+const UNROLL: usize = 4;
 
 /// `C = start + A B` for `count` tiles, one below the other, of `ROWS` rows by `PANELS` panels of `WIDTH` vectors.
 pub(crate) struct TileArgs {
@@ -54,11 +57,18 @@ impl<const ROWS: usize, const PANELS: usize, const WIDTH: usize> Kernel for Tile
                     sums = [load_runs(Strided { start: b.start.sub(run), ..b }); ROWS];
                 }
 
-                for k in 0..depth {
-                    if PANELS == 1 {
-                        V::prefetch(ahead.start);
-                        ahead = ahead.at(1, 0);
+                let unrolled = if PANELS == 1 { depth - depth % UNROLL } else { 0 };
+                for first in (0..unrolled / UNROLL).map(|turn| turn * UNROLL) {
+                    for k in 0..UNROLL {
+                        // At least two tiles share the prefetching, so runs of one line need it for every other term.
+                        if run > LINE || k % 2 == 0 {
+                            V::prefetch(ahead.at(k, 0).start);
+                        }
+                        add_term(&mut sums, a.at(0, first + k), b.at(0, (first + k) * run));
                     }
+                    ahead = ahead.at(UNROLL, 0);
+                }
+                for k in unrolled..depth {
                     add_term(&mut sums, a.at(0, k), b.at(0, k * run));
                 }
 

@@ -5,7 +5,8 @@ use recurra::{Activation, Cell, Convention, Direction, Rnn, Role, Spec, Stacking
 use recurra_reference as reference;
 
 use crate::support::{
-    Call, Irregular, Model, Sequences, assert_same_bits, assert_same_outcomes, holds, isas, random, translate,
+    Call, Irregular, Model, Sequences, assert_close, assert_same_bits, assert_same_outcomes, holds, isas, random,
+    translate,
 };
 
 #[track_caller]
@@ -70,7 +71,16 @@ fn converting_keeps_the_results() {
                 assert_eq!(converted.is_ok(), holds(target, &spec), "{context}");
                 let Ok(converted) = converted else { continue };
                 let converted = Rnn::with_isa(rnn.spec(), &converted, isa).unwrap();
-                assert_same_outcomes(&Call::PLAIN.run(&converted, &sequences), &expected, context);
+                let found = Call::PLAIN.run(&converted, &sequences);
+                if matches!(target, Convention::PyTorch | Convention::Onnx | Convention::MegEngine) {
+                    assert_same_outcomes(&found, &expected, context);
+                    continue;
+                }
+                // The others may hold the sum of the two biases, which is rounded.
+                for (found, expected) in found.iter().zip(&expected) {
+                    let expected: Vec<_> = expected.output.iter().copied().map(f64::from).collect();
+                    assert_close(&found.output, &expected, 2e-6, &context);
+                }
             }
         }
     }
