@@ -81,7 +81,7 @@ impl Product {
         for turn in 0..shares.count {
             let share = shares.get(if self.backwards { shares.count - 1 - turn } else { turn });
             let (b, c) = (b.at(share.start, 0), self.c.at(0, share.start * run));
-            let ahead = Strided { stride: run, ..b.at(0, 16 * LINE) };
+            let ahead = Strided { stride: run, ..b.at(0, SLICE) };
             let args = TileArgs { a: self.a, b, c, depth, count: 1, resume: false, ahead };
             // SAFETY: the tile covers every row, and panels within `count`.
             unsafe { tiles.get(self.rows, share.len())(&args) };

@@ -58,15 +58,14 @@ impl<const ROWS: usize, const PANELS: usize, const WIDTH: usize> Kernel for Tile
                 }
 
                 let unrolled = if PANELS == 1 { depth - depth % UNROLL } else { 0 };
-                for first in (0..unrolled / UNROLL).map(|turn| turn * UNROLL) {
-                    for k in 0..UNROLL {
-                        // At least two tiles share the prefetching, so runs of one line need it for every other term.
-                        if run > LINE || k % 2 == 0 {
-                            V::prefetch(ahead.at(k, 0).start);
-                        }
-                        add_term(&mut sums, a.at(0, first + k), b.at(0, (first + k) * run));
-                    }
-                    ahead = ahead.at(UNROLL, 0);
+                if PANELS == 1 && ahead.stride == run {
+                    // A tile that is alone on its panel fetches every line itself.
+                    add_terms(&mut sums, a, b, unrolled, &mut ahead, ((UNROLL * run).div_ceil(LINE), LINE));
+                } else if PANELS == 1 {
+                    // Two or more share the work, so two prefetches cover four runs of one line.
+                    let every = if run > LINE { 1 } else { 2 };
+                    let spacing = every * ahead.stride;
+                    add_terms(&mut sums, a, b, unrolled, &mut ahead, (UNROLL / every, spacing));
                 }
                 for k in unrolled..depth {
                     add_term(&mut sums, a.at(0, k), b.at(0, k * run));
@@ -99,6 +98,32 @@ unsafe fn load_runs<V: Vector, const PANELS: usize, const WIDTH: usize>(from: St
         }
     }
     runs
+}
+
+/// Adds `depth` terms, [`UNROLL`] at a time. Each turn prefetches at `prefetches` places, `spacing` values apart.
+///
+/// # Safety
+/// `depth` must be a multiple of [`UNROLL`], and `a` and `b` must have as many terms.
+#[inline(always)]
+unsafe fn add_terms<V: Vector, const ROWS: usize, const PANELS: usize, const WIDTH: usize>(
+    sums: &mut [[[V; WIDTH]; PANELS]; ROWS],
+    a: Strided,
+    b: Strided,
+    depth: usize,
+    ahead: &mut Strided,
+    (prefetches, spacing): (usize, usize),
+) {
+    for turn in 0..depth / UNROLL {
+        for k in 0..UNROLL {
+            for index in (k * prefetches).div_ceil(UNROLL)..((k + 1) * prefetches).div_ceil(UNROLL) {
+                V::prefetch(ahead.at(0, index * spacing).start);
+            }
+            let term = turn * UNROLL + k;
+            // SAFETY: the caller's promise.
+            unsafe { add_term(sums, a.at(0, term), b.at(0, term * WIDTH * V::LANES)) };
+        }
+        *ahead = ahead.at(UNROLL, 0);
+    }
 }
 
 /// Adds the outer product of the first column of `a` and the first run of each panel of `b`.
