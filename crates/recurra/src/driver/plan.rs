@@ -133,6 +133,9 @@ impl<'a> Arena<'a> {
     /// The next `len` of `T`, holding whatever they held before.
     #[inline]
     pub(super) fn take<T: Pod>(&mut self, len: usize) -> &'a mut [T] {
+        if len == 0 {
+            return &mut []; // an empty workspace need not be aligned
+        }
         let values = values_for::<T>(len);
         let part = self.0.split_off_mut(..values.next_multiple_of(LINE)).expect("the plan has room for each part");
         bytemuck::cast_slice_mut(&mut part[..values])

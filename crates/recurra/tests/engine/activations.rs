@@ -1,1 +1,62 @@
-//! x
+//! The accuracy of the activations, as the kernels compute them.
+
+use recurra::{Activation, Dense, Isa};
+
+use crate::support::random::ACTIVATIONS;
+use crate::support::{isas, translate};
+
+fn apply(isa: Isa, activation: Activation, input: &[f32]) -> Vec<f32> {
+    let mut output = vec![0.0; input.len()];
+    Dense::with_isa(1, 1, &[1.0], None, activation, isa).unwrap().apply(input, &mut output).unwrap();
+    output
+}
+
+/// Every 1009th normal number, of both signs.
+fn sweep() -> Vec<f32> {
+    (f32::MIN_POSITIVE.to_bits()..=f32::MAX.to_bits()).step_by(1009).map(f32::from_bits).flat_map(|x| [x, -x]).collect()
+}
+
+#[test]
+fn sigmoid_and_tanh_are_within_their_bounds_everywhere() {
+    let input = sweep();
+    for isa in isas() {
+        let (sigmoid, tanh) = (apply(isa, Activation::Sigmoid, &input), apply(isa, Activation::Tanh, &input));
+        for ((&x, sigmoid), tanh) in input.iter().zip(sigmoid).zip(tanh) {
+            let [x, sigmoid, tanh] = [x, sigmoid, tanh].map(f64::from);
+            assert!((sigmoid - 1.0 / (1.0 + (-x).exp())).abs() < 2.5e-7, "sigmoid({x}) = {sigmoid} on {isa}");
+            assert!((tanh - x.tanh()).abs() < 4e-7 * x.tanh().abs(), "tanh({x}) = {tanh} on {isa}");
+            assert!((0.0..=1.0).contains(&sigmoid) && tanh.abs() <= 1.0, "out of range at {x} on {isa}");
+        }
+    }
+}
+
+#[test]
+fn sigmoid_and_tanh_saturate_exactly() {
+    let input = [20.0, 100.0, 1e30, f32::MAX, f32::INFINITY];
+    for isa in isas() {
+        assert_eq!(apply(isa, Activation::Sigmoid, &input), [1.0; 5]);
+        assert_eq!(apply(isa, Activation::Tanh, &input), [1.0; 5]);
+        assert_eq!(apply(isa, Activation::Sigmoid, &input.map(|x| -x)), [0.0; 5]);
+        assert_eq!(apply(isa, Activation::Tanh, &input.map(|x| -x)), [-1.0; 5]);
+    }
+}
+
+#[test]
+fn every_activation_matches_the_reference() {
+    let input: Vec<_> = sweep().into_iter().step_by(51).filter(|x| x.abs() < 1e30).collect();
+    for (isa, activation) in isas().into_iter().flat_map(|isa| ACTIVATIONS.map(|activation| (isa, activation))) {
+        for (&x, found) in input.iter().zip(apply(isa, translate::activation(activation), &input)) {
+            let expected = activation.apply(x.into());
+            let error = (f64::from(found) - expected).abs();
+            assert!(error < 5e-7 * expected.abs().max(1.0), "{activation:?}({x}) = {found} on {isa}");
+        }
+    }
+}
+
+#[test]
+fn every_activation_passes_nan_on() {
+    for (isa, activation) in isas().into_iter().flat_map(|isa| ACTIVATIONS.map(|activation| (isa, activation))) {
+        let output = apply(isa, translate::activation(activation), &[f32::NAN, -f32::NAN, 0.5]);
+        assert!(output[0].is_nan() && output[1].is_nan() && !output[2].is_nan(), "{activation:?} on {isa}");
+    }
+}

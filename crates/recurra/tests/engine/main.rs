@@ -1,6 +1,7 @@
 //! The engine, tested through its public API on every instruction set that this CPU has.
 
 mod activations;
+mod allocation;
 mod dense;
 mod errors;
 mod faults;

@@ -18,7 +18,8 @@ pub use call::{Call, Output, States};
 pub use compare::{Outcome, TOLERANCE, assert_close, assert_matches_reference, assert_same_bits, assert_same_outcomes};
 pub use layout::{Grid, Layout};
 pub use model::{Model, holds};
-use recurra::Isa;
+use fastrand::Rng;
+use recurra::{Convention, Error, Isa, Rnn, Spec, Weights};
 pub use sequences::{Irregular, Sequences};
 
 /// The instruction sets of this CPU. Reports, once, those that cannot be tested here.
@@ -33,4 +34,23 @@ pub fn isas() -> Vec<Isa> {
         }
     });
     available
+}
+
+/// A stack with seeded weights in `±0.5`.
+pub fn seeded(spec: Spec) -> Rnn {
+    let mut rng = Rng::with_seed(7);
+    Rnn::new(&spec, &Weights::from_fn(&spec, Convention::OneDnn, || rng.f32() - 0.5).unwrap()).unwrap()
+}
+
+/// Seeded values in `±1`.
+pub fn noise(len: usize) -> Vec<f32> {
+    translate::narrow(&random::values(&mut Rng::with_seed(8), len, 1.0))
+}
+
+/// The result must be an error whose message has every one of `words`.
+#[track_caller]
+pub fn assert_refused<T>(result: Result<T, Error>, words: &[&str]) {
+    let Err(error) = result else { panic!("accepted, where {words:?} was expected") };
+    let message = error.to_string();
+    assert!(words.iter().all(|word| message.contains(word)), "{message:?} lacks one of {words:?}");
 }
