@@ -13,7 +13,8 @@ fn matches_plain_loops_with_the_same_bits_for_any_batch() {
         for (inputs, rows) in [(1, 1), (5, 7), (16, 400), (300, 13)] {
             let weights = random::values(rng, outputs * inputs, (inputs as f32).sqrt().recip());
             let (bias, input) = (random::values(rng, outputs, 1.0), random::values(rng, rows * inputs, 1.0));
-            let unit = |x: &[f64], (w, b): (&[f64], &f64)| (b + x.iter().zip(w).map(|(x, w)| x * w).sum::<f64>()).tanh();
+            let unit =
+                |x: &[f64], (w, b): (&[f64], &f64)| (b + x.iter().zip(w).map(|(x, w)| x * w).sum::<f64>()).tanh();
             let row = |x| weights.chunks(inputs).zip(&bias).map(move |weights| unit(x, weights));
             let expected: Vec<_> = input.chunks(inputs).flat_map(row).collect();
 

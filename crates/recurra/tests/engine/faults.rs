@@ -11,7 +11,8 @@ use crate::support::{assert_close, assert_same_bits, isas, noise};
 fn unit_with(isa: Isa, spec: Spec, weight: f32, convention: Convention, extra: &[(Role, &[f32])]) -> Rnn {
     let matrix = vec![weight; spec.cell().kind().gates()];
     let weights = Weights::new(convention).with(Role::Input, &matrix).with(Role::Recurrent, &matrix);
-    Rnn::with_isa(&spec, &extra.iter().fold(weights, |weights, &(role, values)| weights.with(role, values)), isa).unwrap()
+    Rnn::with_isa(&spec, &extra.iter().fold(weights, |weights, &(role, values)| weights.with(role, values)), isa)
+        .unwrap()
 }
 
 fn unit(isa: Isa, cell: Cell) -> Rnn {
@@ -140,7 +141,11 @@ fn batching_changes_no_bit() {
         let rnn = scaled(isa, Spec::new(Cell::gru_lbr(), 22, 512));
         let (whole, _) = rnn.run(&Batch::batch_first(&input, 100, 100)).unwrap();
         for (row, (input, whole)) in input.chunks(100 * 22).zip(whole.chunks(100 * 512)).enumerate() {
-            assert_same_bits(&rnn.run(&Batch::time_major(input, 100, 1)).unwrap().0, whole, format!("row {row} on {isa}"));
+            assert_same_bits(
+                &rnn.run(&Batch::time_major(input, 100, 1)).unwrap().0,
+                whole,
+                format!("row {row} on {isa}"),
+            );
         }
         let (mut stream, mut output) = (Stream::new(&rnn, 100).unwrap(), vec![0.0; 100 * 512]);
         for t in 0..100 {

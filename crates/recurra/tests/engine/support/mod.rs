@@ -16,9 +16,9 @@ use std::sync::Once;
 
 pub use call::{Call, Output, States};
 pub use compare::{Outcome, TOLERANCE, assert_close, assert_matches_reference, assert_same_bits, assert_same_outcomes};
+use fastrand::Rng;
 pub use layout::{Grid, Layout};
 pub use model::{Model, holds};
-use fastrand::Rng;
 use recurra::{Convention, Error, Isa, Rnn, Spec, Weights};
 pub use sequences::{Irregular, Sequences};
 

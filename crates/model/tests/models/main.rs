@@ -1,0 +1,9 @@
+//! Model files, loaded and run through the public API.
+
+mod amp;
+mod damage;
+mod onnx;
+mod protobuf;
+mod state_dict;
+mod support;
+mod upstream;

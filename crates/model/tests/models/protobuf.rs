@@ -1,0 +1,94 @@
+//! Writes ONNX files, sharing no code with the reader.
+
+use recurra_model::Array;
+
+fn varint(mut value: u64) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    while value >= 0x80 {
+        bytes.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    bytes.push(value as u8);
+    bytes
+}
+
+fn int(tag: u64, value: i64) -> Vec<u8> {
+    [varint(tag << 3), varint(value as u64)].concat()
+}
+
+fn float(tag: u64, value: f32) -> Vec<u8> {
+    [varint(tag << 3 | 5), value.to_le_bytes().into()].concat()
+}
+
+fn bytes(tag: u64, value: impl AsRef<[u8]>) -> Vec<u8> {
+    [&varint(tag << 3 | 2), &varint(value.as_ref().len() as u64), value.as_ref()].concat()
+}
+
+/// A graph of one node. An operand with an empty name is left out.
+#[derive(Clone)]
+pub struct Onnx {
+    node: Vec<u8>,
+    graph: Vec<u8>,
+}
+
+impl Onnx {
+    pub fn new(operator: &str, outputs: &[&str]) -> Self {
+        let mut file = Self { node: bytes(4, operator), graph: Vec::new() };
+        for name in outputs {
+            file.node.extend(bytes(2, name));
+            file.graph.extend(if name.is_empty() { Vec::new() } else { bytes(12, bytes(1, name)) });
+        }
+        file
+    }
+
+    /// The next operand is an input of the graph.
+    pub fn input(mut self, name: &str) -> Self {
+        self.node.extend(bytes(1, name));
+        self.graph.extend(if name.is_empty() { Vec::new() } else { bytes(11, bytes(1, name)) });
+        self
+    }
+
+    /// The next operand is an initializer.
+    pub fn stored(mut self, name: &str, array: &Array) -> Self {
+        self.node.extend(bytes(1, name));
+        self.default(name, array)
+    }
+
+    /// Adds an initializer, which is the default of any input of the same name.
+    pub fn default(mut self, name: &str, array: &Array) -> Self {
+        let mut tensor = [bytes(8, name), int(2, 1)].concat();
+        tensor.extend(array.shape().iter().flat_map(|&size| int(1, size as i64)));
+        tensor.extend(array.as_f32().unwrap().iter().flat_map(|&value| float(4, value)));
+        self.graph.extend(bytes(5, tensor));
+        self
+    }
+
+    fn attribute(mut self, name: &str, kind: i64, value: impl IntoIterator<Item = u8>) -> Self {
+        self.node.extend(bytes(5, [bytes(1, name), int(20, kind), value.into_iter().collect()].concat()));
+        self
+    }
+
+    pub fn float(self, name: &str, value: f32) -> Self {
+        self.attribute(name, 1, float(2, value))
+    }
+
+    pub fn int(self, name: &str, value: i64) -> Self {
+        self.attribute(name, 2, int(3, value))
+    }
+
+    pub fn string(self, name: &str, value: &str) -> Self {
+        self.attribute(name, 3, bytes(4, value))
+    }
+
+    pub fn floats(self, name: &str, values: &[f32]) -> Self {
+        self.attribute(name, 6, values.iter().flat_map(|&value| float(7, value)))
+    }
+
+    pub fn strings(self, name: &str, values: &[&str]) -> Self {
+        self.attribute(name, 8, values.iter().flat_map(|value| bytes(9, value)))
+    }
+
+    pub fn file(&self) -> Vec<u8> {
+        [int(1, 10), bytes(7, [&bytes(1, &self.node)[..], &self.graph].concat()), bytes(8, int(2, 22))].concat()
+    }
+}
