@@ -75,7 +75,10 @@ impl Header {
 
 /// The header of a row-major array of little-endian f32.
 pub fn for_f32(shape: &[usize]) -> Result<Vec<u8>> {
-    let lengths: String = shape.iter().map(|length| format!("{length}, ")).collect();
+    let lengths = match shape {
+        [length] => format!("{length},"),
+        _ => shape.iter().map(usize::to_string).collect::<Vec<_>>().join(", "),
+    };
     let mut text = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({lengths}), }}");
     // Spaces and a newline align the values to 64 bytes.
     let unpadded = MAGIC.len() + 4 + text.len() + 1;

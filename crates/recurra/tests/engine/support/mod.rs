@@ -23,7 +23,12 @@ use recurra::{Convention, Error, Isa, Rnn, Spec, Weights};
 pub use sequences::{Irregular, Sequences};
 
 /// The instruction sets of this CPU. Reports, once, those that cannot be tested here.
+///
+/// `RECURRA_ISA` narrows them to one, which spares time under an emulator.
 pub fn isas() -> Vec<Isa> {
+    if std::env::var_os("RECURRA_ISA").is_some() {
+        return vec![recurra::default_isa().unwrap()];
+    }
     static REPORT: Once = Once::new();
     let available: Vec<_> = Isa::available().collect();
     assert!(available.contains(&Isa::Portable));

@@ -1,0 +1,67 @@
+//! `inspect`, `bench`, and what all commands share.
+
+use recurra::{Cell, Isa};
+use serde_json::Value;
+
+use crate::support::Folder;
+
+const BENCH: &str = "bench --input-size 3 --hidden-size 5 --seconds 0.001 --json";
+
+fn json(folder: &Folder, arguments: &str) -> Value {
+    serde_json::from_str(&folder.succeed(arguments).0).unwrap()
+}
+
+#[test]
+fn inspect_describes_a_model() {
+    let folder = Folder::new();
+    assert!(folder.succeed("inspect amp.json").0.contains("lstm 1 -> 12, hidden 12"));
+    let found = json(&folder, "inspect amp.json --json");
+    assert_eq!((&found["format"], &found["parameters"]), (&"guitarml".into(), &(4 * 12 * 15 + 13).into()));
+    assert_eq!(json(&folder, "inspect rnn.json --json")["inputs"][1]["name"], "h_0");
+}
+
+#[test]
+fn bench_times_every_cell_and_a_model() {
+    let folder = Folder::new();
+    for &(name, cell) in Cell::NAMED {
+        let found = json(&folder, &format!("{BENCH} --cell {name} --layers 2 --bidirectional --batch 7 --steps 4"));
+        let flops = found["gflops"].as_f64().unwrap() * found["median_us"].as_f64().unwrap() * 1e3;
+        let expected = 2 * cell.kind().gates() * 5 * (3 + 5 + 10 + 5) * 2 * 7 * 4;
+        assert!((flops / expected as f64 - 1.0).abs() < 0.01, "{found}");
+    }
+    let found = json(&folder, "bench amp.json --input guitar.wav --seconds 0.001 --json");
+    assert!(found["median_us"].as_f64().unwrap() > 0.0 && found["kernel"].is_string(), "{found}");
+}
+
+#[test]
+fn the_environment_forces_an_instruction_set() {
+    let folder = Folder::new();
+    for (name, available) in Isa::ALL.iter().map(|isa| (isa.name(), isa.is_available())).chain([("mmx", false)]) {
+        let output = folder.command(&format!("{BENCH} --cell lstm")).env("RECURRA_ISA", name).output().unwrap();
+        assert_eq!(output.status.code(), Some(i32::from(!available)));
+        assert!(String::from_utf8(if available { output.stdout } else { output.stderr }).unwrap().contains(name));
+    }
+}
+
+#[test]
+fn wrong_usage_exits_with_two() {
+    let folder = Folder::new();
+    folder.fail("", 2, &["Usage"]);
+    folder.fail("run amp.json --input guitar.wav", 2, &["--output"]);
+    folder.fail("run amp.json --input guitar.wav --output out.mp3", 2, &["mp3", ".wav"]);
+    folder.fail("inspect amp.json --verbose", 2, &["--verbose"]);
+    folder.fail(&format!("{BENCH} --cell lstmm"), 2, &["lstmm", "gru-lbr"]);
+    folder.fail(&format!("{BENCH} --cell lstm --threads 0"), 2, &["--threads"]);
+}
+
+#[test]
+fn failures_exit_with_one() {
+    let folder = Folder::new();
+    folder.fail("inspect absent.nam", 1, &["absent.nam"]);
+    folder.fail("inspect guitar.wav", 1, &["guitar.wav", "RIFF"]);
+    folder.fail("inspect amp.json --prefix rec", 1, &["prefix"]);
+    folder.fail("run amp.json --input guitar.wav --output absent/out.wav", 1, &["absent/out.wav"]);
+    folder.fail("run amp.json --input guitar.wav --output out.wav --device gpu", 1, &["gpu"]);
+    folder.fail(&format!("{BENCH} --cell lstm --dtype int8"), 1, &["int8"]);
+    folder.fail(&format!("{BENCH} --cell lstm --train"), 1, &["--train"]);
+}

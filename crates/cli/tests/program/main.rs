@@ -1,0 +1,7 @@
+//! The program, run as a user runs it.
+
+mod arrays;
+mod audio;
+mod commands;
+mod support;
+mod tables;
