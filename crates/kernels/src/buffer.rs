@@ -84,3 +84,20 @@ impl Drop for Buffer {
         }
     }
 }
+
+/// `to.copy_from_slice(from)`, for data that is in the cache.
+///
+/// From about 2 KiB on, glibc copies with `rep movsb`, which on AMD's cores is ten times slower than a vector loop for
+/// some pairs of addresses. Shorter pieces avoid it.
+///
+/// # Panics
+/// If the lengths differ.
+#[inline]
+pub fn copy(to: &mut [f32], from: &[f32]) {
+    const PIECE: usize = 512;
+    if from.len() <= PIECE {
+        return to.copy_from_slice(from);
+    }
+    assert_eq!(to.len(), from.len());
+    to.chunks_mut(PIECE).zip(from.chunks(PIECE)).for_each(|(to, from)| to.copy_from_slice(from));
+}

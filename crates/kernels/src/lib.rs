@@ -26,7 +26,7 @@ mod team;
 mod tile;
 mod vector;
 
-pub use buffer::{Buffer, LINE, OutOfMemory};
+pub use buffer::{Buffer, LINE, OutOfMemory, copy};
 pub use dense::PackedDense;
 pub use isa::{Isa, Target};
 pub use layer::{LayerInput, LayerShape, LayerWeights, PackedLayer, zeros};

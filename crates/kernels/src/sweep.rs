@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::buffer::LINE;
+use crate::buffer::{LINE, copy};
 use crate::float_mode::FlushSubnormals;
 use crate::fused::FusedArgs;
 use crate::gates::Operands;
@@ -113,7 +113,7 @@ impl PackedLayer {
         };
         // SAFETY: every slice was checked above, and the writable ones are borrowed exclusively.
         unsafe { sweep.run(steps, crew) };
-        hidden[..rows * state_stride].copy_from_slice(&output[(tokens - rows) * state_stride..][..rows * state_stride]);
+        copy(&mut hidden[..rows * state_stride], &output[(tokens - rows) * state_stride..][..rows * state_stride]);
     }
 }
 

@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use recurra_kernels::share;
+use recurra_kernels::{copy, share};
 
 /// An array to write to. Threads write interleaved parts of it, which slices cannot express, so they go through relaxed
 /// atomics. Those are plain moves, and joining the threads orders them.
@@ -44,7 +44,7 @@ impl<'a> Sink<'a> {
     pub(super) fn write(&mut self, start: usize, from: &[f32]) {
         let range = start..start + from.len();
         match self {
-            Self::Exclusive(values) => values[range].copy_from_slice(from),
+            Self::Exclusive(values) => copy(&mut values[range], from),
             Self::Shared(values) => values[range].iter().zip(from).for_each(|(to, &from)| store(to, from)),
         }
     }

@@ -3,7 +3,7 @@
 use std::mem;
 use std::ops::Range;
 
-use recurra_kernels::{Block, Crew, row_stride};
+use recurra_kernels::{Block, Crew, copy, row_stride};
 
 use super::pass::Pass;
 use super::plan::Arena;
@@ -144,7 +144,7 @@ fn gather<'a>(
         _ => {
             let stride = row_stride(width);
             walk.for_each_token(places, |token, place| {
-                buffer[token * stride..][..width].copy_from_slice(&input[place..][..width]);
+                copy(&mut buffer[token * stride..][..width], &input[place..][..width]);
             });
             (buffer, stride)
         }
