@@ -123,6 +123,18 @@ fn a_node_with_everything_matches_the_reference_in_both_layouts() {
 }
 
 #[test]
+fn only_activations_that_have_a_parameter_take_one() {
+    let ones = array(&[2, 1, 1], &[1.0; 2]);
+    let node = (Onnx::new("RNN", &["Y"]).input("X").stored("W", &ones).stored("R", &ones))
+        .string("direction", "bidirectional")
+        .strings("activations", &["Relu", "LeakyRelu"])
+        .floats("activation_alpha", &[0.5, 0.25]);
+    let model = load(&node.file()).unwrap();
+    assert_eq!(floats(&run(&model, &[("X", &one(-2.0))]).unwrap()[0]), [0.0, -1.0]);
+    assert!(matches!(model.warnings(), [warning] if warning.contains("[0.25]")));
+}
+
+#[test]
 fn weights_that_are_inputs_may_change_between_runs() {
     let node = Onnx::new("RNN", &["", "Y_h"]).input("X").input("W").default("W", &one(1.0)).stored("R", &one(0.0));
     let model = load(&node.strings("activations", &["Relu"]).file()).unwrap();

@@ -116,18 +116,11 @@ fn with_activations(
 
     let mut cells = vec![cell; directions];
     for (index, name) in names.iter().take(wanted).enumerate() {
-        let before = lists.each_ref().map(|list| list.values.len());
         let activation = activation(String::from_utf8_lossy(name), &mut lists)?;
         let cell = &mut cells[index / setters.len()];
         *cell = setters[index % setters.len()](*cell, activation);
-        // ONNX Runtime gives each direction of an RNN an entry, needed or not, where the list has one for each.
-        for (list, before) in lists.iter_mut().zip(before) {
-            if plain && list.values.len() == before && before >= wanted - index {
-                list.values.split_off_first();
-            }
-        }
     }
-    for Parameters { name, values } in lists.iter().filter(|list| !plain && !list.values.is_empty()) {
+    for Parameters { name, values } in lists.iter().filter(|list| !list.values.is_empty()) {
         warnings.push(format!(
             "`{name}` ends with {values:?}, which no activation takes; those that need one take the next in turn"
         ));
