@@ -23,7 +23,7 @@ Examples:
   recurra bench --cell lstm --input-size 128 --hidden-size 256
 
 Environment:
-  RECURRA_ISA  Forces an instruction set: portable, avx2, avx512 or neon
+  RECURRA_ISA  Forces an instruction set: portable, avx2 or avx512
 
 Exit status is 0 for success, 1 for a failure and 2 for wrong usage.";
 

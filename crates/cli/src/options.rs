@@ -77,6 +77,8 @@ enum Device {
 impl Backend {
     /// Refuses the choices that cannot be honoured.
     pub fn check(&self) -> Result<()> {
+        // Checked here so that a wrong RECURRA_ISA is not blamed on the model.
+        recurra::default_isa()?;
         let dtype = self.dtype.to_possible_value().expect("no variant is skipped");
         ensure!(self.dtype == Dtype::F32, "`--dtype {}` is not supported by this version; use f32", dtype.get_name());
         ensure!(self.device != Device::Gpu, "`--device gpu` is not supported by this version; use cpu or auto");

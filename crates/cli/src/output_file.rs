@@ -88,9 +88,13 @@ pub fn cannot_write(path: &Path) -> String {
 /// A signal ends the program without running destructors, which would leave `path` behind.
 #[cfg(unix)]
 fn remove_on_interrupt(path: PathBuf) -> io::Result<()> {
-    use signal_hook::consts::{SIGINT, SIGTERM};
+    use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-    let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
+    // A signal that is ignored, as under `nohup`, must stay so. Only Linux tells which are, in safe code.
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    let is_heeded = |&signal: &i32| mask.map_or(signal != SIGHUP, |ignored| ignored >> (signal - 1) & 1 == 0);
+    let mut signals = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGTERM].into_iter().filter(is_heeded))?;
     std::thread::Builder::new().spawn(move || {
         if let Some(signal) = signals.forever().next() {
             // The file may already be committed, and there is nobody left to report a failure to.

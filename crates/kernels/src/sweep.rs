@@ -62,6 +62,13 @@ impl PackedLayer {
         self.scratch(steps, rows).len(threads)
     }
 
+    /// The most threads that such a block would give work to.
+    pub fn useful_threads(&self, steps: usize, rows: usize) -> usize {
+        let hoisted = self.shape.kind.gates() * self.shape.hidden * self.shape.features();
+        let hoisted = hoisted.saturating_mul(steps.saturating_mul(rows).min(HOIST_TOKENS));
+        (self.shape.work().saturating_mul(rows.max(FREE_ROWS)).max(hoisted) / PART_WORK).max(1)
+    }
+
     fn scratch(&self, steps: usize, rows: usize) -> Scratch {
         let tokens = if steps > 1 { steps.saturating_mul(rows).min(HOIST_TOKENS) } else { 0 };
         let between = if self.stages.len() > 1 { rows.saturating_mul(self.carry_stride()) } else { 0 };

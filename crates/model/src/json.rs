@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 use serde_json::{Map, Value};
 
 use crate::array::MAX_SIZE;
+use crate::error::abridged_list;
 use crate::{Array, Error, Result};
 
 /// Parses a file, or returns `None` if it does not begin as a JSON object.
@@ -49,6 +50,13 @@ impl<'a> Field<'a> {
 
     pub(crate) fn members(&self) -> Result<impl Iterator<Item = (&'a str, Self)>> {
         Ok(self.object()?.iter().map(|(key, value)| (key.as_str(), Self { value, path: self.path_to(key) })))
+    }
+
+    /// A warning, if this object of options has keys besides the `known` ones.
+    pub(crate) fn unknown_keys(&self, known: &[&str]) -> Result<Option<String>> {
+        let unknown: Vec<_> = self.object()?.keys().filter(|key| !known.contains(&key.as_str())).collect();
+        Ok((!unknown.is_empty())
+            .then(|| format!("unknown keys of {self} were ignored: {}", abridged_list(unknown.iter()))))
     }
 
     pub(crate) fn items(&self) -> Result<Vec<Self>> {

@@ -84,7 +84,7 @@ impl Rnn {
     }
 
     /// The bytes of [`Workspace`] that serve any batch of up to `steps` steps and `rows` rows on up to `threads`
-    /// threads. Past a few hundred steps it stops growing, unless two directions merge between layers.
+    /// threads. It has a bound that is independent of `steps`, unless two directions merge between layers.
     ///
     /// # Errors
     /// If that is more than memory can hold.

@@ -33,6 +33,23 @@ fn a_doubtful_mark_needs_an_option() {
 }
 
 #[test]
+fn guesses_are_warned_of() {
+    let folder = Folder::new();
+    for (table, warning) in [
+        ("0.1\n\"\"\n0.3\n", "line 2 is empty"),
+        ("0\n0.1\n", "pandas"),
+        ("1,05\n2,10\n", "`1,05` is read as one number"),
+        ("0.5\nnan\n", "NaN or infinity, first at step 1"),
+    ] {
+        folder.write("in.csv", table);
+        let (_, notes) = folder.succeed("run copy1.json --input in.csv --output out.csv");
+        assert!(notes.contains(warning), "{notes}");
+    }
+    folder.write("in.csv", "0.0\n0.1\n\n,\n");
+    assert_eq!(folder.succeed("run copy1.json --input in.csv --output out.csv").1, "");
+}
+
+#[test]
 fn faults_name_their_line() {
     let folder = Folder::new();
     for (table, words) in [

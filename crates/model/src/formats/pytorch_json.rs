@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::{Format, Loaded};
+use crate::error::abridged_list;
 use crate::json::Field;
 use crate::state_dict::{Key, StateDict, Tensor};
 use crate::{Array, LoadOptions, Result};
@@ -14,7 +15,12 @@ fn recognises(document: &Value) -> bool {
 }
 
 fn load(document: &Value, options: &LoadOptions) -> Result<Loaded> {
-    let (stack, warnings) = StateDict::new(tensors(document).members()?).into_stack(options)?;
+    let (stack, mut warnings) = StateDict::new(tensors(document).members()?).into_stack(options)?;
+    let root = Field::root(document);
+    let beside: Vec<_> = root.members()?.filter(|(_, value)| value.items().is_ok()).map(|(name, _)| name).collect();
+    if root.get("state_dict").is_some() && !beside.is_empty() {
+        warnings.push(format!("tensors outside `state_dict` were not run: {}", abridged_list(beside.iter())));
+    }
     Ok(Loaded::new(stack, warnings))
 }
 

@@ -22,6 +22,23 @@ const ACTIVATIONS: [(&str, Activation); 6] = [
     ("elu", Activation::Elu { alpha: 1.0 }),
 ];
 
+/// The keys of a layer that are read, or only describe it.
+const KEYS: &[&str] = &[
+    "type",
+    "name",
+    "activation",
+    "shape",
+    "weights",
+    "kernel_size",
+    "dilation",
+    "groups",
+    "strides",
+    "padding",
+    "recurrent_activation",
+    "go_backwards",
+    "return_sequences",
+];
+
 fn recognises(document: &Value) -> bool {
     document.get("in_shape").is_some() || document.get("layers").is_some_and(Value::is_array)
 }
@@ -63,6 +80,7 @@ struct Chain {
 impl Chain {
     fn add(&mut self, layer: &Field) -> Result<()> {
         let kind = layer.require("type")?.text()?;
+        self.warnings.extend(layer.unknown_keys(KEYS)?);
         let sizes = || Ok::<_, Error>([self.width, layer.require("shape")?.last().size()?]);
         let activation = layer.get("activation");
         let name = activation.as_ref().map_or(Ok(""), Field::text)?;
@@ -109,6 +127,18 @@ fn read_activation(field: &Field) -> Result<(&'static str, Activation)> {
 }
 
 fn read_recurrent(layer: &Field, kind: &str, [inputs, hidden]: [usize; 2]) -> Result<Recurrent> {
+    if let Some(gate) = layer.get("recurrent_activation")
+        && gate.text()? != "sigmoid"
+    {
+        return Err(gate.invalid("\"sigmoid\""));
+    }
+    for (key, expected) in [("go_backwards", false), ("return_sequences", true)] {
+        if let Some(flag) = layer.get(key)
+            && (flag.count()? != 0) != expected
+        {
+            return Err(flag.invalid(expected));
+        }
+    }
     let ([input, recurrent], bias) = split_weights(layer)?;
     // Keras's `reset_after`, its default, shows only in the bias having two rows.
     let (cell, bias_rows): (_, &[usize]) = match kind {

@@ -158,7 +158,8 @@ impl Recurrent {
     pub(crate) fn stream(&self, rows: usize) -> Result<Stream> {
         match self.initial.as_deref().map(State::rows) {
             Some(fixed) if fixed != 1 && fixed != rows => {
-                Err(Error::invalid("rows of a stream", format_args!("{fixed}, as in the model's initial state"), rows))
+                let expected = format_args!("{fixed}, as in the initial state that the model file stores");
+                Err(Error::invalid("the number of rows or channels", expected, rows))
             }
             _ => Ok(Stream::new(&self.rnn, rows)?),
         }

@@ -18,7 +18,11 @@ impl<'a, T: Tensor> StateDict<'a, T> {
         };
         match wanted {
             Some(wanted) => prefixes.get(wanted).copied().ok_or_else(|| {
-                Error::invalid("prefix", format_args!("one of {}", quoted_list(&prefixes)), format_args!("`{wanted}`"))
+                let expected = match (first, prefixes.len()) {
+                    ("", 1) => "none, as the keys of the file's only stack have none".to_owned(),
+                    _ => format!("one of {}", quoted_list(&prefixes)),
+                };
+                Error::invalid("prefix", expected, format_args!("`{wanted}`"))
             }),
             None if prefixes.len() == 1 => Ok(first),
             None => Err(Error::SeveralStacks { prefixes: prefixes.into_iter().map(str::to_owned).collect() }),

@@ -111,6 +111,15 @@ fn faults_are_named() {
     assert_refused(changed(rtneural(), "/layers/1/shape/2", json!(2)), &["layers[1]", "[1, 6]", "[1, 3]"]);
     assert_refused(changed(rtneural(), "/layers/2/activation", json!("gelu")), &["activation", "gelu"]);
 
+    for (key, value) in [("recurrent_activation", json!("hard_sigmoid")), ("go_backwards", json!(true))] {
+        let mut document = rtneural();
+        document["layers"][1][key] = value;
+        assert_refused(load_json(&document), &[key]);
+    }
+    let mut odd = nam(0.0);
+    odd["config"]["bidirectional"] = json!(true);
+    assert!(load_json(&odd).unwrap().warnings()[0].contains("bidirectional"));
+
     let mut deeper = guitarml();
     deeper["state_dict"]["rec.weight_ih_l1"] = json!([[1.0], [1.0], [1.0], [1.0]]);
     assert_refused(load_json(&deeper), &["unused", "rec.weight_ih_l1"]);

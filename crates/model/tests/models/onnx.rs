@@ -135,6 +135,15 @@ fn only_activations_that_have_a_parameter_take_one() {
 }
 
 #[test]
+fn sizes_that_the_graph_fixes_are_checked() {
+    let node = Onnx::new("RNN", &["Y"]).shaped_input("X", &[0, 2, 1]).stored("W", &one(1.0)).stored("R", &one(1.0));
+    let model = load(&node.file()).unwrap();
+    assert_eq!(model.inputs()[0].to_string(), "X: f32 [T, 2, 1]");
+    assert_eq!(run(&model, &[("X", &noise(&[5, 2, 1], 1))]).unwrap()[0].shape(), [5, 1, 2, 1]);
+    assert_refused(run(&model, &[("X", &noise(&[2, 5, 1], 1))]), &["`X`", "[any, 2, 1]", "[2, 5, 1]"]);
+}
+
+#[test]
 fn weights_that_are_inputs_may_change_between_runs() {
     let node = Onnx::new("RNN", &["", "Y_h"]).input("X").input("W").default("W", &one(1.0)).stored("R", &one(0.0));
     let model = load(&node.strings("activations", &["Relu"]).file()).unwrap();

@@ -48,6 +48,15 @@ impl Onnx {
         self
     }
 
+    /// The next operand is an input of the graph, with the sizes that are not zero fixed.
+    pub fn shaped_input(mut self, name: &str, shape: &[i64]) -> Self {
+        let dim = |&size: &i64| bytes(1, if size == 0 { bytes(2, "free") } else { int(1, size) });
+        let tensor = [int(1, 1), bytes(2, shape.iter().flat_map(dim).collect::<Vec<_>>())].concat();
+        self.node.extend(bytes(1, name));
+        self.graph.extend(bytes(11, [bytes(1, name), bytes(2, bytes(1, tensor))].concat()));
+        self
+    }
+
     /// The next operand is an initializer.
     pub fn stored(mut self, name: &str, array: &Array) -> Self {
         self.node.extend(bytes(1, name));

@@ -82,8 +82,11 @@ fn no_tensor_is_skipped_in_silence() {
     let long = json!({"rnn.bias_ih_l0": [1.0, 2.0], "rnn.bias_hh_l0": [1.0]});
     assert_refused(load_json(&unit_with(long)), &["rnn.bias_ih_l0", "[1]", "[2]"]);
 
-    let model = load_json(&unit_with(json!({"head.weight": [[1.0]]}))).unwrap();
-    assert!(matches!(model.warnings(), [warning] if warning.contains("not run") && warning.contains("head.weight")));
+    let nested = json!({"state_dict": unit_with(json!({})), "head.weight": [[1.0]], "epoch": 3});
+    for document in [unit_with(json!({"head.weight": [[1.0]]})), nested] {
+        let model = load_json(&document).unwrap();
+        assert!(matches!(model.warnings(), [warning] if warning.ends_with("were not run: `head.weight`")));
+    }
 }
 
 #[test]

@@ -6,9 +6,11 @@
 use bytemuck::Pod;
 use recurra_kernels::{FREE_ROWS, LINE, row_stride};
 
+use super::pass::THREAD_ROWS;
 use super::rows::Row;
 use crate::error::volume;
 use crate::rnn::Rnn;
+use crate::spec::Direction;
 use crate::workspace::Limits;
 
 /// The most rows in a band: enough to pay for reading each weight, and few enough for their states to stay in L2.
@@ -71,8 +73,7 @@ impl Plan {
     #[inline]
     pub(crate) fn new(rnn: &Rnn, extent: Extent, limits: Limits) -> Self {
         let (spec, layer) = (rnn.spec(), rnn.slot(0, 0));
-        let tokens = extent.tokens.max(extent.steps.saturating_mul(FREE_ROWS));
-        let threads = (tokens.saturating_mul(rnn.work() + TOKEN_WORK) / THREAD_WORK).min(limits.threads);
+        let threads = if limits.threads > 1 { useful_threads(rnn, extent).clamp(1, limits.threads) } else { 1 };
 
         let layers = if spec.merges_layers() { 1 } else { spec.layers() };
         let merged =
@@ -92,7 +93,7 @@ impl Plan {
             kernel: layer.scratch_len(steps, rows, 1),
         };
         let table = values_for::<Row>(extent.rows);
-        Self { threads: threads.clamp(1, MAX_THREADS), layers, steps, table, merged: [merged(0), merged(1)], scan }
+        Self { threads, layers, steps, table, merged: [merged(0), merged(1)], scan }
     }
 
     /// Values in the whole workspace.
@@ -105,6 +106,15 @@ impl Plan {
     pub(super) fn chunk_steps(&self, rows: usize) -> usize {
         if self.steps <= CHUNK_STEPS { self.steps } else { (CHUNK_TOKENS / rows).clamp(CHUNK_STEPS, self.steps) }
     }
+}
+
+/// The threads that a call has enough work for, and enough ways to split it.
+fn useful_threads(rnn: &Rnn, Extent { steps, rows, tokens }: Extent) -> usize {
+    let work = tokens.max(steps.saturating_mul(FREE_ROWS)).saturating_mul(rnn.work() + TOKEN_WORK);
+    let [bottom, top] = [0, rnn.spec().layers() - 1].map(|layer| rnn.slot(layer, 0).useful_threads(steps, rows));
+    let directions = if rnn.spec().direction() == Direction::Concat { 2 } else { 1 };
+    let ways = (rows / THREAD_ROWS[0]).max(bottom).max(top).saturating_mul(directions);
+    (work / THREAD_WORK).min(ways).min(MAX_THREADS)
 }
 
 impl ScanSizes {

@@ -51,9 +51,10 @@ fn first_call_in_a_borrowed_workspace() {
 #[test]
 fn small_work_starts_no_thread() {
     let rnn = seeded(Spec::new(Cell::lstm(), 1, 16));
-    let (mut stream, input) = (Stream::new(&rnn, 1).unwrap().with_threads(8).unwrap(), noise(64));
+    let (mut stream, input) = (Stream::new(&rnn, 1).unwrap().with_threads(8).unwrap(), noise(10_000));
+    let mut output = vec![0.0; 10_000 * 16];
     // Starting a thread would allocate.
-    assert_no_allocation(|| stream.process(&input, &mut [0.0; 64 * 16]).unwrap());
+    assert_no_allocation(|| stream.process(&input, &mut output).unwrap());
 }
 
 #[test]

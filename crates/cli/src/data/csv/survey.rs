@@ -18,9 +18,13 @@ impl Survey {
         let mut survey = Self { rows: 0, columns: 0, warnings: Vec::new() };
         let mut marks = Marks::default();
         let mut not_finite = None;
+        let mut gap = None;
         let mut column_numbers = false;
 
         while let Some((line, row)) = table.next()? {
+            if line > first_line + survey.rows {
+                gap.get_or_insert(first_line + survey.rows);
+            }
             let mut columns = 0;
             for text in field::split(row, delimiter) {
                 columns += 1;
@@ -44,9 +48,15 @@ impl Survey {
         marks.check(decimal, delimiter)?;
 
         survey.warnings.extend(not_finite);
-        if column_numbers && survey.columns > 1 && marks.point.first.is_some() {
+        if let (1, None, Some((line, text))) = (survey.columns, decimal, &marks.comma.first) {
+            survey.warnings.push(format!("line {line}: `{text}` is read as one number; for two, pass --decimal point"));
+        }
+        survey.warnings.extend(gap.map(|line| {
+            format!("line {line} is empty, and empty lines are skipped; if it is a missing step, fill it in")
+        }));
+        if column_numbers && marks.point.first.is_some() {
             survey.warnings.push(format!(
-                "line {first_line} counts 0, 1, … and is read as data; if it is pandas' header, save with header=False"
+                "line {first_line} counts the columns from 0, and is read as data; if it is pandas' header, save with header=False"
             ));
         }
         Ok(survey)

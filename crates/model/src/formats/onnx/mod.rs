@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use prost::Message;
 
-use self::proto::{GraphProto, ModelProto, NodeProto};
+use self::proto::{GraphProto, ModelProto, NodeProto, ValueInfoProto};
 pub use self::tensor::read_onnx_tensor;
 use super::{Format, Loaded};
 use crate::error::{abridged_list, quoted_list};
@@ -88,8 +88,9 @@ fn operand(graph: &GraphProto, name: &str) -> Result<Operand> {
     if stored.is_none() && input.is_none() {
         return Err(Error::missing(format_args!("an initializer or graph input for `{name}`")));
     }
-    let last_dim = stored.as_ref().map_or_else(|| input?.last_dim(), |array| array.shape().last().copied());
-    Ok(Operand { name: name.to_owned(), stored, is_input: input.is_some(), last_dim })
+    let declared = input.map(ValueInfoProto::dims).unwrap_or_default();
+    let last_dim = stored.as_ref().map_or_else(|| *declared.last()?, |array| array.shape().last().copied());
+    Ok(Operand { name: name.to_owned(), stored, is_input: input.is_some(), declared, last_dim })
 }
 
 fn graph_outputs(graph: &GraphProto, node: &NodeProto) -> Result<Vec<(String, Output)>> {
@@ -99,7 +100,7 @@ fn graph_outputs(graph: &GraphProto, node: &NodeProto) -> Result<Vec<(String, Ou
     if graph.output.is_empty() {
         return Err(Error::missing("an output of the ONNX graph"));
     }
-    let claim = |wanted: &proto::ValueInfoProto| {
+    let claim = |wanted: &ValueInfoProto| {
         let index = unclaimed.iter().position(|(name, _)| **name == wanted.name).ok_or_else(|| {
             Error::invalid(
                 "the graph's outputs",

@@ -111,9 +111,9 @@ pub(super) struct Dimension {
 }
 
 impl ValueInfoProto {
-    /// The declared size of the last axis, if it is a number.
-    pub(super) fn last_dim(&self) -> Option<usize> {
-        let shape = self.r#type.as_ref()?.tensor_type.as_ref()?.shape.as_ref()?;
-        shape.dim.last()?.dim_value?.try_into().ok().filter(|&size| size > 0)
+    /// The declared size of each axis, where it is a number. Empty if no shape is declared.
+    pub(super) fn dims(&self) -> Vec<Option<usize>> {
+        let shape = self.r#type.iter().flat_map(|kind| &kind.tensor_type).flat_map(|tensor| &tensor.shape);
+        shape.flat_map(|shape| &shape.dim).map(|dim| dim.dim_value?.try_into().ok().filter(|&size| size > 0)).collect()
     }
 }

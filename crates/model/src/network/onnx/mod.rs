@@ -26,16 +26,27 @@ pub(crate) struct Operand {
     pub(crate) name: String,
     pub(crate) stored: Option<Array>,
     pub(crate) is_input: bool,
+    /// The sizes that the graph fixes for the input's axes. Empty if it gives no shape.
+    pub(crate) declared: Vec<Option<usize>>,
     /// The size of its last axis, if the file says.
     pub(crate) last_dim: Option<usize>,
 }
 
 impl Operand {
     fn value<'a>(&'a self, inputs: Inputs<'a>) -> Result<&'a Array> {
-        match (inputs.get(&self.name), &self.stored) {
-            (None, Some(stored)) => Ok(stored),
-            _ => inputs.require(&self.name),
+        let given = match (inputs.get(&self.name), &self.stored) {
+            (None, Some(stored)) => return Ok(stored),
+            _ => inputs.require(&self.name)?,
+        };
+        // A wrong rank is reported where the value is used.
+        let differs = |(declared, found): (&Option<usize>, &usize)| declared.is_some_and(|size| size != *found);
+        if self.declared.len() == given.shape().len() && self.declared.iter().zip(given.shape()).any(differs) {
+            let sizes: Vec<_> =
+                self.declared.iter().map(|size| size.map_or("any".to_owned(), |size| size.to_string())).collect();
+            let expected = format_args!("[{}], as the graph declares", sizes.join(", "));
+            return Err(Error::shape(format_args!("input `{}`", self.name), expected, given.shape()));
         }
+        Ok(given)
     }
 }
 
@@ -193,10 +204,15 @@ impl Network for Node {
             (p.as_ref(), ElementType::F32, peepholes),
         ];
         let mut ports: Vec<Port> = Vec::new();
-        for (operand, element_type, shape) in operands {
+        for (operand, element_type, mut shape) in operands {
             // One input may feed several operands, as when both states start from the same zeros.
             let is_new = |operand: &&Operand| operand.is_input && ports.iter().all(|port| port.name() != operand.name);
             if let Some(operand) = operand.filter(is_new) {
+                for (dim, size) in shape.iter_mut().zip(&operand.declared) {
+                    if let (Dim::Symbol(_), &Some(size)) = (&dim, size) {
+                        *dim = Dim::Fixed(size);
+                    }
+                }
                 let port = Port::new(&operand.name, element_type, shape);
                 ports.push(if operand.stored.is_some() { port.optional() } else { port });
             }
