@@ -56,7 +56,10 @@ impl Buffer {
 
 impl Default for Buffer {
     fn default() -> Self {
-        Self { start: NonNull::dangling(), layout: Layout::new::<[f32; 0]>() }
+        #[repr(align(64))]
+        struct Line;
+        // Even an empty buffer starts on a cache line, so that it can be viewed as wider types.
+        Self { start: NonNull::<Line>::dangling().cast(), layout: Layout::new::<[f32; 0]>() }
     }
 }
 
@@ -87,7 +90,7 @@ impl Drop for Buffer {
 
 /// `to.copy_from_slice(from)`, for data that is in the cache.
 ///
-/// From about 2 KiB on, glibc copies with `rep movsb`, which on AMD's cores is ten times slower than a vector loop for
+/// From about 2 KiB on, glibc copies with `rep movsb`, which on AMD's cores is many times slower than a vector loop for
 /// some pairs of addresses. Shorter pieces avoid it.
 ///
 /// # Panics

@@ -70,10 +70,9 @@ impl PackedDense {
         let (input, output) = (Strided::reading(input, self.inputs()), Strided::writing(output, self.outputs()));
         let columns = self.stage.columns();
         let granule = columns.span(columns.granule);
-        let bands = Shares::new(rows, TILE / granule);
-        for band in (0..bands.count).map(|index| bands.get(index)) {
+        for band in Shares::new(rows, TILE / granule).iter() {
             let shares = Shares::new(columns.granules(), TILE / (granule * band.len()));
-            for blocks in (0..shares.count).map(|index| columns.blocks_of(shares.get(index))) {
+            for blocks in shares.iter().map(|granules| columns.blocks_of(granules)) {
                 // SAFETY: the band is within the rows, and the shares are cut to fit a tile.
                 unsafe { self.tile(input.at(band.start, 0), output.at(band.start, 0), band.len(), blocks) };
             }

@@ -58,8 +58,7 @@ impl<P: Phase> Kernel for Fused<P> {
         for token in (0..steps).map(|step| step * rows) {
             let Operands { input, result, attention, .. } = operands.at(token, 0, gates);
             let step = Operands { input, result, attention, hidden, ..operands };
-            for turn in 0..groups.count {
-                let group = groups.get(if backwards { groups.count - 1 - turn } else { turn });
+            for group in groups.in_turn(backwards) {
                 let panels = matrix.wrapping_add(group.start * gates * V::LANES * (depth + 1));
                 for row in 0..rows {
                     let (h, site) = (hidden.at(row, 0).start, step.at(row, group.start * V::LANES, gates));

@@ -77,9 +77,7 @@ impl Product {
     /// As for [`Product::over`].
     unsafe fn few_rows(self, panels: &Panels) {
         let Panels { tiles, b, count, run, depth } = *panels;
-        let shares = Shares::new(count, tiles.max_panels(self.rows));
-        for turn in 0..shares.count {
-            let share = shares.get(if self.backwards { shares.count - 1 - turn } else { turn });
+        for share in Shares::new(count, tiles.max_panels(self.rows)).in_turn(self.backwards) {
             let (b, c) = (b.at(share.start, 0), self.c.at(0, share.start * run));
             let ahead = Strided { stride: run, ..b.at(0, SLICE) };
             let args = TileArgs { a: self.a, b, c, depth, count: 1, resume: false, ahead };
@@ -98,13 +96,12 @@ impl Product {
         let slices = Shares::new(depth.max(1), SLICE / run);
         let pace = run.div_ceil(row_tiles.count).min(LINE);
         for panel in 0..count {
-            for slice in 0..slices.count {
-                let terms = slices.get(slice);
+            for terms in slices.iter() {
                 let (first, depth) = (terms.start, terms.len().min(depth));
                 let b = b.at(panel, first * run);
                 let ahead = Strided { stride: pace, ..b.at(0, depth * run) };
                 let (a, c) = (self.a.at(0, first), self.c.at(0, panel * run));
-                let mut args = TileArgs { a, b, c, depth, count: 0, resume: slice > 0, ahead };
+                let mut args = TileArgs { a, b, c, depth, count: 0, resume: first > 0, ahead };
                 for (rows, count) in row_tiles.by_size() {
                     if count > 0 {
                         args.count = count;
@@ -124,7 +121,7 @@ impl Product {
 #[derive(Clone, Copy)]
 pub struct Shares {
     /// How many shares there are.
-    pub count: usize,
+    pub(crate) count: usize,
     size: usize,
     /// How many of the first shares have one more than `size`.
     larger: usize,
@@ -148,9 +145,21 @@ impl Shares {
 
     /// The part of the total that share `index` has.
     #[inline]
-    pub fn get(self, index: usize) -> Range<usize> {
+    pub(crate) fn get(self, index: usize) -> Range<usize> {
         let start = index * self.size + index.min(self.larger);
         start..start + self.size + usize::from(index < self.larger)
+    }
+
+    /// Every share, in order.
+    #[inline]
+    pub fn iter(self) -> impl Iterator<Item = Range<usize>> {
+        self.in_turn(false)
+    }
+
+    /// Every share, from the first or from the last.
+    #[inline]
+    pub(crate) fn in_turn(self, backwards: bool) -> impl Iterator<Item = Range<usize>> {
+        (0..self.count).map(move |turn| self.get(if backwards { self.count - 1 - turn } else { turn }))
     }
 
     /// The two sizes, each with the number of shares that have it.

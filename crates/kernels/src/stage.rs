@@ -126,9 +126,7 @@ impl Stage {
     ) {
         let Step { rows, backwards, .. } = *step;
         let columns = self.columns();
-        let shares = Shares::new(granules.len(), tile_granules);
-        for turn in 0..shares.count {
-            let share = shares.get(if backwards { shares.count - 1 - turn } else { turn });
+        for share in Shares::new(granules.len(), tile_granules).in_turn(backwards) {
             let blocks = columns.blocks_of(granules.start + share.start..granules.start + share.end);
             let mut operands = step.operands.at(0, blocks.start * columns.tiles.lanes, columns.gates);
             operands.recurrent = Strided { stride: columns.span(blocks.len()), ..tiles };

@@ -57,9 +57,10 @@ struct Scratch {
 }
 
 impl PackedLayer {
-    /// The scratch that serves any block of up to `steps` steps and `rows` rows, on up to `threads` threads.
-    pub fn scratch_len(&self, steps: usize, rows: usize, threads: usize) -> usize {
-        self.scratch(steps, rows).len(threads)
+    /// The scratch that serves any block of up to `steps` steps and `rows` rows. A crew needs at most this
+    /// much for each of its threads.
+    pub fn scratch_len(&self, steps: usize, rows: usize) -> usize {
+        self.scratch(steps, rows).len(1)
     }
 
     /// The most threads that such a block would give work to.
@@ -178,8 +179,7 @@ impl Sweep<'_> {
             hoist && first.parts.count == 1 && (self.rows == 1 || self.rows * self.layer.shape.hidden <= FUSED_UNITS)
         });
 
-        let spans = Shares::new(steps, if hoist { HOIST_TOKENS / self.rows } else { steps });
-        for span in (0..spans.count).map(|index| spans.get(index)) {
+        for span in Shares::new(steps, if hoist { HOIST_TOKENS / self.rows } else { steps }).iter() {
             // SAFETY: the span is within the block, and its tokens fit the hoisted product.
             unsafe {
                 if hoist {

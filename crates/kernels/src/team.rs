@@ -50,7 +50,6 @@ impl Team {
 }
 
 /// The current thread, and the workers that it alone leads.
-#[derive(Default)]
 pub struct Crew<'t> {
     workers: &'t [Worker],
 }

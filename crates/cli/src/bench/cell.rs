@@ -65,7 +65,7 @@ impl Args {
     }
 
     fn pack(&self, rng: &mut Rng) -> Result<Rnn> {
-        // Making weights cannot fail gracefully, so first see whether there is room for them and their packed copy.
+        // Each tensor may fit although all do not, so first ask for room for them and their packed copy at once.
         let bytes = 2.0 * self.weights() * size_of::<f32>() as f64;
         let fits = Vec::<u8>::new().try_reserve_exact(bytes as usize).is_ok();
         ensure!(fits, "the weights need {:.0} GB, which do not fit in memory", bytes / 1e9);

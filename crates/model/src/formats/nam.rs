@@ -68,8 +68,7 @@ fn read_stack(spec: &Spec, mut values: &[f32]) -> Result<Recurrent> {
         weights = weights
             .with(Role::Input, input.concat())
             .with(Role::Recurrent, recurrent.concat())
-            .with(Role::Bias, take(GATES * hidden_size))
-            .with(Role::RecurrentBias, vec![0.0; GATES * hidden_size]);
+            .with(Role::Bias, take(GATES * hidden_size));
         hidden.extend_from_slice(take(hidden_size));
         cell.extend_from_slice(take(hidden_size));
     }

@@ -52,8 +52,8 @@ impl Pass<'_> {
         }
         let bands = Shares::new(rows.len(), BAND_ROWS);
         for direction in directions {
-            for band in 0..bands.count {
-                scan::run(self, direction, &rows[bands.get(band)], &mut ports, scratch, crew);
+            for band in bands.iter() {
+                scan::run(self, direction, &rows[band], &mut ports, scratch, crew);
             }
         }
     }

@@ -90,7 +90,7 @@ impl Plan {
             outputs: [output, if layers > 1 { output } else { 0 }],
             attention: if spec.cell().kind().has_attention() { tokens } else { 0 },
             trail: tokens + rows,
-            kernel: layer.scratch_len(steps, rows, 1),
+            kernel: layer.scratch_len(steps, rows),
         };
         let table = values_for::<Row>(extent.rows);
         Self { threads, layers, steps, table, merged: [merged(0), merged(1)], scan }
@@ -143,9 +143,6 @@ impl<'a> Arena<'a> {
     /// The next `len` of `T`, holding whatever they held before.
     #[inline]
     pub(super) fn take<T: Pod>(&mut self, len: usize) -> &'a mut [T] {
-        if len == 0 {
-            return &mut []; // an empty workspace need not be aligned
-        }
         let values = values_for::<T>(len);
         let part = self.0.split_off_mut(..values.next_multiple_of(LINE)).expect("the plan has room for each part");
         bytemuck::cast_slice_mut(&mut part[..values])
