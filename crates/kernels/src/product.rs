@@ -9,6 +9,8 @@ use crate::tile::{TileArgs, TileSet};
 
 /// The most weights, in values, that stay in the L1 cache while every row tile passes over them.
 const SLICE: usize = 4096;
+/// How far ahead a tile that is alone on its panel prefetches: a few hundred cycles.
+const PREFETCH_TERMS: usize = 64;
 
 /// `C = bias + A B`, for some of the blocks of a packed matrix `B`.
 #[derive(Clone, Copy)]
@@ -77,9 +79,11 @@ impl Product {
     /// As for [`Product::over`].
     unsafe fn few_rows(self, panels: &Panels) {
         let Panels { tiles, b, count, run, depth } = *panels;
-        for share in Shares::new(count, tiles.max_panels(self.rows)).in_turn(self.backwards) {
+        let max_panels = tiles.max_panels(self.rows);
+        // A tile of one panel prefetches on into the next, so that is where it must go.
+        for share in Shares::new(count, max_panels).in_turn(self.backwards && max_panels > 1) {
             let (b, c) = (b.at(share.start, 0), self.c.at(0, share.start * run));
-            let ahead = Strided { stride: run, ..b.at(0, SLICE) };
+            let ahead = Strided { stride: run, ..b.at(0, PREFETCH_TERMS * run) };
             let args = TileArgs { a: self.a, b, c, depth, count: 1, resume: false, ahead };
             // SAFETY: the tile covers every row, and panels within `count`.
             unsafe { tiles.get(self.rows, share.len())(&args) };
