@@ -54,7 +54,8 @@ pub enum Activation {
     Softsign,
     /// `ln(1 + e^x)`.
     Softplus,
-    /// Paddle's sigmoid, which limits its argument to `-40..=13` and so peaks at 0.9999977.
+    /// Paddle's sigmoid, which limits its argument to `-40..=13` and so peaks at 0.9999977. As in Paddle, its
+    /// derivative ignores the limits.
     ClampedSigmoid,
 }
 
@@ -85,6 +86,40 @@ impl Activation {
             Self::Softplus => math::softplus(x),
             Self::ClampedSigmoid => math::sigmoid(x.clamp(-40.0, 13.0)),
         }
+    }
+
+    /// The function's derivative at `x`, where its value is `y`. At a kink it is PyTorch's.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn slope<T: Real>(self, x: T, y: T) -> T {
+        let (zero, one) = (T::splat(0.0), T::splat(1.0));
+        match self {
+            // As in Paddle, the clamp is ignored: beyond it the slope is below 2.3e-6.
+            Self::Sigmoid | Self::ClampedSigmoid => y * y.complement(),
+            Self::Tanh => (y * y).complement(),
+            Self::Relu => zero.select_below(y, one, zero),
+            Self::Identity => one,
+            Self::LeakyRelu { alpha } => zero.select_below(x, one, T::splat(alpha)),
+            Self::Affine { alpha, .. } => T::splat(alpha),
+            Self::ThresholdedRelu { alpha } => x.select_below(T::splat(alpha), zero, one),
+            Self::ScaledTanh { alpha, beta } => {
+                let tanh = math::tanh(T::splat(beta) * x);
+                T::splat(alpha * beta) * (tanh * tanh).complement()
+            }
+            Self::HardSigmoid { alpha, .. } => zero.select_below(y * y.complement(), T::splat(alpha), zero),
+            Self::Elu { alpha } => zero.select_below(x, one, y + T::splat(alpha)),
+            Self::Softsign => {
+                let root = one / (one + x.abs());
+                root * root
+            }
+            Self::Softplus => math::sigmoid(x),
+        }
+    }
+
+    /// Whether [`Activation::slope`] needs only `y`.
+    #[inline(always)]
+    pub(crate) fn slope_follows_value(self) -> bool {
+        matches!(self, Self::Sigmoid | Self::ClampedSigmoid | Self::Tanh | Self::Relu | Self::Identity)
     }
 
     /// Whether `alpha` and `beta`, where the function has them, are finite.

@@ -11,7 +11,7 @@
 
 use core::ops::Range;
 
-use crate::{Options, Phase, Real, Unit};
+use crate::{Adjoint, Backward, Options, Phase, Real, Unit};
 
 /// The first phase of a GRU that resets before its product: keeps `z`, and gives `r h`.
 pub struct GruGates<const ATTENTION: bool>;
@@ -22,13 +22,27 @@ impl<const ATTENTION: bool> Phase for GruGates<ATTENTION> {
     #[inline(always)]
     fn forward<T: Real>(unit: &mut impl Unit<T>, options: &Options) -> T {
         let z = update_gate::<T, ATTENTION>(unit, options);
-        let r = options.gate(unit.sum(1));
+        let r = options.gate().apply(unit.sum(1), unit, 1);
         unit.set_carry(z);
         r * unit.hidden()
     }
 }
 
-/// The phase after [`GruGates`].
+impl<const ATTENTION: bool> Backward for GruGates<ATTENTION> {
+    const SAVED: usize = 2;
+
+    #[inline(always)]
+    fn backward<T: Real>(unit: &mut impl Adjoint<T>, options: &Options) {
+        let (r, h, gradient) = (options.gate().recall(unit, 1), unit.hidden(), unit.gradient());
+        let (_, delta_z) = update_gate_backward::<T, ATTENTION>(unit.carry_gradient(), unit, options);
+        unit.set_delta(0, delta_z);
+        unit.set_delta(1, gradient * h * r.slope);
+        unit.add_hidden_gradient(gradient * r.value);
+        unit.set_result(r.value * h);
+    }
+}
+
+/// The phase after [`GruGates`]. It saves `n` and `z`.
 pub struct GruCandidate;
 
 impl Phase for GruCandidate {
@@ -36,11 +50,25 @@ impl Phase for GruCandidate {
 
     #[inline(always)]
     fn forward<T: Real>(unit: &mut impl Unit<T>, options: &Options) -> T {
-        blend(unit.carry(), unit.hidden(), options.candidate(unit.sum(0)))
+        let (z, n) = (unit.carry(), options.candidate().apply(unit.sum(0), unit, 0));
+        unit.save(1, z);
+        blend(z, unit.hidden(), n)
     }
 }
 
-/// The only phase of a linear-before-reset GRU.
+impl Backward for GruCandidate {
+    const SAVED: usize = 2;
+
+    #[inline(always)]
+    fn backward<T: Real>(unit: &mut impl Adjoint<T>, options: &Options) {
+        let (n, z, dh) = (options.candidate().recall(unit, 0), unit.saved(1), unit.gradient());
+        unit.set_delta(0, dh * z.complement() * n.slope);
+        unit.set_carry_gradient(dh * (unit.hidden() - n.value));
+        unit.add_hidden_gradient(dh * z);
+    }
+}
+
+/// The only phase of a linear-before-reset GRU. It saves its three gates, and then `R_n h + b_rn`.
 pub struct GruLbr<const ATTENTION: bool>;
 
 impl<const ATTENTION: bool> Phase for GruLbr<ATTENTION> {
@@ -48,17 +76,55 @@ impl<const ATTENTION: bool> Phase for GruLbr<ATTENTION> {
 
     #[inline(always)]
     fn forward<T: Real>(unit: &mut impl Unit<T>, options: &Options) -> T {
-        let r = options.gate(unit.sum(1));
+        let r = options.gate().apply(unit.sum(1), unit, 1);
         let z = update_gate::<T, ATTENTION>(unit, options);
-        let n = options.candidate(r.mul_add(unit.recurrent(2), unit.input(2)));
+        let linear = unit.recurrent(2);
+        unit.save(3, linear);
+        let n = options.candidate().apply(r.mul_add(linear, unit.input(2)), unit, 2);
         blend(z, unit.hidden(), n)
     }
 }
 
+impl<const ATTENTION: bool> Backward for GruLbr<ATTENTION> {
+    const SAVED: usize = 4;
+    const SPLIT: bool = true;
+
+    #[inline(always)]
+    fn backward<T: Real>(unit: &mut impl Adjoint<T>, options: &Options) {
+        let (r, n, dh) = (options.gate().recall(unit, 1), options.candidate().recall(unit, 2), unit.gradient());
+        let (z, delta_z) = update_gate_backward::<T, ATTENTION>(dh * (unit.hidden() - n.value), unit, options);
+        let delta_n = dh * z.complement() * n.slope;
+        let delta_r = delta_n * unit.saved(3) * r.slope;
+        unit.set_input_delta(0, delta_z);
+        unit.set_input_delta(1, delta_r);
+        unit.set_input_delta(2, delta_n);
+        unit.set_delta(0, delta_z);
+        unit.set_delta(1, delta_r);
+        unit.set_delta(2, delta_n * r.value);
+        unit.add_hidden_gradient(dh * z);
+    }
+}
+
 #[inline(always)]
-fn update_gate<T: Real, const ATTENTION: bool>(unit: &impl Unit<T>, options: &Options) -> T {
-    let z = options.gate(unit.sum(0));
+fn update_gate<T: Real, const ATTENTION: bool>(unit: &mut impl Unit<T>, options: &Options) -> T {
+    let z = options.gate().apply(unit.sum(0), unit, 0);
     if ATTENTION { unit.attention().complement() * z } else { z }
+}
+
+/// What [`update_gate`] gave, and its delta if the gradient of that is `dz`.
+#[inline(always)]
+fn update_gate_backward<T: Real, const ATTENTION: bool>(
+    dz: T,
+    unit: &mut impl Adjoint<T>,
+    options: &Options,
+) -> (T, T) {
+    let z = options.gate().recall(unit, 0);
+    if !ATTENTION {
+        return (z.value, dz * z.slope);
+    }
+    unit.set_attention_gradient(T::splat(0.0) - dz * z.value);
+    let scale = unit.attention().complement();
+    (scale * z.value, scale * dz * z.slope)
 }
 
 /// `z h + (1 - z) n`. In this form a saturated gate gives exactly `h` or `n`, and `n`, which is ready last, is one

@@ -1,6 +1,6 @@
 //! The list of cells.
 
-use crate::{GruCandidate, GruGates, GruLbr, Lstm, Phase, Rnn};
+use crate::{Backward, GruCandidate, GruGates, GruLbr, Lstm, Rnn};
 
 /// A cell's equations, apart from its options.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,7 +23,7 @@ pub enum CellKind {
 /// Receives a cell's phases as types, so that a back end can instantiate a kernel for each.
 pub trait PhaseVisitor {
     /// Called for each phase, in order.
-    fn phase<P: Phase>(&mut self);
+    fn phase<P: Backward>(&mut self);
 }
 
 impl CellKind {

@@ -1,7 +1,8 @@
 //! The equations of Recurra's cells, written once for every back end.
 //!
 //! A cell is a list of [`Phase`]s. Each phase is a pair of matrix products, which belong to the back end, followed
-//! by a pointwise function of one hidden unit, which is written here over the [`Real`] trait.
+//! by a pointwise function of one hidden unit, which is written here over the [`Real`] trait. Its derivative,
+//! [`Backward`], stands beside it.
 //!
 //! This crate is internal and has no stable interface: depend on `recurra`.
 
@@ -17,12 +18,13 @@ mod options;
 mod phase;
 mod real;
 mod rnn;
+mod squash;
 
 pub use activation::Activation;
 pub use gru::{GruCandidate, GruGates, GruLbr};
 pub use kind::{CellKind, PhaseVisitor};
-pub use lstm::Lstm;
+pub use lstm::{Lstm, Projection};
 pub use options::{Coupling, Options};
-pub use phase::{Linear, Phase, Unit};
+pub use phase::{Adjoint, Backward, Linear, Phase, Unit};
 pub use real::Real;
 pub use rnn::Rnn;

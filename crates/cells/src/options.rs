@@ -1,6 +1,7 @@
 //! The choices that vary a cell's equations.
 
-use crate::{Activation, Real};
+use crate::Activation;
+use crate::squash::Squash;
 
 /// Which of an LSTM's input and forget gates is derived from the other. The derived gate's weights are kept, but unused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,24 +44,15 @@ impl Options {
         coupling: None,
     };
 
-    /// A gate's value, from its whole argument.
+    /// What turns a gate's whole argument into its value.
     #[inline(always)]
-    pub(crate) fn gate<T: Real>(&self, argument: T) -> T {
-        clip(argument, self.gate_clip).activate(self.gate)
+    pub(crate) fn gate(&self) -> Squash {
+        Squash { activation: self.gate, clip: self.gate_clip }
     }
 
-    /// The candidate's value, from its whole argument.
+    /// Likewise for the candidate.
     #[inline(always)]
-    pub(crate) fn candidate<T: Real>(&self, argument: T) -> T {
-        clip(argument, self.gate_clip).activate(self.candidate)
-    }
-}
-
-/// `x`, limited to `±bound` if there is one.
-#[inline(always)]
-pub(crate) fn clip<T: Real>(x: T, bound: Option<f32>) -> T {
-    match bound {
-        Some(bound) => x.clamp(-bound, bound),
-        None => x,
+    pub(crate) fn candidate(&self) -> Squash {
+        Squash { activation: self.candidate, clip: self.gate_clip }
     }
 }

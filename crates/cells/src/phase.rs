@@ -28,6 +28,9 @@ pub trait Unit<T: Real> {
     /// AUGRU's attention for this row and step.
     fn attention(&self) -> T;
 
+    /// Keeps `value` as number `index` of [`Backward::SAVED`], if the call is being recorded.
+    fn save(&mut self, index: usize, value: T);
+
     /// A gate's `W x + b_w + R v + b_r`.
     #[inline(always)]
     fn sum(&self, gate: usize) -> T {
@@ -44,7 +47,63 @@ pub trait Phase {
     fn forward<T: Real>(unit: &mut impl Unit<T>, options: &Options) -> T;
 }
 
-/// One product and the candidate activation, with no input side: an LSTM's projection, or a dense layer.
+/// A [`Unit`] on the way back. A gate's *delta* is the gradient of its product, from which the back end derives those of
+/// the weights and the operands.
+pub trait Adjoint<T: Real> {
+    /// The gradient of the phase's result.
+    fn gradient(&self) -> T;
+
+    /// What [`Unit::save`] was given for `index`.
+    fn saved(&self, index: usize) -> T;
+
+    /// As [`Unit::hidden`].
+    fn hidden(&self) -> T;
+
+    /// As [`Unit::peephole`].
+    fn peephole(&self, index: usize) -> T;
+
+    /// As [`Unit::attention`].
+    fn attention(&self) -> T;
+
+    /// The gradient of what the phase gave to [`Unit::set_carry`].
+    fn carry_gradient(&self) -> T;
+
+    /// Stores the gradient of what the phase took from [`Unit::carry`].
+    fn set_carry_gradient(&mut self, gradient: T);
+
+    /// Adds to the gradient of [`Unit::hidden`].
+    fn add_hidden_gradient(&mut self, gradient: T);
+
+    /// Stores the gradient of [`Unit::recurrent`], which is also that of [`Unit::input`] unless the phase is
+    /// [`Backward::SPLIT`].
+    fn set_delta(&mut self, gate: usize, delta: T);
+
+    /// Stores the gradient of [`Unit::input`], in a phase that is [`Backward::SPLIT`].
+    fn set_input_delta(&mut self, gate: usize, delta: T);
+
+    /// Stores this token's term of the gradient of [`Unit::peephole`].
+    fn set_peephole_gradient(&mut self, index: usize, gradient: T);
+
+    /// Stores this unit's term of the gradient of [`Unit::attention`].
+    fn set_attention_gradient(&mut self, gradient: T);
+
+    /// Gives the phase's result again, if another phase may follow. That spares saving the next product's operand.
+    fn set_result(&mut self, result: T);
+}
+
+/// A phase's derivative.
+pub trait Backward: Phase {
+    /// How many values [`Phase::forward`] saves for each unit.
+    const SAVED: usize;
+
+    /// Whether some gate's two products have different deltas.
+    const SPLIT: bool = false;
+
+    /// Sets every gate's delta, and the gradients of all else that [`Phase::forward`] read.
+    fn backward<T: Real>(unit: &mut impl Adjoint<T>, options: &Options);
+}
+
+/// A dense layer: one product and the candidate activation, with no input side.
 pub struct Linear;
 
 impl Phase for Linear {

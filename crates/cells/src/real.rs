@@ -32,6 +32,12 @@ pub trait Real: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Se
         activation.apply(self)
     }
 
+    /// The derivative of `activation` at `self`, where it gave `value`. Likewise a hook.
+    #[inline(always)]
+    fn slope(self, value: Self, activation: Activation) -> Self {
+        activation.slope(self, value)
+    }
+
     /// `self`, limited to `low..=high`.
     #[inline(always)]
     fn clamp(self, low: f32, high: f32) -> Self {

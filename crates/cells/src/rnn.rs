@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use crate::{Options, Phase, Real, Unit};
+use crate::{Adjoint, Backward, Options, Phase, Real, Unit};
 
 /// The cell's only phase.
 pub struct Rnn;
@@ -12,6 +12,15 @@ impl Phase for Rnn {
 
     #[inline(always)]
     fn forward<T: Real>(unit: &mut impl Unit<T>, options: &Options) -> T {
-        options.candidate(unit.sum(0))
+        options.candidate().apply(unit.sum(0), unit, 0)
+    }
+}
+
+impl Backward for Rnn {
+    const SAVED: usize = 1;
+
+    #[inline(always)]
+    fn backward<T: Real>(unit: &mut impl Adjoint<T>, options: &Options) {
+        unit.set_delta(0, unit.gradient() * options.candidate().recall(unit, 0).slope);
     }
 }

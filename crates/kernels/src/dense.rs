@@ -2,13 +2,13 @@
 
 use std::mem::MaybeUninit;
 
-use recurra_cells::Activation;
+use recurra_cells::{Activation, Linear, Options};
 
 use crate::buffer::{Buffer, OutOfMemory};
 use crate::float_mode::FlushSubnormals;
 use crate::gates::{GateArgs, Operands};
 use crate::isa::Target;
-use crate::layer::linear_stage;
+use crate::plain::Plain;
 use crate::product::{Product, Shares};
 use crate::stage::Stage;
 use crate::strided::{Strided, assert_holds};
@@ -38,11 +38,13 @@ impl PackedDense {
         activation: Activation,
     ) -> Result<Self, OutOfMemory> {
         assert!(inputs > 0 && outputs > 0, "a size is zero");
-        assert_holds(weights, outputs, inputs, inputs);
-        let mut len = 0;
-        let stage = linear_stage(target, [inputs, outputs], activation, &mut len);
+        let (options, mut len) = (Options { candidate: activation, ..Options::STANDARD }, 0);
+        let stage = Stage::linear::<Linear>(target, [inputs, outputs], options, &mut len);
         let mut packed = Buffer::zeroed(len)?;
-        stage.recurrent.pack(&mut packed, weights, bias);
+        Plain::dense(false).pack(&stage.recurrent, &mut packed, weights);
+        if let Some(bias) = bias {
+            Plain::dense(true).pack(&stage.recurrent, &mut packed, bias);
+        }
         Ok(Self { stage, packed })
     }
 
@@ -90,7 +92,11 @@ impl PackedDense {
         let width = stride.min(self.outputs() - first);
         // SAFETY: the product fills the first tile, and the kernel the second, before each is read.
         unsafe {
-            Product { a: input, c: sums, rows, backwards: false }.run(matrix, &self.packed, blocks.clone());
+            Product { a: input, c: sums, rows, resume: false, backwards: false }.run(
+                matrix,
+                &self.packed,
+                blocks.clone(),
+            );
             let operands = Operands { recurrent: sums, result, ..Operands::UNUSED };
             kernel(&GateArgs { operands, rows, blocks: blocks.len(), options });
             for row in 0..rows {

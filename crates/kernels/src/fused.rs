@@ -117,6 +117,6 @@ unsafe fn step_group<V: Vector, P: Phase, const N: usize>(
             let recurrent = Strided { start: sums[block].as_ptr().cast_mut().cast(), stride: 0 };
             sites[block] = Operands { recurrent, ..site.at(0, block * V::LANES, gates) };
         }
-        Sites::<V, N>::new(sites).apply::<P>(&Options::STANDARD);
+        Sites::<V, N, false>::new(sites).apply::<P>(&Options::STANDARD);
     }
 }

@@ -6,6 +6,7 @@ use recurra_cells::{Options, Phase, Unit};
 
 use crate::interleaved::{Interleaved, each};
 use crate::isa::Target;
+use crate::records::Records;
 use crate::strided::Strided;
 use crate::vector::{Entry, Kernel, Vector};
 
@@ -27,6 +28,8 @@ pub(crate) struct Operands {
     pub(crate) peepholes: Strided,
     /// One value for each row.
     pub(crate) attention: Strided,
+    /// Writable, for a kernel that saves.
+    pub(crate) records: Records,
 }
 
 impl Operands {
@@ -40,6 +43,7 @@ impl Operands {
             result: unused,
             peepholes: unused,
             attention: unused,
+            records: Records::UNUSED,
         }
     };
 
@@ -54,6 +58,7 @@ impl Operands {
             result: self.result.at(row, unit),
             peepholes: self.peepholes.at(0, unit * 3),
             attention: self.attention.at(row, 0),
+            records: self.records.at(row, unit),
         }
     }
 }
@@ -67,14 +72,18 @@ pub(crate) struct GateArgs {
     pub(crate) options: *const Options,
 }
 
-/// The kernel for phase `P`, specialised if the options are the standard ones.
-pub(crate) fn gate_kernel<P: Phase>(target: Target, options: &Options) -> Entry<GateArgs> {
-    if *options == Options::STANDARD { target.entry::<Gates<P, true>>() } else { target.entry::<Gates<P, false>>() }
+/// The kernel for phase `P`, specialised if the options are the standard ones. It writes records if `SAVE`.
+pub(crate) fn gate_kernel<P: Phase, const SAVE: bool>(target: Target, options: &Options) -> Entry<GateArgs> {
+    if *options == Options::STANDARD {
+        target.entry::<Gates<P, true, SAVE>>()
+    } else {
+        target.entry::<Gates<P, false, SAVE>>()
+    }
 }
 
-struct Gates<P, const STANDARD: bool>(PhantomData<P>);
+struct Gates<P, const STANDARD: bool, const SAVE: bool>(PhantomData<P>);
 
-impl<P: Phase, const STANDARD: bool> Kernel for Gates<P, STANDARD> {
+impl<P: Phase, const STANDARD: bool, const SAVE: bool> Kernel for Gates<P, STANDARD, SAVE> {
     type Args = GateArgs;
 
     #[inline(always)]
@@ -89,16 +98,17 @@ impl<P: Phase, const STANDARD: bool> Kernel for Gates<P, STANDARD> {
             for pair in 0..rows / 2 {
                 for block in 0..blocks {
                     let site = operands.at(2 * pair, block * V::LANES, gates);
-                    Sites::<V, 2>::new([site, site.at(1, 0, gates)]).apply::<P>(options);
+                    Sites::<V, 2, SAVE>::new([site, site.at(1, 0, gates)]).apply::<P>(options);
                 }
             }
             if rows % 2 == 1 {
                 for pair in 0..blocks / 2 {
                     let site = operands.at(rows - 1, 2 * pair * V::LANES, gates);
-                    Sites::<V, 2>::new([site, site.at(0, V::LANES, gates)]).apply::<P>(options);
+                    Sites::<V, 2, SAVE>::new([site, site.at(0, V::LANES, gates)]).apply::<P>(options);
                 }
                 if blocks % 2 == 1 {
-                    Sites::<V, 1>::new([operands.at(rows - 1, (blocks - 1) * V::LANES, gates)]).apply::<P>(options);
+                    Sites::<V, 1, SAVE>::new([operands.at(rows - 1, (blocks - 1) * V::LANES, gates)])
+                        .apply::<P>(options);
                 }
             }
         }
@@ -106,9 +116,9 @@ impl<P: Phase, const STANDARD: bool> Kernel for Gates<P, STANDARD> {
 }
 
 /// `N` vectors of hidden units, each at the corner of its operands.
-pub(crate) struct Sites<V, const N: usize>([Operands; N], PhantomData<V>);
+pub(crate) struct Sites<V, const N: usize, const SAVE: bool>([Operands; N], PhantomData<V>);
 
-impl<V: Vector, const N: usize> Sites<V, N> {
+impl<V: Vector, const N: usize, const SAVE: bool> Sites<V, N, SAVE> {
     /// # Safety
     /// For as long as the result lives, each site must have one row and one block of whatever a phase takes from it,
     /// as [`Operands`] describes.
@@ -135,7 +145,7 @@ macro_rules! load {
     };
 }
 
-impl<V: Vector, const N: usize> Unit<Interleaved<V, N>> for Sites<V, N> {
+impl<V: Vector, const N: usize, const SAVE: bool> Unit<Interleaved<V, N>> for Sites<V, N, SAVE> {
     #[inline(always)]
     fn input(&self, gate: usize) -> Interleaved<V, N> {
         load!(self.input[gate])
@@ -173,5 +183,13 @@ impl<V: Vector, const N: usize> Unit<Interleaved<V, N>> for Sites<V, N> {
     fn attention(&self) -> Interleaved<V, N> {
         // SAFETY: promised to `new`.
         each!(i => V::splat(unsafe { *self.0[i].attention.start }))
+    }
+
+    #[inline(always)]
+    fn save(&mut self, index: usize, value: Interleaved<V, N>) {
+        for (site, vector) in self.0.iter().zip(value.0).filter(|_| SAVE) {
+            // SAFETY: promised to `new`.
+            unsafe { site.records.store(index, vector) };
+        }
     }
 }

@@ -89,6 +89,22 @@ impl<V: Vector, const N: usize> Real for Interleaved<V, N> {
             }
         }
     }
+
+    /// Likewise.
+    #[inline(always)]
+    fn slope(self, value: Self, activation: Activation) -> Self {
+        match activation {
+            Activation::Sigmoid | Activation::ClampedSigmoid => Activation::Sigmoid.slope(self, value),
+            Activation::Tanh => Activation::Tanh.slope(self, value),
+            Activation::Relu => Activation::Relu.slope(self, value),
+            _ => {
+                let mut values = [self, value];
+                // SAFETY: a `V` exists, so the CPU has its instruction set, and `values` is twice `N` vectors.
+                unsafe { V::enter::<Slope<N>>(&((&raw mut values).cast(), activation)) };
+                values[0]
+            }
+        }
+    }
 }
 
 /// Applies any activation, in place, to the `N` aligned vectors at the pointer.
@@ -102,5 +118,19 @@ impl<const N: usize> Kernel for Activate<N> {
         let values = values.cast::<Interleaved<V, N>>();
         // SAFETY: the kernel's contract.
         unsafe { *values = activation.apply(*values) };
+    }
+}
+
+/// Replaces the `N` aligned vectors at the pointer by any activation's slope there. The next `N` are its values.
+struct Slope<const N: usize>;
+
+impl<const N: usize> Kernel for Slope<N> {
+    type Args = (*mut f32, Activation);
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&(values, activation): &Self::Args) {
+        // SAFETY: the kernel's contract.
+        let [x, y] = unsafe { &mut *values.cast::<[Interleaved<V, N>; 2]>() };
+        *x = activation.slope(*x, *y);
     }
 }

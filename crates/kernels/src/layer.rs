@@ -1,8 +1,6 @@
 //! One direction of one layer, packed for one instruction set.
 
-use std::ops::Range;
-
-use recurra_cells::{Activation, CellKind, Linear, Options, Phase, PhaseVisitor};
+use recurra_cells::{Backward, CellKind, Options, PhaseVisitor, Projection};
 
 use crate::buffer::{Buffer, OutOfMemory};
 use crate::fused::{FusedArgs, fused_kernel};
@@ -10,7 +8,8 @@ use crate::gates::gate_kernel;
 use crate::isa::Target;
 use crate::matrix::{Columns, Matrix};
 use crate::stage::{InputSide, Stage};
-use crate::strided::row_stride;
+use crate::strided::{Strided, row_stride};
+use crate::training::Training;
 use crate::vector::Entry;
 
 /// What a layer's tokens hold.
@@ -59,51 +58,18 @@ impl LayerShape {
         if let LayerInput::Features(features) = self.input { features } else { 0 }
     }
 
+    /// Shows `visitor` the cell's phases, and then the projection if there is one.
+    pub(crate) fn visit_phases(&self, visitor: &mut impl PhaseVisitor) {
+        self.kind.visit_phases(visitor);
+        if self.projection.is_some() {
+            visitor.phase::<Projection>();
+        }
+    }
+
     /// Multiply-adds for one token.
     pub fn work(&self) -> usize {
         self.hidden * (self.kind.gates() * (self.features() + self.state_size()) + self.projection.unwrap_or(0))
     }
-}
-
-/// A layer's weights in the canonical form: row-major, outputs first, gates in the order i f g o or z r n.
-/// Those that the layer does not have are empty.
-#[derive(Clone, Debug)]
-pub struct LayerWeights {
-    /// `[G H, I]`
-    pub input: Vec<f32>,
-    /// `[G H, P]`
-    pub recurrent: Vec<f32>,
-    /// `[G H]`
-    pub input_bias: Vec<f32>,
-    /// `[G H]`
-    pub recurrent_bias: Vec<f32>,
-    /// `[3 H]`, in the order i f o.
-    pub peepholes: Vec<f32>,
-    /// `[P, H]`
-    pub projection: Vec<f32>,
-}
-
-impl LayerWeights {
-    /// Zeros of the right sizes.
-    pub fn zeroed(shape: &LayerShape) -> Result<Self, OutOfMemory> {
-        let outputs = shape.kind.gates().saturating_mul(shape.hidden);
-        Ok(Self {
-            input: zeros(outputs.saturating_mul(shape.features()))?,
-            recurrent: zeros(outputs.saturating_mul(shape.state_size()))?,
-            input_bias: zeros(outputs)?,
-            recurrent_bias: zeros(outputs)?,
-            peepholes: zeros(if shape.options.peepholes { 3 * shape.hidden } else { 0 })?,
-            projection: zeros(shape.projection.unwrap_or(0).saturating_mul(shape.hidden))?,
-        })
-    }
-}
-
-/// `len` zeros, unless memory runs out.
-pub fn zeros(len: usize) -> Result<Vec<f32>, OutOfMemory> {
-    let mut values = Vec::new();
-    values.try_reserve_exact(len).map_err(|_| OutOfMemory { bytes: len.saturating_mul(size_of::<f32>()) })?;
-    values.resize(len, 0.0);
-    Ok(values)
 }
 
 /// A layer's weights, in one buffer, and the kernels that run it.
@@ -117,16 +83,18 @@ pub struct PackedLayer {
     /// A matrix of depth 0, whose "bias" is three vectors for each block.
     pub(crate) peepholes: Option<Matrix>,
     pub(crate) packed: Buffer,
+    pub(crate) training: Option<Training>,
 }
 
 impl PackedLayer {
-    /// Packs `weights`.
+    /// A layer whose weights are zero until they are [packed](PackedLayer::pack).
     ///
     /// # Panics
-    /// If the shape is not as documented, or the weights are too few for it.
-    pub fn new(target: Target, shape: LayerShape, weights: &LayerWeights) -> Result<Self, OutOfMemory> {
+    /// If the shape is not as documented.
+    pub fn new(target: Target, shape: LayerShape) -> Result<Self, OutOfMemory> {
         assert!(shape.hidden > 0 && shape.state_size() > 0 && shape.token_size() > 0, "a size is zero");
         assert!(shape.projection.is_none() || shape.kind == CellKind::Lstm, "only an LSTM projects");
+        assert!(!shape.options.peepholes || shape.kind == CellKind::Lstm, "only an LSTM has peepholes");
         if let LayerInput::Premultiplied { places } = shape.input {
             let gates = shape.kind.gates();
             assert!(places[..gates].iter().all(|&place| place < gates), "a gate lies outside the token");
@@ -134,48 +102,29 @@ impl PackedLayer {
 
         let mut planner = Planner { target, shape, stages: Vec::new(), fused: None, len: 0 };
         shape.kind.visit_phases(&mut planner);
-        planner.projection();
-        let Planner { stages, fused, mut len, .. } = planner;
+        let Planner { mut stages, fused, mut len, .. } = planner;
+        if let Some(outputs) = shape.projection {
+            stages.push(Stage::linear::<Projection>(target, [shape.hidden, outputs], Options::STANDARD, &mut len));
+        }
         let fused = fused.filter(|_| stages.len() == 1);
         let peepholes =
             shape.options.peepholes.then(|| Matrix::place(Columns::new(target, 3, shape.hidden), 0, &mut len));
-
-        let mut packed = Buffer::zeroed(len)?;
-        for stage in &stages {
-            let Some(side) = &stage.input else {
-                stage.recurrent.pack(&mut packed, &weights.projection, None);
-                continue;
-            };
-            let part = |depth| rows_of(&stage.gates, shape.hidden, depth);
-            let bias = Some(&weights.input_bias[part(1)]);
-            side.matrix.pack(&mut packed, &weights.input[part(side.matrix.depth)], bias);
-            let bias = Some(&weights.recurrent_bias[part(1)]);
-            stage.recurrent.pack(&mut packed, &weights.recurrent[part(stage.recurrent.depth)], bias);
-        }
-        if let Some(matrix) = &peepholes {
-            matrix.pack(&mut packed, &[], Some(&weights.peepholes));
-        }
-        Ok(Self { shape, target, stages, fused, peepholes, packed })
+        Ok(Self { shape, target, stages, fused, peepholes, packed: Buffer::zeroed(len)?, training: None })
     }
 
-    /// The weights that were packed, bit for bit.
-    pub fn unpack(&self) -> Result<LayerWeights, OutOfMemory> {
-        let mut weights = LayerWeights::zeroed(&self.shape)?;
-        for stage in &self.stages {
-            let Some(side) = &stage.input else {
-                stage.recurrent.unpack(&self.packed, &mut weights.projection, None);
-                continue;
-            };
-            let part = |depth| rows_of(&stage.gates, self.shape.hidden, depth);
-            let bias = Some(&mut weights.input_bias[part(1)]);
-            side.matrix.unpack(&self.packed, &mut weights.input[part(side.matrix.depth)], bias);
-            let bias = Some(&mut weights.recurrent_bias[part(1)]);
-            stage.recurrent.unpack(&self.packed, &mut weights.recurrent[part(stage.recurrent.depth)], bias);
+    /// A copy with weights of its own.
+    pub fn duplicate(&self) -> Result<Self, OutOfMemory> {
+        let mut copy = Self::new(self.target, self.shape)?;
+        copy.packed.copy_from_slice(&self.packed);
+        if self.is_trainable() {
+            copy.enable_training()?;
         }
-        if let Some(matrix) = &self.peepholes {
-            matrix.unpack(&self.packed, &mut [], Some(&mut weights.peepholes));
-        }
-        Ok(weights)
+        Ok(copy)
+    }
+
+    /// Three vectors for each block, if the cell has peepholes.
+    pub(crate) fn peephole_vectors(&self) -> Strided {
+        self.peepholes.map_or(Strided::UNUSED, |matrix| Strided::reading(&self.packed[matrix.offset..], 0))
     }
 
     /// Its cell and sizes.
@@ -185,7 +134,7 @@ impl PackedLayer {
 
     /// The size of the packed weights.
     pub fn bytes(&self) -> usize {
-        size_of_val(&*self.packed)
+        size_of_val(&*self.packed) + self.training.as_ref().map_or(0, |training| size_of_val(&*training.packed))
     }
 
     /// Values from one row of `h` to the next, in a [`Block`](crate::Block).
@@ -206,11 +155,6 @@ impl PackedLayer {
     }
 }
 
-/// The values of `gates` in a canonical matrix of `depth` columns.
-fn rows_of(gates: &Range<usize>, hidden: usize, depth: usize) -> Range<usize> {
-    gates.start * hidden * depth..gates.end * hidden * depth
-}
-
 /// Lays out a stage for each phase.
 struct Planner {
     target: Target,
@@ -222,7 +166,7 @@ struct Planner {
 }
 
 impl PhaseVisitor for Planner {
-    fn phase<P: Phase>(&mut self) {
+    fn phase<P: Backward>(&mut self) {
         let Self { target, shape, .. } = *self;
         let columns = Columns::new(target, P::GATES.len(), shape.hidden);
         let recurrent = Matrix::place(columns, shape.state_size(), &mut self.len);
@@ -234,29 +178,9 @@ impl PhaseVisitor for Planner {
                 Some(places.map(|place| place.saturating_mul(shape.hidden)))
             }
         };
-        let (input, kernel) = (Some(InputSide { matrix, premultiplied }), gate_kernel::<P>(target, &shape.options));
+        let (input, kernel) =
+            (Some(InputSide { matrix, premultiplied }), gate_kernel::<P, false>(target, &shape.options));
         self.fused = fused_kernel::<P>(target, &shape.options);
         self.stages.push(Stage { gates: P::GATES, input, recurrent, kernel, options: shape.options });
     }
-}
-
-impl Planner {
-    fn projection(&mut self) {
-        if let Some(outputs) = self.shape.projection {
-            let stage = linear_stage(self.target, [self.shape.hidden, outputs], Activation::Identity, &mut self.len);
-            self.stages.push(stage);
-        }
-    }
-}
-
-/// A stage of one product and an activation, placed at `*end`.
-pub(crate) fn linear_stage(
-    target: Target,
-    [inputs, outputs]: [usize; 2],
-    activation: Activation,
-    end: &mut usize,
-) -> Stage {
-    let options = Options { candidate: activation, ..Options::STANDARD };
-    let recurrent = Matrix::place(Columns::new(target, 1, outputs), inputs, end);
-    Stage { gates: Linear::GATES, input: None, recurrent, kernel: gate_kernel::<Linear>(target, &options), options }
 }

@@ -8,30 +8,45 @@
 
 #![allow(unsafe_code)]
 
+mod activate;
+mod adjoint;
+mod backward;
 mod buffer;
 mod dense;
 mod float_mode;
 mod fused;
 mod gates;
+mod gradients;
 mod interleaved;
 mod isa;
 mod layer;
 mod matrix;
+mod outer;
+mod plain;
 mod product;
+mod records;
 mod share;
 mod stage;
 mod strided;
 mod sweep;
 mod team;
 mod tile;
+mod training;
+mod transfer;
+mod transposed;
 mod vector;
+mod weights;
 
+pub use activate::activate;
+pub use backward::BackwardBlock;
 pub use buffer::{Buffer, LINE, OutOfMemory, copy};
 pub use dense::PackedDense;
+pub use gradients::{Deltas, Factors};
 pub use isa::{Isa, Target};
-pub use layer::{LayerInput, LayerShape, LayerWeights, PackedLayer, zeros};
+pub use layer::{LayerInput, LayerShape, PackedLayer};
 pub use product::Shares;
 pub use share::share;
 pub use strided::row_stride;
 pub use sweep::{Block, FREE_ROWS};
 pub use team::{Crew, Team};
+pub use weights::{Part, Placement};

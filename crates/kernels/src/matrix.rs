@@ -17,6 +17,7 @@
 use std::ops::Range;
 
 use crate::isa::Target;
+use crate::strided::Strided;
 use crate::tile::Tiles;
 
 /// How a matrix's outputs are laid out as columns.
@@ -44,6 +45,11 @@ impl Columns {
     /// The columns, padding included, that `blocks` blocks take.
     pub(crate) fn span(&self, blocks: usize) -> usize {
         blocks * self.gates * self.tiles.lanes
+    }
+
+    /// Vectors across the matrix.
+    pub(crate) fn vectors(&self) -> usize {
+        self.blocks * self.gates
     }
 
     /// How many granules there are. The last may be short.
@@ -80,44 +86,32 @@ pub(crate) struct Matrix {
 impl Matrix {
     /// Places a matrix at `*end`, and moves that past it.
     pub(crate) fn place(columns: Columns, depth: usize, end: &mut usize) -> Self {
-        let len = columns.span(columns.blocks).saturating_mul(depth.saturating_add(1));
-        let offset = std::mem::replace(end, end.saturating_add(len));
-        Self { columns, depth, offset }
+        let matrix = Self { columns, depth, offset: *end };
+        *end = end.saturating_add(matrix.len());
+        matrix
     }
 
-    /// Packs row-major `weights` of `[gates * units, depth]` and a `bias` of `[gates * units]`, or none.
-    pub(crate) fn pack(&self, packed: &mut [f32], weights: &[f32], bias: Option<&[f32]>) {
-        for (output, start, stride) in self.outputs() {
-            packed[start] = bias.map_or(0.0, |bias| bias[output]);
-            for (k, &weight) in weights[output * self.depth..][..self.depth].iter().enumerate() {
-                packed[start + (k + 1) * stride] = weight;
-            }
+    /// Its values, padding included.
+    pub(crate) fn len(&self) -> usize {
+        self.columns.span(self.columns.blocks).saturating_mul(self.depth.saturating_add(1))
+    }
+
+    /// The columns from `vector` to the end of its panel, in a `buffer` that holds the matrix. They have a row for the
+    /// bias, and then one for each input.
+    #[inline(always)]
+    pub(crate) fn vector(&self, buffer: Strided, vector: usize) -> Strided {
+        let (width, lanes) = (self.columns.width, self.columns.tiles.lanes);
+        let panel = vector - vector % width;
+        let start = self.offset + (panel * (self.depth + 1) + vector % width) * lanes;
+        Strided { stride: width.min(self.columns.vectors() - panel) * lanes, ..buffer.at(0, start) }
+    }
+
+    /// Sets the bias to zero, in a buffer that holds the matrix.
+    pub(crate) fn clear_bias(&self, packed: &mut [f32]) {
+        let run = self.columns.width * self.columns.tiles.lanes;
+        for panel in packed[self.offset..][..self.len()].chunks_mut(run * (self.depth + 1)) {
+            let run = panel.len() / (self.depth + 1);
+            panel[..run].fill(0.0);
         }
-    }
-
-    /// The inverse of [`Matrix::pack`].
-    pub(crate) fn unpack(&self, packed: &[f32], weights: &mut [f32], mut bias: Option<&mut [f32]>) {
-        for (output, start, stride) in self.outputs() {
-            if let Some(bias) = &mut bias {
-                bias[output] = packed[start];
-            }
-            for (k, weight) in weights[output * self.depth..][..self.depth].iter_mut().enumerate() {
-                *weight = packed[start + (k + 1) * stride];
-            }
-        }
-    }
-
-    /// Each output's row in the unpacked matrix, the place of its bias, and the stride at which its weights follow.
-    fn outputs(&self) -> impl Iterator<Item = (usize, usize, usize)> {
-        let Self { columns, depth, offset } = *self;
-        let Columns { gates, units, width, .. } = columns;
-        let (lanes, vectors) = (columns.tiles.lanes, columns.blocks * gates);
-        (0..vectors).flat_map(move |vector| {
-            let panel = vector - vector % width;
-            let start = offset + (panel * (depth + 1) + vector % width) * lanes;
-            let stride = width.min(vectors - panel) * lanes;
-            let lanes = columns.units_of(vector / gates).enumerate();
-            lanes.map(move |(lane, unit)| (vector % gates * units + unit, start + lane, stride))
-        })
     }
 }

@@ -21,6 +21,8 @@ pub(crate) struct Product {
     pub(crate) c: Strided,
     /// At least one.
     pub(crate) rows: usize,
+    /// Whether the sums start from `c`, and not from the bias.
+    pub(crate) resume: bool,
     /// Whether to start with the last panels, because they were used last and are still cached. It changes no result.
     pub(crate) backwards: bool,
 }
@@ -84,7 +86,7 @@ impl Product {
         for share in Shares::new(count, max_panels).in_turn(self.backwards && max_panels > 1) {
             let (b, c) = (b.at(share.start, 0), self.c.at(0, share.start * run));
             let ahead = Strided { stride: run, ..b.at(0, PREFETCH_TERMS * run) };
-            let args = TileArgs { a: self.a, b, c, depth, count: 1, resume: false, ahead };
+            let args = TileArgs { a: self.a, b, c, depth, count: 1, resume: self.resume, ahead };
             // SAFETY: the tile covers every row, and panels within `count`.
             unsafe { tiles.get(self.rows, share.len())(&args) };
         }
@@ -105,7 +107,7 @@ impl Product {
                 let b = b.at(panel, first * run);
                 let ahead = Strided { stride: pace, ..b.at(0, depth * run) };
                 let (a, c) = (self.a.at(0, first), self.c.at(0, panel * run));
-                let mut args = TileArgs { a, b, c, depth, count: 0, resume: first > 0, ahead };
+                let mut args = TileArgs { a, b, c, depth, count: 0, resume: self.resume || first > 0, ahead };
                 for (rows, count) in row_tiles.by_size() {
                     if count > 0 {
                         args.count = count;

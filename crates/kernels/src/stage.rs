@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use recurra_cells::Options;
+use recurra_cells::{Options, Phase};
 
-use crate::gates::{GateArgs, Operands};
+use crate::gates::{GateArgs, Operands, gate_kernel};
+use crate::isa::Target;
 use crate::matrix::{Columns, Matrix};
 use crate::product::{Product, Shares};
 use crate::strided::Strided;
@@ -76,6 +77,8 @@ pub(crate) struct Step {
     pub(crate) operand: Strided,
     /// What the gate kernel needs besides the two products.
     pub(crate) operands: Operands,
+    /// The stage's gate kernel, or its twin that saves.
+    pub(crate) kernel: Entry<GateArgs>,
     pub(crate) rows: usize,
     /// See [`Product::backwards`].
     pub(crate) backwards: bool,
@@ -91,8 +94,23 @@ pub(crate) struct Stage {
 }
 
 impl Stage {
+    /// A stage of one gate with no input side, placed at `*end`.
+    pub(crate) fn linear<P: Phase>(
+        target: Target,
+        [inputs, outputs]: [usize; 2],
+        options: Options,
+        end: &mut usize,
+    ) -> Self {
+        let recurrent = Matrix::place(Columns::new(target, 1, outputs), inputs, end);
+        Self { gates: P::GATES, input: None, recurrent, kernel: gate_kernel::<P, false>(target, &options), options }
+    }
+
     pub(crate) fn columns(&self) -> &Columns {
         &self.recurrent.columns
+    }
+
+    pub(crate) fn matrices(&self) -> impl Iterator<Item = &Matrix> {
+        self.input.iter().map(|side| &side.matrix).chain([&self.recurrent])
     }
 
     /// The most granules across a tile of `rows` rows.
@@ -136,13 +154,17 @@ impl Stage {
                     (Input::Hoisted(sums), _) => operands.input = sums.at(0, columns.span(blocks.start)),
                     (Input::Tokens(a), Some(side)) => {
                         operands.input = operands.recurrent.at(rows, 0);
-                        side.run(Product { a, c: operands.input, rows, backwards }, packed, blocks.clone());
+                        side.run(
+                            Product { a, c: operands.input, rows, resume: false, backwards },
+                            packed,
+                            blocks.clone(),
+                        );
                     }
                     (Input::Tokens(_), None) => {}
                 }
-                let product = Product { a: step.operand, c: operands.recurrent, rows, backwards };
+                let product = Product { a: step.operand, c: operands.recurrent, rows, resume: false, backwards };
                 product.run(&self.recurrent, packed, blocks.clone());
-                (self.kernel)(&GateArgs { operands, rows, blocks: blocks.len(), options: &raw const self.options });
+                (step.kernel)(&GateArgs { operands, rows, blocks: blocks.len(), options: &raw const self.options });
             }
         }
     }

@@ -7,7 +7,9 @@ use crate::float_mode::FlushSubnormals;
 use crate::fused::FusedArgs;
 use crate::gates::Operands;
 use crate::layer::PackedLayer;
+use crate::matrix::Columns;
 use crate::product::{Product, Shares};
+use crate::records::Records;
 use crate::stage::{Input, Stage, Step};
 use crate::strided::{Strided, assert_holds, row_stride};
 use crate::team::Crew;
@@ -42,6 +44,8 @@ pub struct Block<'a> {
     pub carry: &'a mut [f32],
     /// Receives each token's `h`, at [`PackedLayer::state_stride`].
     pub output: &'a mut [f32],
+    /// Receives each token's record, for a call that is being recorded.
+    pub records: Option<&'a mut [f32]>,
     /// Whether the first step walks the weights from their end. Steps alternate, so that each starts with the weights
     /// that the last left in the cache. It changes no result.
     pub backwards: bool,
@@ -88,7 +92,7 @@ impl PackedLayer {
     /// # Panics
     /// If the block is empty, or a slice is too short.
     pub fn run(&self, block: Block, scratch: &mut [f32], crew: &mut Crew) {
-        let Block { steps, rows, input, input_stride, attention, hidden, carry, output, backwards } = block;
+        let Block { steps, rows, input, input_stride, attention, hidden, carry, output, records, backwards } = block;
         let (state_stride, carry_stride) = (self.state_stride(), self.carry_stride());
         let tokens = steps.saturating_mul(rows);
         let parts = self.scratch(steps, rows);
@@ -101,7 +105,10 @@ impl PackedLayer {
         assert_holds(scratch, 1, parts.len(crew.size()), 0);
 
         let scratch = Strided::writing(scratch, 0);
-        let peepholes = self.peepholes.map_or(Strided::UNUSED, |at| Strided::reading(&self.packed[at.offset..], 0));
+        let records = records.map(|records| {
+            assert_holds(records, tokens, self.record_len(), self.record_len());
+            Strided::writing(records, self.record_len())
+        });
         let sweep = Sweep {
             layer: self,
             rows,
@@ -110,10 +117,11 @@ impl PackedLayer {
                 hidden: Strided::reading(hidden, state_stride),
                 carry: Strided::writing(carry, carry_stride),
                 result: Strided::writing(output, state_stride),
-                peepholes,
+                peepholes: self.peephole_vectors(),
                 attention: Strided::reading(attention, 1),
                 ..Operands::UNUSED
             },
+            records,
             hoisted: Strided { stride: self.hoisted_stride(), ..scratch },
             between: Strided { stride: carry_stride, ..scratch.at(0, parts.hoisted) },
             tiles: Strided { stride: parts.tiles, ..scratch.at(0, parts.hoisted + parts.between) },
@@ -137,6 +145,7 @@ struct Sweep<'a> {
     rows: usize,
     input: Strided,
     operands: Operands,
+    records: Option<Strided>,
     hoisted: Strided,
     between: Strided,
     /// One row for each thread.
@@ -155,11 +164,14 @@ struct Cut {
 impl Cut {
     /// `depth` is that of all the products that a step does.
     fn new(stage: &Stage, depth: usize, rows: usize, threads: usize) -> Self {
-        let columns = stage.columns();
-        let work = (columns.span(columns.blocks) * depth).saturating_mul(rows.max(FREE_ROWS));
-        let parts = (work / PART_WORK).clamp(1, threads.min(columns.granules()));
-        Self { parts: Shares::among(columns.granules(), parts), tile_granules: stage.tile_granules(rows) }
+        Self { parts: share_columns(stage.columns(), depth, rows, threads), tile_granules: stage.tile_granules(rows) }
     }
+}
+
+/// The granules of each thread that a product of `rows` rows and `depth` terms has work for.
+pub(crate) fn share_columns(columns: &Columns, depth: usize, rows: usize, threads: usize) -> Shares {
+    let work = (columns.span(columns.blocks) * depth).saturating_mul(rows.max(FREE_ROWS));
+    Shares::among(columns.granules(), (work / PART_WORK).clamp(1, threads.min(columns.granules())))
 }
 
 impl Sweep<'_> {
@@ -175,7 +187,7 @@ impl Sweep<'_> {
         let first = cut(&self.layer.stages[0]);
         let cuts = [first, self.layer.stages.get(1).map_or(first, cut)];
 
-        let fused = self.layer.fused.filter(|_| {
+        let fused = self.layer.fused.filter(|_| self.records.is_none()).filter(|_| {
             hoist && first.parts.count == 1 && (self.rows == 1 || self.rows * self.layer.shape.hidden <= FUSED_UNITS)
         });
 
@@ -205,10 +217,11 @@ impl Sweep<'_> {
         let mut sums = self.hoisted;
         for stage in &self.layer.stages {
             let (Some(side), columns) = (&stage.input, stage.columns()) else { continue };
-            let parts = Cut::new(stage, side.matrix.depth, rows, crew.size()).parts;
-            spread(crew, parts.count, |part| {
+            let parts = share_columns(columns, side.matrix.depth, rows, crew.size());
+            crew.spread_flushing(parts.count, |part| {
                 let blocks = columns.blocks_of(parts.get(part));
-                let product = Product { a, c: sums.at(0, columns.span(blocks.start)), rows, backwards: false };
+                let product =
+                    Product { a, c: sums.at(0, columns.span(blocks.start)), rows, resume: false, backwards: false };
                 // SAFETY: each part writes its own columns of the hoisted tokens.
                 unsafe { side.run(product, &self.layer.packed, blocks) };
             });
@@ -252,14 +265,19 @@ impl Sweep<'_> {
         let mut operand = hidden;
         for (number, (stage, cut)) in layer.stages.iter().zip(cuts).enumerate() {
             let result = if number + 1 == layer.stages.len() { operands.result.at(token, 0) } else { self.between };
+            let (kernel, records) = self.records.map_or((stage.kernel, Records::UNUSED), |records| {
+                let training = &layer.training().stages[number];
+                (training.record, training.records(records.at(token, 0), stage.columns().units))
+            });
             let step = Step {
                 input: hoisted.map_or(Input::Tokens(self.input.at(token, 0)), Input::Hoisted),
                 operand,
-                operands: Operands { hidden, result, attention: operands.attention.at(token, 0), ..operands },
+                operands: Operands { hidden, result, attention: operands.attention.at(token, 0), records, ..operands },
+                kernel,
                 rows,
                 backwards: self.backwards ^ (index % 2 == 1),
             };
-            spread(crew, cut.parts.count, |part| {
+            crew.spread_flushing(cut.parts.count, |part| {
                 // SAFETY: each part has its own columns of the carry and the result, and its own tiles. The result is
                 // not the operand, and is not read until every part has finished.
                 unsafe {
@@ -270,16 +288,4 @@ impl Sweep<'_> {
             hoisted = hoisted.map(|sums| sums.at(0, stage.columns().span(stage.columns().blocks)));
         }
     }
-}
-
-/// Runs `parts` parts of a job, all in the floating-point mode that this thread is already in.
-#[inline(always)]
-fn spread(crew: &mut Crew, parts: usize, job: impl Fn(usize) + Sync) {
-    if parts == 1 {
-        return job(0);
-    }
-    crew.spread(parts, &|part| {
-        let _mode = FlushSubnormals::new();
-        job(part);
-    });
 }

@@ -19,6 +19,8 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use crate::float_mode::FlushSubnormals;
+
 const IDLE: u8 = 0;
 const POSTED: u8 = 1;
 const RUNNING: u8 = 2;
@@ -76,8 +78,20 @@ impl Crew<'_> {
 
     /// Calls `job` once with each of `0..parts`, which is at most the crew's size. While the workers keep up, a part
     /// goes to the same thread every time, and finds its data in that core's cache.
-    pub(crate) fn spread(&mut self, parts: usize, job: Job) {
+    fn spread(&mut self, parts: usize, job: Job) {
         run(&self.workers[..parts - 1], job);
+    }
+
+    /// [`Crew::spread`] for a thread that is already in the kernels' floating-point mode: every part runs in it.
+    #[inline(always)]
+    pub(crate) fn spread_flushing(&mut self, parts: usize, job: impl Fn(usize) + Sync) {
+        if parts == 1 {
+            return job(0);
+        }
+        self.spread(parts, &|part| {
+            let _mode = FlushSubnormals::new();
+            job(part);
+        });
     }
 }
 

@@ -10,7 +10,7 @@ use crate::vector::{Entry, Kernel, Vector};
 /// The widest panel, in vectors.
 const MAX_WIDTH: usize = 4;
 /// The most rows in a tile: each takes a general register.
-const MAX_ROWS: usize = 8;
+pub(crate) const MAX_ROWS: usize = 8;
 /// The most panels in a tile.
 const MAX_PANELS: usize = 6;
 /// The most vectors across a tile. Eight independent sums hide the latency of two multiply-add units; the rest of the
@@ -132,7 +132,7 @@ unsafe fn add_terms<V: Vector, const ROWS: usize, const PANELS: usize, const WID
 /// Those must be readable.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices address registers and memory alike")]
-unsafe fn add_term<V: Vector, const ROWS: usize, const PANELS: usize, const WIDTH: usize>(
+pub(crate) unsafe fn add_term<V: Vector, const ROWS: usize, const PANELS: usize, const WIDTH: usize>(
     sums: &mut [[[V; WIDTH]; PANELS]; ROWS],
     a: Strided,
     b: Strided,

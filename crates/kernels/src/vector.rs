@@ -28,6 +28,23 @@ pub(crate) trait Vector: Real {
     /// They must be writable. They need not be aligned.
     unsafe fn store(self, to: *mut f32);
 
+    /// Writes the first `count` values, which are fewer than `LANES`.
+    ///
+    /// # Safety
+    /// They must be writable.
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, count: usize) {
+        // In pieces of fixed sizes: AVX2's masked store is microcoded on AMD's cores.
+        let (from, mut done) = ((&raw const self).cast::<f32>(), 0);
+        for piece in [8, 4, 2, 1] {
+            if piece < Self::LANES && count & piece != 0 {
+                // SAFETY: a vector is `LANES` values, and the pieces add up to `count`.
+                unsafe { to.add(done).copy_from_nonoverlapping(from.add(done), piece) };
+                done += piece;
+            }
+        }
+    }
+
     /// Hints that the cache line at `address`, which may be anywhere, will be read soon.
     #[inline(always)]
     fn prefetch(_address: *const f32) {}

@@ -127,9 +127,7 @@ impl<'a> Batch<'a> {
             (true, None) => {
                 Err(Error::invalid("the attention", "a value for each token, as the cell is an AUGRU", "none"))
             }
-            (false, Some(_)) => {
-                Err(Error::unsupported("attention", format!("the cell is {}, not an AUGRU", spec.cell())))
-            }
+            (_, Some(_)) => spec.cell().check_attention("attention").map(|()| extent),
             _ => Ok(extent),
         }
     }
@@ -184,6 +182,47 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
+    /// [`Batch::check_array`] for an array that may be left out.
+    #[inline]
+    pub(crate) fn check_optional(
+        &self,
+        what: &str,
+        values: Option<&[f32]>,
+        width: usize,
+        strides: Option<[usize; 2]>,
+    ) -> Result<()> {
+        match (values, strides) {
+            (Some(values), _) => self.check_array(what, values.len(), width, strides),
+            (None, Some(_)) => Err(Error::invalid(what, "a slice, as it has strides", "none")),
+            (None, None) => Ok(()),
+        }
+    }
+
+    /// Also checks that its tokens do not overlap: each axis must step over all that the finer one covers.
+    #[inline]
+    pub(crate) fn check_writable(
+        &self,
+        what: &str,
+        values: Option<&[f32]>,
+        width: usize,
+        strides: Option<[usize; 2]>,
+    ) -> Result<()> {
+        self.check_optional(what, values, width, strides)?;
+        let Some([step, row]) = strides else { return Ok(()) };
+        let [steps, rows] = self.grid("a stride")?;
+        let mut axes = [(step, steps), (row, rows)];
+        axes.sort_unstable();
+        let mut covered = width;
+        for (stride, size) in axes.into_iter().filter(|&(_, size)| size > 1 && steps.min(rows) > 0) {
+            if stride < covered {
+                let expected = format!("strides that keep {steps} steps and {rows} rows of {width} values apart");
+                return Err(Error::invalid(what, expected, format!("strides {step} and {row}")));
+            }
+            covered += stride * (size - 1);
+        }
+        Ok(())
+    }
+
     /// The places in a checked array of tokens of `width`.
     pub(crate) fn places(&self, width: usize, strides: Option<[usize; 2]>) -> Places<'a> {
         match (self.layout, strides) {
@@ -216,6 +255,11 @@ impl<'a> Batch<'a> {
     #[inline]
     pub(crate) fn length(&self, row: usize) -> Option<usize> {
         self.lengths.map(|lengths| lengths[row])
+    }
+
+    /// Whether the input holds nothing but its tokens.
+    pub(crate) fn is_dense(&self) -> bool {
+        self.strides.is_none()
     }
 
     /// Whether all rows are equally long, with no padding and no resets.

@@ -143,6 +143,15 @@ impl Cell {
         Ok(())
     }
 
+    /// Refuses `what`, which only an AUGRU has, unless this is one.
+    pub(crate) fn check_attention(&self, what: &str) -> Result<()> {
+        if self.kind.has_attention() {
+            Ok(())
+        } else {
+            Err(Error::unsupported(what, format!("the cell is {self}, not an AUGRU")))
+        }
+    }
+
     /// The named cell that this one varies.
     fn base(&self) -> &'static (&'static str, Self) {
         let of_kind = || Self::NAMED.iter().filter(|(_, named)| named.kind == self.kind);

@@ -1,15 +1,14 @@
 //! How each framework lays out a layer's weights.
 //!
-//! A convention is described by [`Link`]s, each of which ties a run of rows in the canonical form to its place in one
-//! of the framework's tensors. Reading and writing follow the same links, so they cannot disagree.
+//! Each of a framework's tensors is described by the [`Placement`]s of the parts that it holds. Weights are read and
+//! written, and gradients written, by the same placements, so they cannot disagree.
 
 use std::fmt;
-use std::ops::Range;
 
 use recurra_cells::CellKind;
-use recurra_kernels::LayerWeights;
+use recurra_kernels::{Part, Placement};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, volume};
 use crate::spec::Spec;
 
 /// A framework's layout of one direction of one layer. All are row-major.
@@ -68,18 +67,6 @@ impl Role {
     /// Every role.
     pub const ALL: &[Self] =
         &[Self::Input, Self::Recurrent, Self::Bias, Self::RecurrentBias, Self::Peephole, Self::Projection];
-
-    /// The canonical tensor of this role.
-    pub(crate) fn of(self, weights: &mut LayerWeights) -> &mut [f32] {
-        match self {
-            Self::Input => &mut weights.input,
-            Self::Recurrent => &mut weights.recurrent,
-            Self::Bias => &mut weights.input_bias,
-            Self::RecurrentBias => &mut weights.recurrent_bias,
-            Self::Peephole => &mut weights.peepholes,
-            Self::Projection => &mut weights.projection,
-        }
-    }
 }
 
 impl fmt::Display for Role {
@@ -96,30 +83,32 @@ impl fmt::Display for Role {
 }
 
 /// One of a framework's tensors.
+#[derive(Clone, Copy)]
 pub(crate) struct Tensor {
-    pub(crate) shape: Vec<usize>,
-    pub(crate) links: Vec<Link>,
+    shape: [usize; 3],
+    rank: usize,
+    placements: [Option<Placement>; 2],
+    /// The places of the gates whose two biases it holds as their sum.
+    pub(crate) summed: Option<[Option<usize>; 4]>,
 }
 
-/// Ties `rows` of a canonical matrix of `depth` columns to values of a [`Tensor`].
-pub(crate) struct Link {
-    pub(crate) canonical: Role,
-    pub(crate) rows: Range<usize>,
-    depth: usize,
-    start: usize,
-    /// How far a step along a row, and along a column, of the canonical matrix moves in the tensor.
-    strides: [usize; 2],
-    /// Whether the tensor holds these rows of the two biases as their sum.
-    pub(crate) summed: bool,
-}
+impl Tensor {
+    fn new(sizes: &[usize], first: Placement, second: Option<Placement>) -> Self {
+        let mut shape = [0; 3];
+        shape[..sizes.len()].copy_from_slice(sizes);
+        Self { shape, rank: sizes.len(), placements: [Some(first), second], summed: None }
+    }
 
-impl Link {
-    /// The index of each value in the canonical matrix, and in the tensor.
-    pub(crate) fn pairs(&self) -> impl Iterator<Item = (usize, usize)> {
-        let Self { depth, start, strides: [down, across], .. } = *self;
-        self.rows.clone().enumerate().flat_map(move |(offset, row)| {
-            (0..depth).map(move |column| (row * depth + column, start + offset * down + column * across))
-        })
+    pub(crate) fn shape(&self) -> &[usize] {
+        &self.shape[..self.rank]
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        volume(self.shape())
+    }
+
+    pub(crate) fn placements(&self) -> impl Iterator<Item = Placement> + use<> {
+        self.placements.into_iter().flatten()
     }
 }
 
@@ -137,7 +126,7 @@ impl Convention {
         if layer >= spec.layers() {
             return Err(Error::invalid("the layer", format_args!("fewer than {}", spec.layers()), layer));
         }
-        Ok(self.tensor(spec, role, layer).map(|tensor| tensor.shape))
+        Ok(self.tensor(spec, role, layer).map(|tensor| tensor.shape().to_vec()))
     }
 
     /// Checks the spec, and that this convention can hold it.
@@ -184,60 +173,56 @@ impl Convention {
     pub(crate) fn tensor(self, spec: &Spec, role: Role, layer: usize) -> Option<Tensor> {
         let (kind, hidden, peepholes) = (spec.cell().kind(), spec.hidden_size(), spec.cell().options.peepholes);
         let (gates, split) = (kind.gates(), kind.is_linear_before_reset());
-        let (places, outputs) = (&self.gate_places(kind)[..gates], gates * hidden);
+        let (places, outputs, transposed) = (&self.gate_places(kind)[..gates], gates * hidden, self.is_transposed());
 
-        // Runs of `hidden` values, the first of which is at `start`.
-        let vectors = |canonical, places: &[usize], start: usize| -> Vec<_> {
-            let link = |(gate, place): (usize, &usize)| {
-                let (rows, start) = (gate * hidden..(gate + 1) * hidden, start + place * hidden);
-                Link { canonical, rows, depth: 1, start, strides: [1, 0], summed: false }
-            };
-            places.iter().enumerate().map(link).collect()
+        let at = |part, start, places: &[usize]| Placement {
+            part,
+            start,
+            places: std::array::from_fn(|gate| places.get(gate).copied()),
+            transposed,
         };
-        let matrix = |places: &[usize], height: usize, depth: usize| {
-            let outputs = places.len() * height;
-            let strides = if self.is_transposed() { [1, outputs] } else { [depth, 1] };
-            let link = |(gate, place): (usize, &usize)| {
-                let (rows, start) = (gate * height..(gate + 1) * height, place * height * strides[0]);
-                Link { canonical: role, rows, depth, start, strides, summed: false }
+        let matrix = |part, places: &[usize], outputs: usize, depth: usize| {
+            let shape: &[usize] = match self {
+                Self::OneDnn if part != Part::Projection => &[depth, gates, hidden],
+                _ if transposed => &[depth, outputs],
+                _ => &[outputs, depth],
             };
-            let shape = match self {
-                Self::OneDnn if role != Role::Projection => vec![depth, gates, hidden],
-                _ if self.is_transposed() => vec![depth, outputs],
-                _ => vec![outputs, depth],
-            };
-            Tensor { shape, links: places.iter().enumerate().map(link).collect() }
+            Tensor::new(shape, at(part, 0, places), None)
         };
-        let runs = |count: usize| if self == Self::OneDnn { vec![count, hidden] } else { vec![count * hidden] };
+        // `count` runs of `hidden` values.
+        let runs = |count: usize, first, second| match self {
+            Self::OneDnn => Tensor::new(&[count, hidden], first, second),
+            Self::Paddle => Tensor::new(&[1, count * hidden], first, second),
+            _ => Tensor::new(&[count * hidden], first, second),
+        };
 
-        let two_biases = matches!(self, Self::PyTorch | Self::MegEngine);
+        let (bias, two_biases) = (at(Part::InputBias, 0, places), matches!(self, Self::PyTorch | Self::MegEngine));
         match role {
-            Role::Input => spec.features(layer).map(|features| matrix(places, hidden, features)),
-            Role::Recurrent => Some(matrix(places, hidden, spec.state_size())),
-            Role::Projection => spec.projection().map(|size| matrix(&[0], size, hidden)),
+            Role::Input => spec.features(layer).map(|features| matrix(Part::Input, places, outputs, features)),
+            Role::Recurrent => Some(matrix(Part::Recurrent, places, outputs, spec.state_size())),
+            Role::Projection => spec.projection().map(|size| matrix(Part::Projection, &[0], size, hidden)),
             Role::Peephole => (peepholes && self != Self::Paddle)
-                .then(|| Tensor { shape: runs(3), links: vectors(role, &self.peephole_places(), 0) }),
-            Role::Bias | Role::RecurrentBias if two_biases => {
-                Some(Tensor { shape: runs(gates), links: vectors(role, places, 0) })
+                .then(|| runs(3, at(Part::Peepholes, 0, &self.peephole_places()), None)),
+            Role::RecurrentBias => two_biases.then(|| runs(gates, at(Part::RecurrentBias, 0, places), None)),
+            Role::Bias if two_biases => Some(runs(gates, bias, None)),
+            Role::Bias if self == Self::Onnx => {
+                Some(runs(2 * gates, bias, Some(at(Part::RecurrentBias, outputs, places))))
             }
-            Role::RecurrentBias => None,
-            Role::Bias if self == Self::Onnx || self == Self::Keras && split => {
-                let mut links = vectors(role, places, 0);
-                links.extend(vectors(Role::RecurrentBias, places, outputs));
-                Some(Tensor { shape: if self == Self::Onnx { runs(2 * gates) } else { vec![2, outputs] }, links })
+            Role::Bias if self == Self::Keras && split => {
+                Some(Tensor::new(&[2, outputs], bias, Some(at(Part::RecurrentBias, outputs, places))))
             }
             Role::Bias => {
-                let mut links = vectors(role, places, 0);
-                // The reset gate comes between the two biases of a linear-before-reset cell's last gate.
-                links.iter_mut().take(gates - usize::from(split)).for_each(|link| link.summed = true);
-                if split {
-                    links.extend(vectors(Role::RecurrentBias, places, hidden).pop());
-                }
-                if peepholes && self == Self::Paddle {
-                    links.extend(vectors(Role::Peephole, &self.peephole_places(), outputs));
-                }
-                let shape = if self == Self::Paddle { vec![1, links.len() * hidden] } else { runs(links.len()) };
-                Some(Tensor { shape, links })
+                let tensor = if split {
+                    // The reset gate comes between the two biases of the last gate, so the second follows as a fourth.
+                    let places = [None, None, Some(places[2]), None];
+                    runs(4, bias, Some(Placement { part: Part::RecurrentBias, start: hidden, places, transposed }))
+                } else if peepholes && self == Self::Paddle {
+                    runs(7, bias, Some(at(Part::Peepholes, outputs, &self.peephole_places())))
+                } else {
+                    runs(gates, bias, None)
+                };
+                let summed = at(Part::RecurrentBias, 0, &places[..gates - usize::from(split)]).places;
+                Some(Tensor { summed: Some(summed), ..tensor })
             }
         }
     }

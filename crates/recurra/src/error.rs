@@ -74,5 +74,8 @@ pub(crate) fn check_len(what: impl Display, shape: &[usize], found: usize) -> Re
 
 /// `len` zeros, unless memory runs out.
 pub(crate) fn zeros(len: usize) -> Result<Vec<f32>> {
-    recurra_kernels::zeros(len).map_err(Error::out_of_memory)
+    let mut values = Vec::new();
+    values.try_reserve_exact(len).map_err(|_| Error::OutOfMemory { bytes: len.saturating_mul(size_of::<f32>()) })?;
+    values.resize(len, 0.0);
+    Ok(values)
 }

@@ -3,8 +3,11 @@
 use crate::batch::Batch;
 use crate::driver::{self, Call, Initial, Ports, Sink, StatePort};
 use crate::error::{Error, Result, check_len};
+use crate::recording::Recording;
 use crate::rnn::Rnn;
+use crate::spec::Spec;
 use crate::state::State;
+use crate::tape::Tape;
 use crate::workspace::Workspace;
 
 /// What the output holds at tokens that are padding.
@@ -45,9 +48,9 @@ pub struct Forward<'a> {
 
 /// The slices that `h` or `c` starts from and ends in.
 #[derive(Debug, Default)]
-struct Ends<'a> {
-    initial: Option<&'a [f32]>,
-    last: Option<&'a mut [f32]>,
+pub(crate) struct Ends<'a> {
+    pub(crate) from: Option<&'a [f32]>,
+    pub(crate) to: Option<&'a mut [f32]>,
 }
 
 impl<'a> Forward<'a> {
@@ -80,26 +83,31 @@ impl<'a> Forward<'a> {
 
     /// Starts from this `h`, of shape `[L D, N, P]`.
     pub fn initial_hidden(mut self, hidden: &'a [f32]) -> Self {
-        self.hidden.initial = Some(hidden);
+        self.hidden.from = Some(hidden);
         self
     }
 
     /// Starts an LSTM from this `c`, of shape `[L D, N, H]`.
     pub fn initial_cell(mut self, cell: &'a [f32]) -> Self {
-        self.cell.initial = Some(cell);
+        self.cell.from = Some(cell);
         self
     }
 
     /// Writes each row's `h` after its last real token, or its initial one if it has none, as `[L D, N, P]`.
     pub fn final_hidden(mut self, hidden: &'a mut [f32]) -> Self {
-        self.hidden.last = Some(hidden);
+        self.hidden.to = Some(hidden);
         self
     }
 
     /// Likewise writes an LSTM's `c`, as `[L D, N, H]`.
     pub fn final_cell(mut self, cell: &'a mut [f32]) -> Self {
-        self.cell.last = Some(cell);
+        self.cell.to = Some(cell);
         self
+    }
+
+    /// Makes this the first half of a training step, which leaves on `tape` what [`Rnn::backward`] needs.
+    pub fn record<'t>(self, tape: &'a mut Tape<'t>) -> Recording<'a, 't> {
+        Recording { forward: self, tape, settings: Default::default() }
     }
 
     /// Makes the call.
@@ -108,19 +116,18 @@ impl<'a> Forward<'a> {
     /// If a slice has the wrong size, an option does not fit the stack or the layout, or the workspace is too small.
     /// Nothing has been written then.
     pub fn run(self, workspace: &mut Workspace) -> Result<()> {
+        let (call, ports) = self.check()?;
+        driver::run(&call, ports, workspace)
+    }
+
+    #[inline(always)]
+    pub(crate) fn check(self) -> Result<(Call<'a>, Ports<'a>)> {
         let Self { rnn, batch, padding, output, output_strides, state, hidden, cell } = self;
         let spec = rnn.spec();
         let (extent, width) = (batch.check(spec)?, spec.output_size());
-        match (&output, output_strides) {
-            (Some(output), strides) => batch.check_array("the output", output.len(), width, strides)?,
-            (None, Some(_)) => return Err(Error::invalid("the output", "a slice, as it has strides", "none")),
-            (None, None) => {}
-        }
-        if let Some(strides) = output_strides {
-            check_disjoint(batch.grid("a stride")?, strides, width)?;
-        }
+        batch.check_writable("the output", output.as_deref(), width, output_strides)?;
 
-        let (state_rows, hidden, cell) = if let Some(state) = state {
+        let (state_rows, [hidden, cell]) = if let Some(state) = state {
             if hidden.is_given() || cell.is_given() {
                 return Err(Error::unsupported("a `State` beside initial or final slices", "give one or the other"));
             }
@@ -130,48 +137,39 @@ impl<'a> Forward<'a> {
             }
             let (rows, (hidden, cell)) = (state.rows(), state.parts_mut());
             let in_place = |values| StatePort { initial: Initial::InPlace, last: Some(Sink::Exclusive(values)) };
-            (rows, in_place(hidden), in_place(cell))
+            (rows, [in_place(hidden), in_place(cell)])
         } else {
-            if cell.is_given() && spec.cell_size() == 0 {
-                return Err(Error::unsupported("a cell state", format!("the cell is {}, not an LSTM", spec.cell())));
-            }
-            let shape = |width| [spec.slots(), extent.rows, width];
-            (extent.rows, hidden.port("hidden", shape(spec.state_size()))?, cell.port("cell", shape(spec.cell_size()))?)
+            (extent.rows, Ends::ports([hidden, cell], ["initial", "final"], spec, extent.rows)?)
         };
 
         let call = Call { rnn, batch, extent, padding, output_places: batch.places(width, output_strides), state_rows };
-        driver::run(&call, Ports { output: output.map(Sink::Exclusive), hidden, cell }, workspace)
+        Ok((call, Ports { output: output.map(Sink::Exclusive), hidden, cell }))
     }
 }
 
 impl<'a> Ends<'a> {
     fn is_given(&self) -> bool {
-        self.initial.is_some() || self.last.is_some()
+        self.from.is_some() || self.to.is_some()
     }
 
+    /// Checks the ends of `h` and `c`, for states of `rows` rows. Errors call the two ends by `names`.
     #[inline]
-    fn port(self, name: &str, shape: [usize; 3]) -> Result<StatePort<'a>> {
-        for (end, values) in [("initial", self.initial), ("final", self.last.as_deref())] {
-            values.map_or(Ok(()), |values| check_len(format_args!("the {end} {name} state"), &shape, values.len()))?;
+    pub(crate) fn ports(
+        [hidden, cell]: [Self; 2],
+        names: [&str; 2],
+        spec: &Spec,
+        rows: usize,
+    ) -> Result<[StatePort<'a>; 2]> {
+        if cell.is_given() && spec.cell_size() == 0 {
+            return Err(Error::unsupported("a cell state", format!("the cell is {}, not an LSTM", spec.cell())));
         }
-        Ok(StatePort {
-            initial: self.initial.map_or(Initial::Zero, Initial::From),
-            last: self.last.map(Sink::Exclusive),
-        })
+        let port = |Self { from, to }, state: &str, width: usize| {
+            for (end, values) in names.into_iter().zip([from, to.as_deref()]) {
+                let what = format_args!("the {end} {state} state");
+                values.map_or(Ok(()), |values| check_len(what, &[spec.slots(), rows, width], values.len()))?;
+            }
+            Ok(StatePort { initial: from.map_or(Initial::Zero, Initial::From), last: to.map(Sink::Exclusive) })
+        };
+        Ok([port(hidden, "hidden", spec.state_size())?, port(cell, "cell", spec.cell_size())?])
     }
-}
-
-/// Checks that tokens of `width` do not overlap: each axis must step over all that the finer one covers.
-fn check_disjoint([steps, rows]: [usize; 2], [step, row]: [usize; 2], width: usize) -> Result<()> {
-    let mut axes = [(step, steps), (row, rows)];
-    axes.sort_unstable();
-    let mut covered = width;
-    for (stride, size) in axes.into_iter().filter(|&(_, size)| size > 1 && steps.min(rows) > 0) {
-        if stride < covered {
-            let expected = format!("strides that keep {steps} steps and {rows} rows of {width} values apart");
-            return Err(Error::invalid("the output strides", expected, format!("{step} and {row}")));
-        }
-        covered += stride * (size - 1);
-    }
-    Ok(())
 }

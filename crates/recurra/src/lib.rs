@@ -26,7 +26,8 @@
 //! # Ok::<(), recurra::Error>(())
 //! ```
 //!
-//! [`Rnn::forward`] is the general call: it takes your own output, states and [`Workspace`].
+//! [`Rnn::forward`] is the general call: it takes your own output, states and [`Workspace`]. To train, have it
+//! [record](Forward::record) on a [`Tape`], and call [`Rnn::backward`]: [`Backward`] shows a whole loop.
 //!
 //! # Guarantees
 //! - **Same bits.** On one instruction set, a row's results do not depend on the batch around it, on how its sequence
@@ -45,36 +46,47 @@
 //! | `L` | layers | `P` | values in `h`: the projection's size, or else `H` |
 //! | `D` | directions | `G` | gates: 1 in an RNN, 3 in a GRU, 4 in an LSTM |
 
+mod backward;
 mod batch;
 mod cell;
 mod convention;
 mod dense;
 mod driver;
+mod dropout;
 mod error;
 mod forward;
+mod gradients;
 mod isa;
 mod packing;
+pub mod paddle;
+mod pieces;
 mod places;
+mod recording;
 mod rnn;
 mod spec;
 mod state;
 mod stream;
+mod tape;
 mod weights;
 mod workspace;
 
+pub use backward::Backward;
 pub use batch::Batch;
 pub use cell::Cell;
 pub use convention::{Convention, Role};
 pub use dense::Dense;
 pub use error::Error;
 pub use forward::{Forward, Padding};
+pub use gradients::Gradients;
 pub use isa::default_isa;
 pub use packing::Packing;
+pub use recording::Recording;
 pub use recurra_cells::{Activation, CellKind, Coupling};
 pub use recurra_kernels::Isa;
 pub use rnn::Rnn;
 pub use spec::{Direction, Spec, Stacking};
 pub use state::State;
 pub use stream::Stream;
+pub use tape::{Tape, TrainingSize};
 pub use weights::Weights;
 pub use workspace::Workspace;

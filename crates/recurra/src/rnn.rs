@@ -2,21 +2,26 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use recurra_kernels::{Isa, PackedLayer};
 
+use crate::backward::Backward;
 use crate::batch::Batch;
 use crate::convention::Convention;
-use crate::driver::{Extent, Plan};
+use crate::driver::{Extent, Plan, training};
 use crate::error::{Error, Result, volume, zeros};
 use crate::forward::Forward;
 use crate::isa::{default_isa, target};
+use crate::pieces::Contents;
 use crate::spec::Spec;
 use crate::state::State;
+use crate::tape::{Tape, TrainingSize};
 use crate::weights::Weights;
 use crate::workspace::{Limits, Workspace};
 
-/// A stack of recurrent layers, packed for one instruction set. It is immutable, and clones share its weights.
+/// A stack of recurrent layers, packed for one instruction set. Clones share its weights, which no call changes.
 #[derive(Clone)]
 pub struct Rnn(Arc<Packed>);
 
@@ -26,6 +31,15 @@ struct Packed {
     slots: Vec<PackedLayer>,
     /// Multiply-adds for one token.
     work: usize,
+    /// The convention that it was made from, which orders the gates of premultiplied input.
+    convention: Convention,
+    version: usize,
+}
+
+/// A number that no other weights in this process have.
+fn new_version() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    NEXT.fetch_add(1, Relaxed)
 }
 
 impl Rnn {
@@ -42,13 +56,65 @@ impl Rnn {
     /// # Errors
     /// As for [`Rnn::new`], or if this CPU lacks `isa`.
     pub fn with_isa(spec: &Spec, weights: &Weights, isa: Isa) -> Result<Self> {
-        let target = target(isa)?;
-        let slots = weights.canonical(spec)?.enumerate().map(|(slot, layer)| {
-            PackedLayer::new(target, spec.shape(slot, weights.convention()), &layer?).map_err(Error::out_of_memory)
+        let (target, convention) = (target(isa)?, weights.convention());
+        weights.0.check(spec, Contents::Weights)?;
+        let slots = (0..spec.slots()).map(|slot| {
+            let mut layer = PackedLayer::new(target, spec.shape(slot, convention)).map_err(Error::out_of_memory)?;
+            weights.pack(spec, slot, &mut layer);
+            Ok(layer)
         });
         let slots = slots.collect::<Result<Vec<_>>>()?;
         let work = slots.iter().map(|slot| slot.shape().work()).sum();
-        Ok(Self(Arc::new(Packed { spec: *spec, isa, slots, work })))
+        Ok(Self(Arc::new(Packed { spec: *spec, isa, slots, work, convention, version: new_version() })))
+    }
+
+    /// The same stack, able to [record](Forward::record) calls and take them [backward](Rnn::backward). It also holds
+    /// the transposes of its weights, and so takes twice the memory.
+    ///
+    /// # Errors
+    /// If memory runs out.
+    pub fn trainable(mut self) -> Result<Self> {
+        if !self.is_trainable() {
+            self.unshared()?
+                .slots
+                .iter_mut()
+                .try_for_each(PackedLayer::enable_training)
+                .map_err(Error::out_of_memory)?;
+        }
+        Ok(self)
+    }
+
+    /// Whether it came from [`Rnn::trainable`].
+    pub fn is_trainable(&self) -> bool {
+        self.slot(0, 0).is_trainable()
+    }
+
+    /// Replaces its weights in place, without allocating. Tapes that it recorded before can no longer be taken backward.
+    ///
+    /// Clones and streams keep the old weights: if there are any, this stack first allocates a copy of its own.
+    ///
+    /// # Errors
+    /// As for [`Rnn::new`], or if the convention would change the order of the gates in premultiplied input. The weights
+    /// are unchanged then.
+    pub fn repack(&mut self, weights: &Weights) -> Result<()> {
+        let (spec, before, now) = (*self.spec(), self.0.convention, weights.convention());
+        weights.0.check(&spec, Contents::Weights)?;
+        if spec.is_premultiplied() && before.gate_places(spec.cell().kind()) != now.gate_places(spec.cell().kind()) {
+            let reason = format_args!("the input is premultiplied, and has its gates in {before}'s order");
+            return Err(Error::unsupported(format_args!("repacking from {now}'s layout"), reason));
+        }
+        let packed = self.unshared()?;
+        packed.slots.iter_mut().enumerate().for_each(|(slot, layer)| weights.pack(&spec, slot, layer));
+        packed.version = new_version();
+        Ok(())
+    }
+
+    fn unshared(&mut self) -> Result<&mut Packed> {
+        if Arc::get_mut(&mut self.0).is_none() {
+            let slots = self.0.slots.iter().map(PackedLayer::duplicate).collect::<Result<_, _>>();
+            self.0 = Arc::new(Packed { slots: slots.map_err(Error::out_of_memory)?, ..*self.0 });
+        }
+        Ok(Arc::get_mut(&mut self.0).expect("it has no clones"))
     }
 
     /// Its description.
@@ -77,10 +143,7 @@ impl Rnn {
     /// # Errors
     /// If the convention has no place for some of them.
     pub fn weights(&self, convention: Convention) -> Result<Weights<'static>> {
-        convention.check(self.spec())?;
-        self.0.slots.iter().enumerate().try_fold(Weights::new(convention), |weights, (slot, layer)| {
-            weights.with_slot(self.spec(), slot, layer.unpack().map_err(Error::out_of_memory)?)
-        })
+        Weights::unpack(self.spec(), convention, &self.0.slots)
     }
 
     /// The bytes of [`Workspace`] that serve any batch of up to `steps` steps and `rows` rows on up to `threads`
@@ -93,9 +156,30 @@ impl Rnn {
         Workspace::bytes_for(plan.len())
     }
 
+    /// The bytes that serve a training step on any batch of up to `steps` steps and `rows` rows, on up to `threads`
+    /// threads, with or without [checkpoints](crate::Recording::checkpoint_every) so many steps apart.
+    ///
+    /// # Errors
+    /// If the stack is not trainable, checkpoints are 0 steps apart, or the size is more than memory can hold.
+    pub fn training_size(
+        &self,
+        steps: usize,
+        rows: usize,
+        threads: usize,
+        checkpoints: Option<usize>,
+    ) -> Result<TrainingSize> {
+        training::size(self, Extent::padded(steps, rows), threads, checkpoints)
+    }
+
     /// Starts to describe a call on `batch`.
     pub fn forward<'a>(&'a self, batch: &'a Batch<'a>) -> Forward<'a> {
         Forward::new(self, batch)
+    }
+
+    /// Starts to describe the backward call for the `batch` that `tape` recorded. The tape does not copy the input or
+    /// the attention, so they must be unchanged. A checksum guards against mistakes.
+    pub fn backward<'a, 'g>(&'a self, batch: &'a Batch<'a>, tape: &'a Tape<'_>) -> Backward<'a, 'g> {
+        Backward::new(self, batch, tape)
     }
 
     /// Runs `batch` from a zero state on this thread. Allocates and returns the output, which is laid out like the
@@ -113,6 +197,11 @@ impl Rnn {
 
     pub(crate) fn slot(&self, layer: usize, direction: usize) -> &PackedLayer {
         &self.0.slots[layer * self.spec().direction().count() + direction]
+    }
+
+    /// Tells these weights from all others: a repacked stack has a new version, and a clone the same.
+    pub(crate) fn version(&self) -> usize {
+        self.0.version
     }
 
     /// Multiply-adds for one token.

@@ -183,6 +183,26 @@ impl Spec {
         self.direction.count() == 2 && self.stacking == Stacking::Merged
     }
 
+    /// The layers that a pass takes tokens through before it has seen all steps.
+    pub(crate) fn pass_layers(&self) -> usize {
+        if self.merges_layers() { 1 } else { self.layers }
+    }
+
+    /// Whether the first or second `direction` runs from the end.
+    pub(crate) fn is_reverse(&self, direction: usize) -> bool {
+        direction == 1 || self.direction == Direction::Reverse
+    }
+
+    /// Where what `direction` reads starts in a token of input.
+    pub(crate) fn input_column(&self, direction: usize) -> usize {
+        if self.is_premultiplied() { direction * self.cell.kind().gates() * self.hidden } else { 0 }
+    }
+
+    /// Where what `direction` writes starts in a token of output.
+    pub(crate) fn output_column(&self, direction: usize) -> usize {
+        if self.direction == Direction::Concat { direction * self.state_size() } else { 0 }
+    }
+
     /// Columns of `W` in `layer`, if it has one.
     pub(crate) fn features(&self, layer: usize) -> Option<usize> {
         match layer {

@@ -55,7 +55,8 @@ impl Stream {
     fn limited(mut self, limits: Limits) -> Result<Self> {
         self.workspace = Workspace::new();
         self.workspace.limits = limits;
-        self.workspace.memory.get(Plan::new(&self.rnn, Extent::padded(usize::MAX, self.state.rows()), limits).len())?;
+        let plan = Plan::new(&self.rnn, Extent::padded(usize::MAX, self.state.rows()), limits);
+        self.workspace.memory.get("the workspace", plan.len())?;
         Ok(self)
     }
 

@@ -1,35 +1,31 @@
-//! A stack's weights as a framework holds them, and their way to and from the canonical form.
+//! A stack's weights as a framework holds them.
 
 use std::borrow::Cow;
-use std::fmt;
 
-use recurra_kernels::LayerWeights;
+use recurra_kernels::{PackedLayer, Part, Placement};
 
 use crate::convention::{Convention, Role, Tensor};
-use crate::error::{Error, Result, check_len, volume, zeros};
+use crate::error::{Result, zeros};
+use crate::pieces::Pieces;
 use crate::spec::Spec;
 
 /// A stack's tensors, borrowed or owned, in the layout of one [`Convention`].
 ///
 /// A role is given either as one piece for each slot that has it, in the order `layer * D + direction`, or as a single
 /// piece that holds those end to end, as in ONNX and oneDNN.
-#[derive(Clone, PartialEq)]
-pub struct Weights<'a> {
-    convention: Convention,
-    /// Indexed by role.
-    pieces: [Vec<Cow<'a, [f32]>>; Role::ALL.len()],
-}
+#[derive(Clone, Debug, PartialEq)]
+pub struct Weights<'a>(pub(crate) Pieces<Cow<'a, [f32]>>);
 
 impl<'a> Weights<'a> {
     /// No tensors yet.
     pub fn new(convention: Convention) -> Self {
-        Self { convention, pieces: Default::default() }
+        Self(Pieces::new(convention))
     }
 
     /// Adds the next piece of `role`.
     #[must_use]
     pub fn with(mut self, role: Role, values: impl Into<Cow<'a, [f32]>>) -> Self {
-        self.pieces[role as usize].push(values.into());
+        self.0.of_mut(role).push(values.into());
         self
     }
 
@@ -38,117 +34,69 @@ impl<'a> Weights<'a> {
     /// # Errors
     /// As for [`Convention::shape`].
     pub fn from_fn(spec: &Spec, convention: Convention, mut value: impl FnMut() -> f32) -> Result<Self> {
-        convention.check(spec)?;
-        let mut weights = Self::new(convention);
-        for slot in 0..spec.slots() {
-            for (role, tensor) in tensors(spec, convention, slot) {
-                let mut values = zeros(volume(&tensor.shape))?;
-                values.fill_with(&mut value);
-                weights = weights.with(role, values);
-            }
-        }
-        Ok(weights)
+        Self::build(spec, convention, |_, _, values| {
+            values.fill_with(&mut value);
+            Ok(())
+        })
     }
 
     /// Their layout.
     pub fn convention(&self) -> Convention {
-        self.convention
+        self.0.convention
     }
 
     /// The pieces of `role`, in order.
     pub fn pieces(&self, role: Role) -> impl ExactSizeIterator<Item = &[f32]> {
-        self.pieces[role as usize].iter().map(|piece| &**piece)
+        self.0.of(role).iter().map(|piece| &**piece)
     }
 
     /// The pieces of `role` end to end, if there are any.
     pub fn stacked(&self, role: Role) -> Option<Vec<f32>> {
-        Some(&self.pieces[role as usize]).filter(|pieces| !pieces.is_empty()).map(|pieces| pieces.concat())
+        Some(self.0.of(role)).filter(|pieces| !pieces.is_empty()).map(|pieces| pieces.concat())
     }
 
-    /// Checks every tensor against `spec`, and then yields each slot's weights in the canonical form.
-    pub(crate) fn canonical(&self, spec: &Spec) -> Result<impl Iterator<Item = Result<LayerWeights>>> {
-        self.convention.check(spec)?;
-        let pieces = Role::ALL.iter().map(|&role| Ok(self.by_slot(spec, role)?.into_iter()));
-        let mut pieces = pieces.collect::<Result<Vec<_>>>()?;
-        Ok((0..spec.slots()).map(move |slot| {
-            let mut layer = LayerWeights::zeroed(&spec.shape(slot, self.convention)).map_err(Error::out_of_memory)?;
-            for (role, tensor) in tensors(spec, self.convention, slot) {
-                let Some(piece) = pieces[role as usize].next() else { continue };
-                for link in &tensor.links {
-                    let canonical = link.canonical.of(&mut layer);
-                    link.pairs().for_each(|(ours, theirs)| canonical[ours] = piece[theirs]);
-                }
-            }
-            Ok(layer)
-        }))
+    /// Every piece, in the order of [`Role::ALL`], for an optimiser to change. Borrowed pieces are copied first.
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (Role, &mut [f32])> {
+        self.0.iter_mut().map(|(role, piece)| (role, &mut piece.to_mut()[..]))
     }
 
-    /// Appends the tensors of `slot`, from the canonical form.
-    pub(crate) fn with_slot(mut self, spec: &Spec, slot: usize, mut layer: LayerWeights) -> Result<Self> {
-        for (role, tensor) in tensors(spec, self.convention, slot) {
-            let mut piece = zeros(volume(&tensor.shape))?;
-            for link in &tensor.links {
+    /// Packs the checked tensors of `slot`.
+    pub(crate) fn pack(&self, spec: &Spec, slot: usize, layer: &mut PackedLayer) {
+        let tensors = Role::ALL.iter().filter_map(|&role| self.0.get(spec, role, slot));
+        layer.pack(tensors.flat_map(|(tensor, values)| tensor.placements().map(move |placement| (placement, values))));
+    }
+
+    /// The weights of `slots`, one piece for each.
+    pub(crate) fn unpack(spec: &Spec, convention: Convention, slots: &[PackedLayer]) -> Result<Self> {
+        Self::build(spec, convention, |slot, tensor, values| {
+            tensor.placements().for_each(|placement| slots[slot].unpack(placement, values));
+            if let Some(places) = tensor.summed {
+                let placement = Placement { part: Part::RecurrentBias, start: 0, places, transposed: false };
+                let mut second = zeros(values.len())?;
+                slots[slot].unpack(placement, &mut second);
                 // Adding a zero could change the sign of another.
-                for row in link.rows.clone().filter(|&row| link.summed && layer.recurrent_bias[row] != 0.0) {
-                    layer.input_bias[row] += layer.recurrent_bias[row];
-                }
-                let canonical = link.canonical.of(&mut layer);
-                link.pairs().for_each(|(ours, theirs)| piece[theirs] = canonical[ours]);
+                values.iter_mut().zip(second).filter(|&(_, term)| term != 0.0).for_each(|(sum, term)| *sum += term);
             }
-            self = self.with(role, piece);
-        }
-        Ok(self)
+            Ok(())
+        })
     }
 
-    /// The values of `role` for each slot that has it, or nothing for a bias that was left out.
-    fn by_slot(&self, spec: &Spec, role: Role) -> Result<Vec<&[f32]>> {
-        let (convention, directions) = (self.convention, spec.direction().count());
-        let wanted =
-            (0..spec.slots()).filter_map(|slot| Some((slot, convention.tensor(spec, role, slot / directions)?)));
-        let wanted: Vec<_> = wanted.collect();
-        let mut links = wanted.iter().flat_map(|(_, tensor)| &tensor.links);
-        let optional = links.all(|link| matches!(link.canonical, Role::Bias | Role::RecurrentBias));
-        let what = format!("the {role} in {convention}'s layout");
-
-        match &self.pieces[role as usize][..] {
-            [] if optional => Ok(Vec::new()),
-            [] => Err(Error::invalid(what, format_args!("a tensor of shape {:?}", wanted[0].1.shape), "none")),
-            pieces if wanted.is_empty() => {
-                Err(Error::invalid(what, "no such tensor for this stack", format_args!("{} values", pieces[0].len())))
-            }
-            pieces if pieces.len() == wanted.len() => {
-                for (piece, (slot, tensor)) in pieces.iter().zip(&wanted) {
-                    let (layer, side) = (slot / directions, if slot % directions == 1 { ", reverse" } else { "" });
-                    check_len(format_args!("{what} (layer {layer}{side})"), &tensor.shape, piece.len())?;
-                }
-                Ok(self.pieces(role).collect())
-            }
-            [stacked] => {
-                let lens = wanted.iter().map(|(_, tensor)| volume(&tensor.shape));
-                let (total, mut rest) = (lens.clone().sum::<usize>(), &**stacked);
-                if rest.len() != total {
-                    let expected = format!("{total} values, for {} layers and directions", wanted.len());
-                    return Err(Error::invalid(what, expected, rest.len()));
-                }
-                Ok(lens.filter_map(|len| rest.split_off(..len)).collect())
-            }
-            pieces => {
-                let expected = format!("one piece for each layer and direction ({}), or one for all", wanted.len());
-                Err(Error::invalid(what, expected, format_args!("{} pieces", pieces.len())))
+    /// A piece for each slot and role, which starts as zeros and is given to `fill`.
+    fn build(
+        spec: &Spec,
+        convention: Convention,
+        mut fill: impl FnMut(usize, Tensor, &mut [f32]) -> Result<()>,
+    ) -> Result<Self> {
+        convention.check(spec)?;
+        let mut weights = Self::new(convention);
+        for slot in 0..spec.slots() {
+            for &role in Role::ALL {
+                let Some(tensor) = convention.tensor(spec, role, slot / spec.direction().count()) else { continue };
+                let mut values = zeros(tensor.len())?;
+                fill(slot, tensor, &mut values)?;
+                weights = weights.with(role, values);
             }
         }
-    }
-}
-
-fn tensors(spec: &Spec, convention: Convention, slot: usize) -> impl Iterator<Item = (Role, Tensor)> {
-    let layer = slot / spec.direction().count();
-    Role::ALL.iter().filter_map(move |&role| Some((role, convention.tensor(spec, role, layer)?)))
-}
-
-/// Shows the sizes of the pieces.
-impl fmt::Debug for Weights<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sizes = Role::ALL.iter().flat_map(|&role| self.pieces(role).map(move |piece| (role, piece.len())));
-        f.debug_struct("Weights").field("convention", &self.convention).field("pieces", &Vec::from_iter(sizes)).finish()
+        Ok(weights)
     }
 }

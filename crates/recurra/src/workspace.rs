@@ -1,6 +1,7 @@
 //! The memory and threads that a call works with.
 
 use std::fmt;
+use std::ops::Range;
 
 use recurra_kernels::{Buffer, LINE, Team};
 
@@ -65,9 +66,9 @@ impl<'a> Workspace<'a> {
 }
 
 impl Memory<'_> {
-    /// `len` values, starting on a cache line.
+    /// `len` values, starting on a cache line. An error calls the memory `what`.
     #[inline]
-    pub(crate) fn get(&mut self, len: usize) -> Result<&mut [f32]> {
+    pub(crate) fn get(&mut self, what: &str, len: usize) -> Result<&mut [f32]> {
         match self {
             Self::Owned(buffer) => {
                 if buffer.len() < len {
@@ -80,11 +81,19 @@ impl Memory<'_> {
                 // Insisting on the slack keeps success from depending on the address.
                 let needed = Workspace::bytes_for(len)?;
                 if bytes.len() < needed {
-                    return Err(Error::invalid("the workspace", format_args!("at least {needed} bytes"), bytes.len()));
+                    return Err(Error::invalid(what, format_args!("at least {needed} bytes"), bytes.len()));
                 }
-                let start = bytes.as_ptr().addr().wrapping_neg() % LINE_BYTES;
-                Ok(bytemuck::cast_slice_mut(&mut bytes[start..][..len * size_of::<f32>()]))
+                let range = aligned(bytes, len);
+                Ok(bytemuck::cast_slice_mut(&mut bytes[range]))
             }
+        }
+    }
+
+    /// What [`Memory::get`] gave for `len`.
+    pub(crate) fn values(&self, len: usize) -> &[f32] {
+        match self {
+            Self::Owned(buffer) => &buffer[..len],
+            Self::Borrowed(bytes) => bytemuck::cast_slice(&bytes[aligned(bytes, len)]),
         }
     }
 
@@ -94,6 +103,12 @@ impl Memory<'_> {
             Self::Borrowed(bytes) => bytes.len(),
         }
     }
+}
+
+/// The bytes of `len` values that start on the first cache line of `bytes`.
+fn aligned(bytes: &[u8], len: usize) -> Range<usize> {
+    let start = bytes.as_ptr().addr().wrapping_neg() % LINE_BYTES;
+    start..start + len * size_of::<f32>()
 }
 
 impl Default for Workspace<'_> {

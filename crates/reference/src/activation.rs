@@ -52,4 +52,26 @@ impl Activation {
             Self::ClampedSigmoid => Self::Sigmoid.apply(x.clamp(-40.0, 13.0)),
         }
     }
+
+    /// The function's derivative at `x`.
+    pub fn slope(self, x: f64) -> f64 {
+        let y = self.apply(x);
+        match self {
+            // Paddle's derivative ignores its clamp.
+            Self::Sigmoid | Self::ClampedSigmoid => y * (1.0 - y),
+            Self::Tanh => 1.0 - y * y,
+            Self::Relu if x <= 0.0 => 0.0,
+            Self::LeakyRelu { alpha } if x <= 0.0 => alpha,
+            Self::ThresholdedRelu { alpha } if x < alpha => 0.0,
+            Self::Elu { alpha } if x <= 0.0 => alpha * x.exp(),
+            Self::Identity | Self::Relu | Self::LeakyRelu { .. } | Self::ThresholdedRelu { .. } | Self::Elu { .. } => {
+                1.0
+            }
+            Self::HardSigmoid { .. } if y <= 0.0 || y >= 1.0 => 0.0,
+            Self::Affine { alpha, .. } | Self::HardSigmoid { alpha, .. } => alpha,
+            Self::ScaledTanh { alpha, beta } => alpha * beta / (beta * x).cosh().powi(2),
+            Self::Softsign => (1.0 + x.abs()).powi(-2),
+            Self::Softplus => Self::Sigmoid.apply(x),
+        }
+    }
 }

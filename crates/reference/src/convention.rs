@@ -40,6 +40,28 @@ pub struct Tensors {
     pub projection: Option<Vec<f64>>,
 }
 
+impl Tensors {
+    /// W, R, the two biases, the peepholes and the projection, where they are present.
+    pub fn parts(&self) -> [Option<&Vec<f64>>; 6] {
+        let Self { input, recurrent, bias, recurrent_bias, peephole, projection } = self;
+        [
+            input.as_ref(),
+            Some(recurrent),
+            bias.as_ref(),
+            recurrent_bias.as_ref(),
+            peephole.as_ref(),
+            projection.as_ref(),
+        ]
+    }
+
+    /// Tensors of the same shapes. `change` sees the values in the order of [`Self::parts`].
+    pub fn map(&self, mut change: impl FnMut(f64) -> f64) -> Self {
+        let [input, recurrent, bias, recurrent_bias, peephole, projection] =
+            self.parts().map(|part| part.map(|values| values.iter().map(|&value| change(value)).collect()));
+        Self { input, recurrent: recurrent.expect("R"), bias, recurrent_bias, peephole, projection }
+    }
+}
+
 impl Convention {
     /// Splits the tensors of slot `layer·D + direction` into gates.
     pub(crate) fn read(self, spec: &Spec, slot: usize, tensors: &Tensors) -> Layer {

@@ -8,7 +8,9 @@
 //! H), L layers, D directions, G gates.
 
 mod activation;
+mod backward;
 mod cell;
+mod cell_backward;
 mod convention;
 pub mod golden;
 mod layer;
@@ -17,7 +19,8 @@ mod network;
 mod spec;
 
 pub use activation::Activation;
+pub use backward::Gradients;
 pub use cell::{Cell, CellKind, Coupling, State, Step};
 pub use convention::{Convention, Tensors};
-pub use network::{Network, Padding, Token, Trace};
+pub use network::{Dropout, Network, Padding, Token, Trace};
 pub use spec::{Direction, Spec, Stacking};

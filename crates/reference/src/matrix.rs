@@ -3,7 +3,7 @@
 /// A row-major matrix.
 pub(crate) struct Matrix {
     columns: usize,
-    values: Vec<f64>,
+    pub values: Vec<f64>,
 }
 
 impl Matrix {
@@ -21,6 +21,21 @@ impl Matrix {
             sum
         };
         self.values.chunks(self.columns).map(dot).collect()
+    }
+
+    pub(crate) fn transposed_times(&self, y: &[f64]) -> Vec<f64> {
+        let mut sums = vec![0.0; self.columns];
+        for (row, y) in self.values.chunks(self.columns).zip(y) {
+            sums.iter_mut().zip(row).for_each(|(sum, entry)| *sum += entry * y);
+        }
+        sums
+    }
+
+    /// Adds `y xᵀ`.
+    pub(crate) fn add_outer(&mut self, y: &[f64], x: &[f64]) {
+        for (row, y) in self.values.chunks_mut(self.columns).zip(y) {
+            row.iter_mut().zip(x).for_each(|(entry, x)| *entry += y * x);
+        }
     }
 }
 

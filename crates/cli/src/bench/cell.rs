@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use fastrand::Rng;
-use recurra::{Batch, Cell, Convention, Direction, Rnn, Spec, Weights, Workspace};
+use recurra::{Backward, Batch, Cell, Convention, Direction, Forward, Gradients, Rnn, Spec, Tape, Weights, Workspace};
 
 use super::{Measurement, timer};
 use crate::options::count;
@@ -44,6 +44,10 @@ pub struct Args {
     /// Steps in a call
     #[arg(long, value_name = "T", default_value_t = 1, value_parser = count)]
     steps: usize,
+
+    /// Time a training step: forward, and backward to the input, the initial state and the weights
+    #[arg(long)]
+    train: bool,
 }
 
 fn cell_parser() -> impl TypedValueParser<Value = Cell> {
@@ -64,9 +68,9 @@ impl Args {
         directions * gates * hidden * columns
     }
 
-    fn pack(&self, rng: &mut Rng) -> Result<Rnn> {
-        // Each tensor may fit although all do not, so first ask for room for them and their packed copy at once.
-        let bytes = 2.0 * self.weights() * size_of::<f32>() as f64;
+    fn pack(&self, rng: &mut Rng) -> Result<(Rnn, Option<Gradients<'static>>)> {
+        // Each tensor may fit although all do not, so first ask for room for them and their copies at once.
+        let bytes = if self.train { 4.0 } else { 2.0 } * self.weights() * size_of::<f32>() as f64;
         let fits = Vec::<u8>::new().try_reserve_exact(bytes as usize).is_ok();
         ensure!(fits, "the weights need {:.0} GB, which do not fit in memory", bytes / 1e9);
 
@@ -74,39 +78,92 @@ impl Args {
         let spec = spec.with_layers(self.layers).with_direction(self.direction());
         // PyTorch's initial range, in which states neither blow up nor die away.
         let bound = (self.hidden_size as f32).sqrt().recip();
-        Ok(Rnn::new(&spec, &Weights::from_fn(&spec, Convention::OneDnn, || non_zero(rng, bound))?)?)
+        let weights = Weights::from_fn(&spec, Convention::OneDnn, || non_zero(rng, bound))?;
+        let rnn = Rnn::new(&spec, &weights)?;
+        Ok(if self.train { (rnn.trainable()?, Some(Gradients::zeros_like(&weights)?)) } else { (rnn, None) })
     }
 }
 
-/// Times calls that read an input and an initial state, and write every step's output and the final state.
-pub fn measure(args: &Args, threads: usize, duration: Duration) -> Result<Measurement> {
-    let &Args { cell, input_size, hidden_size, layers, batch: rows, steps, .. } = args;
-    let mut rng = Rng::with_seed(0);
-    let rnn = args.pack(&mut rng)?;
+/// A call's arrays, or their gradients. Those that the cell does not have are `None`.
+struct Arrays {
+    input: Vec<f32>,
+    output: Vec<f32>,
+    /// The initial state and the final one.
+    hidden: [Vec<f32>; 2],
+    cell: Option<[Vec<f32>; 2]>,
+    attention: Option<Vec<f32>>,
+}
 
-    let directions = args.direction().count();
-    let state_shape = [layers, directions, rows, hidden_size];
-    let mut random = |shape: &[usize]| filled(shape, || non_zero(&mut rng, 0.5));
-    let (input, mut output) = (random(&[steps, rows, input_size])?, random(&[steps, rows, directions, hidden_size])?);
-    let (h_0, mut h_n) = (random(&state_shape)?, random(&state_shape)?);
-    let mut cell_states =
-        if cell.kind().has_cell_state() { Some((random(&state_shape)?, random(&state_shape)?)) } else { None };
-    let attention = cell.kind().has_attention().then(|| filled(&[steps, rows], || rng.f32())).transpose()?;
-    let mut workspace = Workspace::new().with_threads(threads);
+impl Arrays {
+    fn random(args: &Args, rng: &mut Rng) -> Result<Self> {
+        let &Args { cell, input_size, hidden_size, layers, batch: rows, steps, .. } = args;
+        let directions = args.direction().count();
+        let mut random = |shape: &[usize]| filled(shape, || non_zero(rng, 0.5));
+        let (input, output) = (random(&[steps, rows, input_size])?, random(&[steps, rows, directions, hidden_size])?);
+        let state_shape = [layers, directions, rows, hidden_size];
+        let mut ends = || anyhow::Ok([random(&state_shape)?, random(&state_shape)?]);
+        Ok(Self {
+            input,
+            output,
+            hidden: ends()?,
+            cell: cell.kind().has_cell_state().then(ends).transpose()?,
+            attention: cell.kind().has_attention().then(|| filled(&[steps, rows], || rng.f32())).transpose()?,
+        })
+    }
 
-    let timing = timer::measure(duration, || {
-        let mut batch = Batch::time_major(black_box(&input), steps, rows);
-        if let Some(attention) = &attention {
+    /// Has `finish` make a call that reads an input and an initial state, and writes every output and the final state.
+    #[inline]
+    fn call(
+        &mut self,
+        rnn: &Rnn,
+        args: &Args,
+        finish: impl FnOnce(Forward, &Batch) -> Result<(), recurra::Error>,
+    ) -> Result<(), recurra::Error> {
+        let mut batch = Batch::time_major(black_box(&self.input), args.steps, args.batch);
+        if let Some(attention) = &self.attention {
             batch = batch.with_attention(attention);
         }
-        let mut call = rnn.forward(&batch).initial_hidden(&h_0).output(black_box(&mut output)).final_hidden(&mut h_n);
-        if let Some((c_0, c_n)) = &mut cell_states {
+        let [h_0, h_n] = &mut self.hidden;
+        let mut call = rnn.forward(&batch).initial_hidden(h_0).output(black_box(&mut self.output)).final_hidden(h_n);
+        if let Some([c_0, c_n]) = &mut self.cell {
             call = call.initial_cell(c_0).final_cell(c_n);
         }
-        call.run(&mut workspace)
-    })?;
-    let kernels = (0..layers).filter_map(|layer| rnn.kernel(layer)).collect();
-    Ok(Measurement { timing, flops: 2.0 * args.weights() * steps as f64 * rows as f64, kernels })
+        finish(call, &batch)
+    }
+
+    /// Has `call` read these gradients of the output and the final state, and write all the others.
+    fn as_gradients<'a, 'g>(&'a mut self, call: Backward<'a, 'g>) -> Backward<'a, 'g> {
+        let [h_0, h_n] = &mut self.hidden;
+        let mut call = call.output(black_box(&self.output)).final_hidden(h_n).initial_hidden(h_0);
+        if let Some([c_0, c_n]) = &mut self.cell {
+            call = call.final_cell(c_n).initial_cell(c_0);
+        }
+        if let Some(attention) = &mut self.attention {
+            call = call.attention(attention);
+        }
+        call.input(black_box(&mut self.input))
+    }
+}
+
+pub fn measure(args: &Args, threads: usize, duration: Duration) -> Result<Measurement> {
+    let mut rng = Rng::with_seed(0);
+    let (rnn, weight_gradients) = args.pack(&mut rng)?;
+    let (mut arrays, workspace) = (Arrays::random(args, &mut rng)?, &mut Workspace::new().with_threads(threads));
+
+    let timing = if let Some(mut weights) = weight_gradients {
+        let (mut gradients, mut tape) = (Arrays::random(args, &mut rng)?, Tape::new());
+        timer::measure(duration, || {
+            arrays.call(&rnn, args, |forward, batch| {
+                forward.record(&mut tape).run(workspace)?;
+                gradients.as_gradients(rnn.backward(batch, &tape)).weights(black_box(&mut weights)).run(workspace)
+            })
+        })?
+    } else {
+        timer::measure(duration, || arrays.call(&rnn, args, |forward, _| forward.run(workspace)))?
+    };
+    // Backward has two products for each one of forward.
+    let flops = if args.train { 6.0 } else { 2.0 } * args.weights() * args.steps as f64 * args.batch as f64;
+    Ok(Measurement { timing, flops, kernels: (0..args.layers).filter_map(|layer| rnn.kernel(layer)).collect() })
 }
 
 /// A value of either sign, whose magnitude is between a hundredth of `bound` and `bound`.

@@ -7,7 +7,7 @@ use std::hint::black_box;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::ArgGroup;
 use serde_json::json;
 
@@ -24,7 +24,8 @@ const EXAMPLES: &str = "\
 Examples:
   recurra bench amp.nam --input dry.wav
   recurra bench --cell lstm --input-size 1 --hidden-size 16 --steps 64
-  recurra bench --cell gru-lbr --input-size 256 --hidden-size 256 --batch 32 --steps 100 --json";
+  recurra bench --cell gru-lbr --input-size 256 --hidden-size 256 --batch 32 --steps 100 --json
+  recurra bench --cell lstm --input-size 32 --hidden-size 128 --batch 64 --steps 365 --train";
 
 #[derive(clap::Args)]
 #[command(
@@ -48,10 +49,6 @@ pub struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-
-    /// Time the backward pass too; not supported by this version
-    #[arg(long, hide = true)]
-    train: bool,
 
     #[command(flatten)]
     stack: Option<cell::Args>,
@@ -77,7 +74,6 @@ struct Measurement {
 
 pub fn execute(args: &Args) -> Result<()> {
     args.backend.check()?;
-    ensure!(!args.train, "`--train` is not supported by this version, which only does inference");
     let threads = options::usable_threads(args.threads);
     let measurement = match (&args.stack, &args.model) {
         (Some(stack), _) => cell::measure(stack, threads, args.seconds)?,

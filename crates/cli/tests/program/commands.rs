@@ -23,10 +23,12 @@ fn inspect_describes_a_model() {
 #[test]
 fn bench_times_every_cell_and_a_model() {
     let folder = Folder::new();
-    for &(name, cell) in Cell::NAMED {
-        let found = json(&folder, &format!("{BENCH} --cell {name} --layers 2 --bidirectional --batch 7 --steps 4"));
+    let modes = [("", 2), ("--train", 6)];
+    for (&(name, cell), (mode, per_weight)) in Cell::NAMED.iter().flat_map(|named| modes.map(|mode| (named, mode))) {
+        let stack = format!("--cell {name} --layers 2 --bidirectional --batch 7 --steps 4");
+        let found = json(&folder, &format!("{BENCH} {stack} {mode}"));
         let flops = found["gflops"].as_f64().unwrap() * found["median_us"].as_f64().unwrap() * 1e3;
-        let expected = 2 * cell.kind().gates() * 5 * (3 + 5 + 10 + 5) * 2 * 7 * 4;
+        let expected = per_weight * cell.kind().gates() * 5 * (3 + 5 + 10 + 5) * 2 * 7 * 4;
         assert!((flops / expected as f64 - 1.0).abs() < 0.01, "{found}");
     }
     let found = json(&folder, "bench amp.json --input guitar.wav --seconds 0.001 --json");
@@ -52,6 +54,7 @@ fn wrong_usage_exits_with_two() {
     folder.fail("inspect amp.json --verbose", 2, &["--verbose"]);
     folder.fail(&format!("{BENCH} --cell lstmm"), 2, &["lstmm", "gru-lbr"]);
     folder.fail(&format!("{BENCH} --cell lstm --threads 0"), 2, &["--threads"]);
+    folder.fail("bench amp.json --input guitar.wav --train", 2, &["--train"]);
 }
 
 #[test]
@@ -63,5 +66,4 @@ fn failures_exit_with_one() {
     folder.fail("run amp.json --input guitar.wav --output absent/out.wav", 1, &["absent/out.wav"]);
     folder.fail("run amp.json --input guitar.wav --output out.wav --device gpu", 1, &["gpu"]);
     folder.fail(&format!("{BENCH} --cell lstm --dtype int8"), 1, &["int8"]);
-    folder.fail(&format!("{BENCH} --cell lstm --train"), 1, &["--train"]);
 }

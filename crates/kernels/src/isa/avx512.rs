@@ -68,6 +68,12 @@ impl Vector for F32x16 {
     }
 
     #[inline(always)]
+    unsafe fn store_first(self, to: *mut f32, count: usize) {
+        // SAFETY: the caller's promise. Lanes outside the mask are not accessed.
+        unsafe { _mm512_mask_storeu_ps(to, (1 << count) - 1, self.0) }
+    }
+
+    #[inline(always)]
     fn prefetch(address: *const f32) {
         // SAFETY: x86-64 always has SSE, and a prefetch cannot fault.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }

@@ -7,11 +7,14 @@
 //!    chunk    a few steps: gathered, taken through each layer's kernels in turn, and scattered
 //! ```
 
+mod output;
 mod pass;
 mod plan;
 mod ports;
 mod rows;
 mod scan;
+mod states;
+pub(crate) mod training;
 mod walk;
 
 use std::mem;
@@ -42,7 +45,7 @@ pub(crate) struct Call<'a> {
 pub(crate) fn run(call: &Call, mut ports: Ports, workspace: &mut Workspace) -> Result<()> {
     let (batch, spec) = (call.batch, call.rnn.spec());
     let plan = Plan::new(call.rnn, call.extent, workspace.limits);
-    let mut arena = Arena(workspace.memory.get(plan.len())?);
+    let mut arena = Arena(workspace.memory.get("the workspace", plan.len())?);
     let rows = rows::list(call, &mut arena)?;
     let [mut below, mut above] = plan.merged.map(|len| arena.take(len));
     let mut crew = workspace.team.crew(plan.threads);

@@ -15,7 +15,7 @@ use crate::places::Places;
 use crate::spec::Direction;
 
 /// Weights of a layer that fit any core's L2, so that a copy for each thread costs nothing.
-const CACHED_WEIGHTS: usize = 100_000;
+pub(super) const CACHED_WEIGHTS: usize = 100_000;
 /// Rows for each thread that repay its reading all the weights: of such a layer, and of a larger one.
 pub(super) const THREAD_ROWS: [usize; 2] = [2, 24];
 

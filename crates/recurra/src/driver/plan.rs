@@ -3,11 +3,14 @@
 //! Every size here grows with the steps, rows and threads, so a workspace that serves a batch serves all smaller ones.
 //! Sizes saturate instead of overflowing, and such a workspace is then refused.
 
+use std::fmt;
+
 use bytemuck::Pod;
 use recurra_kernels::{FREE_ROWS, LINE, row_stride};
 
 use super::pass::THREAD_ROWS;
 use super::rows::Row;
+use super::states::States;
 use crate::error::volume;
 use crate::rnn::Rnn;
 use crate::spec::Direction;
@@ -26,7 +29,7 @@ const TOKEN_WORK: usize = 2000;
 const MAX_THREADS: usize = 256;
 
 /// The size of a batch.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Extent {
     /// Of its longest row.
     pub(crate) steps: usize,
@@ -38,6 +41,12 @@ pub(crate) struct Extent {
 impl Extent {
     pub(crate) fn padded(steps: usize, rows: usize) -> Self {
         Self { steps, rows, tokens: steps.saturating_mul(rows) }
+    }
+}
+
+impl fmt::Display for Extent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} steps and {} rows ({} tokens)", self.steps, self.rows, self.tokens)
     }
 }
 
@@ -58,8 +67,7 @@ pub(crate) struct Plan {
 
 /// The parts of a scan's scratch, in values.
 pub(super) struct ScanSizes {
-    pub(super) hidden: usize,
-    pub(super) carry: usize,
+    states: [usize; 2],
     pub(super) input: usize,
     /// Of alternate layers.
     pub(super) outputs: [usize; 2],
@@ -75,7 +83,7 @@ impl Plan {
         let (spec, layer) = (rnn.spec(), rnn.slot(0, 0));
         let threads = if limits.threads > 1 { useful_threads(rnn, extent).clamp(1, limits.threads) } else { 1 };
 
-        let layers = if spec.merges_layers() { 1 } else { spec.layers() };
+        let layers = spec.pass_layers();
         let merged =
             |index| if layers + index < spec.layers() { volume(&[extent.tokens, spec.output_size()]) } else { 0 };
         let widest = layer.shape().token_size().max(if layers < spec.layers() { spec.output_size() } else { 0 });
@@ -84,8 +92,7 @@ impl Plan {
         let tokens = (steps * rows).min(CHUNK_TOKENS.max(CHUNK_STEPS * rows));
         let output = tokens.saturating_mul(layer.state_stride());
         let scan = ScanSizes {
-            hidden: volume(&[layers, rows, layer.state_stride()]),
-            carry: volume(&[layers, rows, layer.carry_stride()]),
+            states: States::sizes(rnn, layers, rows),
             input: tokens.saturating_mul(row_stride(widest)),
             outputs: [output, if layers > 1 { output } else { 0 }],
             attention: if spec.cell().kind().has_attention() { tokens } else { 0 },
@@ -109,7 +116,7 @@ impl Plan {
 }
 
 /// The threads that a call has enough work for, and enough ways to split it.
-fn useful_threads(rnn: &Rnn, Extent { steps, rows, tokens }: Extent) -> usize {
+pub(super) fn useful_threads(rnn: &Rnn, Extent { steps, rows, tokens }: Extent) -> usize {
     let work = tokens.max(steps.saturating_mul(FREE_ROWS)).saturating_mul(rnn.work() + TOKEN_WORK);
     let [bottom, top] = [0, rnn.spec().layers() - 1].map(|layer| rnn.slot(layer, 0).useful_threads(steps, rows));
     let directions = if rnn.spec().direction() == Direction::Concat { 2 } else { 1 };
@@ -120,19 +127,19 @@ fn useful_threads(rnn: &Rnn, Extent { steps, rows, tokens }: Extent) -> usize {
 impl ScanSizes {
     #[inline]
     pub(super) fn len(&self) -> usize {
-        let Self { hidden, carry, input, outputs: [first, second], attention, trail, kernel } = *self;
+        let Self { states: [hidden, carry], input, outputs: [first, second], attention, trail, kernel } = *self;
         total([hidden, carry, input, first, second, attention, values_for::<usize>(trail), kernel])
     }
 }
 
 /// The values that `parts` take when each starts on a cache line.
 #[inline]
-fn total<const N: usize>(parts: [usize; N]) -> usize {
+pub(super) fn total<const N: usize>(parts: [usize; N]) -> usize {
     parts.into_iter().fold(0_usize, |lines, part| lines.saturating_add(part.div_ceil(LINE))).saturating_mul(LINE)
 }
 
 /// The values that hold `len` of `T`.
-fn values_for<T>(len: usize) -> usize {
+pub(super) fn values_for<T>(len: usize) -> usize {
     len.saturating_mul(size_of::<T>() / size_of::<f32>())
 }
 

@@ -107,6 +107,15 @@ impl StatePort<'_> {
         }
     }
 
+    /// Makes every row end as it starts. The port must not have been forked.
+    pub(super) fn pass_through(&mut self) {
+        match (self.initial, &mut self.last) {
+            (Initial::From(from), Some(Sink::Exclusive(to))) => to.copy_from_slice(from),
+            (Initial::Zero, Some(Sink::Exclusive(to))) => to.fill(0.0),
+            _ => {}
+        }
+    }
+
     fn reborrow(&mut self) -> StatePort<'_> {
         StatePort { initial: self.initial, last: self.last.as_mut().map(Sink::reborrow) }
     }

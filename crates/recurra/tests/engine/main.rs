@@ -13,4 +13,5 @@ mod sizes;
 mod state;
 mod stream;
 mod support;
+mod training;
 mod weights;

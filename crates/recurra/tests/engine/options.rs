@@ -2,11 +2,11 @@
 
 use fastrand::Rng;
 use recurra::Convention;
-use recurra_reference::{Cell, CellKind, Coupling, Padding, Spec, Stacking};
+use recurra_reference::{Cell, CellKind, Padding, Spec, Stacking};
 
-use crate::support::random::{self, ACTIVATIONS, DIRECTIONS};
+use crate::support::random::{self, DIRECTIONS};
 use crate::support::translate::named_cells;
-use crate::support::{Call, Irregular, Layout, Model, Sequences, assert_matches_reference, holds};
+use crate::support::{Call, Irregular, Layout, Model, Sequences, assert_matches_reference, cells, holds};
 
 #[test]
 fn random_mixes() {
@@ -21,7 +21,7 @@ fn random_mixes() {
         if random::one_in(rng, 4) {
             sequences.clear_initial_states();
         }
-        if stays_bounded(&model, &sequences) {
+        if model.stays_bounded(&sequences) {
             assert_matches_reference(&model, &sequences, Call::arbitrary(rng));
         } else {
             unbounded += 1;
@@ -30,58 +30,26 @@ fn random_mixes() {
     assert!(unbounded < CASES / 20, "{unbounded} cases were not compared");
 }
 
-/// With gates such as relu a state can grow without limit, and then no absolute tolerance means anything.
-fn stays_bounded(model: &Model, sequences: &Sequences) -> bool {
-    let network = model.network();
-    sequences.rows.iter().all(|row| {
-        let trace = network.run(&row.tokens, &row.initial, Padding::Zero);
-        let states = trace.steps.iter().flatten().flatten().map(|step| &step.state);
-        states.flat_map(|state| state.hidden.iter().chain(&state.cell)).all(|value| value.abs() < 8.0)
-    })
-}
-
 #[test]
 fn every_activation_in_every_place() {
     let rng = &mut Rng::with_seed(1);
-    for activation in ACTIVATIONS {
-        for named in named_cells() {
-            let mut cells = vec![Cell { candidate_activation: activation, ..named }];
-            if named.kind != CellKind::Rnn {
-                cells.push(Cell { gate_activation: activation, ..named });
-            }
-            if named.kind == CellKind::Lstm {
-                cells.push(Cell { cell_activation: activation, ..named });
-            }
-            for cell in cells {
-                check_cell(rng, cell, None);
-            }
-        }
-    }
+    cells::activated().for_each(|cell| check_cell(rng, cell));
 }
 
 #[test]
 fn gate_clip_on_every_cell() {
     let rng = &mut Rng::with_seed(2);
-    for cell in named_cells() {
-        check_cell(rng, Cell { gate_clip: Some(0.5), ..cell }, None);
-    }
+    cells::clipped().for_each(|cell| check_cell(rng, cell));
 }
 
 #[test]
 fn every_mix_of_lstm_options() {
     let rng = &mut Rng::with_seed(3);
-    for coupling in [None, Some(Coupling::ForgetFromInput), Some(Coupling::InputFromForget)] {
-        for options in 0..16 {
-            let [peepholes, gate_clip, cell_clip, projection] = [1, 2, 4, 8].map(|bit| options & bit != 0);
-            let (gate_clip, cell_clip) = (gate_clip.then_some(0.75), cell_clip.then_some(0.375));
-            let cell = Cell { peepholes, gate_clip, cell_clip, coupling, ..Cell::new(CellKind::Lstm) };
-            check_cell(rng, cell, projection.then_some(6));
-        }
-    }
+    cells::lstm_mixes().for_each(|cell| check_cell(rng, cell));
 }
 
 /// Tries a layer narrower than any vector and one wider than all, since they may get different kernels.
-fn check_cell(rng: &mut Rng, cell: Cell, projection: Option<usize>) {
+fn check_cell(rng: &mut Rng, (cell, projection): (Cell, Option<usize>)) {
     for hidden in [3, 19, 70] {
         let spec = Spec { projection, ..Spec::new(cell, 5, hidden) };
         let model = Model::random(rng, spec);
@@ -135,11 +103,7 @@ fn batches_without_a_real_step() {
     for direction in DIRECTIONS {
         let spec = Spec { layers: 2, direction, ..Spec::new(Cell::new(CellKind::Lstm), 4, 6) };
         let (model, full) = (Model::random(rng, spec), Sequences::random(rng, spec, 3, 2, Irregular::NONE));
-        let no_steps = full.window(0..0, None);
-        let empty_rows = Sequences { steps: 3, ..no_steps.clone() };
-        let mut all_masked = full.clone();
-        all_masked.rows.iter_mut().flat_map(|row| &mut row.tokens).for_each(|token| token.masked = true);
-        for sequences in [no_steps, empty_rows, all_masked, full.select(&[])] {
+        for sequences in full.without_real_steps() {
             for layout in [Layout::TIME_MAJOR, Layout::BATCH_FIRST, Layout::Concatenated] {
                 for padding in [Padding::Zero, Padding::Hold] {
                     assert_matches_reference(&model, &sequences, Call { layout, padding, ..Call::PLAIN });

@@ -7,21 +7,11 @@ use recurra_reference::{Cell, CellKind, Direction, Spec};
 
 use crate::support::random::DIRECTIONS;
 use crate::support::translate::named_cells;
-use crate::support::{Call, Irregular, Model, Sequences, assert_matches_reference};
-
-/// Each block size and its two neighbours.
-fn around(blocks: impl IntoIterator<Item = usize>) -> BTreeSet<usize> {
-    blocks.into_iter().flat_map(|block| [block - 1, block, block + 1]).filter(|&size| size > 0).collect()
-}
+use crate::support::{Call, Irregular, Model, Sequences, around, assert_matches_reference, cells};
 
 /// Around 1 to 12 vectors of 4, 8 and 16 lanes, the widest that a tile gets, and around the longest block of a sum.
 fn widths() -> BTreeSet<usize> {
     around([4, 8, 16].into_iter().flat_map(|lanes| (1..=12).map(move |vectors| lanes * vectors)).chain([1, 256]))
-}
-
-/// The named cells that differ in more than an activation or an attention score.
-fn cell_structures() -> impl Iterator<Item = Cell> {
-    [CellKind::Rnn, CellKind::Lstm, CellKind::Gru, CellKind::AugruLbr].into_iter().map(Cell::new)
 }
 
 fn check(rng: &mut Rng, model: &Model, steps: usize, rows: usize, irregular: Irregular) {
@@ -45,7 +35,7 @@ fn hidden_sizes() {
 #[test]
 fn premultiplied_hidden_sizes() {
     let rng = &mut Rng::with_seed(2);
-    for cell in cell_structures() {
+    for cell in cells::structures() {
         for hidden in around([1, 4, 8, 16, 32, 48, 64]) {
             let model = Model::random(rng, Spec { direction: Direction::Concat, ..Spec::premultiplied(cell, hidden) });
             for rows in [1, 7] {
@@ -100,7 +90,7 @@ fn row_tiles() {
 #[test]
 fn batch_bands() {
     let rng = &mut Rng::with_seed(6);
-    for cell in cell_structures() {
+    for cell in cells::structures() {
         for rows in around([32, 48, 64, 96, 128, 192, 256]) {
             let direction = DIRECTIONS[rows % DIRECTIONS.len()];
             let model = Model::random(rng, Spec { layers: 2, direction, ..Spec::new(cell, 3, 9) });
@@ -113,7 +103,7 @@ fn batch_bands() {
 #[test]
 fn time_chunks() {
     let rng = &mut Rng::with_seed(7);
-    for cell in cell_structures() {
+    for cell in cells::structures() {
         for rows in [1, 2, 5] {
             for steps in around([32, 64, 128, 256, 512].map(|tokens| tokens / rows)) {
                 let direction = DIRECTIONS[steps % DIRECTIONS.len()];
@@ -129,7 +119,7 @@ fn time_chunks() {
 #[test]
 fn large_layers() {
     let rng = &mut Rng::with_seed(8);
-    for cell in cell_structures() {
+    for cell in cells::structures() {
         let model = Model::random(rng, Spec::new(cell, 259, 515));
         check(rng, &model, 4, 1, Irregular::NONE);
         check(rng, &model, 2, 35, Irregular::NONE);

@@ -119,10 +119,20 @@ impl Case {
     /// The weights of each slot, in the system's convention. Only MegEngine's depend on the batch row.
     pub fn weights(&self, row: usize) -> Vec<Tensors> {
         match self.system {
-            System::OneDnn => onednn::weights(self),
-            System::PyTorch => pytorch::weights(self),
-            System::Paddle => paddle::weights(self),
+            System::OneDnn => onednn::weights(self, ""),
+            System::PyTorch => pytorch::weights(self, ""),
+            System::Paddle => paddle::weights(self, ""),
             System::MegEngine => megengine::weights(self, row),
+        }
+    }
+
+    /// The recorded gradients of each slot's weights. One that was left out is absent or, if it is R's, empty.
+    pub fn weight_gradients(&self) -> Vec<Tensors> {
+        match self.system {
+            System::OneDnn => onednn::weights(self, "diff_"),
+            System::PyTorch => pytorch::weights(self, "grad_"),
+            System::Paddle => paddle::weights(self, "_grad"),
+            System::MegEngine => panic!("no gradients were recorded"),
         }
     }
 

@@ -34,16 +34,16 @@ fn activation(case: &Case) -> Activation {
     }
 }
 
-pub(super) fn weights(case: &Case) -> Vec<Tensors> {
+pub(super) fn weights(case: &Case, prefix: &str) -> Vec<Tensors> {
     let slots = spec(case).slots();
     let tensors = |slot: usize| {
         let part = |name: &str| {
-            let values = &case.get(name)?.values;
+            let values = &case.get(&format!("{prefix}{name}"))?.values;
             values.chunks(values.len() / slots).nth(slot).map(<[f64]>::to_vec)
         };
         Tensors {
             input: part("weights_layer"),
-            recurrent: part("weights_iter").expect("R"),
+            recurrent: part("weights_iter").unwrap_or_default(),
             bias: part("bias"),
             recurrent_bias: None,
             peephole: part("weights_peephole"),

@@ -23,6 +23,7 @@ pub(super) fn spec(case: &Case) -> Spec {
     Spec { direction, ..Spec::premultiplied(cell, case.tensor("weight").shape[0]) }
 }
 
-pub(super) fn weights(case: &Case) -> Vec<Tensors> {
-    vec![Tensors { recurrent: case.tensor("weight").values.clone(), bias: case.values("bias"), ..Tensors::default() }]
+pub(super) fn weights(case: &Case, suffix: &str) -> Vec<Tensors> {
+    let [recurrent, bias] = ["weight", "bias"].map(|name| case.values(&format!("{name}{suffix}")));
+    vec![Tensors { recurrent: recurrent.unwrap_or_default(), bias, ..Tensors::default() }]
 }

@@ -20,12 +20,12 @@ pub(super) fn spec(case: &Case) -> Spec {
     }
 }
 
-pub(super) fn weights(case: &Case) -> Vec<Tensors> {
+pub(super) fn weights(case: &Case, prefix: &str) -> Vec<Tensors> {
     let spec = spec(case);
     let directions = spec.direction.count();
     let tensors = |slot: usize| {
         let suffix = ["", "_reverse"][slot % directions];
-        let part = |name: &str| case.values(&format!("{name}_l{}{suffix}", slot / directions));
+        let part = |name: &str| case.values(&format!("{prefix}{name}_l{}{suffix}", slot / directions));
         Tensors {
             input: part("weight_ih"),
             recurrent: part("weight_hh").expect("R"),

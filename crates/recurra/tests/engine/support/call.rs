@@ -1,7 +1,7 @@
 //! One call of the engine, and the reference's answer to the same question.
 
 use fastrand::Rng;
-use recurra::{Rnn, State, Workspace};
+use recurra::{Error, Forward, Rnn, State, Workspace};
 use recurra_reference::{Network, Padding, Token};
 
 use super::layout::{Arranged, poisoned_array};
@@ -66,6 +66,16 @@ impl Call {
 
     /// Returns one outcome per row. Where the layout has no padding, outputs are extended with zeros.
     pub fn run_in(&self, rnn: &Rnn, sequences: &Sequences, workspace: &mut Workspace) -> Vec<Outcome<f32>> {
+        self.run_with(rnn, sequences, |forward| forward.run(workspace))
+    }
+
+    /// Likewise, with `finish` making the call.
+    pub fn run_with(
+        &self,
+        rnn: &Rnn,
+        sequences: &Sequences,
+        finish: impl FnOnce(Forward) -> Result<(), Error>,
+    ) -> Vec<Outcome<f32>> {
         let (steps, rows, width) = (sequences.steps, sequences.rows.len(), sequences.spec.output_size());
         let arranged = Arranged::new(sequences, self.layout);
         let batch = arranged.batch();
@@ -101,7 +111,7 @@ impl Call {
                 forward = forward.initial_cell(&c0);
             }
         }
-        forward.run(workspace).unwrap_or_else(|error| panic!("{error}: {self:?} on {sequences}"));
+        finish(forward).unwrap_or_else(|error| panic!("{error}: {self:?} on {sequences}"));
 
         let (hidden, cell) = if in_place { (state.hidden(), state.cell()) } else { (&hidden[..], &cell[..]) };
         let of_row = |values: &[f32], width: usize, row: usize| {

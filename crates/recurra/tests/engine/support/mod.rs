@@ -4,13 +4,15 @@
 //! how they are laid out in memory and handed to the engine.
 
 mod call;
+pub mod cells;
 mod compare;
-mod layout;
+pub mod layout;
 mod model;
 pub mod random;
 mod sequences;
 pub mod translate;
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::sync::Once;
 
@@ -39,6 +41,11 @@ pub fn isas() -> Vec<Isa> {
         }
     });
     available
+}
+
+/// Each block size and its two neighbours.
+pub fn around(blocks: impl IntoIterator<Item = usize>) -> BTreeSet<usize> {
+    blocks.into_iter().flat_map(|block| [block - 1, block, block + 1]).filter(|&size| size > 0).collect()
 }
 
 /// A stack with seeded weights in `±0.5`.

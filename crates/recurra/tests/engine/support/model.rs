@@ -2,9 +2,9 @@
 
 use fastrand::Rng;
 use recurra::{Convention, Isa, Rnn, Role, Weights};
-use recurra_reference::{Network, Spec, Tensors};
+use recurra_reference::{Network, Padding, Spec, Tensors};
 
-use super::{random, translate};
+use super::{Sequences, random, translate};
 
 pub struct Model {
     pub spec: Spec,
@@ -90,6 +90,16 @@ impl Model {
     pub fn rnn(&self, isa: Isa) -> Rnn {
         Rnn::with_isa(&translate::spec(&self.spec), &self.weights(), isa)
             .unwrap_or_else(|error| panic!("{error}: {:?} in {:?}", self.spec, self.convention))
+    }
+
+    /// With gates such as relu a state can grow without limit, and then no tolerance means anything.
+    pub fn stays_bounded(&self, sequences: &Sequences) -> bool {
+        let network = self.network();
+        sequences.rows.iter().all(|row| {
+            let trace = network.run(&row.tokens, &row.initial, Padding::Zero);
+            let states = trace.steps.iter().flatten().flatten().map(|step| &step.state);
+            states.flat_map(|state| state.hidden.iter().chain(&state.cell)).all(|value| value.abs() < 8.0)
+        })
     }
 
     pub fn network(&self) -> Network {

@@ -88,6 +88,13 @@ impl Sequences {
         Self { rows: rows.iter().map(|&row| self.rows[row].clone()).collect(), ..*self }
     }
 
+    /// Their versions with no steps, with empty rows, with every token masked, and with no rows.
+    pub fn without_real_steps(&self) -> [Self; 4] {
+        let (no_steps, mut all_masked) = (self.window(0..0, None), self.clone());
+        all_masked.rows.iter_mut().flat_map(|row| &mut row.tokens).for_each(|token| token.masked = true);
+        [no_steps.clone(), Self { steps: self.steps, ..no_steps }, all_masked, self.select(&[])]
+    }
+
     /// A range of steps, starting from the states in which `before` left each row.
     pub fn window(&self, steps: Range<usize>, before: Option<&[Outcome<f32>]>) -> Self {
         let part = |values: &[f32], slot: usize| {

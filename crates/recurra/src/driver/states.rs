@@ -1,0 +1,104 @@
+//! The states of a band of rows, or their gradients, as the kernels take them.
+
+use std::ops::Range;
+
+use super::plan::Arena;
+use super::rows::Row;
+use super::{Call, Ports};
+use crate::error::volume;
+use crate::rnn::Rnn;
+
+/// `h` and `c` in one direction of some layers. A layer's *depth* counts from the first of them.
+pub(super) struct States<'a> {
+    hidden: Part<'a>,
+    carry: Part<'a>,
+    rows: &'a [Row],
+    layers: Range<usize>,
+    direction: usize,
+}
+
+/// `[layers, rows, stride]`. The lanes past `width` are computed on, but reach no result.
+struct Part<'a> {
+    values: &'a mut [f32],
+    stride: usize,
+    width: usize,
+}
+
+impl<'a> States<'a> {
+    /// The lengths of the two parts.
+    #[inline]
+    pub(super) fn sizes(rnn: &Rnn, layers: usize, rows: usize) -> [usize; 2] {
+        let layer = rnn.slot(0, 0);
+        [volume(&[layers, rows, layer.state_stride()]), volume(&[layers, rows, layer.carry_stride()])]
+    }
+
+    /// States that hold whatever the arena held.
+    #[inline]
+    pub(super) fn new(
+        rnn: &Rnn,
+        layers: Range<usize>,
+        direction: usize,
+        rows: &'a [Row],
+        arena: &mut Arena<'a>,
+    ) -> Self {
+        let (spec, layer) = (rnn.spec(), rnn.slot(0, 0));
+        let mut part = |stride, width| Part { values: arena.take(layers.len() * rows.len() * stride), stride, width };
+        let hidden = part(layer.state_stride(), spec.state_size());
+        Self { hidden, carry: part(layer.carry_stride(), spec.cell_size()), rows, layers, direction }
+    }
+
+    /// Every row's `h` and carry at `depth`, at the kernels' strides.
+    #[inline]
+    pub(super) fn layer(&mut self, depth: usize) -> [&mut [f32]; 2] {
+        let first = depth * self.rows.len();
+        [&mut self.hidden.values[first * self.hidden.stride..], &mut self.carry.values[first * self.carry.stride..]]
+    }
+
+    /// The `h` and `c` of row `index`.
+    #[inline]
+    pub(super) fn row(&mut self, depth: usize, index: usize) -> [&mut [f32]; 2] {
+        let row = depth * self.rows.len() + index;
+        [self.hidden.row(row), self.carry.row(row)]
+    }
+
+    #[inline]
+    pub(super) fn reset(&mut self, depth: usize, index: usize) {
+        self.row(depth, index).into_iter().for_each(|values| values.fill(0.0));
+    }
+
+    /// Reads them from where the ports start.
+    #[inline]
+    pub(super) fn load(&mut self, call: &Call, ports: &Ports) {
+        self.for_each(call, |row, [hidden, cell]| {
+            ports.hidden.load(row * hidden.len(), hidden);
+            ports.cell.load(row * cell.len(), cell);
+        });
+    }
+
+    /// Writes them where the ports end.
+    #[inline]
+    pub(super) fn store(&mut self, call: &Call, ports: &mut Ports) {
+        self.for_each(call, |row, [hidden, cell]| {
+            ports.hidden.store(row * hidden.len(), hidden);
+            ports.cell.store(row * cell.len(), cell);
+        });
+    }
+
+    /// Visits each state, with its row in the caller's arrays.
+    #[inline]
+    fn for_each(&mut self, call: &Call, mut visit: impl FnMut(usize, [&mut [f32]; 2])) {
+        for (depth, layer) in self.layers.clone().enumerate() {
+            let slot = layer * call.rnn.spec().direction().count() + self.direction;
+            for (index, row) in self.rows.iter().enumerate() {
+                visit(slot * call.state_rows + row.state, self.row(depth, index));
+            }
+        }
+    }
+}
+
+impl Part<'_> {
+    #[inline]
+    fn row(&mut self, row: usize) -> &mut [f32] {
+        &mut self.values[row * self.stride..][..self.width]
+    }
+}

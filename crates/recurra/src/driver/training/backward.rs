@@ -1,0 +1,106 @@
+//! The call that takes gradients back through a tape.
+
+use std::mem;
+
+use recurra_kernels::{Crew, share};
+
+use super::band::Band;
+use super::job::{Job, Share};
+use super::plan::{Plan, Threads};
+use super::scan::Scan;
+use super::stamp::Stamp;
+use super::sums::{self, Sums};
+use super::unwind::{Unwind, Wanted};
+use crate::driver::plan::Arena;
+use crate::driver::{Call, Ports, Sink};
+use crate::error::Result;
+use crate::gradients::Gradients;
+use crate::places::Places;
+use crate::tape::Tape;
+use crate::workspace::Workspace;
+
+/// The checked gradients of a call, besides those in its [`Ports`]. Their output is the gradient of the input.
+pub(crate) struct Flow<'a, 'g> {
+    pub(crate) output: Option<&'a [f32]>,
+    pub(crate) input_places: Places<'a>,
+    pub(crate) attention: Option<&'a mut [f32]>,
+    /// And whether to add to them.
+    pub(crate) weights: Option<(&'a mut Gradients<'g>, bool)>,
+}
+
+pub(crate) fn backward(
+    call: &Call,
+    (tape, stamp): (&Tape, Stamp),
+    flow: Flow,
+    mut ports: Ports,
+    workspace: &mut Workspace,
+) -> Result<()> {
+    let (rnn, Flow { output, input_places, attention, weights }) = (call.rnn, flow);
+    let threads = Threads::new(rnn, call.extent, workspace.limits.threads, Some(stamp.ways));
+    let plan = Plan::new(rnn, call.extent, stamp.settings.checkpoints, threads);
+    let mut arena = Arena(workspace.memory.get("the workspace", plan.len(call.batch.mask.is_some()))?);
+    let rows = Band::whole(call, &mut arena)?;
+    stamp.check_batch(call, rows)?;
+    let tape = tape.memory.values(plan.format.len(rows.rows.len(), rows.tokens()));
+
+    // Scans write only real tokens, and add to them if there is more than one term.
+    if let Some(input) = &mut ports.output
+        && (rows.tokens() < call.extent.tokens || rnn.spec().direction().count() == 2)
+    {
+        for row in rows.rows {
+            (0..row.span).for_each(|time| input.zero(input_places.at(time, row.index), rnn.spec().input_size()));
+        }
+    }
+    let attention = attention.map(|values| {
+        values.fill(0.0);
+        share(values)
+    });
+    if call.state_rows > call.extent.rows {
+        ports.hidden.pass_through();
+        ports.cell.pass_through();
+    }
+
+    let parts = weights.as_ref().map(|(gradients, _)| gradients.parts(rnn.spec())).unwrap_or_default();
+    let wanted = Wanted { input_places, attention, parts };
+    let job = Job { call, plan: &plan, dropout: stamp.settings.dropout };
+    let between_len = |band: &Band| plan.between_len(band.tokens());
+    let own = arena.take(between_len(&rows));
+    let (share, mut crew) = (Share { ports, scratch: arena.0, own }, workspace.team.crew(threads.count()));
+    job.for_each_way((rows, threads.ways), share, &mut crew, &between_len, &|rows, mut share, crew| {
+        sums::clear(rnn, share.scratch);
+        for band in rows.bands() {
+            let share = Share { ports: share.ports.reborrow(), scratch: share.scratch, own: share.own };
+            unwind_band(&job, (band, &tape[plan.format.band(&band).start..]), output, &wanted, share, crew);
+        }
+    });
+    if let Some(weights) = weights {
+        sums::unpack(rnn, arena.0.chunks(plan.way_len()).take(threads.ways), weights, &mut crew);
+    }
+    Ok(())
+}
+
+fn unwind_band(
+    job: &Job,
+    (band, tape): (Band, &[f32]),
+    output: Option<&[f32]>,
+    wanted: &Wanted,
+    mut share: Share,
+    crew: &mut Crew,
+) {
+    let (sums, scratch) = share.scratch.split_at_mut(job.plan.sums);
+    let (mut below, mut above) = share.own.split_at_mut(band.tokens() * job.plan.between[0]);
+    for layers in job.passes().rev() {
+        let mut ports = share.ports.reborrow();
+        if layers.start > 0 {
+            let between = &mut below[..band.tokens() * job.plan.between[0]];
+            between.fill(0.0);
+            ports.output = Some(Sink::Exclusive(between));
+        }
+        job.for_each_direction(Share { ports, scratch, own: sums }, crew, |direction, share, lock, crew| {
+            let scan = Scan::new(job, band, layers.clone(), direction, tape);
+            let output = if scan.is_top() { output } else { Some(&*above) };
+            Unwind { scan, output, wanted, lock }.run(share.ports, Sums(share.own), Arena(share.scratch), crew);
+        });
+        mem::swap(&mut below, &mut above);
+    }
+}

@@ -1,0 +1,172 @@
+//! The call that fills a tape.
+
+use recurra_kernels::Crew;
+
+use super::band::Band;
+use super::format::Reel;
+use super::job::{Job, Share};
+use super::plan::{Plan, Settings, Threads};
+use super::scan::Scan;
+use super::stamp::Stamp;
+use crate::driver::output::Output;
+use crate::driver::plan::Arena;
+use crate::driver::{Call, Ports};
+use crate::error::Result;
+use crate::tape::Tape;
+use crate::workspace::{Memory, Workspace};
+
+pub(crate) fn record(
+    call: &Call,
+    settings: Settings,
+    ports: Ports,
+    tape: &mut Tape,
+    workspace: &mut Workspace,
+) -> Result<()> {
+    let Opened { plan, rows, tape: own, scratch, stamp } =
+        open(call, settings, workspace.limits.threads, &mut tape.memory, &mut workspace.memory)?;
+    let job = Job { call, plan: &plan, dropout: settings.dropout };
+    let band_len = |band: &Band| plan.format.band(band).len();
+    let (share, mut crew) = (Share { ports, scratch, own }, workspace.team.crew(plan.threads.count()));
+    job.for_each_way((rows, plan.threads.ways), share, &mut crew, &band_len, &|rows, mut share, crew| {
+        for band in rows.bands() {
+            let own = share.own.split_off_mut(..band_len(&band)).expect("the tape has room for each band");
+            let scratch = &mut share.scratch[plan.sums..];
+            record_band(&job, band, Share { ports: share.ports.reborrow(), scratch, own }, crew);
+        }
+    });
+    tape.stamp = Some(stamp);
+    Ok(())
+}
+
+/// A call's memory, and what follows from its batch.
+struct Opened<'m> {
+    plan: Plan,
+    rows: Band<'m>,
+    tape: &'m mut [f32],
+    scratch: &'m mut [f32],
+    stamp: Stamp,
+}
+
+fn open<'m>(
+    call: &Call,
+    settings: Settings,
+    threads: usize,
+    tape: &'m mut Memory,
+    scratch: &'m mut Memory,
+) -> Result<Opened<'m>> {
+    settings.check(call.rnn)?;
+    let plan =
+        Plan::new(call.rnn, call.extent, settings.checkpoints, Threads::new(call.rnn, call.extent, threads, None));
+    let mut arena = Arena(scratch.get("the workspace", plan.len(call.batch.mask.is_some()))?);
+    let rows = Band::whole(call, &mut arena)?;
+    let tape = tape.get("the tape", plan.format.len(rows.rows.len(), rows.tokens()))?;
+    Ok(Opened { stamp: Stamp::new(call, rows, settings, plan.threads.ways), plan, rows, tape, scratch: arena.0 })
+}
+
+fn record_band(job: &Job, band: Band, mut share: Share, crew: &mut Crew) {
+    let directions = job.call.rnn.spec().direction().count();
+    for layers in job.passes() {
+        let (start, tracks) = job.plan.format.pass(&band, layers.start, 0);
+        let (below, rest) = share.own.split_at_mut(start);
+        let own = &mut rest[..directions * layers.len() * tracks.len()];
+        let share = Share { ports: share.ports.reborrow(), scratch: share.scratch, own };
+        job.for_each_direction(share, crew, |direction, share, _, crew| {
+            let scan = Scan::new(job, band, layers.clone(), direction, below);
+            record_scan(
+                &scan,
+                Reel { values: share.own, tracks, first_token: 0 },
+                share.ports,
+                Arena(share.scratch),
+                crew,
+            );
+        });
+    }
+}
+
+fn record_scan<'s>(
+    scan: &'s Scan,
+    mut reel: Reel<&mut [f32]>,
+    mut ports: Ports,
+    mut arena: Arena<'s>,
+    crew: &mut Crew,
+) {
+    let (call, course, band) = (scan.job.call, &scan.course, &scan.course.band);
+    let mut states = scan.states(&mut arena);
+    let mut buffers = scan.buffers(arena);
+    states.load(call, &ports);
+
+    let sink = ports.output.as_mut().filter(|_| scan.is_top());
+    let mut output =
+        sink.map(|sink| Output::new(sink, call.output_places, Some(call.padding), scan.spec, scan.direction));
+    let padded = band.rows.iter().any(|row| row.real < row.span);
+    if let Some(output) = output.as_mut().filter(|_| padded) {
+        for index in 0..band.rows.len() {
+            output.pad(course.padding(output.places, 0, index), states.row(scan.layers.len() - 1, index)[0]);
+        }
+    }
+
+    let (width, stride) = (scan.spec.state_size(), scan.layer(0).state_stride());
+    let mut step = 0;
+    while let Some(span) = band.span(step..band.steps(), false) {
+        scan.advance(&span, &mut states, &mut reel, &mut buffers, crew);
+        if let Some(output) = &mut output {
+            band.for_each_token(&span, |token, step, index| {
+                let hidden = &buffers.hidden[0][token * stride..][..width];
+                output.put(course.place(output.places, step, index), hidden);
+                if padded {
+                    output.pad(course.padding(output.places, step + 1, index), hidden);
+                }
+            });
+        }
+        step = span.end;
+    }
+    states.store(call, &mut ports);
+}
+
+/// A token on the tape of a single slot without checkpoints.
+pub(crate) struct Entry<'t> {
+    /// In the batch.
+    pub(crate) row: usize,
+    pub(crate) step: usize,
+    pub(crate) record: &'t mut [f32],
+    pub(crate) output: &'t mut [f32],
+    /// Its row's initial `h`.
+    pub(crate) start: &'t mut [f32],
+}
+
+/// Makes `tape` count as a recording of `call`, whose stack is a single slot, and shows `visit` each token on it. If it
+/// was such a recording, in this workspace, the tokens hold what was recorded. Otherwise `visit` must fill them.
+pub(crate) fn edit(
+    call: &Call,
+    tape: &mut Tape,
+    workspace: &mut Workspace,
+    mut visit: impl FnMut(Entry),
+) -> Result<()> {
+    tape.stamp = None;
+    let Opened { plan, rows, tape: values, stamp, .. } =
+        open(call, Settings::default(), workspace.limits.threads, &mut tape.memory, &mut workspace.memory)?;
+    let (record_len, width) = (call.rnn.slot(0, 0).record_len(), call.rnn.spec().state_size());
+    let mut ways = vec![(rows, plan.threads.ways)];
+    while let Some((rows, count)) = ways.pop() {
+        if count > 1 {
+            ways.extend(rows.halves(count).into_iter().zip([count / 2, count - count / 2]));
+            continue;
+        }
+        for band in rows.bands() {
+            let tracks = plan.format.pass(&band, 0, 0).1;
+            let mut reel = Reel { values: &mut values[plan.format.band(&band)], tracks, first_token: 0 };
+            let [starts, records, outputs] = reel.slot_mut(0);
+            band.for_each_token(&(0..band.steps()), |token, step, index| {
+                visit(Entry {
+                    row: band.rows[index].index,
+                    step,
+                    record: &mut records[token * record_len..][..record_len],
+                    output: &mut outputs[token * width..][..width],
+                    start: &mut starts[plan.format.start(&band, 0, index)],
+                });
+            });
+        }
+    }
+    tape.stamp = Some(stamp);
+    Ok(())
+}

@@ -1,0 +1,28 @@
+//! Runs the checked calls of a training step.
+//!
+//! ```text
+//! call      shared among threads by rows, in *ways* that each sum their own gradient of the weights
+//!  band      up to 96 rows of a way, through every pass; shared by direction
+//!   scan      one direction of a pass: all the layers, or one if directions merge between them
+//!    span      a few hundred tokens, through each layer in turn; one product each for the weights and the input
+//!     block     steps in which no row ends or is reset; one call of a kernel's loop over time
+//! ```
+//!
+//! Backward goes through the same bands as forward, so it finds each token on the tape by its step and its row.
+
+mod backward;
+mod band;
+mod course;
+mod format;
+mod forward;
+mod job;
+mod plan;
+mod scan;
+mod stamp;
+mod sums;
+mod unwind;
+
+pub(crate) use backward::{Flow, backward};
+pub(crate) use forward::{Entry, edit, record};
+pub(crate) use plan::{Settings, size};
+pub(crate) use stamp::Stamp;

@@ -1,0 +1,110 @@
+//! What a tape remembers of the call that filled it, so that backward can refuse any other.
+
+use super::band::Band;
+use super::course::Course;
+use super::plan::Settings;
+use crate::driver::{Call, Extent};
+use crate::dropout::draw;
+use crate::error::{Error, Result};
+use crate::forward::Padding;
+use crate::rnn::Rnn;
+use crate::tape::Tape;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Stamp {
+    /// See [`Rnn::version`].
+    version: usize,
+    extent: Extent,
+    rows: u64,
+    values: u64,
+    pub(crate) state_rows: usize,
+    pub(crate) padding: Padding,
+    pub(super) settings: Settings,
+    pub(super) ways: usize,
+}
+
+impl Stamp {
+    pub(super) fn new(call: &Call, band: Band, settings: Settings, ways: usize) -> Self {
+        let &Call { rnn, extent, padding, state_rows, .. } = call;
+        let (rows, values) = (checksum_rows(call, band), checksum_values(call, band));
+        Self { version: rnn.version(), extent, rows, values, state_rows, padding, settings, ways }
+    }
+
+    /// The stamp of `tape`, if `rnn` recorded it with its present weights, on a batch of this extent.
+    pub(crate) fn of(tape: &Tape, rnn: &Rnn, extent: Extent) -> Result<Self> {
+        let Some(stamp) = tape.stamp else { return Err(Error::invalid("the tape", "a recorded call", "none")) };
+        if stamp.version != rnn.version() {
+            let found = "one by another stack, or from before it was repacked";
+            return Err(Error::invalid("the tape", "a recording by this stack", found));
+        }
+        if stamp.extent != extent {
+            return Err(Error::invalid("the batch", format_args!("the tape's {}", stamp.extent), extent));
+        }
+        Ok(stamp)
+    }
+
+    /// Checks that the batch is the one that was recorded, as far as backward depends on it.
+    pub(super) fn check_batch(&self, call: &Call, band: Band) -> Result<()> {
+        let found = if self.rows != checksum_rows(call, band) {
+            "another layout, or other lengths, masks, resets or state rows"
+        } else if self.values != checksum_values(call, band) {
+            "other values of the input or the attention"
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid("the batch", "the one that the tape recorded", found))
+    }
+}
+
+fn checksum_rows(call: &Call, band: Band) -> u64 {
+    let course = Course::new(call.batch, band, false);
+    let mut sum = 0;
+    for (index, row) in band.rows.iter().enumerate() {
+        let last = row.real.checked_sub(1).map_or(0, |last| course.place(course.flags, last, index));
+        sum = [row.index, row.state, row.span, row.real, last].into_iter().fold(sum, draw);
+    }
+    if call.batch.mask.or(call.batch.resets).is_some() {
+        band.for_each_token(&(0..band.steps()), |_, step, index| {
+            let place = course.place(course.flags, step, index);
+            sum = draw(sum, 2 * place + usize::from(call.batch.resets.is_some_and(|resets| resets[place])));
+        });
+    }
+    sum
+}
+
+/// It is there to notice a buffer that was refilled between the two calls. Padding is not read.
+fn checksum_values(call: &Call, band: Band) -> u64 {
+    let (batch, spec) = (call.batch, call.rnn.spec());
+    let (course, width) = (Course::new(batch, band, false), spec.input_size());
+    // Backward does not read premultiplied input.
+    let input = (!spec.is_premultiplied()).then_some((batch.input, batch.input_places(width), width));
+    let attention = batch.attention.map(|values| (values, course.flags, 1));
+
+    let mut sum = 0;
+    for (values, places, width) in input.into_iter().chain(attention) {
+        if batch.is_dense() && band.tokens() == call.extent.tokens {
+            sum = values.chunks(256).fold(sum, add_values);
+        } else {
+            band.for_each_token(&(0..band.steps()), |_, step, index| {
+                sum = add_values(sum, &values[course.place(places, step, index)..][..width]);
+            });
+        }
+    }
+    sum
+}
+
+/// Fletcher's two sums, in lanes, so that the order of the values counts too.
+#[inline]
+fn add_values(sum: u64, values: &[f32]) -> u64 {
+    let (octets, rest) = values.as_chunks::<8>();
+    let (mut plain, mut weighted) = ([0_u32; 8], [0_u32; 8]);
+    for octet in octets {
+        for lane in 0..8 {
+            plain[lane] = plain[lane].wrapping_add(octet[lane].to_bits());
+            weighted[lane] = weighted[lane].wrapping_add(plain[lane]);
+        }
+    }
+    let fold = |sum: u64, bits: u64| (sum ^ bits).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+    let lanes = plain.into_iter().zip(weighted).map(|(plain, weighted)| u64::from(plain) << 32 | u64::from(weighted));
+    lanes.chain(rest.iter().map(|value| value.to_bits().into())).fold(sum, fold)
+}

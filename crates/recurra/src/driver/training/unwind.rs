@@ -1,0 +1,263 @@
+//! One direction of a band through the layers of a pass, back in time.
+
+use std::ops::Range;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU32;
+
+use recurra_kernels::{BackwardBlock, Crew, Deltas, Factors, Part, copy};
+
+use super::format::Reel;
+use super::scan::{Buffers, Scan, add, copy_rows};
+use super::sums::Sums;
+use crate::driver::plan::Arena;
+use crate::driver::states::States;
+use crate::driver::{Ports, Sink};
+use crate::forward::Padding;
+use crate::gradients::Parts;
+use crate::places::Places;
+
+/// The gradients that the caller asked for, besides those of the ports.
+pub(super) struct Wanted<'a> {
+    pub(super) input_places: Places<'a>,
+    pub(super) attention: Option<&'a [AtomicU32]>,
+    pub(super) parts: Parts,
+}
+
+pub(super) struct Unwind<'a> {
+    pub(super) scan: Scan<'a>,
+    /// The gradient of the pass's output: the caller's or, below the top, that of the band's tokens as the first
+    /// direction numbers them. That of its input is laid out likewise.
+    pub(super) output: Option<&'a [f32]>,
+    pub(super) wanted: &'a Wanted<'a>,
+    /// Held while adding to the gradient of the input, if the other direction runs at once. Two terms have the same sum
+    /// in either order.
+    pub(super) lock: Option<&'a Mutex<()>>,
+}
+
+/// What goes back from span to span, and the scratch for one.
+struct Work<'a> {
+    /// The gradients of the states.
+    states: States<'a>,
+    sums: Sums<'a>,
+    deltas: &'a mut [f32],
+    attention: &'a mut [f32],
+    /// The two of `h` hold the gradient of a layer's output, and the `h` that each token started from.
+    buffers: Buffers<'a>,
+}
+
+impl Unwind<'_> {
+    pub(super) fn run<'s>(&'s self, mut ports: Ports, sums: Sums<'s>, mut arena: Arena<'s>, crew: &mut Crew) {
+        let (scan, band, plan) = (&self.scan, &self.scan.course.band, self.scan.job.plan);
+        let (states, mut replayed) = (scan.states(&mut arena), scan.states(&mut arena));
+        let mut window =
+            Reel { values: arena.take(plan.scan.window_len), tracks: plan.scan.window, first_token: usize::MAX };
+        let (deltas, attention) = (arena.take(plan.scan.deltas), arena.take(plan.scan.tokens));
+        let mut work = Work { states, sums, deltas, attention, buffers: scan.buffers(arena) };
+        work.states.load(scan.job.call, &ports);
+
+        let mut end = band.steps();
+        while let Some(span) = band.span(0..end, true) {
+            let reel = if plan.format.has_checkpoints() {
+                if band.token(span.start) < window.first_token {
+                    self.replay(&span, &mut replayed, &mut window, &mut work.buffers, crew);
+                }
+                window.read()
+            } else {
+                scan.reel(scan.layers.start, scan.direction)
+            };
+            self.unwind(&span, reel, &mut work, ports.output.as_mut(), crew);
+            end = span.start;
+        }
+
+        for index in 0..band.rows.len() {
+            self.add_held(0, index, work.states.row(scan.layers.len() - 1, index)[0]);
+        }
+        work.states.store(scan.job.call, &mut ports);
+    }
+
+    /// Fills `window` from the last checkpoint before `span` to the end of that.
+    fn replay(
+        &self,
+        span: &Range<usize>,
+        states: &mut States,
+        window: &mut Reel<&mut [f32]>,
+        buffers: &mut Buffers,
+        crew: &mut Crew,
+    ) {
+        let (scan, band, format) = (&self.scan, &self.scan.course.band, &self.scan.job.plan.format);
+        let mut step = span.start - span.start % format.interval;
+        for depth in 0..scan.layers.len() {
+            let [starts, ..] = scan.reel(scan.layers.start, scan.direction).slot(depth);
+            for index in 0..band.live(step) {
+                let [hidden, cell] = states.row(depth, index);
+                let (start_hidden, start_cell) = starts[format.start(band, step, index)].split_at(hidden.len());
+                hidden.copy_from_slice(start_hidden);
+                cell.copy_from_slice(start_cell);
+            }
+        }
+        window.first_token = band.token(step);
+        while let Some(next) = band.span(step..span.end, false) {
+            scan.advance(&next, states, window, buffers, crew);
+            step = next.end;
+        }
+    }
+
+    /// Takes a span back through every layer, from the top.
+    fn unwind(
+        &self,
+        span: &Range<usize>,
+        reel: Reel<&[f32]>,
+        work: &mut Work,
+        input: Option<&mut Sink>,
+        crew: &mut Crew,
+    ) {
+        let (scan, band) = (&self.scan, &self.scan.course.band);
+        let (tokens, input_stride) = (band.tokens_of(span).len(), scan.job.plan.scan.input_stride);
+        self.gather_output(span, work.buffers.hidden[0]);
+        scan.gather_attention(span, work.buffers.attention);
+        work.attention[..tokens].fill(0.0);
+
+        for depth in (0..scan.layers.len()).rev() {
+            let layer = scan.layer(depth);
+            self.gather_previous(span, depth, reel, work.buffers.hidden[1]);
+            self.unwind_states(span, depth, reel, work, crew);
+            if !self.wanted.parts.is_empty() {
+                self.add_to_weights(span, depth, reel, work, crew);
+            }
+            let deltas = Deltas { tokens, values: work.deltas };
+            if self.wanted.attention.is_some() {
+                layer.add_attention_gradient(deltas, work.attention);
+            }
+            if depth > 0 || input.is_some() {
+                let Buffers { input, hidden: [output, _], .. } = &mut work.buffers;
+                let (gradient, stride) =
+                    if depth > 0 { (&mut **output, layer.state_stride()) } else { (&mut **input, input_stride) };
+                layer.input_gradient(deltas, gradient, stride, crew);
+                scan.drop_out(depth, span, gradient, stride);
+            }
+        }
+
+        if let Some(input) = input {
+            self.scatter_input(span, work.buffers.input, input);
+        }
+        if let Some(mut attention) = self.wanted.attention.map(Sink::Shared) {
+            band.for_each_token(span, |token, step, index| {
+                attention.add(scan.course.place(scan.course.flags, step, index), &work.attention[token..=token]);
+            });
+        }
+    }
+
+    /// The sequential part, which leaves the span's deltas.
+    fn unwind_states(&self, span: &Range<usize>, depth: usize, reel: Reel<&[f32]>, work: &mut Work, crew: &mut Crew) {
+        let (course, layer, [_, records, _]) = (&self.scan.course, self.scan.layer(depth), reel.slot(depth));
+        let Buffers { attention, hidden: [output, previous], kernel, .. } = &mut work.buffers;
+        let (first, stride, mut end) = (course.band.token(span.start), layer.state_stride(), span.end);
+        while span.start < end {
+            let steps = course.last_block(span.start..end);
+            let (token, [hidden, carry]) = (course.band.token(steps.start), work.states.layer(depth));
+            let within = token - first;
+            let block = BackwardBlock {
+                steps: steps.len(),
+                rows: course.band.live(steps.start),
+                records: &records[(token - reel.first_token) * layer.record_len()..],
+                previous: &previous[within * stride..],
+                attention: &attention[within..],
+                output: &mut output[within * stride..],
+                hidden,
+                carry,
+                deltas: &mut work.deltas[within * layer.delta_stride()..],
+            };
+            layer.backward(block, kernel, crew);
+            course.resets(steps.start).for_each(|index| work.states.reset(depth, index));
+            end = steps.start;
+        }
+    }
+
+    fn add_to_weights(&self, span: &Range<usize>, depth: usize, reel: Reel<&[f32]>, work: &mut Work, crew: &mut Crew) {
+        let (scan, layer, parts) = (&self.scan, self.scan.layer(depth), self.wanted.parts);
+        let (tokens, input_stride) = (scan.course.band.tokens_of(span), scan.job.plan.scan.input_stride);
+        let Buffers { input, hidden: [_, previous], kernel, .. } = &mut work.buffers;
+        if parts.contains(Part::Input) && layer.shape().features() > 0 {
+            if let Some(below) = depth.checked_sub(1) {
+                let ([_, _, outputs], width) = (reel.slot(below), scan.spec.state_size());
+                let outputs = &outputs[(tokens.start - reel.first_token) * width..];
+                copy_rows((input, input_stride), (outputs, width), [tokens.len(), width]);
+                scan.drop_out(depth, span, input, input_stride);
+            } else {
+                scan.gather_input(span, input);
+            }
+        }
+        let terms = (Deltas { tokens: tokens.len(), values: work.deltas }, Factors { input, input_stride, previous });
+        let sum = work.sums.open(scan.job.call.rnn, scan.layers.start + depth);
+        layer.weight_gradient(terms, |part| parts.contains(part), sum, kernel, crew);
+    }
+
+    /// Copies the `h` that each token of the span started from to `buffer`.
+    fn gather_previous(&self, span: &Range<usize>, depth: usize, reel: Reel<&[f32]>, buffer: &mut [f32]) {
+        let (scan, band, width) = (&self.scan, &self.scan.course.band, self.scan.spec.state_size());
+        let ([starts, ..], [_, _, outputs]) =
+            (scan.reel(scan.layers.start, scan.direction).slot(depth), reel.slot(depth));
+        let (first, stride) = (band.token(span.start), scan.layer(depth).state_stride());
+        for step in span.clone() {
+            let (token, rows) = (band.token(step), band.live(step));
+            let buffer = &mut buffer[(token - first) * stride..];
+            if token == reel.first_token {
+                for index in 0..rows {
+                    let start = &starts[scan.job.plan.format.start(band, step, index)];
+                    buffer[index * stride..][..width].copy_from_slice(&start[..width]);
+                }
+            } else {
+                let outputs = &outputs[(band.token(step - 1) - reel.first_token) * width..];
+                copy_rows((buffer, stride), (outputs, width), [rows, width]);
+            }
+            scan.course.resets(step).for_each(|index| buffer[index * stride..][..width].fill(0.0));
+        }
+    }
+
+    /// Copies the gradient of the span's output to `buffer`.
+    fn gather_output(&self, span: &Range<usize>, buffer: &mut [f32]) {
+        let (scan, band) = (&self.scan, &self.scan.course.band);
+        let (width, stride) = (scan.spec.state_size(), scan.layer(0).state_stride());
+        let Some(output) = self.output else { return buffer[..band.tokens_of(span).len() * stride].fill(0.0) };
+        let column = scan.spec.output_column(scan.direction);
+        band.for_each_token(span, |token, step, index| {
+            let place = self.place(scan.is_top().then_some(scan.job.call.output_places), step, index);
+            let gradient = &mut buffer[token * stride..][..width];
+            copy(gradient, &output[place + column..][..width]);
+            self.add_held(step + 1, index, gradient);
+        });
+    }
+
+    /// Adds the gradient of the padding before `step` to that of the `h` that the output holds there, if it does.
+    #[inline]
+    fn add_held(&self, step: usize, index: usize, gradient: &mut [f32]) {
+        let (scan, call) = (&self.scan, self.scan.job.call);
+        if let Some(output) = self.output.filter(|_| call.padding == Padding::Hold && scan.is_top()) {
+            let column = scan.spec.output_column(scan.direction);
+            scan.course
+                .padding(call.output_places, step, index)
+                .for_each(|place| add(gradient, &output[place + column..]));
+        }
+    }
+
+    fn scatter_input(&self, span: &Range<usize>, buffer: &[f32], input: &mut Sink) {
+        let (scan, bottom) = (&self.scan, self.scan.layers.start == 0);
+        let (width, stride) = (scan.layer(0).shape().token_size(), scan.job.plan.scan.input_stride);
+        let column = if bottom { scan.spec.input_column(scan.direction) } else { 0 };
+        let _guard = self.lock.map(Mutex::lock);
+        scan.course.band.for_each_token(span, |token, step, index| {
+            let place = self.place(bottom.then_some(self.wanted.input_places), step, index) + column;
+            let gradient = &buffer[token * stride..][..width];
+            if scan.spec.direction().count() == 2 { input.add(place, gradient) } else { input.write(place, gradient) }
+        });
+    }
+
+    /// A token's place in one of the caller's arrays or, without `places`, in the gradient between two passes.
+    #[inline]
+    fn place(&self, places: Option<Places>, step: usize, index: usize) -> usize {
+        match places {
+            Some(places) => self.scan.course.place(places, step, index),
+            None => self.scan.token_in(0, step, index) * self.scan.spec.output_size(),
+        }
+    }
+}
