@@ -95,17 +95,14 @@ impl Activation {
         let (zero, one) = (T::splat(0.0), T::splat(1.0));
         match self {
             // As in Paddle, the clamp is ignored: beyond it the slope is below 2.3e-6.
-            Self::Sigmoid | Self::ClampedSigmoid => y * y.complement(),
-            Self::Tanh => (y * y).complement(),
+            Self::Sigmoid | Self::ClampedSigmoid => math::sigmoid_slope(y),
+            Self::Tanh => math::tanh_slope(y),
             Self::Relu => zero.select_below(y, one, zero),
             Self::Identity => one,
             Self::LeakyRelu { alpha } => zero.select_below(x, one, T::splat(alpha)),
             Self::Affine { alpha, .. } => T::splat(alpha),
             Self::ThresholdedRelu { alpha } => x.select_below(T::splat(alpha), zero, one),
-            Self::ScaledTanh { alpha, beta } => {
-                let tanh = math::tanh(T::splat(beta) * x);
-                T::splat(alpha * beta) * (tanh * tanh).complement()
-            }
+            Self::ScaledTanh { alpha, beta } => T::splat(alpha * beta) * math::tanh_slope(math::tanh(T::splat(beta) * x)),
             Self::HardSigmoid { alpha, .. } => zero.select_below(y * y.complement(), T::splat(alpha), zero),
             Self::Elu { alpha } => zero.select_below(x, one, y + T::splat(alpha)),
             Self::Softsign => {

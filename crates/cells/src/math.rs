@@ -27,6 +27,18 @@ pub fn sigmoid<T: Real>(x: T) -> T {
     x.mul_add(polynomial(square, P) / polynomial(square, Q), T::splat(0.5)).clamp(0.0, 1.0)
 }
 
+/// The derivative of the hyperbolic tangent where its value is `y`.
+#[inline(always)]
+pub fn tanh_slope<T: Real>(y: T) -> T {
+    (y * y).complement()
+}
+
+/// The derivative of the logistic function where its value is `y`.
+#[inline(always)]
+pub fn sigmoid_slope<T: Real>(y: T) -> T {
+    y * y.complement()
+}
+
 /// `e^x` for `x ≤ 0`: within 3e-7 relatively down to `x = -87`, and constant below.
 #[inline(always)]
 pub fn exp_nonpositive<T: Real>(x: T) -> T {
@@ -55,13 +67,19 @@ pub fn softplus<T: Real>(x: T) -> T {
     s.mul_add(polynomial(s * s, ATANH), x.at_least(zero))
 }
 
-/// Horner's rule, lowest power first.
+/// Horner's rule, lowest power first. It is written out, as a loop in every gate doubles the kernels' compile time.
 #[inline(always)]
 fn polynomial<T: Real, const N: usize>(x: T, coefficients: [f32; N]) -> T {
+    const { assert!(N <= 8) };
     let mut sum = T::splat(coefficients[N - 1]);
-    for power in (0..N - 1).rev() {
-        sum = sum.mul_add(x, T::splat(coefficients[power]));
+    macro_rules! terms {
+        ($($power:literal)*) => {$(
+            if const { $power + 1 < N } {
+                sum = sum.mul_add(x, T::splat(coefficients[$power]));
+            }
+        )*};
     }
+    terms!(6 5 4 3 2 1 0);
     sum
 }
 

@@ -32,6 +32,12 @@ pub trait Real: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Se
         activation.apply(self)
     }
 
+    /// [`Real::activate`] where speed matters less than the size of the code.
+    #[inline(always)]
+    fn activate_compactly(self, activation: Activation) -> Self {
+        self.activate(activation)
+    }
+
     /// The derivative of `activation` at `self`, where it gave `value`. Likewise a hook.
     #[inline(always)]
     fn slope(self, value: Self, activation: Activation) -> Self {

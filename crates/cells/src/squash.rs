@@ -33,7 +33,7 @@ impl Squash {
     pub(crate) fn recall<T: Real>(self, unit: &impl Adjoint<T>, index: usize) -> Squashed<T> {
         let saved = unit.saved(index);
         let argument = clip(saved, self.clip);
-        let value = if self.saves_value() { saved } else { argument.activate(self.activation) };
+        let value = if self.saves_value() { saved } else { argument.activate_compactly(self.activation) };
         Squashed { value, slope: through_clip(argument.slope(value, self.activation), argument, self.clip) }
     }
 

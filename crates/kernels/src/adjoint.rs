@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use recurra_cells::{Adjoint, Backward, Options};
 
-use crate::interleaved::{Interleaved, each};
+use crate::interleaved::{Interleaved, each, unrolled};
 use crate::isa::Target;
 use crate::records::Records;
 use crate::strided::Strided;
@@ -134,10 +134,8 @@ impl<V: Vector, const N: usize> Site<V, N> {
     /// Likewise writes it.
     #[inline(always)]
     fn store(&self, to: Strided, index: usize, count: usize, value: Interleaved<V, N>) {
-        for (block, vector) in value.0.into_iter().enumerate() {
-            // SAFETY: promised to `new`.
-            unsafe { vector.store(to.at(0, (block * count + index) * V::LANES).start) };
-        }
+        // SAFETY: promised to `new`.
+        unrolled!(i from 0 => unsafe { value.0[i].store(to.at(0, (i * count + index) * V::LANES).start) });
     }
 
     /// `value`, with zeros for padding: a product sums over deltas, and would spread a NaN from there.

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use recurra_cells::{Options, Phase, Unit};
 
-use crate::interleaved::{Interleaved, each};
+use crate::interleaved::{Interleaved, each, unrolled};
 use crate::isa::Target;
 use crate::records::Records;
 use crate::strided::Strided;
@@ -130,10 +130,8 @@ impl<V: Vector, const N: usize, const SAVE: bool> Sites<V, N, SAVE> {
     #[inline(always)]
     pub(crate) fn apply<P: Phase>(mut self, options: &Options) {
         let result = P::forward(&mut self, options);
-        for (site, vector) in self.0.iter().zip(result.0) {
-            // SAFETY: promised to `new`.
-            unsafe { vector.store(site.result.start) };
-        }
+        // SAFETY: promised to `new`.
+        unrolled!(i from 0 => unsafe { result.0[i].store(self.0[i].result.start) });
     }
 }
 
@@ -168,10 +166,8 @@ impl<V: Vector, const N: usize, const SAVE: bool> Unit<Interleaved<V, N>> for Si
 
     #[inline(always)]
     fn set_carry(&mut self, value: Interleaved<V, N>) {
-        for (site, vector) in self.0.iter().zip(value.0) {
-            // SAFETY: promised to `new`.
-            unsafe { vector.store(site.carry.start) };
-        }
+        // SAFETY: promised to `new`.
+        unrolled!(i from 0 => unsafe { value.0[i].store(self.0[i].carry.start) });
     }
 
     #[inline(always)]
@@ -187,9 +183,9 @@ impl<V: Vector, const N: usize, const SAVE: bool> Unit<Interleaved<V, N>> for Si
 
     #[inline(always)]
     fn save(&mut self, index: usize, value: Interleaved<V, N>) {
-        for (site, vector) in self.0.iter().zip(value.0).filter(|_| SAVE) {
+        if SAVE {
             // SAFETY: promised to `new`.
-            unsafe { site.records.store(index, vector) };
+            unrolled!(i from 0 => unsafe { self.0[i].records.store(index, value.0[i]) });
         }
     }
 }

@@ -14,15 +14,28 @@ use crate::vector::{Kernel, Vector};
 #[repr(transparent)]
 pub(crate) struct Interleaved<V, const N: usize>(pub(crate) [V; N]);
 
-/// An [`Interleaved`] whose vector `$i` is `$value`. A closure would risk losing the target features.
+/// Evaluates `$body` for each `$i` below `N`, in straight code. A closure would risk losing the target features, and
+/// a loop for every operation multiplies the time that the kernels take to compile.
+macro_rules! unrolled {
+    ($i:ident from $first:literal => $body:expr) => {{
+        const { assert!(N <= 3) };
+        unrolled!(@ $i, $first, $body, 0 1 2);
+    }};
+    (@ $i:ident, $first:literal, $body:expr, $($index:literal)*) => {$(
+        if const { $first <= $index && $index < N } {
+            let $i: usize = $index;
+            $body;
+        }
+    )*};
+}
+pub(crate) use unrolled;
+
+/// An [`Interleaved`] whose vector `$i` is `$value`.
 macro_rules! each {
     ($i:ident => $value:expr) => {{
-        let mut vectors = [V::splat(0.0); N];
-        let mut $i = 0;
-        while $i < N {
-            vectors[$i] = $value;
-            $i += 1;
-        }
+        let $i = 0;
+        let mut vectors: [V; N] = [$value; N];
+        unrolled!($i from 1 => vectors[$i] = $value);
         Interleaved(vectors)
     }};
 }
@@ -81,22 +94,24 @@ impl<V: Vector, const N: usize> Real for Interleaved<V, N> {
             Activation::Tanh => math::tanh(self),
             Activation::Relu => self.at_least(Self::splat(0.0)),
             Activation::Identity => self,
-            _ => {
-                let mut values = self;
-                // SAFETY: a `V` exists, so the CPU has its instruction set, and `values` is `N` vectors.
-                unsafe { V::enter::<Activate<N>>(&((&raw mut values).cast(), activation)) };
-                values
-            }
+            _ => self.activate_compactly(activation),
         }
     }
 
-    /// Likewise.
+    #[inline(always)]
+    fn activate_compactly(mut self, activation: Activation) -> Self {
+        // SAFETY: a `V` exists, so the CPU has its instruction set, and `self` is `N` vectors.
+        unsafe { V::enter::<Activate<N>>(&((&raw mut self).cast(), activation)) };
+        self
+    }
+
+    /// As in `activate`, only the usual ones are inlined.
     #[inline(always)]
     fn slope(self, value: Self, activation: Activation) -> Self {
         match activation {
-            Activation::Sigmoid | Activation::ClampedSigmoid => Activation::Sigmoid.slope(self, value),
-            Activation::Tanh => Activation::Tanh.slope(self, value),
-            Activation::Relu => Activation::Relu.slope(self, value),
+            Activation::Sigmoid | Activation::ClampedSigmoid => math::sigmoid_slope(value),
+            Activation::Tanh => math::tanh_slope(value),
+            Activation::Relu => Self::splat(0.0).select_below(value, Self::splat(1.0), Self::splat(0.0)),
             _ => {
                 let mut values = [self, value];
                 // SAFETY: a `V` exists, so the CPU has its instruction set, and `values` is twice `N` vectors.

@@ -18,7 +18,7 @@ use crate::matrix::Matrix;
 use crate::product::Shares;
 use crate::strided::Strided;
 use crate::tile::{MAX_ROWS, add_term};
-use crate::vector::{Kernel, Vector};
+use crate::vector::{Entry, Kernel, Vector};
 
 /// The most inputs that are copied at once.
 const INPUTS: usize = 192;
@@ -132,16 +132,8 @@ impl Panel {
                 for inputs in self.tiles.iter().filter(|inputs| !inputs.is_empty()) {
                     let a = self.operand.at(0, inputs.start * args.tokens + tokens.start * inputs.len());
                     let c = self.gradient.at(1 + self.inputs.start + inputs.start, 0);
-                    let tile = TileArgs { a, b, c, tokens: tokens.len(), adds };
-                    // The constant condition keeps tiles that do not fit the registers from being compiled.
-                    macro_rules! by_rows {
-                        ($($rows:literal)*) => {$(
-                            if const { $rows * WIDTH <= V::ACCUMULATORS } && inputs.len() == $rows {
-                                V::enter::<Tile<$rows, WIDTH>>(&tile);
-                            }
-                        )*};
-                    }
-                    by_rows!(1 2 3 4 5 6 7 8);
+                    let tile = const { &tiles::<V, WIDTH>() }[inputs.len() - 1].expect("the tile fits the registers");
+                    tile(&TileArgs { a, b, c, tokens: tokens.len(), adds });
                 }
             }
         }
@@ -194,6 +186,16 @@ struct TileArgs {
     c: Strided,
     tokens: usize,
     adds: bool,
+}
+
+/// The tiles that fit the registers, by their rows. Each is a function of its own, as it needs all the registers.
+const fn tiles<V: Vector, const WIDTH: usize>() -> [Option<Entry<TileArgs>>; MAX_ROWS] {
+    macro_rules! by_rows {
+        ($($rows:literal)*) => {
+            [$(if $rows * WIDTH <= V::ACCUMULATORS { Some(V::enter::<Tile<$rows, WIDTH>> as _) } else { None }),*]
+        };
+    }
+    by_rows!(1 2 3 4 5 6 7 8)
 }
 
 struct Tile<const ROWS: usize, const WIDTH: usize>;

@@ -159,7 +159,8 @@ pub(crate) unsafe fn add_term<V: Vector, const ROWS: usize, const PANELS: usize,
                 let value = V::splat(*a.at(row, 0).start);
                 for panel in 0..PANELS {
                     for vector in 0..WIDTH {
-                        sums[row][panel][vector] = value.mul_add(weights[panel][vector], sums[row][panel][vector]);
+                        let sum = value.mul_add(weights[panel][vector], sums[row][panel][vector]);
+                        sums[row][panel][vector] = if ROWS * WIDTH == V::ACCUMULATORS && WIDTH > 2 { sum.settle() } else { sum };
                     }
                 }
             }

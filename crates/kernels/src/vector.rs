@@ -35,14 +35,24 @@ pub(crate) trait Vector: Real {
     #[inline(always)]
     unsafe fn store_first(self, to: *mut f32, count: usize) {
         // In pieces of fixed sizes: AVX2's masked store is microcoded on AMD's cores.
-        let (from, mut done) = ((&raw const self).cast::<f32>(), 0);
-        for piece in [8, 4, 2, 1] {
-            if piece < Self::LANES && count & piece != 0 {
-                // SAFETY: a vector is `LANES` values, and the pieces add up to `count`.
-                unsafe { to.add(done).copy_from_nonoverlapping(from.add(done), piece) };
-                done += piece;
-            }
+        macro_rules! pieces {
+            ($($piece:literal)*) => {$(
+                if const { $piece < Self::LANES } && count & $piece != 0 {
+                    let start = count & !(2 * $piece - 1);
+                    let from = (&raw const self).cast::<f32>();
+                    // SAFETY: a vector is `LANES` values, and the pieces add up to `count`.
+                    unsafe { to.add(start).cast::<[f32; $piece]>().write(from.add(start).cast::<[f32; $piece]>().read()) };
+                }
+            )*};
         }
+        pieces!(8 4 2 1);
+    }
+
+    /// `self`, computed before any later load. In a tile that needs every register, a load that the compiler moved up
+    /// would push a sum out to memory.
+    #[inline(always)]
+    fn settle(self) -> Self {
+        self
     }
 
     /// Hints that the cache line at `address`, which may be anywhere, will be read soon.

@@ -71,6 +71,19 @@ impl Vector for F32x8 {
     }
 
     #[inline(always)]
+    fn settle(self) -> Self {
+        #[inline]
+        #[target_feature(enable = "avx")]
+        fn barrier(mut vector: __m256) -> __m256 {
+            // SAFETY: there are no instructions.
+            unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) vector, options(nostack, preserves_flags)) };
+            vector
+        }
+        // SAFETY: as in `splat`.
+        Self(unsafe { barrier(self.0) })
+    }
+
+    #[inline(always)]
     fn prefetch(address: *const f32) {
         // SAFETY: x86-64 always has SSE, and a prefetch cannot fault.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }

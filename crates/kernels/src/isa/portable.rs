@@ -1,4 +1,7 @@
 //! Four lanes in plain Rust. The compiler turns them into the target's baseline vectors, such as SSE2 or NEON.
+//!
+//! There are no target features to lose, so inlining is left to the compiler. It then simplifies each operation before
+//! copying it, and takes a fraction of the time.
 
 use std::ops::{Add, Div, Mul, Sub};
 
@@ -11,7 +14,7 @@ use crate::vector::{Kernel, Vector};
 pub(super) struct F32x4([f32; 4]);
 
 impl F32x4 {
-    #[inline(always)]
+    #[inline]
     fn from_fn(lane: impl Fn(usize) -> f32) -> Self {
         Self([lane(0), lane(1), lane(2), lane(3)])
     }
@@ -22,7 +25,7 @@ macro_rules! operators {
         impl $operator for F32x4 {
             type Output = Self;
 
-            #[inline(always)]
+            #[inline]
             fn $method(self, other: Self) -> Self {
                 Self::from_fn(|i| self.0[i].$method(other.0[i]))
             }
@@ -32,33 +35,33 @@ macro_rules! operators {
 operators!(Add add, Sub sub, Mul mul, Div div);
 
 impl Real for F32x4 {
-    #[inline(always)]
+    #[inline]
     fn splat(value: f32) -> Self {
         Self([value; 4])
     }
 
     /// Rounds twice: where there is no instruction for it, `f32::mul_add` is a library call.
-    #[inline(always)]
+    #[inline]
     fn mul_add(self, factor: Self, addend: Self) -> Self {
         self * factor + addend
     }
 
-    #[inline(always)]
+    #[inline]
     fn at_most(self, bound: Self) -> Self {
         bound.select_below(self, bound, self)
     }
 
-    #[inline(always)]
+    #[inline]
     fn at_least(self, bound: Self) -> Self {
         self.select_below(bound, bound, self)
     }
 
-    #[inline(always)]
+    #[inline]
     fn select_below(self, bound: Self, below: Self, otherwise: Self) -> Self {
         Self::from_fn(|i| if self.0[i] < bound.0[i] { below.0[i] } else { otherwise.0[i] })
     }
 
-    #[inline(always)]
+    #[inline]
     fn exp2_integer(self) -> Self {
         // Adding 2^23 + 127 leaves the biased exponent in the low bits.
         Self::from_fn(|i| f32::from_bits((self.0[i] + 8_388_735.0).to_bits() << 23))
@@ -71,13 +74,13 @@ impl Vector for F32x4 {
     const ACCUMULATORS: usize = 12;
     const PANEL: usize = 4;
 
-    #[inline(always)]
+    #[inline]
     unsafe fn load(from: *const f32) -> Self {
         // SAFETY: the caller's promise; an array is aligned as its elements are.
         Self(unsafe { from.cast::<[f32; 4]>().read() })
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn store(self, to: *mut f32) {
         // SAFETY: as in `load`.
         unsafe { to.cast::<[f32; 4]>().write(self.0) }
