@@ -18,6 +18,7 @@ pub struct GruGates<const ATTENTION: bool>;
 
 impl<const ATTENTION: bool> Phase for GruGates<ATTENTION> {
     const GATES: Range<usize> = 0..2;
+    const SAVED: usize = 2;
 
     #[inline(always)]
     fn forward<T: Real>(unit: &mut impl Unit<T>, options: &Options) -> T {
@@ -29,8 +30,6 @@ impl<const ATTENTION: bool> Phase for GruGates<ATTENTION> {
 }
 
 impl<const ATTENTION: bool> Backward for GruGates<ATTENTION> {
-    const SAVED: usize = 2;
-
     #[inline(always)]
     fn backward<T: Real>(unit: &mut impl Adjoint<T>, options: &Options) {
         let (r, h, gradient) = (options.gate().recall(unit, 1), unit.hidden(), unit.gradient());
@@ -47,6 +46,7 @@ pub struct GruCandidate;
 
 impl Phase for GruCandidate {
     const GATES: Range<usize> = 2..3;
+    const SAVED: usize = 2;
 
     #[inline(always)]
     fn forward<T: Real>(unit: &mut impl Unit<T>, options: &Options) -> T {
@@ -57,8 +57,6 @@ impl Phase for GruCandidate {
 }
 
 impl Backward for GruCandidate {
-    const SAVED: usize = 2;
-
     #[inline(always)]
     fn backward<T: Real>(unit: &mut impl Adjoint<T>, options: &Options) {
         let (n, z, dh) = (options.candidate().recall(unit, 0), unit.saved(1), unit.gradient());
@@ -73,6 +71,7 @@ pub struct GruLbr<const ATTENTION: bool>;
 
 impl<const ATTENTION: bool> Phase for GruLbr<ATTENTION> {
     const GATES: Range<usize> = 0..3;
+    const SAVED: usize = 4;
 
     #[inline(always)]
     fn forward<T: Real>(unit: &mut impl Unit<T>, options: &Options) -> T {
@@ -86,7 +85,6 @@ impl<const ATTENTION: bool> Phase for GruLbr<ATTENTION> {
 }
 
 impl<const ATTENTION: bool> Backward for GruLbr<ATTENTION> {
-    const SAVED: usize = 4;
     const SPLIT: bool = true;
 
     #[inline(always)]

@@ -26,6 +26,7 @@ impl Lstm {
 
 impl Phase for Lstm {
     const GATES: Range<usize> = 0..4;
+    const SAVED: usize = 5;
 
     #[inline(always)]
     fn forward<T: Real>(unit: &mut impl Unit<T>, options: &Options) -> T {
@@ -43,8 +44,6 @@ impl Phase for Lstm {
 }
 
 impl Backward for Lstm {
-    const SAVED: usize = 5;
-
     #[inline(always)]
     fn backward<T: Real>(unit: &mut impl Adjoint<T>, options: &Options) {
         let (input, forget) = (options.gate().recall(unit, 0), options.gate().recall(unit, 1));
@@ -105,6 +104,7 @@ pub struct Projection;
 
 impl Phase for Projection {
     const GATES: Range<usize> = 0..1;
+    const SAVED: usize = 0;
 
     #[inline(always)]
     fn forward<T: Real>(unit: &mut impl Unit<T>, _: &Options) -> T {
@@ -113,8 +113,6 @@ impl Phase for Projection {
 }
 
 impl Backward for Projection {
-    const SAVED: usize = 0;
-
     #[inline(always)]
     fn backward<T: Real>(unit: &mut impl Adjoint<T>, _: &Options) {
         unit.set_delta(0, unit.gradient());

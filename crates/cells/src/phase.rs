@@ -28,7 +28,7 @@ pub trait Unit<T: Real> {
     /// AUGRU's attention for this row and step.
     fn attention(&self) -> T;
 
-    /// Keeps `value` as number `index` of [`Backward::SAVED`], if the call is being recorded.
+    /// Keeps `value` as number `index` of [`Phase::SAVED`], if the call is being recorded.
     fn save(&mut self, index: usize, value: T);
 
     /// A gate's `W x + b_w + R v + b_r`.
@@ -42,6 +42,9 @@ pub trait Unit<T: Real> {
 pub trait Phase {
     /// The gates whose products it needs, in the cell's canonical order.
     const GATES: Range<usize>;
+
+    /// How many values it saves for each unit.
+    const SAVED: usize;
 
     /// The phase's result: the operand of the next phase's product or, from the last phase, the new `h`.
     fn forward<T: Real>(unit: &mut impl Unit<T>, options: &Options) -> T;
@@ -93,9 +96,6 @@ pub trait Adjoint<T: Real> {
 
 /// A phase's derivative.
 pub trait Backward: Phase {
-    /// How many values [`Phase::forward`] saves for each unit.
-    const SAVED: usize;
-
     /// Whether some gate's two products have different deltas.
     const SPLIT: bool = false;
 
@@ -108,6 +108,7 @@ pub struct Linear;
 
 impl Phase for Linear {
     const GATES: Range<usize> = 0..1;
+    const SAVED: usize = 0;
 
     #[inline(always)]
     fn forward<T: Real>(unit: &mut impl Unit<T>, options: &Options) -> T {

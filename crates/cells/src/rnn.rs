@@ -9,6 +9,7 @@ pub struct Rnn;
 
 impl Phase for Rnn {
     const GATES: Range<usize> = 0..1;
+    const SAVED: usize = 1;
 
     #[inline(always)]
     fn forward<T: Real>(unit: &mut impl Unit<T>, options: &Options) -> T {
@@ -17,8 +18,6 @@ impl Phase for Rnn {
 }
 
 impl Backward for Rnn {
-    const SAVED: usize = 1;
-
     #[inline(always)]
     fn backward<T: Real>(unit: &mut impl Adjoint<T>, options: &Options) {
         unit.set_delta(0, unit.gradient() * options.candidate().recall(unit, 0).slope);

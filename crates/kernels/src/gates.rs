@@ -2,11 +2,11 @@
 
 use std::marker::PhantomData;
 
-use recurra_cells::{Options, Phase, Unit};
+use recurra_cells::{Options, Phase, Real, Unit};
 
 use crate::interleaved::{Interleaved, each, unrolled};
 use crate::isa::Target;
-use crate::records::Records;
+use crate::records::{MAX_SAVED, Records};
 use crate::strided::Strided;
 use crate::vector::{Entry, Kernel, Vector};
 
@@ -92,31 +92,33 @@ impl<P: Phase, const STANDARD: bool, const SAVE: bool> Kernel for Gates<P, STAND
         // SAFETY: the options are readable. A copy is known not to change when a result is stored.
         let options = &if STANDARD { Options::STANDARD } else { unsafe { *args.options } };
         let gates = P::GATES.end - P::GATES.start;
-        // Vectors go in pairs: of rows while there are two, then of blocks.
+        // Vectors go in pairs: of rows while there are two, then of blocks. The longer side is the inner loop.
+        let (row_pairs, block_pairs) = (rows / 2, if rows % 2 == 1 { blocks / 2 } else { 0 });
+        let (runs, down) = if row_pairs > blocks { (blocks, true) } else { (row_pairs, false) };
         // SAFETY: every site is within `rows` and `blocks`, and is visited once.
         unsafe {
-            for pair in 0..rows / 2 {
-                for block in 0..blocks {
-                    let site = operands.at(2 * pair, block * V::LANES, gates);
-                    Sites::<V, 2, SAVE>::new([site, site.at(1, 0, gates)]).apply::<P>(options);
+            for run in 0..runs + usize::from(block_pairs > 0) {
+                // The row and unit of the first site, and how far it is to its partner and to the next.
+                let (first, partner, next, count) = match down {
+                    _ if run == runs => ([rows - 1, 0], [0, V::LANES], [0, 2 * V::LANES], block_pairs),
+                    true => ([0, run * V::LANES], [1, 0], [2, 0], row_pairs),
+                    false => ([2 * run, 0], [1, 0], [0, V::LANES], blocks),
+                };
+                let mut site = operands.at(first[0], first[1], gates);
+                for _ in 0..count {
+                    Sites::<V, 2, SAVE>::new([site, site.at(partner[0], partner[1], gates)]).apply::<P>(options);
+                    site = site.at(next[0], next[1], gates);
                 }
             }
-            if rows % 2 == 1 {
-                for pair in 0..blocks / 2 {
-                    let site = operands.at(rows - 1, 2 * pair * V::LANES, gates);
-                    Sites::<V, 2, SAVE>::new([site, site.at(0, V::LANES, gates)]).apply::<P>(options);
-                }
-                if blocks % 2 == 1 {
-                    Sites::<V, 1, SAVE>::new([operands.at(rows - 1, (blocks - 1) * V::LANES, gates)])
-                        .apply::<P>(options);
-                }
+            if rows % 2 == 1 && blocks % 2 == 1 {
+                Sites::<V, 1, SAVE>::new([operands.at(rows - 1, (blocks - 1) * V::LANES, gates)]).apply::<P>(options);
             }
         }
     }
 }
 
 /// `N` vectors of hidden units, each at the corner of its operands.
-pub(crate) struct Sites<V, const N: usize, const SAVE: bool>([Operands; N], PhantomData<V>);
+pub(crate) struct Sites<V, const N: usize, const SAVE: bool>([Operands; N], [Interleaved<V, N>; MAX_SAVED]);
 
 impl<V: Vector, const N: usize, const SAVE: bool> Sites<V, N, SAVE> {
     /// # Safety
@@ -124,7 +126,7 @@ impl<V: Vector, const N: usize, const SAVE: bool> Sites<V, N, SAVE> {
     /// as [`Operands`] describes.
     #[inline(always)]
     pub(crate) unsafe fn new(sites: [Operands; N]) -> Self {
-        Self(sites, PhantomData)
+        Self(sites, [Interleaved::splat(0.0); MAX_SAVED])
     }
 
     #[inline(always)]
@@ -132,6 +134,11 @@ impl<V: Vector, const N: usize, const SAVE: bool> Sites<V, N, SAVE> {
         let result = P::forward(&mut self, options);
         // SAFETY: promised to `new`.
         unrolled!(i from 0 => unsafe { result.0[i].store(self.0[i].result.start) });
+        if SAVE {
+            let [a, b, c, d, e] = self.1;
+            // SAFETY: promised to `new`.
+            unrolled!(i from 0 => unsafe { self.0[i].records.store::<V, P>([a.0[i], b.0[i], c.0[i], d.0[i], e.0[i]]) });
+        }
     }
 }
 
@@ -183,9 +190,6 @@ impl<V: Vector, const N: usize, const SAVE: bool> Unit<Interleaved<V, N>> for Si
 
     #[inline(always)]
     fn save(&mut self, index: usize, value: Interleaved<V, N>) {
-        if SAVE {
-            // SAFETY: promised to `new`.
-            unrolled!(i from 0 => unsafe { self.0[i].records.store(index, value.0[i]) });
-        }
+        self.1[index] = value;
     }
 }

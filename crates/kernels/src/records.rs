@@ -7,8 +7,13 @@
 //! 20 units in blocks of 8, and 2 saved values:   | a 0-7 | b 0-7 | a 8-15 | b 8-15 | a 16-19 | b 16-19 |
 //! ```
 
+use recurra_cells::Phase;
+
 use crate::strided::Strided;
 use crate::vector::Vector;
+
+/// The most values that a phase saves for each unit.
+pub(crate) const MAX_SAVED: usize = 5;
 
 /// One stage's part of some records, from some block on.
 #[derive(Clone, Copy)]
@@ -27,21 +32,27 @@ impl Records {
     /// The same from `row` and `unit`, which starts a block, on.
     #[inline(always)]
     pub(crate) fn at(self, row: usize, unit: usize) -> Self {
-        Self { values: self.values.at(row, unit * self.saved), units: self.units - unit, ..self }
+        Self { values: self.values.at(row, unit * self.saved), units: self.units.wrapping_sub(unit), ..self }
     }
 
-    /// Writes saved value `index` of the block at the corner.
+    /// Writes the block at the corner: the first `P::SAVED` of `values`.
     ///
     /// # Safety
-    /// The block must be writable, and `index` less than `saved`.
+    /// The block must be writable, and the records must be those of phase `P`.
     #[inline(always)]
-    pub(crate) unsafe fn store<V: Vector>(self, index: usize, value: V) {
+    #[expect(clippy::needless_range_loop, reason = "the indices address registers and memory alike")]
+    pub(crate) unsafe fn store<V: Vector, P: Phase>(self, values: [V; MAX_SAVED]) {
+        const { assert!(P::SAVED <= MAX_SAVED) };
         // SAFETY: the caller's promise.
         unsafe {
             if self.units >= V::LANES {
-                value.store(self.values.at(0, index * V::LANES).start);
+                for index in 0..P::SAVED {
+                    values[index].store(self.values.at(0, index * V::LANES).start);
+                }
             } else {
-                value.store_first(self.values.at(0, index * self.units).start, self.units);
+                for index in 0..P::SAVED {
+                    values[index].store_first(self.values.at(0, index * self.units).start, self.units);
+                }
             }
         }
     }
