@@ -102,7 +102,9 @@ impl Activation {
             Self::LeakyRelu { alpha } => zero.select_below(x, one, T::splat(alpha)),
             Self::Affine { alpha, .. } => T::splat(alpha),
             Self::ThresholdedRelu { alpha } => x.select_below(T::splat(alpha), zero, one),
-            Self::ScaledTanh { alpha, beta } => T::splat(alpha * beta) * math::tanh_slope(math::tanh(T::splat(beta) * x)),
+            Self::ScaledTanh { alpha, beta } => {
+                T::splat(alpha * beta) * math::tanh_slope(math::tanh(T::splat(beta) * x))
+            }
             Self::HardSigmoid { alpha, .. } => zero.select_below(y * y.complement(), T::splat(alpha), zero),
             Self::Elu { alpha } => zero.select_below(x, one, y + T::splat(alpha)),
             Self::Softsign => {

@@ -160,7 +160,8 @@ pub(crate) unsafe fn add_term<V: Vector, const ROWS: usize, const PANELS: usize,
                 for panel in 0..PANELS {
                     for vector in 0..WIDTH {
                         let sum = value.mul_add(weights[panel][vector], sums[row][panel][vector]);
-                        sums[row][panel][vector] = if ROWS * WIDTH == V::ACCUMULATORS && WIDTH > 2 { sum.settle() } else { sum };
+                        sums[row][panel][vector] =
+                            if ROWS * WIDTH == V::ACCUMULATORS && WIDTH > 2 { sum.settle() } else { sum };
                     }
                 }
             }
