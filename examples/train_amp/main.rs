@@ -129,7 +129,7 @@ mod tests {
             target: example(target),
             output,
             hidden_size: 8,
-            updates: 150,
+            updates: 600,
             clip: 64,
             threads: 1,
         }
@@ -148,7 +148,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let args = args("wet.wav", folder.path().join("amp.json"));
         let (reported, [found, untrained]) = (run(&args).unwrap(), errors(&args.output));
-        assert!(found < untrained / 5.0 && (found / reported - 1.0).abs() < 1e-3, "{found}, {reported}, {untrained}");
+        assert!(found < untrained / 20.0 && (found / reported - 1.0).abs() < 1e-3, "{found}, {reported}, {untrained}");
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     }
 

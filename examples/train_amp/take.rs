@@ -29,8 +29,8 @@ impl Take {
         Ok(Self { dry, wet, rate })
     }
 
-    /// The part to train on with clips of `clip` samples, and the last tenth, which is held out. Silence at the end does
-    /// not count.
+    /// The part to train on with clips of `clip` samples, and the last tenth, which is held out. Silence at the end
+    /// does not count.
     pub fn split(&self, clip: usize) -> Result<(Self, Self)> {
         let len = self.wet.iter().rposition(|&sample| sample != 0.0).map_or(0, |last| last + 1);
         let cut = len - len.div_ceil(10);

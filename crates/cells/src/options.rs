@@ -3,7 +3,8 @@
 use crate::Activation;
 use crate::squash::Squash;
 
-/// Which of an LSTM's input and forget gates is derived from the other. The derived gate's weights are kept, but unused.
+/// Which of an LSTM's input and forget gates is derived from the other. The derived gate's weights are kept, but
+/// unused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Coupling {

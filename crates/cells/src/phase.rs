@@ -50,8 +50,8 @@ pub trait Phase {
     fn forward<T: Real>(unit: &mut impl Unit<T>, options: &Options) -> T;
 }
 
-/// A [`Unit`] on the way back. A gate's *delta* is the gradient of its product, from which the back end derives those of
-/// the weights and the operands.
+/// A [`Unit`] on the way back. A gate's *delta* is the gradient of its product, from which the back end derives those
+/// of the weights and the operands.
 pub trait Adjoint<T: Real> {
     /// The gradient of the phase's result.
     fn gradient(&self) -> T;

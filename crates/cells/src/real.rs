@@ -26,7 +26,8 @@ pub trait Real: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Se
     /// `2^self`, for whole numbers from -126 to 127.
     fn exp2_integer(self) -> Self;
 
-    /// `activation` of `self`. The equations call it through here so that a back end can compile it once, not at each use.
+    /// `activation` of `self`. The equations call it through here so that a back end can compile it once, not at each
+    /// use.
     #[inline(always)]
     fn activate(self, activation: Activation) -> Self {
         activation.apply(self)

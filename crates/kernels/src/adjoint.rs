@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 
 use recurra_cells::{Adjoint, Backward, Options};
 
+use crate::buffer::LINE;
 use crate::interleaved::{Interleaved, each, unrolled};
 use crate::isa::Target;
 use crate::records::Records;
@@ -91,14 +92,15 @@ impl<P: Backward, const STANDARD: bool> Kernel for Deltas<P, STANDARD> {
         let gates = P::GATES.end - P::GATES.start;
         adjoints.records.saved = P::SAVED; // as it was, but now a constant
         let pairs = blocks.min(adjoints.records.units / V::LANES) / 2;
+        let step = rows * adjoints.records.values.stride;
         for row in 0..rows {
             // SAFETY: every site is within `rows` and `blocks`, and is visited once.
             unsafe {
                 for pair in 0..pairs {
-                    P::backward(&mut Site::<V, 2>::new(adjoints.at(row, 2 * pair * V::LANES, gates), gates), options);
+                    Site::<V, 2>::new(adjoints.at(row, 2 * pair * V::LANES, gates), gates).apply::<P>(options, step);
                 }
                 for block in 2 * pairs..blocks {
-                    P::backward(&mut Site::<V, 1>::new(adjoints.at(row, block * V::LANES, gates), gates), options);
+                    Site::<V, 1>::new(adjoints.at(row, block * V::LANES, gates), gates).apply::<P>(options, step);
                 }
             }
         }
@@ -116,12 +118,21 @@ struct Site<V, const N: usize> {
 
 impl<V: Vector, const N: usize> Site<V, N> {
     /// # Safety
-    /// For as long as the result lives, `at` must have `N` blocks of whatever a phase of `gates` gates takes from it, as
-    /// [`Adjoints`] describes. Unless `N` is 1, they must have no padding.
+    /// For as long as the result lives, `at` must have `N` blocks of whatever a phase of `gates` gates takes from it,
+    /// as [`Adjoints`] describes. Unless `N` is 1, they must have no padding.
     #[inline(always)]
     unsafe fn new(at: Adjoints, gates: usize) -> Self {
         let width = if N == 1 { at.records.units.min(V::LANES) } else { V::LANES };
         Self { at, gates, width, vector: PhantomData }
+    }
+
+    /// Also prefetches the records `step` values earlier, which come next: the hardware does not foresee the jump.
+    #[inline(always)]
+    fn apply<P: Backward>(mut self, options: &Options, step: usize) {
+        for line in 0..(N * P::SAVED * V::LANES).div_ceil(LINE) {
+            V::prefetch(self.at.records.values.at(0, line * LINE).start.wrapping_sub(step));
+        }
+        P::backward(&mut self, options);
     }
 
     /// Reads vector `index` of each block of `from`, which is one of the adjoints, and has `count` for each.

@@ -1,7 +1,7 @@
 //! A layer's loop back through time.
 //!
-//! Only the gradient of the state is sequential. The loop finds that, and leaves each token's deltas for the products of
-//! [`gradients`](crate::gradients), which take many steps at once.
+//! Only the gradient of the state is sequential. The loop finds that, and leaves each token's deltas for the products
+//! of [`gradients`](crate::gradients), which take many steps at once.
 
 use crate::adjoint::{AdjointArgs, Adjoints};
 use crate::buffer::LINE;

@@ -98,6 +98,10 @@ impl Drop for Buffer {
 #[inline]
 pub fn copy(to: &mut [f32], from: &[f32]) {
     const PIECE: usize = 512;
+    // A sample of audio is not worth a call.
+    if let ([to], [from]) = (&mut *to, from) {
+        return *to = *from;
+    }
     if from.len() <= PIECE {
         return to.copy_from_slice(from);
     }

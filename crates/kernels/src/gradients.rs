@@ -81,7 +81,8 @@ impl PackedLayer {
             crew.spread_flushing(parts.count, |part| {
                 let (blocks, scratch) = (matrix.columns.blocks_of(parts.get(part)), scratch.at(part, 0));
                 let deltas = planes.at(0, plane);
-                // SAFETY: the slices were checked, and each part has its own panels of the gradient, and its own scratch.
+                // SAFETY: the slices were checked, and each part has its own panels of the gradient, and its own
+                // scratch.
                 unsafe { kernel(&OuterArgs { matrix, blocks, gradient, operand, deltas, tokens, adds, scratch }) };
             });
         };

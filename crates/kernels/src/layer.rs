@@ -147,7 +147,8 @@ impl PackedLayer {
         row_stride(self.shape.hidden.next_multiple_of(self.target.lanes()))
     }
 
-    /// Names the kernel: its instruction set, the rows by columns of its largest tile, and whether a few rows are fused.
+    /// Names the kernel: its instruction set, the rows by columns of its largest tile, and whether a few rows are
+    /// fused.
     pub fn kernel(&self) -> String {
         let Columns { tiles, width, .. } = *self.stages[0].columns();
         let (rows, fused) = (tiles.for_width(width).max_rows, if self.fused.is_some() { " fused" } else { "" });

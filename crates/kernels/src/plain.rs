@@ -7,7 +7,7 @@ use crate::strided::{Strided, assert_holds};
 use crate::transfer::Transfer;
 
 /// Rows of a plain `[inputs, outputs]` matrix that are moved together, so that each of their lines is fetched once.
-const SLAB: usize = 32;
+const SLAB: usize = 64;
 
 /// Which values of a packed matrix a plain one holds, and where.
 #[derive(Clone, Copy)]

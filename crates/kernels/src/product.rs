@@ -42,8 +42,8 @@ impl Product {
     /// Computes the columns of `blocks`.
     ///
     /// # Safety
-    /// `packed` must be the buffer that `matrix` was placed in. `blocks` must lie within the matrix, start at a multiple
-    /// of its granule, and end at one or at its end. The fields must be as they are documented.
+    /// `packed` must be the buffer that `matrix` was placed in. `blocks` must lie within the matrix, start at a
+    /// multiple of its granule, and end at one or at its end. The fields must be as they are documented.
     pub(crate) unsafe fn run(self, matrix: &Matrix, packed: &[f32], blocks: Range<usize>) {
         let Matrix { ref columns, depth, offset } = *matrix;
         let lanes = columns.tiles.lanes;

@@ -117,7 +117,8 @@ fn run(workers: &[Worker], job: Job) {
 
     let recall = Recall(workers);
     for (worker, part) in workers.iter().zip(1..) {
-        // SAFETY: a crew's workers have no other leader, the last `Recall` left them idle, and this one outlives the job.
+        // SAFETY: a crew's workers have no other leader, the last `Recall` left them idle, and this one outlives the
+        // job.
         unsafe { worker.post(job, part) };
     }
     job(0);

@@ -16,7 +16,8 @@ const MAX_PANELS: usize = 6;
 /// The most vectors across a tile. Eight independent sums hide the latency of two multiply-add units; the rest of the
 /// range lets any number of panels be shared out evenly.
 const MAX_VECTORS: usize = 12;
-/// Terms in one turn of the loop of a tile of many rows, whose addressing would otherwise be a third of its instructions.
+/// Terms in one turn of the loop of a tile of many rows, whose addressing would otherwise be a third of its
+/// instructions.
 const UNROLL: usize = 4;
 
 /// `C = start + A B` for `count` tiles, one below the other, of `ROWS` rows by `PANELS` panels of `WIDTH` vectors.
@@ -29,7 +30,8 @@ pub(crate) struct TileArgs {
     pub(crate) c: Strided,
     pub(crate) depth: usize,
     pub(crate) count: usize,
-    /// Whether the sums continue from `c`. If not, they start from the bias: the `WIDTH` vectors before each row of `b`.
+    /// Whether the sums continue from `c`. If not, they start from the bias: the `WIDTH` vectors before each row of
+    /// `b`.
     pub(crate) resume: bool,
     /// Where to prefetch, moving on by one stride with each term. It need not point to anything.
     pub(crate) ahead: Strided,

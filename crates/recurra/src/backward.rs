@@ -90,8 +90,8 @@ impl<'a, 'g> Backward<'a, 'g> {
         Self { input: Some(gradient), ..self }
     }
 
-    /// Has the input's gradient at step `t` and row `n` start at `t * step + n * row`, in a padded layout. Values between
-    /// tokens are left as they are.
+    /// Has the input's gradient at step `t` and row `n` start at `t * step + n * row`, in a padded layout. Values
+    /// between tokens are left as they are.
     pub fn input_strides(self, step: usize, row: usize) -> Self {
         Self { input_strides: Some([step, row]), ..self }
     }

@@ -26,16 +26,21 @@ impl Dropout {
     /// Zeroes some of `values` and scales the rest. They are a token of input, or its gradient, at `place`: the layer,
     /// the direction if each has its own input, the row and the step.
     pub(crate) fn apply(self, place: [usize; 4], values: &mut [f32]) {
-        let key = place.into_iter().fold(mix(self.seed), |key, index| draw(key, index));
+        let key = place.into_iter().fold(mix(self.seed), draw);
         let (threshold, scale) =
             ((f64::from(self.probability) * 2_f64.powi(32)) as u64, (1.0 - self.probability).recip());
-        for (index, pair) in values.chunks_mut(2).enumerate() {
+        // By a mask, as a branch would often be mispredicted.
+        let thin = |value: &mut f32, bits: u64| {
+            *value = f32::from_bits((*value * scale).to_bits() & u32::from(bits >= threshold).wrapping_neg());
+        };
+        // Each draw serves two values.
+        let (pairs, rest) = values.as_chunks_mut();
+        for (index, [even, odd]) in pairs.iter_mut().enumerate() {
             let bits = draw(key, index);
-            for (value, bits) in pair.iter_mut().zip([bits & 0xffff_ffff, bits >> 32]) {
-                // A branch here would be mispredicted half the time.
-                *value = std::hint::select_unpredictable(bits < threshold, 0.0, *value * scale);
-            }
+            thin(even, bits & 0xffff_ffff);
+            thin(odd, bits >> 32);
         }
+        rest.iter_mut().for_each(|last| thin(last, draw(key, pairs.len()) & 0xffff_ffff));
     }
 }
 

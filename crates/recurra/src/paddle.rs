@@ -182,8 +182,9 @@ impl Lstm {
         Ok(Outputs { hidden, cell, ..outputs })
     }
 
-    /// The `lstm_grad` operator, from the gradient of `hidden`. The `outputs` may be Paddle's own, whatever order it gave
-    /// to sequences of equal length. Their `batch_cell_pre_act` is only checked for its size, as it follows from the rest.
+    /// The `lstm_grad` operator, from the gradient of `hidden`. The `outputs` may be Paddle's own, whatever order it
+    /// gave to sequences of equal length. Their `batch_cell_pre_act` is only checked for its size, as it follows from
+    /// the rest.
     ///
     /// An empty sequence's `h0` and `c0` get zeros, where Paddle leaves them undefined.
     ///

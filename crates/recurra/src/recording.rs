@@ -7,7 +7,8 @@ use crate::forward::Forward;
 use crate::tape::Tape;
 use crate::workspace::Workspace;
 
-/// A [`Forward`] call that also fills a [`Tape`]. Without dropout, its results have the same bits as an ordinary call's.
+/// A [`Forward`] call that also fills a [`Tape`]. Without dropout, its results have the same bits as an ordinary
+/// call's.
 #[derive(Debug)]
 #[must_use = "a call does nothing until it is run"]
 pub struct Recording<'a, 't> {

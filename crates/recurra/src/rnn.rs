@@ -89,13 +89,14 @@ impl Rnn {
         self.slot(0, 0).is_trainable()
     }
 
-    /// Replaces its weights in place, without allocating. Tapes that it recorded before can no longer be taken backward.
+    /// Replaces its weights in place, without allocating. Tapes that it recorded before can no longer be taken
+    /// backward.
     ///
     /// Clones and streams keep the old weights: if there are any, this stack first allocates a copy of its own.
     ///
     /// # Errors
-    /// As for [`Rnn::new`], or if the convention would change the order of the gates in premultiplied input. The weights
-    /// are unchanged then.
+    /// As for [`Rnn::new`], or if the convention would change the order of the gates in premultiplied input. The
+    /// weights are unchanged then.
     pub fn repack(&mut self, weights: &Weights) -> Result<()> {
         let (spec, before, now) = (*self.spec(), self.0.convention, weights.convention());
         weights.0.check(&spec, Contents::Weights)?;

@@ -7,8 +7,8 @@ use recurra_kernels::Buffer;
 use crate::driver::training::Stamp;
 use crate::workspace::Memory;
 
-/// What one [recorded](crate::Forward::record) call saved for [backward](crate::Rnn::backward), which leaves it as it is.
-/// The next recording replaces it, in the same memory.
+/// What one [recorded](crate::Forward::record) call saved for [backward](crate::Rnn::backward), which leaves it as it
+/// is. The next recording replaces it, in the same memory.
 ///
 /// For each real token, layer and direction it holds `S H + P` values, where `S` is 5 for an LSTM, 4 for a GRU and 1
 /// for a plain RNN. [`Recording::checkpoint_every`](crate::Recording::checkpoint_every) makes it much smaller.

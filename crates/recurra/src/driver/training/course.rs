@@ -14,11 +14,13 @@ pub(super) struct Course<'a> {
     pub(super) flags: Places<'a>,
     resets: Option<&'a [bool]>,
     reverse: bool,
+    /// Whether the rows are neighbours in the batch, and have no padding.
+    regular: bool,
 }
 
 impl<'a> Course<'a> {
     pub(super) fn new(batch: &Batch<'a>, band: Band<'a>, reverse: bool) -> Self {
-        Self { band, flags: batch.places(1, None), resets: batch.resets, reverse }
+        Self { band, flags: batch.places(1, None), resets: batch.resets, reverse, regular: batch.is_regular() }
     }
 
     /// A token's step in the caller's arrays.
@@ -36,6 +38,29 @@ impl<'a> Course<'a> {
     #[inline]
     pub(super) fn place(&self, places: Places, step: usize, index: usize) -> usize {
         places.at(self.time(step, index), self.band.rows[index].index)
+    }
+
+    /// Visits runs of the tokens of `span` that have `width` values at `places`, and are `stride` apart in a buffer. A
+    /// run is contiguous in both, and comes as its range in the buffer and its place.
+    #[inline]
+    pub(super) fn for_each_run(
+        &self,
+        span: &Range<usize>,
+        places: Places,
+        [width, stride]: [usize; 2],
+        mut visit: impl FnMut(Range<usize>, usize),
+    ) {
+        let rows = self.band.rows.len();
+        let Some(apart) = places.even_stride(1, rows).filter(|_| self.regular) else {
+            return self.band.for_each_token(span, |token, step, index| {
+                visit(token * stride..token * stride + width, self.place(places, step, index));
+            });
+        };
+        let (runs, len) = if apart == width && stride == width { (1, rows * width) } else { (rows, width) };
+        for step in span.clone() {
+            let (start, place) = ((step - span.start) * rows * stride, self.place(places, step, 0));
+            (0..runs).for_each(|run| visit(start + run * stride..start + run * stride + len, place + run * apart));
+        }
     }
 
     /// The places of the padding that row `index` passes over just before `step`, which may be one past its last.

@@ -79,7 +79,8 @@ impl Format {
         self.record == 0
     }
 
-    /// Values in a tape of `rows` rows that have `tokens` real tokens. The kernels may read a line past the last record.
+    /// Values in a tape of `rows` rows that have `tokens` real tokens. The kernels may read a line past the last
+    /// record.
     pub(super) fn len(&self, rows: usize, tokens: usize) -> usize {
         self.offset(rows, tokens).saturating_add(LINE)
     }

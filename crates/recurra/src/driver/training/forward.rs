@@ -110,13 +110,13 @@ fn record_scan<'s>(
     while let Some(span) = band.span(step..band.steps(), false) {
         scan.advance(&span, &mut states, &mut reel, &mut buffers, crew);
         if let Some(output) = &mut output {
-            band.for_each_token(&span, |token, step, index| {
-                let hidden = &buffers.hidden[0][token * stride..][..width];
-                output.put(course.place(output.places, step, index), hidden);
-                if padded {
-                    output.pad(course.padding(output.places, step + 1, index), hidden);
-                }
-            });
+            let hidden = &*buffers.hidden[0];
+            course.for_each_run(&span, output.places, [width, stride], |run, place| output.put(place, &hidden[run]));
+            if padded {
+                band.for_each_token(&span, |token, step, index| {
+                    output.pad(course.padding(output.places, step + 1, index), &hidden[token * stride..][..width]);
+                });
+            }
         }
         step = span.end;
     }

@@ -70,8 +70,8 @@ impl<'a> Scan<'a> {
         Reel { values: &self.tape[start..], tracks, first_token: 0 }
     }
 
-    /// Takes `states` through `span`, and fills whichever tracks `reel` has. The top layer's output is left in the first
-    /// buffer of `h`.
+    /// Takes `states` through `span`, and fills whichever tracks `reel` has. The top layer's output is left in the
+    /// first buffer of `h`.
     pub(super) fn advance(
         &self,
         span: &Range<usize>,
@@ -80,7 +80,7 @@ impl<'a> Scan<'a> {
         buffers: &mut Buffers,
         crew: &mut Crew,
     ) {
-        let (band, format, width) = (&self.course.band, &self.job.plan.format, self.spec.state_size());
+        let (band, width) = (&self.course.band, self.spec.state_size());
         let (tokens, first_token) = (band.tokens_of(span), reel.first_token);
         self.gather_input(span, buffers.input);
         self.gather_attention(span, buffers.attention);
@@ -99,17 +99,7 @@ impl<'a> Scan<'a> {
 
             let mut step = span.start;
             while step < span.end {
-                let (rows, mut end) = (band.live(step), span.end);
-                if !starts.is_empty() {
-                    end = end.min((step - step % format.interval).saturating_add(format.interval));
-                    for index in 0..if step % format.interval == 0 { rows } else { 0 } {
-                        let (start, [hidden, cell]) =
-                            (&mut starts[format.start(band, step, index)], states.row(depth, index));
-                        let (start_hidden, start_cell) = start.split_at_mut(width);
-                        start_hidden.copy_from_slice(hidden);
-                        start_cell.copy_from_slice(&cell[..start_cell.len()]);
-                    }
-                }
+                let end = span.end.min(self.save_start(step, depth, states, starts));
                 self.course.resets(step).for_each(|index| states.reset(depth, index));
 
                 let (steps, token, [hidden, carry]) =
@@ -117,7 +107,7 @@ impl<'a> Scan<'a> {
                 let within = token - tokens.start;
                 let block = Block {
                     steps: steps.len(),
-                    rows,
+                    rows: band.live(step),
                     input: &input[within * input_stride..],
                     input_stride,
                     attention: &buffers.attention[within..],
@@ -140,14 +130,33 @@ impl<'a> Scan<'a> {
         }
     }
 
+    /// Saves the states at `depth` if `step` is a start and there is a track for it. Returns the step of the next
+    /// start.
+    fn save_start(&self, step: usize, depth: usize, states: &mut States, starts: &mut [f32]) -> usize {
+        let (band, format) = (&self.course.band, &self.job.plan.format);
+        if starts.is_empty() {
+            return usize::MAX;
+        }
+        let past = step % format.interval;
+        if past == 0 {
+            for index in 0..band.live(step) {
+                let [hidden, cell] = states.row(depth, index);
+                let (start_hidden, start_cell) = starts[format.start(band, step, index)].split_at_mut(hidden.len());
+                start_hidden.copy_from_slice(hidden);
+                start_cell.copy_from_slice(&cell[..start_cell.len()]);
+            }
+        }
+        (step - past).saturating_add(format.interval)
+    }
+
     /// Copies the input of the pass's first layer, with its dropout, to `buffer`.
     pub(super) fn gather_input(&self, span: &Range<usize>, buffer: &mut [f32]) {
         let (band, batch, stride) = (&self.course.band, self.job.call.batch, self.job.plan.scan.input_stride);
         let Some(below) = self.layers.start.checked_sub(1) else {
             let (places, width) = (batch.input_places(self.spec.input_size()), self.layer(0).shape().token_size());
             let input = &batch.input[self.spec.input_column(self.direction)..];
-            return band.for_each_token(span, |token, step, index| {
-                copy(&mut buffer[token * stride..][..width], &input[self.course.place(places, step, index)..][..width]);
+            return self.course.for_each_run(span, places, [width, stride], |run, place| {
+                copy(&mut buffer[run.clone()], &input[place..][..run.len()]);
             });
         };
         let width = self.spec.state_size();
@@ -165,8 +174,8 @@ impl<'a> Scan<'a> {
 
     pub(super) fn gather_attention(&self, span: &Range<usize>, buffer: &mut [f32]) {
         if let Some(attention) = self.job.call.batch.attention {
-            self.course.band.for_each_token(span, |token, step, index| {
-                buffer[token] = attention[self.course.place(self.course.flags, step, index)];
+            self.course.for_each_run(span, self.course.flags, [1, 1], |run, place| {
+                copy(&mut buffer[run.clone()], &attention[place..][..run.len()]);
             });
         }
     }

@@ -1,7 +1,7 @@
 //! One way's gradient of the weights, in their packed layout.
 //!
-//! Slots go by direction, then by layer. Each starts with a line whose first value says whether it has been written, which
-//! spares clearing it.
+//! Slots go by direction, then by layer. Each starts with a line whose first value says whether it has been written,
+//! which spares clearing it.
 
 use std::ops::Range;
 

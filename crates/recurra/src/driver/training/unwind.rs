@@ -141,9 +141,8 @@ impl Unwind<'_> {
             self.scatter_input(span, work.buffers.input, input);
         }
         if let Some(mut attention) = self.wanted.attention.map(Sink::Shared) {
-            band.for_each_token(span, |token, step, index| {
-                attention.add(scan.course.place(scan.course.flags, step, index), &work.attention[token..=token]);
-            });
+            scan.course
+                .for_each_run(span, scan.course.flags, [1, 1], |run, place| attention.add(place, &work.attention[run]));
         }
     }
 
@@ -220,12 +219,14 @@ impl Unwind<'_> {
         let (width, stride) = (scan.spec.state_size(), scan.layer(0).state_stride());
         let Some(output) = self.output else { return buffer[..band.tokens_of(span).len() * stride].fill(0.0) };
         let column = scan.spec.output_column(scan.direction);
-        band.for_each_token(span, |token, step, index| {
-            let place = self.place(scan.is_top().then_some(scan.job.call.output_places), step, index);
-            let gradient = &mut buffer[token * stride..][..width];
-            copy(gradient, &output[place + column..][..width]);
-            self.add_held(step + 1, index, gradient);
+        self.for_each_run(span, scan.is_top().then_some(scan.job.call.output_places), [width, stride], |run, place| {
+            copy(&mut buffer[run.clone()], &output[place + column..][..run.len()]);
         });
+        if scan.job.call.padding == Padding::Hold {
+            band.for_each_token(span, |token, step, index| {
+                self.add_held(step + 1, index, &mut buffer[token * stride..][..width])
+            });
+        }
     }
 
     /// Adds the gradient of the padding before `step` to that of the `h` that the output holds there, if it does.
@@ -245,19 +246,28 @@ impl Unwind<'_> {
         let (width, stride) = (scan.layer(0).shape().token_size(), scan.job.plan.scan.input_stride);
         let column = if bottom { scan.spec.input_column(scan.direction) } else { 0 };
         let _guard = self.lock.map(Mutex::lock);
-        scan.course.band.for_each_token(span, |token, step, index| {
-            let place = self.place(bottom.then_some(self.wanted.input_places), step, index) + column;
-            let gradient = &buffer[token * stride..][..width];
-            if scan.spec.direction().count() == 2 { input.add(place, gradient) } else { input.write(place, gradient) }
+        let adds = scan.spec.direction().count() == 2;
+        self.for_each_run(span, bottom.then_some(self.wanted.input_places), [width, stride], |run, place| {
+            if adds { input.add(place + column, &buffer[run]) } else { input.write(place + column, &buffer[run]) }
         });
     }
 
-    /// A token's place in one of the caller's arrays or, without `places`, in the gradient between two passes.
+    /// [`Course::for_each_run`](super::course::Course::for_each_run) in one of the caller's arrays or, without
+    /// `places`, in the gradient between two passes.
     #[inline]
-    fn place(&self, places: Option<Places>, step: usize, index: usize) -> usize {
+    fn for_each_run(
+        &self,
+        span: &Range<usize>,
+        places: Option<Places>,
+        [width, stride]: [usize; 2],
+        mut visit: impl FnMut(Range<usize>, usize),
+    ) {
+        let scan = &self.scan;
         match places {
-            Some(places) => self.scan.course.place(places, step, index),
-            None => self.scan.token_in(0, step, index) * self.scan.spec.output_size(),
+            Some(places) => scan.course.for_each_run(span, places, [width, stride], visit),
+            None => scan.course.band.for_each_token(span, |token, step, index| {
+                visit(token * stride..token * stride + width, scan.token_in(0, step, index) * scan.spec.output_size());
+            }),
         }
     }
 }
