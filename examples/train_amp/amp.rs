@@ -92,13 +92,16 @@ impl Amp {
         Ok(wet)
     }
 
-    pub fn to_json(&self, sample_rate: u32) -> Value {
+    /// The model for signals that were multiplied by `gain` for training.
+    pub fn to_json(&self, sample_rate: u32, gain: f32) -> Value {
         let size = self.rnn.spec().hidden_size();
         // By way of text, so that each number has only the digits of an f32.
         let vector =
             |values: &[f32]| Value::from_iter(values.iter().map(|value| value.to_string().parse::<f64>().ok()));
         let matrix = |values: &[f32], columns: usize| Value::from_iter(values.chunks(columns).map(vector));
         let tensor = |role| self.weights.stacked(role).unwrap_or_default();
+        let input: Vec<_> = tensor(Role::Input).iter().map(|weight| weight * gain).collect();
+        let head: Vec<_> = self.head.iter().map(|weight| weight / gain).collect();
         json!({
             "model_data": {
                 "model": "SimpleRNN",
@@ -112,12 +115,12 @@ impl Amp {
                 "sample_rate": sample_rate,
             },
             "state_dict": {
-                "rec.weight_ih_l0": matrix(&tensor(Role::Input), 1),
+                "rec.weight_ih_l0": matrix(&input, 1),
                 "rec.weight_hh_l0": matrix(&tensor(Role::Recurrent), size),
                 "rec.bias_ih_l0": vector(&tensor(Role::Bias)),
                 "rec.bias_hh_l0": vector(&tensor(Role::RecurrentBias)),
-                "lin.weight": matrix(&self.head[..size], size),
-                "lin.bias": vector(&self.head[size..]),
+                "lin.weight": matrix(&head[..size], size),
+                "lin.bias": vector(&head[size..]),
             },
         })
     }

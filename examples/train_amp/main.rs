@@ -7,9 +7,11 @@
 mod adam;
 mod amp;
 mod take;
+mod wav;
 
 use std::f32::consts::FRAC_PI_2;
 use std::fs;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -65,13 +67,15 @@ fn main() -> ExitCode {
 
 /// Returns the error on the part of the recording that was held out.
 fn run(args: &Args) -> Result<f32> {
-    let (take, clip) = (Take::read(&args.input, &args.target)?, usize::from(args.clip));
+    let ((take, gain), clip) = (Take::read(&args.input, &args.target)?.levelled()?, usize::from(args.clip));
     let (practice, exam) = take.split(clip)?;
     // Find out now, and not after training, whether the model can be written.
     let mut partial = args.output.clone().into_os_string();
     partial.push(".partial");
     let cannot_write = || format!("cannot write {}", args.output.display());
     ensure!(!args.output.is_dir(), "{}: it is a folder", cannot_write());
+    let is_json = args.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+    ensure!(is_json, "{}: a model's name ends in .json", cannot_write());
     fs::write(&partial, "").and_then(|()| fs::remove_file(&partial)).with_context(cannot_write)?;
 
     let rng = &mut Rng::with_seed(0);
@@ -79,9 +83,9 @@ fn run(args: &Args) -> Result<f32> {
     let progress = ProgressBar::new(args.updates.into());
     progress.set_style(ProgressStyle::with_template("{wide_bar} {pos}/{len}, {eta} left, loss {msg}")?);
 
-    println!("The error's energy as a share of the target's:\n  update  training  held out");
+    say("The error's energy as a share of the target's:\n  update  training  held out");
     let (mut losses, mut error) = (Vec::new(), exam.error(&amp.play(&exam.dry)?));
-    println!("{:8} {:>9} {error:9.5}", 0, "");
+    say(&format!("{:8} {:>9} {error:9.5}", 0, ""));
     for update in 1..=args.updates {
         let loss = amp.find_gradients(&practice.clips(BATCH, clip, rng), BATCH, clip / 4, practice.power())?;
         ensure!(loss.is_finite(), "training diverged at update {update}");
@@ -94,15 +98,20 @@ fn run(args: &Args) -> Result<f32> {
             let count = losses.len() as f32;
             let mean = losses.drain(..).sum::<f32>() / count;
             error = exam.error(&amp.play(&exam.dry)?);
-            progress.suspend(|| println!("{update:8} {mean:9.5} {error:9.5}"));
+            progress.suspend(|| say(&format!("{update:8} {mean:9.5} {error:9.5}")));
         }
     }
     progress.finish_and_clear();
 
-    let document = format!("{}\n", amp.to_json(take.rate));
+    let document = format!("{}\n", amp.to_json(take.rate, gain));
     fs::write(&partial, document).and_then(|()| fs::rename(&partial, &args.output)).with_context(cannot_write)?;
-    println!("Wrote {}", args.output.display());
+    say(&format!("Wrote {}", args.output.display()));
     Ok(error)
+}
+
+/// Prints a line. If no one is reading, training goes on.
+fn say(line: &str) {
+    _ = writeln!(io::stdout(), "{line}");
 }
 
 /// A linear rise over the first tenth of training, times a cosine fall.
@@ -164,6 +173,7 @@ mod tests {
         for (args, cause) in [
             (args("amp.json", output.clone()), "cannot read"),
             (args("guitar.wav", output), "samples"),
+            (args("wet.wav", folder.path().join("wet.wav")), ".json"),
             (args("wet.wav", folder.path().join("absent/amp.json")), "cannot write"),
         ] {
             let message = format!("{:#}", run(&args).unwrap_err());

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
-use hound::{SampleFormat, WavReader};
+
+use crate::wav::read_mono;
 
 /// Two signals of the same length.
 pub struct Take {
@@ -29,17 +30,26 @@ impl Take {
         Ok(Self { dry, wet, rate })
     }
 
-    /// The part to train on with clips of `clip` samples, and the last tenth, which is held out. Silence at the end
-    /// does not count.
+    /// The take at a standard level, which suits the optimiser, and the gain that brought it there.
+    pub fn levelled(&self) -> Result<(Self, f32)> {
+        let gain = 0.8 / peak(&self.dry);
+        ensure!(gain.is_finite(), "the input is silent");
+        let scale = |signal: &[f32]| signal.iter().map(|sample| gain * sample).collect();
+        Ok((Self { dry: scale(&self.dry), wet: scale(&self.wet), ..*self }, gain))
+    }
+
+    /// The part to train on with clips of `clip` samples, and the last tenth, which is held out. A tail that stays 30 dB
+    /// below the input's peak does not count.
     pub fn split(&self, clip: usize) -> Result<(Self, Self)> {
-        let len = self.wet.iter().rposition(|&sample| sample != 0.0).map_or(0, |last| last + 1);
+        let floor = peak(&self.dry) / 32.0;
+        let len = self.dry.iter().rposition(|sample| sample.abs() > floor).map_or(0, |last| last + 1);
         let cut = len - len.div_ceil(10);
         let part =
             |start, end| Self { dry: self.dry[start..end].to_vec(), wet: self.wet[start..end].to_vec(), ..*self };
-        let practice = part(0, cut);
-        ensure!(practice.power() > 0.0, "the target is silent, apart from the tenth that is held out");
         ensure!(cut >= clip, "a clip has {clip} samples, but there are only {cut} to train on");
-        Ok((practice, part(cut, len)))
+        let (practice, exam) = (part(0, cut), part(cut, len));
+        ensure!(practice.power().min(exam.power()) > 0.0, "the target is silent where the input is not");
+        Ok((practice, exam))
     }
 
     /// `rows` clips of `steps` samples from random places, as `[steps, rows]`.
@@ -66,18 +76,6 @@ fn mean_square(signal: impl ExactSizeIterator<Item = f32>) -> f32 {
     (signal.map(|sample| f64::from(sample).powi(2)).sum::<f64>() / len) as f32
 }
 
-/// The mean of the channels, and the sample rate.
-fn read_mono(path: &Path) -> Result<(Vec<f32>, u32)> {
-    let reader = WavReader::open(path)?;
-    let spec = reader.spec();
-    let samples: Vec<f32> = match spec.sample_format {
-        SampleFormat::Float => reader.into_samples().collect::<Result<_, _>>()?,
-        SampleFormat::Int => {
-            let full_scale = 2_f32.powi(i32::from(spec.bits_per_sample) - 1);
-            reader.into_samples::<i32>().map(|sample| Ok(sample? as f32 / full_scale)).collect::<Result<_>>()?
-        }
-    };
-    ensure!(samples.iter().all(|sample| sample.is_finite()), "it holds NaN or infinity");
-    let frames = samples.chunks(spec.channels.into());
-    Ok((frames.map(|frame| frame.iter().sum::<f32>() / frame.len() as f32).collect(), spec.sample_rate))
+fn peak(signal: &[f32]) -> f32 {
+    signal.iter().fold(0.0, |peak, sample| sample.abs().max(peak))
 }

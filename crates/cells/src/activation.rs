@@ -88,7 +88,8 @@ impl Activation {
         }
     }
 
-    /// The function's derivative at `x`, where its value is `y`. At a kink it is PyTorch's.
+    /// The function's derivative at `x`, where its value is `y`. At a kink it is that of the flat or lower side,
+    /// as in PyTorch, except that `ThresholdedRelu` passes its threshold on, and so has slope 1 there.
     #[doc(hidden)]
     #[inline(always)]
     pub fn slope<T: Real>(self, x: T, y: T) -> T {

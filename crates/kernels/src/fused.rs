@@ -22,7 +22,7 @@ const GROUP: usize = 3;
 
 /// `steps` steps of `rows` rows of a cell that has one phase.
 pub(crate) struct FusedArgs {
-    /// `input`, `result` and `attention` have a row for each token, and `hidden` and `carry` one for each row.
+    /// `hidden` and `carry` have a row for each row, and the others one for each token.
     pub(crate) operands: Operands,
     /// The start of the packed recurrent matrix.
     pub(crate) matrix: *const f32,
@@ -34,19 +34,20 @@ pub(crate) struct FusedArgs {
     pub(crate) backwards: bool,
 }
 
-/// The kernel for phase `P`, if each of its blocks is whole panels and the options are the standard ones.
-pub(crate) fn fused_kernel<P: Phase>(target: Target, options: &Options) -> Option<Entry<FusedArgs>> {
+/// The kernel for phase `P`, if each of its blocks is whole panels and the options are the standard ones. It
+/// writes records if `SAVE`.
+pub(crate) fn fused_kernel<P: Phase, const SAVE: bool>(target: Target, options: &Options) -> Option<Entry<FusedArgs>> {
     // The constant condition keeps the kernel from being compiled for other phases.
     if const { P::GATES.end - P::GATES.start >= 3 } {
-        (*options == Options::STANDARD).then(|| target.entry::<Fused<P>>())
+        (*options == Options::STANDARD).then(|| target.entry::<Fused<P, SAVE>>())
     } else {
         None
     }
 }
 
-struct Fused<P>(PhantomData<P>);
+struct Fused<P, const SAVE: bool>(PhantomData<P>);
 
-impl<P: Phase> Kernel for Fused<P> {
+impl<P: Phase, const SAVE: bool> Kernel for Fused<P, SAVE> {
     type Args = FusedArgs;
 
     #[inline(always)]
@@ -56,8 +57,8 @@ impl<P: Phase> Kernel for Fused<P> {
         let groups = Shares::new(blocks, GROUP);
         let mut hidden = operands.hidden;
         for token in (0..steps).map(|step| step * rows) {
-            let Operands { input, result, attention, .. } = operands.at(token, 0, gates);
-            let step = Operands { input, result, attention, hidden, ..operands };
+            let Operands { input, result, attention, records, .. } = operands.at(token, 0, gates);
+            let step = Operands { input, result, attention, records, hidden, ..operands };
             for group in groups.in_turn(backwards) {
                 let panels = matrix.wrapping_add(group.start * gates * V::LANES * (depth + 1));
                 for row in 0..rows {
@@ -65,9 +66,9 @@ impl<P: Phase> Kernel for Fused<P> {
                     // SAFETY: the group is within the blocks, and the row within the step.
                     unsafe {
                         match group.len() {
-                            1 => step_group::<V, P, 1>(h, panels, depth, site),
-                            2 => step_group::<V, P, 2>(h, panels, depth, site),
-                            _ => step_group::<V, P, GROUP>(h, panels, depth, site),
+                            1 => step_group::<V, P, 1, SAVE>(h, panels, depth, site),
+                            2 => step_group::<V, P, 2, SAVE>(h, panels, depth, site),
+                            _ => step_group::<V, P, GROUP, SAVE>(h, panels, depth, site),
                         }
                     }
                 }
@@ -83,7 +84,7 @@ impl<P: Phase> Kernel for Fused<P> {
 /// `h` must have `depth` values, and `panels` and `site` must start at the first of `N` blocks that they have.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices address registers and memory alike")]
-unsafe fn step_group<V: Vector, P: Phase, const N: usize>(
+unsafe fn step_group<V: Vector, P: Phase, const N: usize, const SAVE: bool>(
     h: *const f32,
     panels: *const f32,
     depth: usize,
@@ -117,6 +118,6 @@ unsafe fn step_group<V: Vector, P: Phase, const N: usize>(
             let recurrent = Strided { start: sums[block].as_ptr().cast_mut().cast(), stride: 0 };
             sites[block] = Operands { recurrent, ..site.at(0, block * V::LANES, gates) };
         }
-        Sites::<V, N, false>::new(sites).apply::<P>(&Options::STANDARD);
+        Sites::<V, N, SAVE>::new(sites).apply::<P>(&Options::STANDARD);
     }
 }

@@ -181,7 +181,7 @@ impl PhaseVisitor for Planner {
         };
         let (input, kernel) =
             (Some(InputSide { matrix, premultiplied }), gate_kernel::<P, false>(target, &shape.options));
-        self.fused = fused_kernel::<P>(target, &shape.options);
+        self.fused = fused_kernel::<P, false>(target, &shape.options);
         self.stages.push(Stage { gates: P::GATES, input, recurrent, kernel, options: shape.options });
     }
 }

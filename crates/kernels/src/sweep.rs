@@ -187,7 +187,8 @@ impl Sweep<'_> {
         let first = cut(&self.layer.stages[0]);
         let cuts = [first, self.layer.stages.get(1).map_or(first, cut)];
 
-        let fused = self.layer.fused.filter(|_| self.records.is_none()).filter(|_| {
+        let saving = |plain| if self.records.is_some() { self.layer.training().stages[0].fused } else { Some(plain) };
+        let fused = self.layer.fused.and_then(saving).filter(|_| {
             hoist && first.parts.count == 1 && (self.rows == 1 || self.rows * self.layer.shape.hidden <= FUSED_UNITS)
         });
 
@@ -234,6 +235,13 @@ impl Sweep<'_> {
         if index == 0 { self.operands.hidden } else { self.operands.result.at((index - 1) * self.rows, 0) }
     }
 
+    /// Stage `number`'s part of the records from `token` on, if there are any.
+    #[inline(always)]
+    fn records_at(&self, token: usize, number: usize) -> Records {
+        let Some(records) = self.records else { return Records::UNUSED };
+        self.layer.training().stages[number].records(records.at(token, 0), self.layer.stages[number].columns().units)
+    }
+
     /// The fused kernel's view of `steps`, whose input products are hoisted.
     fn fused_args(&self, steps: Range<usize>) -> FusedArgs {
         let Self { layer, rows, operands, .. } = *self;
@@ -244,6 +252,7 @@ impl Sweep<'_> {
                 hidden: self.hidden_before(steps.start),
                 result: operands.result.at(token, 0),
                 attention: operands.attention.at(token, 0),
+                records: self.records_at(token, 0),
                 ..operands
             },
             matrix: layer.packed[matrix.offset..].as_ptr(),
@@ -265,10 +274,8 @@ impl Sweep<'_> {
         let mut operand = hidden;
         for (number, (stage, cut)) in layer.stages.iter().zip(cuts).enumerate() {
             let result = if number + 1 == layer.stages.len() { operands.result.at(token, 0) } else { self.between };
-            let (kernel, records) = self.records.map_or((stage.kernel, Records::UNUSED), |records| {
-                let training = &layer.training().stages[number];
-                (training.record, training.records(records.at(token, 0), stage.columns().units))
-            });
+            let kernel = if self.records.is_some() { layer.training().stages[number].record } else { stage.kernel };
+            let records = self.records_at(token, number);
             let step = Step {
                 input: hoisted.map_or(Input::Tokens(self.input.at(token, 0)), Input::Hoisted),
                 operand,

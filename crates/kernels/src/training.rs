@@ -8,6 +8,7 @@ use recurra_cells::{Backward, PhaseVisitor};
 
 use crate::adjoint::{AdjointArgs, adjoint_kernel};
 use crate::buffer::{Buffer, LINE, OutOfMemory};
+use crate::fused::{FusedArgs, fused_kernel};
 use crate::gates::{GateArgs, gate_kernel};
 use crate::layer::PackedLayer;
 use crate::records::Records;
@@ -31,6 +32,8 @@ pub(crate) struct Training {
 pub(crate) struct TrainingStage {
     /// The stage's gate kernel, with saving.
     pub(crate) record: Entry<GateArgs>,
+    /// Likewise for the fused kernel, if the phase has one.
+    pub(crate) fused: Option<Entry<FusedArgs>>,
     pub(crate) adjoint: Entry<AdjointArgs>,
     pub(crate) recurrent: Transposed,
     /// `None` if the stage has no `W`.
@@ -123,6 +126,7 @@ impl PhaseVisitor for Planner<'_> {
         let input = stage.input.as_ref().map(|side| &side.matrix).filter(|matrix| matrix.depth > 0);
         self.stages.push(TrainingStage {
             record: gate_kernel::<P, true>(target, &stage.options),
+            fused: fused_kernel::<P, true>(target, &stage.options),
             adjoint: adjoint_kernel::<P>(target, &stage.options),
             recurrent: Transposed::place(target, &stage.recurrent, &mut self.packed_len),
             input: input.map(|matrix| Transposed::place(target, matrix, &mut self.packed_len)),

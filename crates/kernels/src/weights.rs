@@ -1,10 +1,11 @@
 //! A layer's weights, and their gradients, on the way from and to a framework's tensors.
 
 use crate::float_mode::FlushSubnormals;
-use crate::layer::PackedLayer;
+use crate::layer::{LayerShape, PackedLayer};
 use crate::matrix::Matrix;
 use crate::plain::Plain;
 use crate::product::Shares;
+use crate::stage::Stage;
 use crate::strided::Strided;
 use crate::team::{Crew, Team};
 
@@ -47,16 +48,13 @@ impl PackedLayer {
     /// # Panics
     /// If a tensor is too short.
     pub fn pack<'t>(&mut self, tensors: impl Iterator<Item = (Placement, &'t [f32])>) {
-        let mut packed = std::mem::take(&mut self.packed);
-        for stage in &self.stages {
-            stage.matrices().for_each(|matrix| matrix.clear_bias(&mut packed));
-        }
+        let Self { shape, stages, peepholes, packed, .. } = self;
+        stages.iter().flat_map(Stage::matrices).for_each(|matrix| matrix.clear_bias(packed));
         for (placement, values) in tensors {
-            for (matrix, plain) in self.matrices(placement) {
-                plain.pack(matrix, &mut packed, &values[placement.start..]);
+            for (matrix, plain) in placement.matrices(shape, stages, peepholes) {
+                plain.pack(matrix, packed, &values[placement.start..]);
             }
         }
-        self.packed = packed;
         self.refresh_training();
     }
 
@@ -82,7 +80,7 @@ impl PackedLayer {
     ) {
         let _mode = FlushSubnormals::new();
         let values = &mut values[placement.start..];
-        for (matrix, plain) in self.matrices(placement) {
+        for (matrix, plain) in placement.matrices(&self.shape, &self.stages, &self.peepholes) {
             plain.check(matrix, packed, values);
             let (values, blocks) = (Strided::writing(values, 0), matrix.columns.blocks);
             let parts = if plain.bias { 1 } else { (matrix.len() / PART_VALUES).clamp(1, crew.size().min(blocks)) };
@@ -92,17 +90,24 @@ impl PackedLayer {
             });
         }
     }
+}
 
-    /// The matrices that hold some of a part, each with its view of the tensor.
-    fn matrices(&self, placement: Placement) -> impl Iterator<Item = (&Matrix, Plain)> {
-        let Placement { part, places, transposed, .. } = placement;
+impl Placement {
+    /// The matrices of a layer that hold some of the part, each with its view of the tensor.
+    fn matrices<'l>(
+        self,
+        shape: &'l LayerShape,
+        stages: &'l [Stage],
+        peepholes: &'l Option<Matrix>,
+    ) -> impl Iterator<Item = (&'l Matrix, Plain)> {
+        let Self { part, places, transposed, .. } = self;
         let plain = move |bias, runs, first_gate| {
             let mut places = places;
             places.rotate_left(first_gate);
             Plain { bias, runs, places, transposed }
         };
-        let in_stages = self.stages.iter().filter_map(move |stage| {
-            let of_gates = |bias| plain(bias, self.shape.kind.gates(), stage.gates.start);
+        let in_stages = stages.iter().filter_map(move |stage| {
+            let of_gates = |bias| plain(bias, shape.kind.gates(), stage.gates.start);
             match (part, &stage.input) {
                 (Part::Input, Some(side)) => Some((&side.matrix, of_gates(false))),
                 (Part::InputBias, Some(side)) => Some((&side.matrix, of_gates(true))),
@@ -112,7 +117,7 @@ impl PackedLayer {
                 _ => None,
             }
         });
-        let peepholes = self.peepholes.as_ref().filter(|_| part == Part::Peepholes);
+        let peepholes = peepholes.as_ref().filter(|_| part == Part::Peepholes);
         in_stages.chain(peepholes.map(|matrix| (matrix, plain(true, 3, 0))))
     }
 }

@@ -55,6 +55,8 @@ fn open<'m>(
     scratch: &'m mut Memory,
 ) -> Result<Opened<'m>> {
     settings.check(call.rnn)?;
+    // Strides of zero allow more tokens than can be counted.
+    Workspace::bytes_for(call.extent.tokens)?;
     let plan =
         Plan::new(call.rnn, call.extent, settings.checkpoints, Threads::new(call.rnn, call.extent, threads, None));
     let mut arena = Arena(scratch.get("the workspace", plan.len(call.batch.mask.is_some()))?);

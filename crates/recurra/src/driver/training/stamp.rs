@@ -26,7 +26,7 @@ pub(crate) struct Stamp {
 impl Stamp {
     pub(super) fn new(call: &Call, band: Band, settings: Settings, ways: usize) -> Self {
         let &Call { rnn, extent, padding, state_rows, .. } = call;
-        let (rows, values) = (checksum_rows(call, band), checksum_values(call, band));
+        let (rows, values) = (checksum_rows(call, band), checksum_values(call, band, settings));
         Self { version: rnn.version(), extent, rows, values, state_rows, padding, settings, ways }
     }
 
@@ -47,7 +47,7 @@ impl Stamp {
     pub(super) fn check_batch(&self, call: &Call, band: Band) -> Result<()> {
         let found = if self.rows != checksum_rows(call, band) {
             "another layout, or other lengths, masks, resets or state rows"
-        } else if self.values != checksum_values(call, band) {
+        } else if self.values != checksum_values(call, band, self.settings) {
             "other values of the input or the attention"
         } else {
             return Ok(());
@@ -73,11 +73,12 @@ fn checksum_rows(call: &Call, band: Band) -> u64 {
 }
 
 /// It is there to notice a buffer that was refilled between the two calls. Padding is not read.
-fn checksum_values(call: &Call, band: Band) -> u64 {
+fn checksum_values(call: &Call, band: Band, settings: Settings) -> u64 {
     let (batch, spec) = (call.batch, call.rnn.spec());
     let (course, width) = (Course::new(batch, band, false), spec.input_size());
-    // Backward does not read premultiplied input.
-    let input = (!spec.is_premultiplied()).then_some((batch.input, batch.input_places(width), width));
+    // Backward reads premultiplied input only to compute steps again.
+    let is_read = !spec.is_premultiplied() || settings.checkpoints.is_some();
+    let input = is_read.then_some((batch.input, batch.input_places(width), width));
     let attention = batch.attention.map(|values| (values, course.flags, 1));
 
     let mut sum = 0;
@@ -100,7 +101,9 @@ fn add_values(sum: u64, values: &[f32]) -> u64 {
     let (mut plain, mut weighted) = ([0_u32; 8], [0_u32; 8]);
     for octet in octets {
         for lane in 0..8 {
-            plain[lane] = plain[lane].wrapping_add(octet[lane].to_bits());
+            // The high bits are also added lower down, or an even number of changed signs would cancel.
+            let bits = octet[lane].to_bits();
+            plain[lane] = plain[lane].wrapping_add(bits ^ bits >> 17);
             weighted[lane] = weighted[lane].wrapping_add(plain[lane]);
         }
     }

@@ -113,3 +113,25 @@ fn gradients_of_the_wrong_size_or_kind() {
     refused!(weights(&mut Gradients::new(Convention::PyTorch)), ["PyTorch has no layout"]);
     assert_refused(rnn.backward(&batch, &tape).run(&mut Workspace::borrowed(&mut [0; 100])), &["the workspace"]);
 }
+
+#[test]
+fn a_buffer_that_was_negated_or_rescaled() {
+    // Backward reads premultiplied input only from a checkpoint.
+    for (spec, every) in [(Spec::new(Cell::gru(), 3, 2), None), (Spec::premultiplied(Cell::gru(), 1), Some(5))] {
+        let (rnn, input, workspace) = (seeded(spec).trainable().unwrap(), noise(32 * 32 * 3), &mut Workspace::new());
+        let (batch, mut tape) = (Batch::time_major(&input, 32, 32), Tape::new());
+        let recording =
+            every.into_iter().fold(rnn.forward(&batch).record(&mut tape), |call, steps| call.checkpoint_every(steps));
+        recording.run(workspace).unwrap();
+        for factor in [-1.0, 2.0, 65536.0, 0.0] {
+            let other = Vec::from_iter(input.iter().map(|value| factor * value));
+            assert_refused(rnn.backward(&Batch::time_major(&other, 32, 32), &tape).run(workspace), &["other values"]);
+        }
+    }
+}
+
+#[test]
+fn more_tokens_than_can_be_counted() {
+    let batch = Batch::time_major(&[0.0; 2], usize::MAX / 2 + 1, 2).with_strides(0, 0);
+    assert_refused(gru().forward(&batch).record(&mut Tape::new()).run(&mut Workspace::new()), &["memory"]);
+}
