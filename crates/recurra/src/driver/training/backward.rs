@@ -43,12 +43,11 @@ pub(crate) fn backward(
     stamp.check_batch(call, rows)?;
     let tape = tape.memory.values(plan.format.len(rows.rows.len(), rows.tokens()));
 
-    // Scans write only real tokens, and add to them if there is more than one term.
-    if let Some(input) = &mut ports.output
-        && (rows.tokens() < call.extent.tokens || rnn.spec().direction().count() == 2)
-    {
+    // Scans write only real tokens, and add to them if there are two directions.
+    if let Some(input) = &mut ports.output {
         for row in rows.rows {
-            (0..row.span).for_each(|time| input.zero(input_places.at(time, row.index), rnn.spec().input_size()));
+            let written = if rnn.spec().direction().count() == 1 && row.real == row.end { row.end } else { 0 };
+            (written..row.span).for_each(|time| input.zero(input_places.at(time, row.index), rnn.spec().input_size()));
         }
     }
     let attention = attention.map(|values| {
