@@ -98,7 +98,7 @@ impl Activation {
             // As in Paddle, the clamp is ignored: beyond it the slope is below 2.3e-6.
             Self::Sigmoid | Self::ClampedSigmoid => math::sigmoid_slope(y),
             Self::Tanh => math::tanh_slope(y),
-            Self::Relu => zero.select_below(y, one, zero),
+            Self::Relu => math::relu_slope(y),
             Self::Identity => one,
             Self::LeakyRelu { alpha } => zero.select_below(x, one, T::splat(alpha)),
             Self::Affine { alpha, .. } => T::splat(alpha),

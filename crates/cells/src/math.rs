@@ -39,6 +39,12 @@ pub fn sigmoid_slope<T: Real>(y: T) -> T {
     y * y.complement()
 }
 
+/// The derivative of `max(x, 0)` where its value is `y`.
+#[inline(always)]
+pub fn relu_slope<T: Real>(y: T) -> T {
+    T::splat(0.0).select_below(y, T::splat(1.0), T::splat(0.0))
+}
+
 /// `e^x` for `x ≤ 0`: within 3e-7 relatively down to `x = -87`, and constant below.
 #[inline(always)]
 pub fn exp_nonpositive<T: Real>(x: T) -> T {

@@ -76,12 +76,16 @@ pub(crate) struct AdjointArgs {
 
 /// The kernel for phase `P`, specialised if the options are the standard ones.
 pub(crate) fn adjoint_kernel<P: Backward>(target: Target, options: &Options) -> Entry<AdjointArgs> {
-    if *options == Options::STANDARD { target.entry::<Deltas<P, true>>() } else { target.entry::<Deltas<P, false>>() }
+    if *options == Options::STANDARD {
+        target.entry::<Derivative<P, true>>()
+    } else {
+        target.entry::<Derivative<P, false>>()
+    }
 }
 
-struct Deltas<P, const STANDARD: bool>(PhantomData<P>);
+struct Derivative<P, const STANDARD: bool>(PhantomData<P>);
 
-impl<P: Backward, const STANDARD: bool> Kernel for Deltas<P, STANDARD> {
+impl<P: Backward, const STANDARD: bool> Kernel for Derivative<P, STANDARD> {
     type Args = AdjointArgs;
 
     #[inline(always)]

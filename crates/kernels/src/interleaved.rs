@@ -111,7 +111,7 @@ impl<V: Vector, const N: usize> Real for Interleaved<V, N> {
         match activation {
             Activation::Sigmoid | Activation::ClampedSigmoid => math::sigmoid_slope(value),
             Activation::Tanh => math::tanh_slope(value),
-            Activation::Relu => Self::splat(0.0).select_below(value, Self::splat(1.0), Self::splat(0.0)),
+            Activation::Relu => math::relu_slope(value),
             _ => {
                 let mut values = [self, value];
                 // SAFETY: a `V` exists, so the CPU has its instruction set, and `values` is twice `N` vectors.

@@ -89,8 +89,7 @@ impl Rnn {
         self.slot(0, 0).is_trainable()
     }
 
-    /// Replaces its weights in place, without allocating. Tapes that it recorded before can no longer be taken
-    /// backward.
+    /// Replaces its weights in place, without allocating. Backward refuses a tape of other weights.
     ///
     /// Clones and streams keep the old weights: if there are any, this stack first allocates a copy of its own.
     ///

@@ -33,6 +33,23 @@ pub enum Activation {
 }
 
 impl Activation {
+    /// Every activation. The parameters are exact in f32, and α differs from β so that a swap shows.
+    pub const SAMPLES: [Self; 13] = [
+        Self::Sigmoid,
+        Self::Tanh,
+        Self::Relu,
+        Self::Identity,
+        Self::LeakyRelu { alpha: 0.125 },
+        Self::Affine { alpha: 0.5, beta: 0.25 },
+        Self::ThresholdedRelu { alpha: 0.1875 },
+        Self::ScaledTanh { alpha: 0.75, beta: 1.5 },
+        Self::HardSigmoid { alpha: 0.625, beta: 0.375 },
+        Self::Elu { alpha: 0.75 },
+        Self::Softsign,
+        Self::Softplus,
+        Self::ClampedSigmoid,
+    ];
+
     /// The function's value at `x`.
     pub fn apply(self, x: f64) -> f64 {
         match self {

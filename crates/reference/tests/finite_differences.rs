@@ -11,22 +11,9 @@ const KINDS: [CellKind; 6] =
 
 #[test]
 fn every_activation_in_every_cell() {
-    let activations = [
-        Activation::Sigmoid,
-        Activation::Tanh,
-        Activation::Relu,
-        Activation::Identity,
-        Activation::LeakyRelu { alpha: 0.1 },
-        Activation::Affine { alpha: 0.5, beta: 0.2 },
-        Activation::ThresholdedRelu { alpha: 0.2 },
-        Activation::ScaledTanh { alpha: 0.7, beta: 1.5 },
-        Activation::HardSigmoid { alpha: 0.9, beta: 0.4 },
-        Activation::Elu { alpha: 0.7 },
-        Activation::Softsign,
-        Activation::Softplus,
-        Activation::ClampedSigmoid,
-    ];
-    for (kind, activation) in KINDS.into_iter().flat_map(|kind| activations.map(|activation| (kind, activation))) {
+    for (kind, activation) in
+        KINDS.into_iter().flat_map(|kind| Activation::SAMPLES.map(|activation| (kind, activation)))
+    {
         let cell = Cell::new(kind);
         check(Spec::new(Cell { gate_activation: activation, ..cell }, 2, 3), Padding::Zero);
         check(Spec::new(Cell { candidate_activation: activation, gate_clip: Some(0.8), ..cell }, 2, 3), Padding::Zero);

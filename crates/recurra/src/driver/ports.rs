@@ -53,7 +53,7 @@ impl<'a> Sink<'a> {
     pub(super) fn add(&mut self, start: usize, from: &[f32]) {
         let range = start..start + from.len();
         match self {
-            Self::Exclusive(values) => values[range].iter_mut().zip(from).for_each(|(to, from)| *to += from),
+            Self::Exclusive(values) => add(&mut values[range], from),
             Self::Shared(values) => values[range].iter().zip(from).for_each(|(to, from)| store(to, load(to) + from)),
         }
     }
@@ -65,6 +65,11 @@ impl<'a> Sink<'a> {
             Self::Shared(values) => values[start..][..len].iter().for_each(|to| store(to, 0.0)),
         }
     }
+}
+
+#[inline]
+pub(super) fn add(to: &mut [f32], from: &[f32]) {
+    to.iter_mut().zip(from).for_each(|(to, from)| *to += from);
 }
 
 fn load(from: &AtomicU32) -> f32 {

@@ -2,8 +2,9 @@
 
 use recurra::{Activation, Dense, Isa};
 
-use crate::support::random::ACTIVATIONS;
 use crate::support::{isas, translate};
+
+const SAMPLES: [recurra_reference::Activation; 13] = recurra_reference::Activation::SAMPLES;
 
 fn apply(isa: Isa, activation: Activation, input: &[f32]) -> Vec<f32> {
     let mut output = vec![0.0; input.len()];
@@ -44,7 +45,7 @@ fn sigmoid_and_tanh_saturate_exactly() {
 #[test]
 fn every_activation_matches_the_reference() {
     let input: Vec<_> = sweep().into_iter().step_by(51).filter(|x| x.abs() < 1e30).collect();
-    for (isa, activation) in isas().into_iter().flat_map(|isa| ACTIVATIONS.map(|activation| (isa, activation))) {
+    for (isa, activation) in isas().into_iter().flat_map(|isa| SAMPLES.map(|activation| (isa, activation))) {
         for (&x, found) in input.iter().zip(apply(isa, translate::activation(activation), &input)) {
             let expected = activation.apply(x.into());
             let error = (f64::from(found) - expected).abs();
@@ -55,7 +56,7 @@ fn every_activation_matches_the_reference() {
 
 #[test]
 fn every_activation_passes_nan_on() {
-    for (isa, activation) in isas().into_iter().flat_map(|isa| ACTIVATIONS.map(|activation| (isa, activation))) {
+    for (isa, activation) in isas().into_iter().flat_map(|isa| SAMPLES.map(|activation| (isa, activation))) {
         let output = apply(isa, translate::activation(activation), &[f32::NAN, -f32::NAN, 0.5]);
         assert!(output[0].is_nan() && output[1].is_nan() && !output[2].is_nan(), "{activation:?} on {isa}");
     }

@@ -10,6 +10,7 @@ use super::course::Course;
 use super::format::Reel;
 use super::job::Job;
 use crate::driver::plan::Arena;
+use crate::driver::ports::add;
 use crate::driver::states::States;
 use crate::spec::{Direction, Spec};
 
@@ -214,9 +215,4 @@ pub(super) fn copy_rows(
     for row in 0..rows {
         copy(&mut to[row * to_stride..][..width], &from[row * from_stride..][..width]);
     }
-}
-
-#[inline]
-pub(super) fn add(to: &mut [f32], from: &[f32]) {
-    to.iter_mut().zip(from).for_each(|(to, from)| *to += from);
 }

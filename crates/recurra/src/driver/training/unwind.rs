@@ -7,9 +7,10 @@ use std::sync::atomic::AtomicU32;
 use recurra_kernels::{BackwardBlock, Crew, Deltas, Factors, Part, copy};
 
 use super::format::Reel;
-use super::scan::{Buffers, Scan, add, copy_rows};
+use super::scan::{Buffers, Scan, copy_rows};
 use super::sums::Sums;
 use crate::driver::plan::Arena;
+use crate::driver::ports::add;
 use crate::driver::states::States;
 use crate::driver::{Ports, Sink};
 use crate::forward::Padding;

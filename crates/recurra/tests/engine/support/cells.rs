@@ -1,8 +1,7 @@
 //! Lists of cells that cover every option. Some come with the size of a projection.
 
-use recurra_reference::{Cell, CellKind, Coupling};
+use recurra_reference::{Activation, Cell, CellKind, Coupling};
 
-use super::random::ACTIVATIONS;
 use super::translate::named_cells;
 
 /// The named cells that differ in more than an activation or an attention score.
@@ -17,7 +16,7 @@ pub fn activated() -> impl Iterator<Item = (Cell, Option<usize>)> {
         let cell = (named.kind == CellKind::Lstm).then_some(Cell { cell_activation: activation, ..named });
         [Some(Cell { candidate_activation: activation, ..named }), gate, cell].into_iter().flatten()
     };
-    let cells = ACTIVATIONS
+    let cells = Activation::SAMPLES
         .into_iter()
         .flat_map(move |activation| named_cells().into_iter().flat_map(move |named| places(activation, named)));
     cells.map(|cell| (cell, None))

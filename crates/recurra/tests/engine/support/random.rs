@@ -5,23 +5,6 @@ use recurra_reference::{Activation, Cell, CellKind, Coupling, Direction, Spec, S
 
 use super::translate::named_cells;
 
-/// Every activation. The parameters are exact in f32, and α differs from β so that a swap shows.
-pub const ACTIVATIONS: [Activation; 13] = [
-    Activation::Sigmoid,
-    Activation::Tanh,
-    Activation::Relu,
-    Activation::Identity,
-    Activation::LeakyRelu { alpha: 0.125 },
-    Activation::Affine { alpha: 0.5, beta: 0.25 },
-    Activation::ThresholdedRelu { alpha: 0.1875 },
-    Activation::ScaledTanh { alpha: 0.75, beta: 1.5 },
-    Activation::HardSigmoid { alpha: 0.625, beta: 0.375 },
-    Activation::Elu { alpha: 0.75 },
-    Activation::Softsign,
-    Activation::Softplus,
-    Activation::ClampedSigmoid,
-];
-
 pub const DIRECTIONS: [Direction; 4] = [Direction::Forward, Direction::Reverse, Direction::Concat, Direction::Sum];
 
 /// Uniform in `±bound`, and exact in f32 so that the engine and the reference start from the same numbers.
@@ -68,7 +51,7 @@ fn with_options(rng: &mut Rng, cell: Cell) -> Cell {
 }
 
 fn with_activations(rng: &mut Rng, cell: Cell) -> Cell {
-    let mut vary = |used: bool, current| if used && one_in(rng, 3) { pick(rng, &ACTIVATIONS) } else { current };
+    let mut vary = |used: bool, current| if used && one_in(rng, 3) { pick(rng, &Activation::SAMPLES) } else { current };
     Cell {
         gate_activation: vary(cell.kind != CellKind::Rnn, cell.gate_activation),
         candidate_activation: vary(true, cell.candidate_activation),
