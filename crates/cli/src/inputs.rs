@@ -29,6 +29,13 @@ pub struct Args {
     decimal: Option<Decimal>,
 }
 
+impl Args {
+    /// Whether there is any input, or any option that needs some.
+    pub fn is_given(&self) -> bool {
+        !self.input.is_empty() || !self.knobs.is_empty()
+    }
+}
+
 fn knob(text: &str) -> Result<f32> {
     text.trim().parse().ok().filter(|value: &f32| value.is_finite()).context("expected a number, such as 0.5")
 }

@@ -35,12 +35,13 @@ pub struct Args {
 
 pub fn execute(args: &Args) -> Result<()> {
     args.backend.check()?;
-    let model = args.loading.open(&args.model)?;
+    let model = args.backend.convert(&args.loading.open(&args.model)?)?;
     if args.json { terminal::print_json(&model_json(&model)) } else { terminal::print(summary(&model)) }
 }
 
 fn summary(model: &Model) -> Vec<String> {
     let mut lines = vec![format!("format: {}", model.format()), format!("parameters: {}", parameters(model))];
+    lines.push(format!("type: {}", model.precision()));
     lines.extend(model.sample_rate().map(|rate| format!("sample rate: {rate} Hz")));
     lines.extend(section("inputs", model.inputs()));
     lines.extend(section("outputs", model.outputs()));
@@ -60,6 +61,7 @@ fn model_json(model: &Model) -> Value {
     json!({
         "format": model.format(),
         "parameters": parameters(model),
+        "dtype": model.precision().name(),
         "sample_rate": model.sample_rate(),
         "inputs": Value::from_iter(model.inputs().iter().map(port_json)),
         "outputs": Value::from_iter(model.outputs().iter().map(port_json)),

@@ -1,4 +1,4 @@
-//! The `recurra` program: runs, describes and times recurrent models.
+//! The `recurra` program: runs, describes, packs and times recurrent models.
 
 mod bench;
 mod data;
@@ -6,24 +6,26 @@ mod inputs;
 mod inspect;
 mod options;
 mod output_file;
+mod pack;
 mod run;
 mod signal;
 mod terminal;
 
-use std::ffi::OsString;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 const EXAMPLES: &str = "\
 Examples:
   recurra run amp.nam --input dry.wav --output wet.wav
   recurra inspect model.safetensors
+  recurra pack model.safetensors --dtype int8 --output model.recurra
   recurra bench --cell lstm --input-size 128 --hidden-size 256
 
 Environment:
-  RECURRA_ISA  Forces an instruction set: portable, avx2 or avx512
+  RECURRA_ISA  Forces an instruction set: portable, avx2, avx2-vnni, avx512, avx512-vnni or
+               avx512-bf16
 
 Exit status is 0 for success, 1 for a failure and 2 for wrong usage.";
 
@@ -41,14 +43,10 @@ enum Command {
     Run(run::Args),
     /// Describe a model's inputs, outputs and layers
     Inspect(inspect::Args),
+    /// Write a model, in any type, to a .recurra file that loads as it is
+    Pack(pack::Args),
     /// Time a model, or a stack of cells with random weights
     Bench(bench::Args),
-    /// Not supported by this version
-    #[command(hide = true)]
-    Pack {
-        #[arg(allow_hyphen_values = true, hide = true)]
-        arguments: Vec<OsString>,
-    },
 }
 
 impl Command {
@@ -57,7 +55,7 @@ impl Command {
             Self::Run(args) => run::execute(args),
             Self::Inspect(args) => inspect::execute(args),
             Self::Bench(args) => bench::execute(args),
-            Self::Pack { .. } => bail!("`pack` is not supported by this version; `run` takes the model file as it is"),
+            Self::Pack(args) => pack::execute(args),
         }
     }
 }

@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use recurra::Precision;
 use recurra_model::{Error, LoadOptions, Model};
 
 use crate::terminal;
 
 /// The help of every command's model argument.
 pub const MODEL_HELP: &str = "A PyTorch state dict (safetensors or JSON), an ONNX file of one recurrent node, \
-                              or an amp model (Neural Amp Modeler, RTNeural, AIDA-X or GuitarML)";
+                              an amp model (Neural Amp Modeler, RTNeural, AIDA-X or GuitarML), or a packed file";
 
 /// What a model file cannot say about itself.
 #[derive(clap::Args)]
@@ -50,21 +52,17 @@ impl Loading {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Back end")]
 pub struct Backend {
-    /// The type of the weights; this version supports only f32
-    #[arg(long, value_name = "TYPE", default_value = "f32", hide_possible_values = true)]
-    dtype: Dtype,
+    /// The type of the recurrent layers [default: f32, or a packed file's own]
+    #[arg(long, value_name = "TYPE", value_parser = precision_parser())]
+    pub dtype: Option<Precision>,
 
     /// Where to run; this version supports cpu, and auto, which picks it
     #[arg(long, default_value = "auto", hide_possible_values = true)]
     device: Device,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Dtype {
-    F32,
-    Bf16,
-    F16,
-    Int8,
+fn precision_parser() -> impl TypedValueParser<Value = Precision> {
+    PossibleValuesParser::new(Precision::PLAIN.iter().map(Precision::name)).try_map(|name| name.parse::<Precision>())
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -79,10 +77,14 @@ impl Backend {
     pub fn check(&self) -> Result<()> {
         // Checked here so that a wrong RECURRA_ISA is not blamed on the model.
         recurra::default_isa()?;
-        let dtype = self.dtype.to_possible_value().expect("no variant is skipped");
-        ensure!(self.dtype == Dtype::F32, "`--dtype {}` is not supported by this version; use f32", dtype.get_name());
         ensure!(self.device != Device::Gpu, "`--device gpu` is not supported by this version; use cpu or auto");
         Ok(())
+    }
+
+    /// `model` in the type that was asked for.
+    pub fn convert(&self, model: &Model) -> Result<Model> {
+        let Some(precision) = &self.dtype else { return Ok(model.clone()) };
+        model.with_precision(precision).with_context(|| format!("cannot use --dtype {precision}"))
     }
 }
 

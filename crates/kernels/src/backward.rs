@@ -37,7 +37,8 @@ pub struct BackwardBlock<'a> {
 impl PackedLayer {
     /// The scratch that [`PackedLayer::backward`] needs for up to `rows` rows.
     pub fn backward_scratch_len(&self, rows: usize) -> usize {
-        if self.stages.len() > 1 { rows.saturating_mul(self.carry_stride()) } else { 0 }
+        let encoded = self.training().stages.iter().map(|stage| stage.recurrent.encoded_stride()).max().unwrap_or(0);
+        rows.saturating_mul(self.between_stride() + encoded)
     }
 
     /// Takes a block's rows back through its steps. Threads of `crew` share the hidden units, if there are enough.
@@ -64,6 +65,7 @@ impl PackedLayer {
         {
             *last += std::mem::take(after);
         }
+        let scratch = Strided::writing(scratch, carry_stride);
         let sweep = BackwardSweep {
             layer: self,
             rows,
@@ -74,7 +76,8 @@ impl PackedLayer {
             hidden: Strided::writing(hidden, state_stride),
             carry: Strided::writing(carry, carry_stride),
             deltas: Strided::writing(deltas, training.delta_stride),
-            between: Strided::writing(scratch, carry_stride),
+            between: scratch,
+            encoded: scratch.at(0, rows * self.between_stride()),
         };
         // SAFETY: every slice was checked above, and the writable ones are borrowed exclusively.
         unsafe { sweep.run(steps, crew) };
@@ -94,6 +97,8 @@ struct BackwardSweep<'a> {
     deltas: Strided,
     /// The gradient of the first stage's result, if there is a second.
     between: Strided,
+    /// The deltas of one product, if they have to be encoded.
+    encoded: Strided,
 }
 
 /// A stage at a step.
@@ -136,14 +141,17 @@ impl BackwardSweep<'_> {
         // The last visit has the units of `h`, as the first stage's product does.
         let number = later.map_or(0, |later| later.stage);
         let (stage, parts) = (&training.stages[number], cuts[number]);
+        let deltas = later.map(|Visit { step, .. }| {
+            // SAFETY: an earlier round wrote the deltas, and the scratch has room for a step's.
+            (step, unsafe { stage.recurrent.encode(self.deltas.at(step * rows, stage.deltas), rows, self.encoded) })
+        });
         crew.spread_flushing(parts.count, |part| {
             let blocks = stage.recurrent.columns().blocks_of(parts.get(part));
             let unit = blocks.start * self.layer.target.lanes();
             // SAFETY: each part writes its own units, and reads only deltas that an earlier round wrote.
             unsafe {
-                if let Some(Visit { step, .. }) = later {
+                if let Some((step, a)) = deltas {
                     let c = if number == 0 { self.gradient_before(step) } else { self.between }.at(0, unit);
-                    let a = self.deltas.at(step * rows, stage.deltas);
                     let product = Product { a, c, rows, resume: number == 0, backwards: step % 2 == 1 };
                     stage.recurrent.run(product, &training.packed, blocks.clone());
                 }

@@ -4,10 +4,12 @@ use std::mem::MaybeUninit;
 
 use recurra_cells::{Activation, Linear, Options};
 
+use crate::arithmetic::Arithmetic;
 use crate::buffer::{Buffer, OutOfMemory};
 use crate::float_mode::FlushSubnormals;
 use crate::gates::{GateArgs, Operands};
 use crate::isa::Target;
+use crate::matrix::Room;
 use crate::plain::Plain;
 use crate::product::{Product, Shares};
 use crate::stage::Stage;
@@ -38,9 +40,9 @@ impl PackedDense {
         activation: Activation,
     ) -> Result<Self, OutOfMemory> {
         assert!(inputs > 0 && outputs > 0, "a size is zero");
-        let (options, mut len) = (Options { candidate: activation, ..Options::STANDARD }, 0);
-        let stage = Stage::linear::<Linear>(target, [inputs, outputs], options, &mut len);
-        let mut packed = Buffer::zeroed(len)?;
+        let (options, mut room) = (Options { candidate: activation, ..Options::STANDARD }, Room::default());
+        let stage = Stage::linear::<Linear>(target, Arithmetic::F32, [inputs, outputs], options, &mut room);
+        let mut packed = Buffer::zeroed(room.packed)?;
         Plain::dense(false).pack(&stage.recurrent, &mut packed, weights);
         if let Some(bias) = bias {
             Plain::dense(true).pack(&stage.recurrent, &mut packed, bias);
@@ -56,6 +58,24 @@ impl PackedDense {
     /// Values in a row of output.
     pub fn outputs(&self) -> usize {
         self.stage.columns().units
+    }
+
+    /// Its activation.
+    pub fn activation(&self) -> Activation {
+        self.stage.options.candidate
+    }
+
+    /// Writes the `weights` and the `bias` that it was made from.
+    ///
+    /// # Panics
+    /// If a slice is too short.
+    pub fn unpack(&self, weights: &mut [f32], bias: &mut [f32]) {
+        let matrix = &self.stage.recurrent;
+        for (plain, values) in [(Plain::dense(false), weights), (Plain::dense(true), bias)] {
+            plain.check(matrix, &self.packed, values);
+            // SAFETY: the slices were checked.
+            unsafe { plain.unpack(matrix, 0..matrix.columns.blocks, &self.packed, Strided::writing(values, 0), false) };
+        }
     }
 
     /// Applies the layer to `rows` dense rows.

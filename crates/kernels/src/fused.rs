@@ -3,16 +3,23 @@
 //! A small layer's step is a single chain of a few hundred cycles, and calls between its product and its gates would
 //! double that. Here the sums pass from one to the other in registers, and the core overlaps the gates of one group of
 //! blocks with the product of the next. Sums and gates are those of the other kernels, so the bits are too.
+//!
+//! Narrow weights get their sums from a tile, through L1, which spares a copy of the gates for each type.
 
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 
 use recurra_cells::{Options, Phase};
 
+use crate::arithmetic::{Affine, Weight};
 use crate::gates::{Operands, Sites};
 use crate::isa::Target;
-use crate::matrix::panel_width;
+use crate::matrix::{Header, Matrix, panel_width};
 use crate::product::Shares;
+use crate::rounding::{Round, RoundArgs, Rounding};
 use crate::strided::Strided;
+use crate::tile::TileArgs;
+use crate::tiles::TileSet;
 use crate::vector::{Entry, Kernel, Vector};
 
 /// The most gates in a phase.
@@ -24,10 +31,13 @@ const GROUP: usize = 3;
 pub(crate) struct FusedArgs {
     /// `hidden` and `carry` have a row for each row, and the others one for each token.
     pub(crate) operands: Operands,
-    /// The start of the packed recurrent matrix.
-    pub(crate) matrix: *const f32,
-    pub(crate) depth: usize,
-    pub(crate) blocks: usize,
+    /// The recurrent matrix, and the buffer that it was placed in.
+    pub(crate) matrix: Matrix,
+    pub(crate) packed: Strided,
+    /// Writable: the scratch for [`Matrix::encode`], unless `h` is to be used as it is.
+    pub(crate) encoded: Option<Strided>,
+    pub(crate) affine: Option<Affine>,
+    pub(crate) roundings: [Rounding; 2],
     pub(crate) rows: usize,
     pub(crate) steps: usize,
     /// See [`Block::backwards`](crate::Block::backwards).
@@ -52,25 +62,35 @@ impl<P: Phase, const SAVE: bool> Kernel for Fused<P, SAVE> {
 
     #[inline(always)]
     unsafe fn run<V: Vector>(args: &FusedArgs) {
-        let FusedArgs { operands, matrix, depth, blocks, rows, steps, mut backwards } = *args;
+        let FusedArgs { operands, ref matrix, packed, encoded, affine, roundings, rows, steps, mut backwards } = *args;
         let gates = P::GATES.end - P::GATES.start;
-        let groups = Shares::new(blocks, GROUP);
+        let groups = Shares::new(matrix.columns.blocks, GROUP);
+        let width = panel_width(gates, V::PANEL);
+        let tiles = (matrix.tiles.scheme.weight != Weight::F32).then(|| matrix.tiles.for_width(width));
+        let (packed, stride) = (packed.at(0, matrix.offset), matrix.height * width * V::LANES);
+        let header = Header::rows(matrix.tiles.scheme) * width * V::LANES;
+        let whole = Panels { panels: Strided { stride, ..packed }, header, depth: matrix.words, tiles };
         let mut hidden = operands.hidden;
         for token in (0..steps).map(|step| step * rows) {
             let Operands { input, result, attention, records, .. } = operands.at(token, 0, gates);
             let step = Operands { input, result, attention, records, hidden, ..operands };
-            for group in groups.in_turn(backwards) {
-                let panels = matrix.wrapping_add(group.start * gates * V::LANES * (depth + 1));
-                for row in 0..rows {
-                    let (h, site) = (hidden.at(row, 0).start, step.at(row, group.start * V::LANES, gates));
-                    // SAFETY: the group is within the blocks, and the row within the step.
-                    unsafe {
+            // SAFETY: the groups are within the blocks, and the rows within the step.
+            unsafe {
+                let operand =
+                    if let Some(scratch) = encoded { matrix.encode(hidden, rows, scratch, affine) } else { hidden };
+                for group in groups.in_turn(backwards) {
+                    let panels = Panels { panels: whole.panels.at(group.start * (gates / width), 0), ..whole };
+                    for row in 0..rows {
+                        let (h, site) = (operand.at(row, 0), step.at(row, group.start * V::LANES, gates));
                         match group.len() {
-                            1 => step_group::<V, P, 1, SAVE>(h, panels, depth, site),
-                            2 => step_group::<V, P, 2, SAVE>(h, panels, depth, site),
-                            _ => step_group::<V, P, GROUP, SAVE>(h, panels, depth, site),
+                            1 => step_group::<V, P, 1, SAVE>(h, panels, site),
+                            2 => step_group::<V, P, 2, SAVE>(h, panels, site),
+                            _ => step_group::<V, P, GROUP, SAVE>(h, panels, site),
                         }
                     }
+                }
+                if roundings[0].is_some() {
+                    V::enter::<Round>(&RoundArgs { states: [result, operands.carry], roundings, rows });
                 }
             }
             (hidden, backwards) = (result, !backwards);
@@ -78,38 +98,64 @@ impl<P: Phase, const SAVE: bool> Kernel for Fused<P, SAVE> {
     }
 }
 
+/// The recurrent matrix, from some block on.
+#[derive(Clone, Copy)]
+struct Panels {
+    /// One row for each panel.
+    panels: Strided,
+    /// Words in a panel's header, and in the operand.
+    header: usize,
+    depth: usize,
+    /// `None` for weights of `f32`.
+    tiles: Option<&'static TileSet>,
+}
+
 /// One step of `N` blocks of one row.
 ///
 /// # Safety
-/// `h` must have `depth` values, and `panels` and `site` must start at the first of `N` blocks that they have.
+/// `h` must be a row of the operand, and the panels and `site` must start at the first of `N` blocks that
+/// they have.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices address registers and memory alike")]
 unsafe fn step_group<V: Vector, P: Phase, const N: usize, const SAVE: bool>(
-    h: *const f32,
-    panels: *const f32,
-    depth: usize,
+    h: Strided,
+    Panels { panels, header, depth, tiles }: Panels,
     site: Operands,
 ) {
     let gates = P::GATES.end - P::GATES.start;
     let width = panel_width(gates, V::PANEL);
-    let panels = Strided { start: panels.cast_mut(), stride: (depth + 1) * width * V::LANES };
     // Run 0 of a panel is its bias.
     let place = |run: usize, vector: usize| panels.at(vector / width, (run * width + vector % width) * V::LANES).start;
 
     let mut sums = [[V::splat(0.0); MAX_GATES]; N];
     let mut sites = [site; N];
-    // SAFETY: the caller's promise. Each site's recurrent product is its row of `sums`.
+    // SAFETY: the caller's promise. The tile fills what is read of `c`, and each site's recurrent product is its row of
+    // `sums`.
     unsafe {
-        for block in 0..N {
-            for gate in 0..gates {
-                sums[block][gate] = V::load(place(0, block * gates + gate));
-            }
-        }
-        for k in 0..depth {
-            let value = V::splat(*h.add(k));
+        let mut tile = MaybeUninit::<[[V; MAX_GATES]; N]>::uninit();
+        if let Some(tiles) = tiles {
+            let (b, c) = (panels.at(0, header), Strided { start: tile.as_mut_ptr().cast(), stride: 0 });
+            let args =
+                TileArgs { a: h, b, header: panels.start, c, depth, count: 1, resume: false, finish: true, ahead: c };
+            tiles.get(1, N * gates / width)(&args);
             for block in 0..N {
                 for gate in 0..gates {
-                    sums[block][gate] = value.mul_add(V::load(place(k + 1, block * gates + gate)), sums[block][gate]);
+                    sums[block][gate] = V::load(c.start.add((block * gates + gate) * V::LANES));
+                }
+            }
+        } else {
+            for block in 0..N {
+                for gate in 0..gates {
+                    sums[block][gate] = V::load(place(0, block * gates + gate));
+                }
+            }
+            for k in 0..depth {
+                let value = V::splat(*h.start.add(k));
+                for block in 0..N {
+                    for gate in 0..gates {
+                        sums[block][gate] =
+                            value.mul_add(V::load(place(k + 1, block * gates + gate)), sums[block][gate]);
+                    }
                 }
             }
         }

@@ -4,11 +4,12 @@ use crate::buffer::LINE;
 use crate::float_mode::FlushSubnormals;
 use crate::layer::PackedLayer;
 use crate::matrix::Matrix;
-use crate::outer::{self, OVERREAD, Outer, OuterArgs};
+use crate::outer::{self, OVERREAD, OuterArgs};
 use crate::product::{Product, Shares};
 use crate::strided::{Strided, assert_holds};
 use crate::sweep::share_columns;
 use crate::team::Crew;
+use crate::transposed::Transposed;
 use crate::weights::Part;
 
 /// The most tokens in a product for the gradient of the input, whose deltas and results must stay in L2.
@@ -35,15 +36,18 @@ pub struct Factors<'a> {
 }
 
 impl PackedLayer {
-    /// Values in the gradient of the weights, which is laid out as they are.
+    /// Values in the gradient of the weights, which is laid out as weights of `f32` are.
     pub fn gradient_len(&self) -> usize {
-        self.packed.len().next_multiple_of(LINE)
+        self.gradient_len.next_multiple_of(LINE)
     }
 
-    /// The scratch that each thread needs for the gradient of the weights over up to `tokens` tokens.
+    /// The scratch that each thread needs for the gradients of the weights and the input over up to `tokens` tokens.
     pub fn gradient_scratch_len(&self, tokens: usize) -> usize {
         let matrices = self.stages.iter().flat_map(|stage| stage.matrices());
-        outer::scratch_len(tokens, matrices.map(|matrix| matrix.depth).max().unwrap_or(0))
+        let outer = outer::scratch_len(tokens, matrices.map(|matrix| matrix.depth).max().unwrap_or(0));
+        let transposes = self.training().stages.iter().filter_map(|stage| stage.input.as_ref());
+        let encoded = transposes.map(Transposed::encoded_stride).max().unwrap_or(0);
+        outer.max((encoded * tokens.min(INPUT_TOKENS)).next_multiple_of(LINE))
     }
 
     /// Writes or adds the tokens' share of the `gradient` of the parts that are `wanted`. Others may change too.
@@ -61,7 +65,7 @@ impl PackedLayer {
         const { assert!(OVERREAD <= LINE) };
         let (training, tokens, planes) = (self.training(), deltas.tokens, self.planes(deltas));
         let scratch_len = self.gradient_scratch_len(tokens);
-        assert_holds(gradient, 1, self.packed.len(), 0);
+        assert_holds(gradient, 1, self.gradient_len, 0);
         assert_holds(scratch, crew.size(), scratch_len, scratch_len);
         let checked = |values, width: usize, stride| {
             assert_holds(values, tokens, width + LINE, stride);
@@ -72,11 +76,12 @@ impl PackedLayer {
 
         let _mode = FlushSubnormals::new();
         let (gradient, scratch) = (Strided::writing(gradient, 0), Strided::writing(scratch, scratch_len));
-        let kernel = self.target.entry::<Outer>();
-        let mut find = |&matrix: &Matrix, plane: usize, operand: Option<Strided>, bias: bool| {
+        let kernel = self.target.outer(self.shape.arithmetic);
+        let mut find = |matrix: &Matrix, plane: usize, operand: Option<Strided>, bias: bool| {
             if operand.is_none() && !bias {
                 return;
             }
+            let matrix = matrix.gradient(self.target);
             let parts = share_columns(&matrix.columns, operand.map_or(1, |_| matrix.depth), tokens, crew.size());
             crew.spread_flushing(parts.count, |part| {
                 let (blocks, scratch) = (matrix.columns.blocks_of(parts.get(part)), scratch.at(part, 0));
@@ -110,16 +115,24 @@ impl PackedLayer {
     ///
     /// # Panics
     /// If there are no tokens, or a slice or the stride is too short.
-    pub fn input_gradient(&self, deltas: Deltas, gradient: &mut [f32], stride: usize, crew: &mut Crew) {
+    pub fn input_gradient(
+        &self,
+        deltas: Deltas,
+        (gradient, stride): (&mut [f32], usize),
+        scratch: &mut [f32],
+        crew: &mut Crew,
+    ) {
         let (training, planes) = (self.training(), self.planes(deltas));
         if self.shape.features() == 0 {
             return self.premultiplied_gradient(deltas, gradient, stride);
         }
         assert!(stride >= self.shape.features().next_multiple_of(self.target.lanes()), "tokens overlap");
         assert_holds(gradient, deltas.tokens, stride, stride);
+        let scratch_len = self.gradient_scratch_len(deltas.tokens);
+        assert_holds(scratch, crew.size(), scratch_len, scratch_len);
 
         let _mode = FlushSubnormals::new();
-        let gradient = Strided::writing(gradient, stride);
+        let (gradient, scratch) = (Strided::writing(gradient, stride), Strided::writing(scratch, scratch_len));
         let stages = || training.stages.iter().filter_map(|stage| Some((stage.input_deltas, stage.input.as_ref()?)));
         let (_, first) = stages().next().expect("the layer has features");
         let parts = share_columns(first.columns(), first.depth(), deltas.tokens, crew.size());
@@ -128,10 +141,12 @@ impl PackedLayer {
             for tokens in Shares::new(deltas.tokens, INPUT_TOKENS).iter() {
                 let c = gradient.at(tokens.start, first.columns().span(blocks.start));
                 for (number, (plane, matrix)) in stages().enumerate() {
-                    let a = planes.at(tokens.start, plane);
-                    let product = Product { a, c, rows: tokens.len(), resume: number > 0, backwards: false };
-                    // SAFETY: the slices were checked, and each part writes its own columns.
-                    unsafe { matrix.run(product, &training.packed, blocks.clone()) };
+                    // SAFETY: the slices were checked, and each part writes its own columns and its own scratch.
+                    unsafe {
+                        let a = matrix.encode(planes.at(tokens.start, plane), tokens.len(), scratch.at(part, 0));
+                        let product = Product { a, c, rows: tokens.len(), resume: number > 0, backwards: false };
+                        matrix.run(product, &training.packed, blocks.clone());
+                    }
                 }
             }
         });

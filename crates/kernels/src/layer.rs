@@ -2,11 +2,13 @@
 
 use recurra_cells::{Backward, CellKind, Options, PhaseVisitor, Projection};
 
+use crate::arithmetic::Arithmetic;
 use crate::buffer::{Buffer, OutOfMemory};
 use crate::fused::{FusedArgs, fused_kernel};
 use crate::gates::gate_kernel;
 use crate::isa::Target;
-use crate::matrix::{Columns, Matrix};
+use crate::matrix::{Columns, Matrix, Room};
+use crate::rounding::Rounding;
 use crate::stage::{InputSide, Stage};
 use crate::strided::{Strided, row_stride};
 use crate::training::Training;
@@ -37,6 +39,8 @@ pub struct LayerShape {
     pub hidden: usize,
     /// `P`, if an LSTM projects its output.
     pub projection: Option<usize>,
+    /// The number types. No integer sum has more than [`Arithmetic::MAX_INTEGER_DEPTH`] terms.
+    pub arithmetic: Arithmetic,
 }
 
 impl LayerShape {
@@ -83,6 +87,14 @@ pub struct PackedLayer {
     /// A matrix of depth 0, whose "bias" is three vectors for each block.
     pub(crate) peepholes: Option<Matrix>,
     pub(crate) packed: Buffer,
+    /// The largest [stride](Matrix::encoded_stride) of the input matrices, and of the recurrent ones.
+    pub(crate) encoded_strides: [usize; 2],
+    /// Whether `h` is encoded for its product. It is not, if that would only round it again.
+    pub(crate) encodes_hidden: bool,
+    /// Of `h` and of the carry.
+    pub(crate) roundings: [Rounding; 2],
+    /// Values in the gradient of the weights.
+    pub(crate) gradient_len: usize,
     pub(crate) training: Option<Training>,
 }
 
@@ -100,16 +112,42 @@ impl PackedLayer {
             assert!(places[..gates].iter().all(|&place| place < gates), "a gate lies outside the token");
         }
 
-        let mut planner = Planner { target, shape, stages: Vec::new(), fused: None, len: 0 };
+        let mut planner = Planner { target, shape, stages: Vec::new(), fused: None, room: Room::default() };
         shape.kind.visit_phases(&mut planner);
-        let Planner { mut stages, fused, mut len, .. } = planner;
+        let Planner { mut stages, fused, mut room, .. } = planner;
         if let Some(outputs) = shape.projection {
-            stages.push(Stage::linear::<Projection>(target, [shape.hidden, outputs], Options::STANDARD, &mut len));
+            let sizes = [shape.hidden, outputs];
+            stages.push(Stage::linear::<Projection>(target, shape.arithmetic, sizes, Options::STANDARD, &mut room));
         }
         let fused = fused.filter(|_| stages.len() == 1);
-        let peepholes =
-            shape.options.peepholes.then(|| Matrix::place(Columns::new(target, 3, shape.hidden), 0, &mut len));
-        Ok(Self { shape, target, stages, fused, peepholes, packed: Buffer::zeroed(len)?, training: None })
+        let peepholes = shape
+            .options
+            .peepholes
+            .then(|| Matrix::place(target.tiles(Arithmetic::F32), Columns::new(target, 3, shape.hidden), 0, &mut room));
+        let encoded_strides = [
+            stages[0].input.map_or(0, |side| side.matrix.encoded_stride()),
+            stages.iter().map(|stage| stage.recurrent.encoded_stride()).max().unwrap_or(0),
+        ];
+        let [hidden, cell] = shape.arithmetic.grids();
+        let rounding = |grid: Option<_>, size: usize| grid.map(|grid| (grid, size.div_ceil(target.lanes())));
+        let cell = cell.filter(|_| shape.kind.has_cell_state());
+        let roundings = [rounding(hidden, shape.state_size()), rounding(cell, shape.hidden)];
+        let scheme = stages[0].recurrent.tiles.scheme;
+        let encodes_hidden = scheme.encodes() && (hidden.is_none() || scheme.word_terms > 1);
+        let (packed, gradient_len) = (Buffer::zeroed(room.packed)?, room.gradient);
+        Ok(Self {
+            shape,
+            target,
+            stages,
+            fused,
+            peepholes,
+            packed,
+            encoded_strides,
+            encodes_hidden,
+            roundings,
+            gradient_len,
+            training: None,
+        })
     }
 
     /// A copy with weights of its own.
@@ -147,12 +185,12 @@ impl PackedLayer {
         row_stride(self.shape.hidden.next_multiple_of(self.target.lanes()))
     }
 
-    /// Names the kernel: its instruction set, the rows by columns of its largest tile, and whether a few rows are
+    /// Names the kernel: its instruction set and type, the rows by columns of its largest tile, and whether a few rows are
     /// fused.
     pub fn kernel(&self) -> String {
-        let Columns { tiles, width, .. } = *self.stages[0].columns();
+        let Matrix { tiles, columns: Columns { width, .. }, .. } = self.stages[0].recurrent;
         let (rows, fused) = (tiles.for_width(width).max_rows, if self.fused.is_some() { " fused" } else { "" });
-        format!("{} f32 {rows}x{}{fused}", self.target.isa(), width * tiles.lanes)
+        format!("{} {} {rows}x{}{fused}", self.target.isa(), tiles.scheme.name, width * tiles.lanes)
     }
 }
 
@@ -162,16 +200,16 @@ struct Planner {
     shape: LayerShape,
     stages: Vec<Stage>,
     fused: Option<Entry<FusedArgs>>,
-    /// Values placed so far.
-    len: usize,
+    room: Room,
 }
 
 impl PhaseVisitor for Planner {
     fn phase<P: Backward>(&mut self) {
         let Self { target, shape, .. } = *self;
         let columns = Columns::new(target, P::GATES.len(), shape.hidden);
-        let recurrent = Matrix::place(columns, shape.state_size(), &mut self.len);
-        let matrix = Matrix::place(columns, shape.features(), &mut self.len);
+        let recurrent = Matrix::place(target.tiles(shape.arithmetic), columns, shape.state_size(), &mut self.room);
+        let tiles = target.tiles(if shape.features() == 0 { Arithmetic::F32 } else { shape.arithmetic });
+        let matrix = Matrix::place(tiles, columns, shape.features(), &mut self.room);
         let premultiplied = match shape.input {
             LayerInput::Features(_) => None,
             LayerInput::Premultiplied { mut places } => {

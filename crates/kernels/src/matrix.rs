@@ -8,22 +8,41 @@
 //! ```
 //!
 //! The columns are then cut into *panels* of `width` vectors, of which the last may be narrower. A panel is contiguous,
-//! and is read once from start to end:
+//! and is read once from start to end. It has a [`Header`], and then each [group](crate::dot) of inputs in turn, the
+//! last padded with zeros. With groups of two:
 //!
 //! ```text
-//! | bias: width vectors | weights of input 0: width vectors | ... | weights of input depth - 1 |
+//! | bias: width vectors | column 0: inputs 0 1 | column 1: inputs 0 1 | ... | column 0: inputs 2 3 | ...
 //! ```
 
 use std::ops::Range;
 
+use crate::arithmetic::{Affine, Arithmetic};
+use crate::dot::Scheme;
 use crate::isa::Target;
-use crate::strided::Strided;
-use crate::tile::Tiles;
+use crate::operand::{EncodeArgs, TRAILER};
+use crate::strided::{Strided, row_stride};
+use crate::tiles::Tiles;
+
+/// The rows of `f32` that lead a panel. Only integer weights have more than the first.
+pub(crate) struct Header;
+
+impl Header {
+    pub(crate) const BIAS: usize = 0;
+    /// The value of a weight of 1.
+    pub(crate) const STEP: usize = 1;
+    /// The sum of the column's weights, which compensates for the zero point of an operand.
+    pub(crate) const TOTAL: usize = 2;
+
+    pub(crate) const fn rows(scheme: Scheme) -> usize {
+        1 + if scheme.is_integer() { Self::TOTAL } else { Self::BIAS }
+    }
+}
 
 /// How a matrix's outputs are laid out as columns.
 #[derive(Clone, Copy)]
 pub(crate) struct Columns {
-    pub(crate) tiles: &'static Tiles,
+    pub(crate) lanes: usize,
     pub(crate) gates: usize,
     pub(crate) units: usize,
     /// Vectors of units.
@@ -36,15 +55,15 @@ pub(crate) struct Columns {
 
 impl Columns {
     pub(crate) fn new(target: Target, gates: usize, units: usize) -> Self {
-        let tiles = target.tiles();
-        let width = panel_width(gates, tiles.panel);
+        let Tiles { lanes, panel, .. } = *target.tiles(Arithmetic::F32);
+        let width = panel_width(gates, panel);
         let granule = (1..width).find(|blocks| (blocks * gates).is_multiple_of(width)).unwrap_or(width);
-        Self { tiles, gates, units, blocks: units.div_ceil(tiles.lanes), width, granule }
+        Self { lanes, gates, units, blocks: units.div_ceil(lanes), width, granule }
     }
 
     /// The columns, padding included, that `blocks` blocks take.
     pub(crate) fn span(&self, blocks: usize) -> usize {
-        blocks * self.gates * self.tiles.lanes
+        blocks * self.gates * self.lanes
     }
 
     /// Vectors across the matrix.
@@ -64,7 +83,7 @@ impl Columns {
 
     /// The units that fill `block`.
     pub(crate) fn units_of(&self, block: usize) -> Range<usize> {
-        block * self.tiles.lanes..self.units.min((block + 1) * self.tiles.lanes)
+        block * self.lanes..self.units.min((block + 1) * self.lanes)
     }
 }
 
@@ -74,44 +93,111 @@ pub(crate) const fn panel_width(gates: usize, preferred: usize) -> usize {
     if gates == 3 { 3 } else { preferred }
 }
 
+/// The words that matrices have been given so far: in the buffer of the weights, and in that of their gradient.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Room {
+    pub(crate) packed: usize,
+    pub(crate) gradient: usize,
+}
+
 /// Where one packed matrix lies in its owner's buffer.
 #[derive(Clone, Copy)]
 pub(crate) struct Matrix {
     pub(crate) columns: Columns,
-    /// Inputs: the length of each sum. A matrix of depth 0 is only a bias.
+    pub(crate) tiles: &'static Tiles,
+    /// Inputs: the length of each sum. A matrix of depth 0 is only a bias, and is always of `f32`.
     pub(crate) depth: usize,
+    /// Words in a row of its operand, without the trailer.
+    pub(crate) words: usize,
+    /// Words that each column takes, its header included.
+    pub(crate) height: usize,
+    /// Words of weights that a vector of columns has for each word of the operand.
+    pub(crate) pace: usize,
     pub(crate) offset: usize,
+    gradient_offset: usize,
 }
 
 impl Matrix {
-    /// Places a matrix at `*end`, and moves that past it.
-    pub(crate) fn place(columns: Columns, depth: usize, end: &mut usize) -> Self {
-        let matrix = Self { columns, depth, offset: *end };
-        *end = end.saturating_add(matrix.len());
+    /// Places a matrix after those that have `room`.
+    pub(crate) fn place(tiles: &'static Tiles, columns: Columns, depth: usize, room: &mut Room) -> Self {
+        let scheme = tiles.scheme;
+        let matrix = Self {
+            columns,
+            tiles,
+            depth,
+            words: depth.div_ceil(scheme.word_terms),
+            height: Header::rows(scheme) + depth.div_ceil(size_of::<f32>() / scheme.weight.bytes()),
+            pace: scheme.group_words(columns.lanes) / scheme.parts(),
+            offset: room.packed,
+            gradient_offset: room.gradient,
+        };
+        room.packed = room.packed.saturating_add(matrix.len());
+        room.gradient = room.gradient.saturating_add(columns.span(columns.blocks).saturating_mul(depth + 1));
         matrix
     }
 
-    /// Its values, padding included.
-    pub(crate) fn len(&self) -> usize {
-        self.columns.span(self.columns.blocks).saturating_mul(self.depth.saturating_add(1))
+    /// Its gradient: the same matrix in `f32`, in a buffer of its own.
+    pub(crate) fn gradient(&self, target: Target) -> Self {
+        let mut room = Room { packed: self.gradient_offset, gradient: self.gradient_offset };
+        Self::place(target.tiles(Arithmetic::F32), self.columns, self.depth, &mut room)
     }
 
-    /// The columns from `vector` to the end of its panel, in a `buffer` that holds the matrix. They have a row for the
-    /// bias, and then one for each input.
+    /// Its words, padding included.
+    pub(crate) fn len(&self) -> usize {
+        self.columns.span(self.columns.blocks).saturating_mul(self.height)
+    }
+
+    /// Where the panel that has `vector` starts, the columns before the vector in it, and all the columns in it.
+    #[inline(always)]
+    pub(crate) fn locate(&self, vector: usize) -> (usize, usize, usize) {
+        let Columns { width, lanes, .. } = self.columns;
+        let panel = vector - vector % width;
+        (
+            self.offset + panel * lanes * self.height,
+            vector % width * lanes,
+            width.min(self.columns.vectors() - panel) * lanes,
+        )
+    }
+
+    /// The columns from `vector` to the end of its panel, in a `buffer` that holds the matrix. They have the rows of
+    /// the header and then, if the weights are `f32`, one for each input.
     #[inline(always)]
     pub(crate) fn vector(&self, buffer: Strided, vector: usize) -> Strided {
-        let (width, lanes) = (self.columns.width, self.columns.tiles.lanes);
-        let panel = vector - vector % width;
-        let start = self.offset + (panel * (self.depth + 1) + vector % width) * lanes;
-        Strided { stride: width.min(self.columns.vectors() - panel) * lanes, ..buffer.at(0, start) }
+        let (panel, column, stride) = self.locate(vector);
+        Strided { stride, ..buffer.at(0, panel + column) }
     }
 
     /// Sets the bias to zero, in a buffer that holds the matrix.
     pub(crate) fn clear_bias(&self, packed: &mut [f32]) {
-        let run = self.columns.width * self.columns.tiles.lanes;
-        for panel in packed[self.offset..][..self.len()].chunks_mut(run * (self.depth + 1)) {
-            let run = panel.len() / (self.depth + 1);
+        let run = self.columns.width * self.columns.lanes;
+        for panel in packed[self.offset..][..self.len()].chunks_mut(run * self.height) {
+            let run = panel.len() / self.height;
             panel[..run].fill(0.0);
         }
+    }
+
+    /// Words from one encoded row of its operand to the next, or 0 if that is used as it is.
+    pub(crate) fn encoded_stride(&self) -> usize {
+        let (lanes, word_terms) = (self.columns.lanes, self.tiles.scheme.word_terms);
+        let words = (self.depth.next_multiple_of(lanes) / word_terms).max(self.words + TRAILER);
+        self.tiles.encode.map_or(0, |_| row_stride(words.next_multiple_of(lanes)))
+    }
+
+    /// The operand that its products take for `rows` rows of `from`. That is `from` itself, or lies in `scratch`.
+    ///
+    /// # Safety
+    /// The rows must be readable, and `scratch` writable for as many at the [stride](Matrix::encoded_stride).
+    #[inline(always)]
+    pub(crate) unsafe fn encode(
+        &self,
+        from: Strided,
+        rows: usize,
+        scratch: Strided,
+        affine: Option<Affine>,
+    ) -> Strided {
+        let Some(encode) = self.tiles.encode else { return from };
+        // SAFETY: the caller's promise.
+        unsafe { encode(&EncodeArgs { from, to: scratch, rows, depth: self.depth, affine }) };
+        scratch
     }
 }

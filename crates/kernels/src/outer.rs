@@ -8,29 +8,37 @@
 //! deltas, to stay in L1:    | token 0's run of the panel | token 1's | ...
 //! ```
 //!
+//! If a word holds two terms, each copy pairs neighbouring tokens.
+//!
 //! Each call's sum starts from zero, and is then added to the gradient. That keeps the rounding error of a long
 //! sequence near that of a short one.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
+use recurra_cells::Real;
+
 use crate::buffer::LINE;
+use crate::dot::Dot;
 use crate::matrix::Matrix;
 use crate::product::Shares;
 use crate::strided::Strided;
-use crate::tile::{MAX_ROWS, add_term};
+use crate::tile::add_word;
+use crate::tiles::{MAX_ROWS, max_rows};
 use crate::vector::{Entry, Kernel, Vector};
 
 /// The most inputs that are copied at once.
 const INPUTS: usize = 192;
 /// The most deltas that are copied at once.
 const SLICE: usize = 6144;
-/// Tokens in one turn of a tile's loop.
+/// Words in one turn of a tile's loop.
 const UNROLL: usize = 4;
 /// Values that may be read, though not used, after the end of a row of the operand.
-pub(crate) const OVERREAD: usize = MAX_ROWS;
+pub(crate) const OVERREAD: usize = LINE;
 
 /// The gradient of `blocks` of `matrix`, over `tokens` tokens.
 pub(crate) struct OuterArgs {
+    /// Of `f32`.
     pub(crate) matrix: Matrix,
     /// Whole granules.
     pub(crate) blocks: Range<usize>,
@@ -53,9 +61,10 @@ pub(crate) fn scratch_len(tokens: usize, depth: usize) -> usize {
     (tokens.saturating_mul(depth.min(INPUTS)).saturating_add(SLICE + OVERREAD)).div_ceil(LINE).saturating_mul(LINE)
 }
 
-pub(crate) struct Outer;
+/// `D` is not of integers, and has a word for each group.
+pub(crate) struct Outer<D>(PhantomData<D>);
 
-impl Kernel for Outer {
+impl<D: Dot> Kernel for Outer<D> {
     type Args = OuterArgs;
 
     #[inline(always)]
@@ -64,12 +73,12 @@ impl Kernel for Outer {
         let (columns, depth) = (&matrix.columns, if args.operand.is_some() { matrix.depth } else { 0 });
         let vectors = args.blocks.start * columns.gates..args.blocks.end * columns.gates;
         for inputs in Shares::new(depth, INPUTS).iter() {
-            let tiles = Shares::new(inputs.len(), columns.tiles.for_width(columns.width).max_rows);
+            let tiles = Shares::new(inputs.len(), max_rows::<D>(columns.width));
             let operand = args.scratch.at(0, SLICE);
             // SAFETY: the inputs and the panels are within the matrix, and the scratch has room for both copies.
             unsafe {
                 if let Some(from) = args.operand.filter(|_| depth > 0) {
-                    copy_operand(operand, from.at(0, inputs.start), tokens, tiles);
+                    copy_operand::<D>(operand, from.at(0, inputs.start), tokens, tiles);
                 }
                 for vector in vectors.clone().step_by(columns.width) {
                     let panel = Panel {
@@ -80,10 +89,10 @@ impl Kernel for Outer {
                         tiles,
                     };
                     match columns.width.min(vectors.end - vector) {
-                        1 => panel.run::<V, 1>(args),
-                        2 => panel.run::<V, 2>(args),
-                        3 => panel.run::<V, 3>(args),
-                        _ => panel.run::<V, 4>(args),
+                        1 => panel.run::<D, 1>(args),
+                        2 => panel.run::<D, 2>(args),
+                        3 => panel.run::<D, 3>(args),
+                        _ => panel.run::<D, 4>(args),
                     }
                 }
             }
@@ -94,13 +103,34 @@ impl Kernel for Outer {
 /// # Safety
 /// `from` must have `tokens` rows of the tiles' inputs, and `to` room for them, each with [`OVERREAD`] values more.
 #[inline(always)]
-unsafe fn copy_operand(to: Strided, from: Strided, tokens: usize, tiles: Shares) {
+unsafe fn copy_operand<D: Dot>(to: Strided, from: Strided, tokens: usize, tiles: Shares) {
+    let words = tokens.div_ceil(D::SCHEME.word_terms);
     for inputs in tiles.iter() {
-        let to = Strided { stride: inputs.len(), ..to.at(0, inputs.start * tokens) };
-        for token in 0..tokens {
-            // SAFETY: the caller's promise. What is copied beyond the tile's inputs, the next copy replaces.
-            unsafe { to.at(token, 0).start.copy_from_nonoverlapping(from.at(token, inputs.start).start, MAX_ROWS) };
+        let to = Strided { stride: inputs.len(), ..to.at(0, inputs.start * words) };
+        for word in 0..words {
+            for input in (0..MAX_ROWS).step_by(D::Vector::LANES) {
+                // SAFETY: the caller's promise. What is copied beyond the tile's inputs, the next copy replaces.
+                unsafe {
+                    let [first, second] = load_terms::<D>(from.at(0, inputs.start + input), word, tokens);
+                    D::interleave(first, second).store(to.at(word, input).start);
+                }
+            }
         }
+    }
+}
+
+/// Reads a vector from each of the rows that go into `word`, and gives zeros for the rest.
+///
+/// # Safety
+/// `from` must have `tokens` rows of a vector, and the word's first must be among them.
+#[inline(always)]
+unsafe fn load_terms<D: Dot>(from: Strided, word: usize, tokens: usize) -> [D::Vector; 2] {
+    let token = word * D::SCHEME.word_terms;
+    let paired = D::SCHEME.word_terms == 2 && token + 1 < tokens;
+    // SAFETY: the caller's promise.
+    unsafe {
+        let second = if paired { D::Vector::load(from.at(token + 1, 0).start) } else { D::Vector::splat(0.0) };
+        [D::Vector::load(from.at(token, 0).start), second]
     }
 }
 
@@ -119,21 +149,23 @@ impl Panel {
     /// # Safety
     /// The panel must be `WIDTH` vectors wide, and as [`Outer`] makes it from `args`.
     #[inline(always)]
-    unsafe fn run<V: Vector, const WIDTH: usize>(&self, args: &OuterArgs) {
-        let b = Strided { stride: WIDTH * V::LANES, ..args.scratch };
-        for tokens in Shares::new(args.tokens, SLICE / b.stride).iter() {
-            let adds = args.adds || tokens.start > 0;
-            // SAFETY: the tokens fit the slice, and the tiles cover the inputs exactly.
+    unsafe fn run<D: Dot, const WIDTH: usize>(&self, args: &OuterArgs) {
+        let (b, terms) = (Strided { stride: WIDTH * D::Vector::LANES, ..args.scratch }, D::SCHEME.word_terms);
+        let depth = args.tokens.div_ceil(terms);
+        for words in Shares::new(depth, SLICE / b.stride).iter() {
+            let (adds, tokens) =
+                (args.adds || words.start > 0, words.start * terms..args.tokens.min(words.end * terms));
+            // SAFETY: the words fit the slice, and the tiles cover the inputs exactly.
             unsafe {
-                let bias = copy_deltas::<V, WIDTH>(b, self.deltas.at(tokens.start, 0), tokens.len());
+                let bias = copy_deltas::<D, WIDTH>(b, self.deltas.at(tokens.start, 0), tokens.len());
                 if self.inputs.start == 0 {
                     put(self.gradient, bias, adds);
                 }
                 for inputs in self.tiles.iter().filter(|inputs| !inputs.is_empty()) {
-                    let a = self.operand.at(0, inputs.start * args.tokens + tokens.start * inputs.len());
+                    let a = self.operand.at(0, inputs.start * depth + words.start * inputs.len());
                     let c = self.gradient.at(1 + self.inputs.start + inputs.start, 0);
-                    let tile = const { &tiles::<V, WIDTH>() }[inputs.len() - 1].expect("the tile fits the registers");
-                    tile(&TileArgs { a, b, c, tokens: tokens.len(), adds });
+                    let tile = const { &tiles::<D, WIDTH>() }[inputs.len() - 1].expect("the tile fits the registers");
+                    tile(&TileArgs { a, b, c, words: words.len(), adds });
                 }
             }
         }
@@ -145,18 +177,21 @@ impl Panel {
 /// # Safety
 /// They must be readable in `from`, and writable in `to`.
 #[inline(always)]
-unsafe fn copy_deltas<V: Vector, const WIDTH: usize>(to: Strided, from: Strided, tokens: usize) -> [V; WIDTH] {
-    let mut sums = [V::splat(0.0); WIDTH];
-    for token in 0..tokens {
-        for line in 1..=(WIDTH * V::LANES).div_ceil(LINE) {
-            V::prefetch(from.at(token, WIDTH * V::LANES + line * LINE - 1).start);
+unsafe fn copy_deltas<D: Dot, const WIDTH: usize>(to: Strided, from: Strided, tokens: usize) -> [D::Vector; WIDTH] {
+    let (lanes, terms) = (D::Vector::LANES, D::SCHEME.word_terms);
+    let mut sums = [D::Vector::splat(0.0); WIDTH];
+    for word in 0..tokens.div_ceil(terms) {
+        for token in 0..terms {
+            for line in 1..=(WIDTH * lanes).div_ceil(LINE) {
+                D::Vector::prefetch(from.at(word * terms + token, WIDTH * lanes + line * LINE - 1).start);
+            }
         }
         for (vector, sum) in sums.iter_mut().enumerate() {
             // SAFETY: the caller's promise.
             unsafe {
-                let delta = V::load(from.at(token, vector * V::LANES).start);
-                delta.store(to.at(token, vector * V::LANES).start);
-                *sum = *sum + delta;
+                let [first, second] = load_terms::<D>(from.at(0, vector * lanes), word, tokens);
+                D::interleave(first, second).store(to.at(word, vector * lanes).start);
+                *sum = *sum + if terms == 2 { first + second } else { first };
             }
         }
     }
@@ -178,48 +213,48 @@ unsafe fn put<V: Vector, const WIDTH: usize>(to: Strided, sums: [V; WIDTH], adds
 
 /// `C = Aᵀ B`, or `C += Aᵀ B`.
 struct TileArgs {
-    /// `ROWS` values for each token, end to end.
+    /// `ROWS` words for each of `words`, end to end.
     a: Strided,
-    /// `WIDTH` vectors for each token, end to end.
+    /// `WIDTH` vectors for each of `words`, end to end.
     b: Strided,
     /// Writable: `ROWS` rows of `WIDTH` vectors, end to end.
     c: Strided,
-    tokens: usize,
+    words: usize,
     adds: bool,
 }
 
 /// The tiles that fit the registers, by their rows. Each is a function of its own, as it needs all the registers.
-const fn tiles<V: Vector, const WIDTH: usize>() -> [Option<Entry<TileArgs>>; MAX_ROWS] {
+const fn tiles<D: Dot, const WIDTH: usize>() -> [Option<Entry<TileArgs>>; MAX_ROWS] {
     macro_rules! by_rows {
         ($($rows:literal)*) => {
-            [$(if $rows * WIDTH <= V::ACCUMULATORS { Some(V::enter::<Tile<$rows, WIDTH>> as _) } else { None }),*]
+            [$(if $rows <= max_rows::<D>(WIDTH) { Some(D::enter::<Tile<D, $rows, WIDTH>> as _) } else { None }),*]
         };
     }
     by_rows!(1 2 3 4 5 6 7 8)
 }
 
-struct Tile<const ROWS: usize, const WIDTH: usize>;
+struct Tile<D, const ROWS: usize, const WIDTH: usize>(PhantomData<D>);
 
-impl<const ROWS: usize, const WIDTH: usize> Kernel for Tile<ROWS, WIDTH> {
+impl<D: Dot, const ROWS: usize, const WIDTH: usize> Kernel for Tile<D, ROWS, WIDTH> {
     type Args = TileArgs;
 
     #[inline(always)]
-    unsafe fn run<V: Vector>(&TileArgs { a, b, c, tokens, adds }: &TileArgs) {
+    unsafe fn run<V: Vector>(&TileArgs { a, b, c, words, adds }: &TileArgs) {
         let (a, run) = (Strided { stride: 1, ..a }, WIDTH * V::LANES);
         for line in 0..(ROWS * run).div_ceil(LINE) {
             V::prefetch(c.at(0, line * LINE).start);
         }
-        let mut sums = [[[V::splat(0.0); WIDTH]]; ROWS];
+        let mut sums = [[[D::Vector::splat(0.0); WIDTH]]; ROWS];
         // SAFETY: every index stays within the extents that `TileArgs` states.
         unsafe {
-            for turn in 0..tokens / UNROLL {
-                for token in 0..UNROLL {
-                    let token = turn * UNROLL + token;
-                    add_term(&mut sums, a.at(0, token * ROWS), b.at(0, token * run));
+            for turn in 0..words / UNROLL {
+                for word in 0..UNROLL {
+                    let word = turn * UNROLL + word;
+                    add_word::<D, ROWS, 1, WIDTH>(&mut sums, a.at(0, word * ROWS), b.at(0, word * run), 0);
                 }
             }
-            for token in tokens - tokens % UNROLL..tokens {
-                add_term(&mut sums, a.at(0, token * ROWS), b.at(0, token * run));
+            for word in words - words % UNROLL..words {
+                add_word::<D, ROWS, 1, WIDTH>(&mut sums, a.at(0, word * ROWS), b.at(0, word * run), 0);
             }
             for (row, [sums]) in sums.into_iter().enumerate() {
                 put(c.at(0, row * run), sums, adds);

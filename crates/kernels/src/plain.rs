@@ -1,7 +1,8 @@
-//! A packed matrix's way from and to a plain one, as frameworks store them.
+//! The way of a packed matrix's `f32` from and to a plain one, as frameworks store them.
 
 use std::ops::Range;
 
+use crate::arithmetic::Weight;
 use crate::matrix::Matrix;
 use crate::strided::{Strided, assert_holds};
 use crate::transfer::Transfer;
@@ -16,6 +17,8 @@ pub(crate) struct Plain {
     pub(crate) bias: bool,
     /// It has this many runs of outputs, each as long as a gate.
     pub(crate) runs: usize,
+    /// The cell's gate that the packed matrix starts with.
+    pub(crate) first_gate: usize,
     /// The run of each of the packed matrix's gates, if it has one.
     pub(crate) places: [Option<usize>; 4],
     /// Whether it is `[inputs, outputs]`, and not `[outputs, inputs]`.
@@ -33,7 +36,7 @@ struct Piece {
 impl Plain {
     /// The weights or the bias of a matrix of one gate, as `[outputs, inputs]`.
     pub(crate) fn dense(bias: bool) -> Self {
-        Self { bias, runs: 1, places: [Some(0); 4], transposed: false }
+        Self { bias, runs: 1, first_gate: 0, places: [Some(0); 4], transposed: false }
     }
 
     /// Copies `values` into `matrix`, which was placed in `packed`.
@@ -72,6 +75,7 @@ impl Plain {
     /// Panics unless `packed` holds `matrix`, and `values` this plain matrix.
     pub(crate) fn check(self, matrix: &Matrix, packed: &[f32], values: &[f32]) {
         assert!(self.places.iter().flatten().all(|&place| place < self.runs), "a gate lies outside the matrix");
+        assert!(self.bias || matrix.tiles.scheme.weight == Weight::F32, "the weights are narrow");
         assert_holds(packed, 1, matrix.offset.saturating_add(matrix.len()), 0);
         let depth = self.terms(matrix).len();
         assert_holds(values, self.runs.saturating_mul(matrix.columns.units), depth, depth);

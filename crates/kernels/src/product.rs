@@ -3,25 +3,26 @@
 use std::ops::Range;
 
 use crate::buffer::LINE;
-use crate::matrix::Matrix;
+use crate::matrix::{Header, Matrix};
 use crate::strided::Strided;
-use crate::tile::{TileArgs, TileSet};
+use crate::tile::TileArgs;
+use crate::tiles::TileSet;
 
-/// The most weights, in values, that stay in the L1 cache while every row tile passes over them.
+/// The most weights, in words, that stay in the L1 cache while every row tile passes over them.
 const SLICE: usize = 4096;
 /// How far ahead a tile that is alone on its panel prefetches: a few hundred cycles.
-const PREFETCH_TERMS: usize = 64;
+const PREFETCH_WORDS: usize = 64;
 
 /// `C = bias + A B`, for some of the blocks of a packed matrix `B`.
 #[derive(Clone, Copy)]
 pub(crate) struct Product {
-    /// `rows` rows of the matrix's depth.
+    /// `rows` rows, as [`Matrix::encode`] gives them.
     pub(crate) a: Strided,
     /// Writable, and overlapping nothing else: `rows` rows of the blocks' columns.
     pub(crate) c: Strided,
     /// At least one.
     pub(crate) rows: usize,
-    /// Whether the sums start from `c`, and not from the bias.
+    /// Whether the sums start from `c`, and not from the bias. Integer sums cannot.
     pub(crate) resume: bool,
     /// Whether to start with the last panels, because they were used last and are still cached. It changes no result.
     pub(crate) backwards: bool,
@@ -30,12 +31,18 @@ pub(crate) struct Product {
 /// Neighbouring panels of one width.
 struct Panels<'a> {
     tiles: &'a TileSet,
-    /// One row for each panel, starting after its bias.
+    /// One row for each panel, starting after its header.
     b: Strided,
+    /// Words in a header.
+    header: usize,
     count: usize,
-    /// Values across a panel.
+    /// Columns across a panel.
     run: usize,
+    /// Words in a row of the operand, and in a group.
     depth: usize,
+    parts: usize,
+    /// Words of a panel for each of those.
+    pace: usize,
 }
 
 impl Product {
@@ -45,12 +52,13 @@ impl Product {
     /// `packed` must be the buffer that `matrix` was placed in. `blocks` must lie within the matrix, start at a
     /// multiple of its granule, and end at one or at its end. The fields must be as they are documented.
     pub(crate) unsafe fn run(self, matrix: &Matrix, packed: &[f32], blocks: Range<usize>) {
-        let Matrix { ref columns, depth, offset } = *matrix;
-        let lanes = columns.tiles.lanes;
+        let Matrix { ref columns, tiles, words: depth, height, pace, offset, .. } = *matrix;
+        let (lanes, parts) = (columns.lanes, tiles.scheme.parts());
         let panels = |first_column: usize, width: usize, count: usize| {
             let run = width * lanes;
-            let b = Strided::reading(packed, (depth + 1) * run).at(0, offset + first_column * (depth + 1) + run);
-            Panels { tiles: columns.tiles.for_width(width), b, count, run, depth }
+            let header = Header::rows(tiles.scheme) * run;
+            let b = Strided::reading(packed, height * run).at(0, offset + first_column * height + header);
+            Panels { tiles: tiles.for_width(width), b, header, count, run, depth, parts, pace: width * pace }
         };
         let (first, vectors) = (columns.span(blocks.start), blocks.len() * columns.gates);
         let (whole, narrow) = (vectors / columns.width, vectors % columns.width);
@@ -80,13 +88,14 @@ impl Product {
     /// # Safety
     /// As for [`Product::over`].
     unsafe fn few_rows(self, panels: &Panels) {
-        let Panels { tiles, b, count, run, depth } = *panels;
+        let Panels { tiles, b, header, count, run, depth, pace, .. } = *panels;
         let max_panels = tiles.max_panels(self.rows);
         // A tile of one panel prefetches on into the next, so that is where it must go.
         for share in Shares::new(count, max_panels).in_turn(self.backwards && max_panels > 1) {
             let (b, c) = (b.at(share.start, 0), self.c.at(0, share.start * run));
-            let ahead = Strided { stride: run, ..b.at(0, PREFETCH_TERMS * run) };
-            let args = TileArgs { a: self.a, b, c, depth, count: 1, resume: self.resume, ahead };
+            let ahead = Strided { stride: pace, ..b.at(0, PREFETCH_WORDS * pace) };
+            let header = b.start.wrapping_sub(header);
+            let args = TileArgs { a: self.a, b, header, c, depth, count: 1, resume: self.resume, finish: true, ahead };
             // SAFETY: the tile covers every row, and panels within `count`.
             unsafe { tiles.get(self.rows, share.len())(&args) };
         }
@@ -97,17 +106,19 @@ impl Product {
     /// # Safety
     /// As for [`Product::over`].
     unsafe fn many_rows(self, panels: &Panels) {
-        let Panels { tiles, b, count, run, depth } = *panels;
+        let Panels { tiles, b, header, count, run, depth: words, parts, pace } = *panels;
         let row_tiles = Shares::new(self.rows, tiles.max_rows);
-        let slices = Shares::new(depth.max(1), SLICE / run);
-        let pace = run.div_ceil(row_tiles.count).min(LINE);
+        let slices = Shares::new(words.div_ceil(parts).max(1), SLICE / (pace * parts));
+        let stride = pace.div_ceil(row_tiles.count).min(LINE);
         for panel in 0..count {
-            for terms in slices.iter() {
-                let (first, depth) = (terms.start, terms.len().min(depth));
-                let b = b.at(panel, first * run);
-                let ahead = Strided { stride: pace, ..b.at(0, depth * run) };
+            let header = b.at(panel, 0).start.wrapping_sub(header);
+            for groups in slices.iter() {
+                let (first, end) = (groups.start * parts, words.min(groups.end * parts));
+                let (b, depth) = (b.at(panel, first * pace), end - first);
+                let ahead = Strided { stride, ..b.at(0, depth * pace) };
                 let (a, c) = (self.a.at(0, first), self.c.at(0, panel * run));
-                let mut args = TileArgs { a, b, c, depth, count: 0, resume: self.resume || first > 0, ahead };
+                let (resume, finish) = (self.resume || first > 0, end == words);
+                let mut args = TileArgs { a, b, header, c, depth, count: 0, resume, finish, ahead };
                 for (rows, count) in row_tiles.by_size() {
                     if count > 0 {
                         args.count = count;

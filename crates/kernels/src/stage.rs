@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use recurra_cells::{Options, Phase};
 
+use crate::arithmetic::Arithmetic;
 use crate::gates::{GateArgs, Operands, gate_kernel};
 use crate::isa::Target;
-use crate::matrix::{Columns, Matrix};
+use crate::matrix::{Columns, Matrix, Room};
 use crate::product::{Product, Shares};
 use crate::strided::Strided;
 use crate::vector::Entry;
@@ -54,7 +55,7 @@ unsafe fn add_premultiplied(product: Product, columns: &Columns, starts: &[usize
                     // SAFETY: the unit is within its gate in `A`, and the lane within its vector in `C`.
                     unsafe { *sums.start.add(lane) += *terms.start.add(lane) };
                 }
-                sums = sums.at(0, columns.tiles.lanes);
+                sums = sums.at(0, columns.lanes);
             }
         }
     }
@@ -63,7 +64,7 @@ unsafe fn add_premultiplied(product: Product, columns: &Columns, starts: &[usize
 /// Where a stage gets its input product.
 #[derive(Clone, Copy)]
 pub(crate) enum Input {
-    /// From these tokens, one tile at a time.
+    /// From these encoded tokens, one tile at a time.
     Tokens(Strided),
     /// It was computed ahead, and these are all its columns.
     Hoisted(Strided),
@@ -73,7 +74,7 @@ pub(crate) enum Input {
 #[derive(Clone, Copy)]
 pub(crate) struct Step {
     pub(crate) input: Input,
-    /// What the recurrent matrix multiplies.
+    /// What the recurrent matrix multiplies, encoded.
     pub(crate) operand: Strided,
     /// What the gate kernel needs besides the two products.
     pub(crate) operands: Operands,
@@ -94,14 +95,15 @@ pub(crate) struct Stage {
 }
 
 impl Stage {
-    /// A stage of one gate with no input side, placed at `*end`.
+    /// A stage of one gate with no input side, placed after those that have `room`.
     pub(crate) fn linear<P: Phase>(
         target: Target,
+        arithmetic: Arithmetic,
         [inputs, outputs]: [usize; 2],
         options: Options,
-        end: &mut usize,
+        room: &mut Room,
     ) -> Self {
-        let recurrent = Matrix::place(Columns::new(target, 1, outputs), inputs, end);
+        let recurrent = Matrix::place(target.tiles(arithmetic), Columns::new(target, 1, outputs), inputs, room);
         Self { gates: P::GATES, input: None, recurrent, kernel: gate_kernel::<P, false>(target, &options), options }
     }
 
@@ -146,7 +148,7 @@ impl Stage {
         let columns = self.columns();
         for share in Shares::new(granules.len(), tile_granules).in_turn(backwards) {
             let blocks = columns.blocks_of(granules.start + share.start..granules.start + share.end);
-            let mut operands = step.operands.at(0, blocks.start * columns.tiles.lanes, columns.gates);
+            let mut operands = step.operands.at(0, blocks.start * columns.lanes, columns.gates);
             operands.recurrent = Strided { stride: columns.span(blocks.len()), ..tiles };
             // SAFETY: the two tiles lie one below the other in `tiles`, and the rest is the caller's promise.
             unsafe {

@@ -10,6 +10,7 @@ use crate::layer::PackedLayer;
 use crate::matrix::Columns;
 use crate::product::{Product, Shares};
 use crate::records::Records;
+use crate::rounding::{Round, RoundArgs};
 use crate::stage::{Input, Stage, Step};
 use crate::strided::{Strided, assert_holds, row_stride};
 use crate::team::Crew;
@@ -56,6 +57,8 @@ struct Scratch {
     hoisted: usize,
     /// The first stage's result, if there is a second.
     between: usize,
+    /// The tokens of one input product, and the operand of one recurrent product, if they have to be encoded.
+    encoded: [usize; 2],
     /// For each thread.
     tiles: usize,
 }
@@ -76,10 +79,29 @@ impl PackedLayer {
 
     fn scratch(&self, steps: usize, rows: usize) -> Scratch {
         let tokens = if steps > 1 { steps.saturating_mul(rows).min(HOIST_TOKENS) } else { 0 };
-        let between = if self.stages.len() > 1 { rows.saturating_mul(self.carry_stride()) } else { 0 };
+        let between = rows.saturating_mul(self.between_stride());
+        let [input, operand] = self.encoded_strides;
+        let encoded = [tokens.max(rows).saturating_mul(input), rows.saturating_mul(operand)];
         let tiles = self.stages.iter().map(|stage| stage.tiles_len(rows)).max().unwrap_or(0);
         let lines = |len: usize| len.div_ceil(LINE).saturating_mul(LINE);
-        Scratch { hoisted: lines(tokens * self.hoisted_stride()), between: lines(between), tiles: lines(tiles) }
+        Scratch {
+            hoisted: lines(tokens * self.hoisted_stride()),
+            between: lines(between),
+            encoded: encoded.map(lines),
+            tiles: lines(tiles),
+        }
+    }
+
+    /// Each row's operand of the second product, if there is one, in the `scratch` that a block of one step just used.
+    pub fn second_operands<'s>(&self, scratch: &'s [f32], rows: usize) -> impl Iterator<Item = &'s [f32]> + use<'s> {
+        let (stride, hidden) = (self.between_stride(), self.shape.hidden);
+        let start = self.scratch(1, rows).hoisted;
+        (0..rows).filter(move |_| stride > 0).map(move |row| &scratch[start + row * stride..][..hidden])
+    }
+
+    /// Values in a row of the first stage's result, if there is a second.
+    pub(crate) fn between_stride(&self) -> usize {
+        if self.stages.len() > 1 { self.carry_stride() } else { 0 }
     }
 
     /// A hoisted token has the columns of every stage, side by side.
@@ -104,7 +126,11 @@ impl PackedLayer {
         assert_holds(output, tokens, state_stride, state_stride);
         assert_holds(scratch, 1, parts.len(crew.size()), 0);
 
-        let scratch = Strided::writing(scratch, 0);
+        let mut scratch = Strided::writing(scratch, 0);
+        let mut take = |len, stride| {
+            let rest = scratch.at(0, len);
+            Strided { stride, ..std::mem::replace(&mut scratch, rest) }
+        };
         let records = records.map(|records| {
             assert_holds(records, tokens, self.record_len(), self.record_len());
             Strided::writing(records, self.record_len())
@@ -114,7 +140,7 @@ impl PackedLayer {
             rows,
             input: Strided::reading(input, input_stride),
             operands: Operands {
-                hidden: Strided::reading(hidden, state_stride),
+                hidden: Strided::writing(hidden, state_stride),
                 carry: Strided::writing(carry, carry_stride),
                 result: Strided::writing(output, state_stride),
                 peepholes: self.peephole_vectors(),
@@ -122,9 +148,10 @@ impl PackedLayer {
                 ..Operands::UNUSED
             },
             records,
-            hoisted: Strided { stride: self.hoisted_stride(), ..scratch },
-            between: Strided { stride: carry_stride, ..scratch.at(0, parts.hoisted) },
-            tiles: Strided { stride: parts.tiles, ..scratch.at(0, parts.hoisted + parts.between) },
+            hoisted: take(parts.hoisted, self.hoisted_stride()),
+            between: take(parts.between, carry_stride),
+            encoded: [0, 1].map(|index| take(parts.encoded[index], self.encoded_strides[index])),
+            tiles: take(0, parts.tiles),
             backwards,
         };
         // SAFETY: every slice was checked above, and the writable ones are borrowed exclusively.
@@ -135,7 +162,8 @@ impl PackedLayer {
 
 impl Scratch {
     fn len(&self, threads: usize) -> usize {
-        self.tiles.saturating_mul(threads).saturating_add(self.hoisted).saturating_add(self.between)
+        let shared = [self.hoisted, self.between, self.encoded[0], self.encoded[1]];
+        shared.into_iter().fold(self.tiles.saturating_mul(threads), usize::saturating_add)
     }
 }
 
@@ -148,6 +176,7 @@ struct Sweep<'a> {
     records: Option<Strided>,
     hoisted: Strided,
     between: Strided,
+    encoded: [Strided; 2],
     /// One row for each thread.
     tiles: Strided,
     backwards: bool,
@@ -179,6 +208,8 @@ impl Sweep<'_> {
     /// The matrices must hold `steps` steps, and the scratch must be sized for them and for `crew`.
     unsafe fn run(&self, steps: usize, crew: &mut Crew) {
         let _mode = FlushSubnormals::new();
+        // SAFETY: the caller's promise.
+        unsafe { self.round_state(self.operands.hidden) };
         let hoist = steps > 1 && self.rows < HOIST_ROWS;
         let cut = |stage: &Stage| {
             let input_depth = stage.input.filter(|_| !hoist).map_or(0, |side| side.matrix.depth);
@@ -209,13 +240,40 @@ impl Sweep<'_> {
         }
     }
 
+    /// Rounds each row's `hidden` and cell state, if the layer keeps them in fewer bits.
+    ///
+    /// # Safety
+    /// As for [`Sweep::run`], and `hidden` must be writable for a step's rows.
+    #[inline(always)]
+    unsafe fn round_state(&self, hidden: Strided) {
+        let (&Self { layer, rows, .. }, states) = (self, [hidden, self.operands.carry]);
+        // Whatever rounds `c` also rounds `h`.
+        if layer.roundings[0].is_some() {
+            // SAFETY: the caller's promise. Rows have room for whole vectors.
+            unsafe { layer.target.entry::<Round>()(&RoundArgs { states, roundings: layer.roundings, rows }) };
+        }
+    }
+
+    /// The operand of every stage's input product, for `tokens` tokens from `first` on.
+    ///
+    /// # Safety
+    /// As for [`Sweep::run`], and the tokens must be those of one step, or no more than [`HOIST_TOKENS`].
+    #[inline(always)]
+    unsafe fn tokens(&self, first: usize, tokens: usize) -> Strided {
+        let (input, affine) = (self.input.at(first, 0), self.layer.shape.arithmetic.affine());
+        let Some(side) = &self.layer.stages[0].input else { return input };
+        // SAFETY: the caller's promise.
+        unsafe { side.matrix.encode(input, tokens, self.encoded[0], affine) }
+    }
+
     /// Computes the input products of `steps`.
     ///
     /// # Safety
     /// As for [`Sweep::run`], and the steps must have no more than [`HOIST_TOKENS`] tokens.
     unsafe fn hoist(&self, steps: Range<usize>, crew: &mut Crew) {
-        let (a, rows) = (self.input.at(steps.start * self.rows, 0), steps.len() * self.rows);
-        let mut sums = self.hoisted;
+        let (rows, mut sums) = (steps.len() * self.rows, self.hoisted);
+        // SAFETY: the caller's promise.
+        let a = unsafe { self.tokens(steps.start * self.rows, rows) };
         for stage in &self.layer.stages {
             let (Some(side), columns) = (&stage.input, stage.columns()) else { continue };
             let parts = share_columns(columns, side.matrix.depth, rows, crew.size());
@@ -255,9 +313,11 @@ impl Sweep<'_> {
                 records: self.records_at(token, 0),
                 ..operands
             },
-            matrix: layer.packed[matrix.offset..].as_ptr(),
-            depth: matrix.depth,
-            blocks: matrix.columns.blocks,
+            matrix: *matrix,
+            packed: Strided::reading(&layer.packed, 0),
+            encoded: layer.encodes_hidden.then_some(self.encoded[1]),
+            affine: layer.shape.arithmetic.affine(),
+            roundings: layer.roundings,
             rows,
             steps: steps.len(),
             backwards: self.backwards ^ (steps.start % 2 == 1),
@@ -267,17 +327,24 @@ impl Sweep<'_> {
     /// # Safety
     /// As for [`Sweep::run`]. The steps before must have been taken, and `hoisted` must hold this one's input product.
     #[inline(always)]
-    unsafe fn step(&self, index: usize, mut hoisted: Option<Strided>, cuts: &[Cut; 2], crew: &mut Crew) {
+    unsafe fn step(&self, index: usize, hoisted: Option<Strided>, cuts: &[Cut; 2], crew: &mut Crew) {
         let Self { layer, rows, operands, .. } = *self;
         let token = index * rows;
         let hidden = self.hidden_before(index);
+        // SAFETY: the caller's promise.
+        let mut input = hoisted.map_or_else(|| Input::Tokens(unsafe { self.tokens(token, rows) }), Input::Hoisted);
         let mut operand = hidden;
         for (number, (stage, cut)) in layer.stages.iter().zip(cuts).enumerate() {
             let result = if number + 1 == layer.stages.len() { operands.result.at(token, 0) } else { self.between };
             let kernel = if self.records.is_some() { layer.training().stages[number].record } else { stage.kernel };
             let records = self.records_at(token, number);
+            if number > 0 || layer.encodes_hidden {
+                // SAFETY: the operand has the step's rows, and the scratch has room for them.
+                operand =
+                    unsafe { stage.recurrent.encode(operand, rows, self.encoded[1], layer.shape.arithmetic.affine()) };
+            }
             let step = Step {
-                input: hoisted.map_or(Input::Tokens(self.input.at(token, 0)), Input::Hoisted),
+                input,
                 operand,
                 operands: Operands { hidden, result, attention: operands.attention.at(token, 0), records, ..operands },
                 kernel,
@@ -292,7 +359,11 @@ impl Sweep<'_> {
                 };
             });
             operand = result;
-            hoisted = hoisted.map(|sums| sums.at(0, stage.columns().span(stage.columns().blocks)));
+            if let Input::Hoisted(sums) = &mut input {
+                *sums = sums.at(0, stage.columns().span(stage.columns().blocks));
+            }
         }
+        // SAFETY: the last stage's result is the step's `h`.
+        unsafe { self.round_state(operand) };
     }
 }

@@ -11,6 +11,7 @@ use crate::buffer::{Buffer, LINE, OutOfMemory};
 use crate::fused::{FusedArgs, fused_kernel};
 use crate::gates::{GateArgs, gate_kernel};
 use crate::layer::PackedLayer;
+use crate::matrix::Room;
 use crate::records::Records;
 use crate::strided::Strided;
 use crate::transposed::Transposed;
@@ -55,17 +56,21 @@ impl TrainingStage {
 
 impl PackedLayer {
     /// Adds what training needs, which about doubles its size.
+    ///
+    /// # Panics
+    /// If its weights are integers.
     pub fn enable_training(&mut self) -> Result<(), OutOfMemory> {
-        let mut planner = Planner { layer: self, stages: Vec::new(), packed_len: 0, record_len: 0, planes: 0 };
+        assert!(!self.shape.arithmetic.is_integer(), "integer weights have no gradient");
+        let mut planner = Planner { layer: self, stages: Vec::new(), room: Room::default(), record_len: 0, planes: 0 };
         self.shape.visit_phases(&mut planner);
-        let Planner { stages, packed_len, record_len, planes: between, .. } = planner;
+        let Planner { stages, room, record_len, planes: between, .. } = planner;
 
         let vectors = self.shape.hidden.next_multiple_of(self.target.lanes());
         let terms = between + if stages.len() > 1 { vectors } else { 0 };
         let end = terms + vectors * if self.peepholes.is_some() { 3 } else { self.shape.kind.has_attention().into() };
         // An odd number of lines spreads a column of deltas over all the sets of a cache.
         let delta_stride = (end.div_ceil(LINE) | 1) * LINE;
-        let packed = Buffer::zeroed(packed_len)?;
+        let packed = Buffer::zeroed(room.packed)?;
         self.training = Some(Training { stages, packed, record_len, between, terms, delta_stride });
         self.refresh_training();
         Ok(())
@@ -113,7 +118,7 @@ impl PackedLayer {
 struct Planner<'a> {
     layer: &'a PackedLayer,
     stages: Vec<TrainingStage>,
-    packed_len: usize,
+    room: Room,
     record_len: usize,
     planes: usize,
 }
@@ -128,8 +133,8 @@ impl PhaseVisitor for Planner<'_> {
             record: gate_kernel::<P, true>(target, &stage.options),
             fused: fused_kernel::<P, true>(target, &stage.options),
             adjoint: adjoint_kernel::<P>(target, &stage.options),
-            recurrent: Transposed::place(target, &stage.recurrent, &mut self.packed_len),
-            input: input.map(|matrix| Transposed::place(target, matrix, &mut self.packed_len)),
+            recurrent: Transposed::place(target, &stage.recurrent, &mut self.room),
+            input: input.map(|matrix| Transposed::place(target, matrix, &mut self.room)),
             deltas,
             input_deltas,
             record_start: self.record_len,

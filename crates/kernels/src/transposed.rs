@@ -2,10 +2,15 @@
 
 use std::ops::Range;
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use crate::arithmetic::Weight;
 use crate::isa::Target;
-use crate::matrix::{Columns, Matrix};
+use crate::matrix::{Columns, Matrix, Room};
+use crate::narrow::Strip;
+use crate::operand::EncodeArgs;
 use crate::product::{Product, Shares};
-use crate::strided::{Strided, assert_holds};
+use crate::strided::{Strided, assert_holds, row_stride};
 use crate::transfer::Transfer;
 
 /// The most terms in a slab. A slab's part of the deltas then stays in L2 while each of its panels passes over them.
@@ -18,11 +23,13 @@ pub(crate) struct Transposed {
 }
 
 impl Transposed {
-    /// Places the transpose of `original` at `*end`, and moves that past it.
-    pub(crate) fn place(target: Target, original: &Matrix, end: &mut usize) -> Self {
+    /// Places the transpose of `original`, which is not of integers, after those that have `room`.
+    pub(crate) fn place(target: Target, original: &Matrix, room: &mut Room) -> Self {
         let (columns, lanes) = (Columns::new(target, 1, original.depth), target.lanes());
         let slabs = Shares::new(original.columns.vectors(), SLAB / lanes).iter();
-        Self { slabs: slabs.map(|vectors| Matrix::place(columns, vectors.len() * lanes, end)).collect() }
+        Self {
+            slabs: slabs.map(|vectors| Matrix::place(original.tiles, columns, vectors.len() * lanes, room)).collect(),
+        }
     }
 
     pub(crate) fn columns(&self) -> &Columns {
@@ -38,8 +45,11 @@ impl Transposed {
     /// # Panics
     /// If a slice is too short.
     pub(crate) fn fill(&self, packed: &mut [f32], original: &Matrix, from: &[f32]) {
-        let (columns, lanes) = (self.columns(), self.columns().tiles.lanes);
+        let (columns, lanes) = (self.columns(), self.columns().lanes);
         assert_eq!((self.depth(), columns.units), (original.columns.vectors() * lanes, original.depth));
+        if original.tiles.scheme.weight != Weight::F32 {
+            return self.fill_halves(cast_slice_mut(packed), original, cast_slice(from));
+        }
         assert_holds(from, 1, original.offset + original.len(), 0);
         let (mut vectors, panel) = (0.., columns.width * lanes);
         for slab in &self.slabs {
@@ -57,6 +67,48 @@ impl Transposed {
         }
     }
 
+    /// [`Transposed::fill`] for weights of 16 bits.
+    fn fill_halves(&self, packed: &mut [u16], original: &Matrix, from: &[u16]) {
+        let (lanes, mut vectors) = (self.columns().lanes, 0..);
+        for slab in &self.slabs {
+            for (term, vector) in (0..slab.depth).step_by(lanes).zip(&mut vectors) {
+                let source = Strip::of(original, vector);
+                for block in 0..slab.columns.blocks {
+                    let strip = Strip::of(slab, block);
+                    for unit in 0..strip.lanes {
+                        let input = block * lanes + unit;
+                        (0..source.lanes).for_each(|lane| {
+                            packed[strip.packed(unit, term + lane)] = from[source.packed(lane, input)]
+                        });
+                    }
+                }
+            }
+        }
+    }
+
+    /// Words from one row of encoded deltas to the next, or 0 if deltas are used as they are. Rounding them would only
+    /// lose time and accuracy, unless a word holds several.
+    pub(crate) fn encoded_stride(&self) -> usize {
+        match self.slabs[0].tiles.scheme.word_terms {
+            1 => 0,
+            terms => row_stride((self.depth() / terms).next_multiple_of(self.columns().lanes)),
+        }
+    }
+
+    /// The operand that its products take for `rows` rows of `deltas`. That is `deltas` itself, or lies in `scratch`.
+    ///
+    /// # Safety
+    /// The rows must be readable, and `scratch` writable for as many at the [stride](Transposed::encoded_stride).
+    #[inline]
+    pub(crate) unsafe fn encode(&self, deltas: Strided, rows: usize, scratch: Strided) -> Strided {
+        let tiles = self.slabs[0].tiles;
+        let Some(encode) = tiles.encode.filter(|_| tiles.scheme.word_terms > 1) else { return deltas };
+        let to = Strided { stride: self.encoded_stride(), ..scratch };
+        // SAFETY: the caller's promise. The weights are not integers, so a row has no trailer.
+        unsafe { encode(&EncodeArgs { from: deltas, to, rows, depth: self.depth(), affine: None }) };
+        to
+    }
+
     /// `C = A Mᵀ`, or `C += A Mᵀ` if the product resumes, for `blocks`.
     ///
     /// # Safety
@@ -66,7 +118,7 @@ impl Transposed {
         for slab in &self.slabs {
             // SAFETY: the caller's promise.
             unsafe { product.run(slab, packed, blocks.clone()) };
-            product = Product { a: product.a.at(0, slab.depth), resume: true, ..product };
+            product = Product { a: product.a.at(0, slab.words), resume: true, ..product };
         }
     }
 }

@@ -22,6 +22,24 @@ pub(crate) trait Vector: Real {
     /// They must be readable. They need not be aligned.
     unsafe fn load(from: *const f32) -> Self;
 
+    /// Reads `count` values, which are fewer than `LANES`, and sets the rest to zero.
+    ///
+    /// # Safety
+    /// They must be readable.
+    unsafe fn load_first(from: *const f32, count: usize) -> Self;
+
+    /// Reads `LANES` finite values of `f16`.
+    ///
+    /// # Safety
+    /// They must be readable.
+    unsafe fn load_f16(from: *const f32) -> Self;
+
+    /// Reads the first or the second `part` of `LANES` pairs of `bf16`.
+    ///
+    /// # Safety
+    /// The pairs must be readable.
+    unsafe fn load_bf16(from: *const f32, part: usize) -> Self;
+
     /// Writes `LANES` values.
     ///
     /// # Safety
@@ -48,11 +66,38 @@ pub(crate) trait Vector: Real {
         pieces!(8 4 2 1);
     }
 
+    /// The first lane.
+    #[inline(always)]
+    fn first(self) -> f32 {
+        // SAFETY: a vector is `LANES` values.
+        unsafe { (&raw const self).cast::<f32>().read() }
+    }
+
+    /// Lane by lane, the one whose bits are the larger as an unsigned integer. Of values without a sign bit that is the
+    /// larger, or any NaN.
+    fn larger_bits(self, other: Self) -> Self;
+
+    /// Likewise of all its lanes, in every lane.
+    fn largest_bits(self) -> Self;
+
+    /// The nearest `bf16`, with ties to even, or a NaN for a NaN.
+    fn round_to_bf16(self) -> Self;
+
+    /// The values of lanes that hold the bits of `i32`.
+    fn integers_to_floats(self) -> Self;
+
     /// `self`, computed before any later load. In a tile that needs every register, a load that the compiler moved up
     /// would push a sum out to memory.
     #[inline(always)]
     fn settle(self) -> Self {
         self
+    }
+
+    /// `a * b + self`, [settled](Vector::settle), and in the register of `self`. Given a factor that is not used again,
+    /// the compiler would overwrite that, and then move or spill the sum.
+    #[inline(always)]
+    fn add_product(self, a: Self, b: Self) -> Self {
+        a.mul_add(b, self)
     }
 
     /// Hints that the cache line at `address`, which may be anywhere, will be read soon.

@@ -1,8 +1,10 @@
 //! A layer's weights, and their gradients, on the way from and to a framework's tensors.
 
+use crate::arithmetic::Weight;
 use crate::float_mode::FlushSubnormals;
 use crate::layer::{LayerShape, PackedLayer};
 use crate::matrix::Matrix;
+use crate::narrow::Strip;
 use crate::plain::Plain;
 use crate::product::Shares;
 use crate::stage::Stage;
@@ -42,31 +44,56 @@ pub struct Placement {
     pub transposed: bool,
 }
 
+/// What static int8 multiplies weights by: one scale for all outputs, or one for each. No list is empty.
+#[derive(Clone, Copy, Debug)]
+pub struct Scales<'a> {
+    /// For `W` and `R`, with the gates in the canonical order.
+    pub gates: &'a [f32],
+    /// For the projection.
+    pub projection: &'a [f32],
+}
+
 impl PackedLayer {
-    /// Replaces the weights, without allocating. Biases that `tensors` leave out become zero.
+    /// Replaces the weights, without allocating. Biases that `tensors` leave out become zero. In `f16` and
+    /// int8 the weights must be finite in that type, and static int8 must have `scales`.
     ///
     /// # Panics
     /// If a tensor is too short.
-    pub fn pack<'t>(&mut self, tensors: impl Iterator<Item = (Placement, &'t [f32])>) {
+    pub fn pack<'t>(&mut self, tensors: impl Iterator<Item = (Placement, &'t [f32])>, scales: Option<Scales>) {
         let Self { shape, stages, peepholes, packed, .. } = self;
         stages.iter().flat_map(Stage::matrices).for_each(|matrix| matrix.clear_bias(packed));
         for (placement, values) in tensors {
             for (matrix, plain) in placement.matrices(shape, stages, peepholes) {
-                plain.pack(matrix, packed, &values[placement.start..]);
+                let (weight, values) = (matrix.tiles.scheme.weight, &values[placement.start..]);
+                if plain.bias || weight == Weight::F32 {
+                    plain.pack(matrix, packed, values);
+                    continue;
+                }
+                let scales =
+                    scales.map(|all| if placement.part == Part::Projection { all.projection } else { all.gates });
+                Strip::all(matrix, plain).for_each(|strip| strip.pack(weight, packed, values, scales));
             }
         }
         self.refresh_training();
     }
 
-    /// Writes a part of the weights that were packed, bit for bit.
+    /// Writes a part of the weights that were packed: the values that they were rounded to, and otherwise their bits.
     ///
     /// # Panics
     /// If the tensor is too short.
     pub fn unpack(&self, placement: Placement, values: &mut [f32]) {
-        self.unpack_gradient(&self.packed, placement, values, false, &mut Team::default().crew(1));
+        let values = &mut values[placement.start..];
+        for (matrix, plain) in placement.matrices(&self.shape, &self.stages, &self.peepholes) {
+            let weight = matrix.tiles.scheme.weight;
+            if plain.bias || weight == Weight::F32 {
+                unpack(matrix, plain, &self.packed, values, false, &mut Team::default().crew(1));
+            } else {
+                Strip::all(matrix, plain).for_each(|strip| strip.unpack(weight, &self.packed, values));
+            }
+        }
     }
 
-    /// Writes or adds a part of `packed`, which is laid out as the weights are.
+    /// Writes or adds a part of `packed`, which is laid out as weights of `f32` are.
     ///
     /// # Panics
     /// If a slice is too short.
@@ -78,23 +105,32 @@ impl PackedLayer {
         adds: bool,
         crew: &mut Crew,
     ) {
-        let _mode = FlushSubnormals::new();
-        let values = &mut values[placement.start..];
         for (matrix, plain) in placement.matrices(&self.shape, &self.stages, &self.peepholes) {
-            plain.check(matrix, packed, values);
-            let (values, blocks) = (Strided::writing(values, 0), matrix.columns.blocks);
-            let parts = if plain.bias { 1 } else { (matrix.len() / PART_VALUES).clamp(1, crew.size().min(blocks)) };
-            // SAFETY: the slices were checked, and each part has its own blocks.
-            crew.spread_flushing(parts, |part| unsafe {
-                plain.unpack(matrix, Shares::among(blocks, parts).get(part), packed, values, adds);
-            });
+            unpack(&matrix.gradient(self.target), plain, packed, &mut values[placement.start..], adds, crew);
         }
     }
 }
 
+/// Writes or adds the values of `f32` that `plain` picks from `matrix`.
+fn unpack(matrix: &Matrix, plain: Plain, packed: &[f32], values: &mut [f32], adds: bool, crew: &mut Crew) {
+    let _mode = FlushSubnormals::new();
+    plain.check(matrix, packed, values);
+    let (values, blocks) = (Strided::writing(values, 0), matrix.columns.blocks);
+    let parts = if plain.bias { 1 } else { (matrix.len() / PART_VALUES).clamp(1, crew.size().min(blocks)) };
+    // SAFETY: the slices were checked, and each part has its own blocks.
+    crew.spread_flushing(parts, |part| unsafe {
+        plain.unpack(matrix, Shares::among(blocks, parts).get(part), packed, values, adds);
+    });
+}
+
 impl Placement {
+    /// A whole part as `[outputs, inputs]`, with its gates in the canonical order.
+    pub(crate) fn canonical(part: Part) -> Self {
+        Self { part, start: 0, places: [0, 1, 2, 3].map(Some), transposed: false }
+    }
+
     /// The matrices of a layer that hold some of the part, each with its view of the tensor.
-    fn matrices<'l>(
+    pub(crate) fn matrices<'l>(
         self,
         shape: &'l LayerShape,
         stages: &'l [Stage],
@@ -104,7 +140,7 @@ impl Placement {
         let plain = move |bias, runs, first_gate| {
             let mut places = places;
             places.rotate_left(first_gate);
-            Plain { bias, runs, places, transposed }
+            Plain { bias, runs, first_gate, places, transposed }
         };
         let in_stages = stages.iter().filter_map(move |stage| {
             let of_gates = |bias| plain(bias, shape.kind.gates(), stage.gates.start);

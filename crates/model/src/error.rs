@@ -18,6 +18,15 @@ pub enum Error {
         /// The operating system's reason.
         error: io::Error,
     },
+    /// A file could not be written. One that was there is unchanged.
+    #[error("cannot write {}: {error}", path.display())]
+    #[non_exhaustive]
+    Write {
+        /// The file.
+        path: PathBuf,
+        /// The operating system's reason.
+        error: io::Error,
+    },
     /// A file is cut short, or does not parse as the format it begins as.
     #[error("damaged {what}: {reason}")]
     #[non_exhaustive]

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use recurra::{Direction, Rnn, Spec};
+use recurra::{Direction, Rnn, Spec, Stacking};
 
 /// One layer of a model. It displays as `lstm 8 -> 32, hidden 16, bidirectional, 3328 parameters`, then its kernel.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,7 +35,11 @@ impl LayerInfo {
         let describe = |layer| Self {
             kind: spec.cell().to_string(),
             input_size: layer_input_size(spec, layer),
-            output_size: spec.state_size().saturating_mul(directions),
+            output_size: if layer + 1 == spec.layers() {
+                spec.output_size()
+            } else {
+                layer_input_size(spec, layer + 1)
+            },
             recurrence: Some((spec.hidden_size(), spec.direction())),
             weights: layer_weights(spec, layer),
             biases: biases.saturating_mul(directions),
@@ -107,11 +111,16 @@ pub(crate) fn stack_flops(spec: &Spec) -> u64 {
 }
 
 fn layer_input_size(spec: &Spec, layer: usize) -> usize {
-    if layer == 0 { spec.input_size() } else { spec.output_size() }
+    match (layer, spec.stacking()) {
+        (0, _) => spec.input_size(),
+        (_, Stacking::Merged) => spec.output_size(),
+        _ => spec.state_size(),
+    }
 }
 
 fn layer_weights(spec: &Spec, layer: usize) -> usize {
-    let per_gate = layer_input_size(spec, layer).saturating_add(spec.state_size());
+    let features = if layer == 0 && spec.is_premultiplied() { 0 } else { layer_input_size(spec, layer) };
+    let per_gate = features.saturating_add(spec.state_size());
     let per_unit = per_gate.saturating_mul(spec.cell().kind().gates()).saturating_add(spec.projection().unwrap_or(0));
     per_unit.saturating_mul(spec.hidden_size()).saturating_mul(spec.direction().count())
 }

@@ -4,7 +4,8 @@
 //! a [`ModelStream`] runs it block by block, carrying state and allocating nothing.
 //!
 //! Files are recognised by content: PyTorch state dicts (safetensors or JSON), ONNX files of one recurrent node, and
-//! the amp models of Neural Amp Modeler, RTNeural, AIDA-X and GuitarML.
+//! the amp models of Neural Amp Modeler, RTNeural, AIDA-X and GuitarML. [`Model::with_precision`] gives one in bf16, f16
+//! or int8, and [`Model::save`] writes it to a `.recurra` file, which loads as it is.
 //!
 //! ```
 //! use recurra_model::{Array, LoadOptions, Model};
@@ -26,6 +27,7 @@
 //! ```
 
 mod array;
+mod atomic;
 mod encoding;
 mod error;
 mod formats;

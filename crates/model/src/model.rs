@@ -2,10 +2,12 @@
 
 use std::{fmt, fs, path::Path, sync::Arc};
 
-use recurra::Rnn;
+use recurra::{Precision, Rnn};
 
-use crate::formats::{self, Loaded};
-use crate::{Error, LayerInfo, LoadOptions, ModelStream, Port, Result, SequencePort, Session};
+use crate::formats::{self, Loaded, packed};
+use crate::network::sequential::Recurrent;
+use crate::network::stack::Stack;
+use crate::{Error, LayerInfo, LoadOptions, ModelStream, Port, Result, SequencePort, Session, atomic};
 
 /// A model file, checked and packed. It is immutable: clones, sessions and streams share one copy of the weights.
 #[derive(Clone)]
@@ -29,11 +31,57 @@ impl Model {
     /// Loads the contents of a file.
     pub fn from_bytes(bytes: &[u8], options: &LoadOptions) -> Result<Self> {
         let (format, loaded) = formats::load(bytes, options)?;
-        let (inputs, outputs) = (loaded.network.inputs(), loaded.network.outputs());
-        Ok(Self(Arc::new(Shared { format, loaded, inputs, outputs })))
+        Ok(Self::new(format, loaded))
     }
 
-    /// The file's format: `safetensors`, `pytorch-json`, `onnx`, `nam`, `rtneural` or `guitarml`.
+    /// A model of one stack, with the inputs and outputs of a state dict's, and `attention` for an AUGRU. It shares the
+    /// stack's weights.
+    pub fn from_rnn(rnn: &Rnn) -> Self {
+        let (spec, cell) = (rnn.spec(), rnn.spec().cell());
+        let biases = (2 * cell.kind().gates() + if cell.has_peepholes() { 3 } else { 0 }) * spec.hidden_size();
+        let loaded = Loaded::new(Stack(Recurrent::new(rnn.clone(), biases)), Vec::new());
+        Self::new(packed::NAME, Loaded { precision: rnn.precision().clone(), ..loaded })
+    }
+
+    fn new(format: &'static str, loaded: Loaded) -> Self {
+        let (inputs, outputs) = (loaded.network.inputs(), loaded.network.outputs());
+        Self(Arc::new(Shared { format, loaded, inputs, outputs }))
+    }
+
+    /// The same model with its recurrent layers in `precision`. Its other layers and its arrays stay `f32`.
+    ///
+    /// A model that is in another precision than `f32` already is refused, as its weights were rounded.
+    pub fn with_precision(&self, precision: &Precision) -> Result<Self> {
+        let (own, loaded) = (self.precision(), &self.0.loaded);
+        if own == precision {
+            return Ok(self.clone());
+        }
+        if *own != Precision::F32 {
+            let reason = "its weights are rounded already, so start from the original file";
+            return Err(Error::unsupported(format_args!("converting a model from {own} to {precision}"), reason));
+        }
+        let network = loaded.network.with_precision(precision)?;
+        Ok(Self::new(self.0.format, Loaded { network, precision: precision.clone(), ..loaded.clone() }))
+    }
+
+    /// The precision of its recurrent layers.
+    pub fn precision(&self) -> &Precision {
+        &self.0.loaded.precision
+    }
+
+    /// Writes it to a `.recurra` file, which appears whole or not at all. That loads on any CPU with no conversion or
+    /// calibration.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        atomic::write(path, &self.to_bytes()?).map_err(|error| Error::Write { path: path.to_owned(), error })
+    }
+
+    /// The contents of the file that [`Model::save`] writes.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        packed::write(&self.0.loaded)
+    }
+
+    /// The file's format: `safetensors`, `pytorch-json`, `onnx`, `nam`, `rtneural`, `guitarml` or `recurra`.
     pub fn format(&self) -> &str {
         self.0.format
     }
@@ -57,6 +105,11 @@ impl Model {
     /// A state dict has exactly one; an ONNX node whose weights are inputs has none.
     pub fn rnns(&self) -> Vec<Rnn> {
         self.0.loaded.network.rnns()
+    }
+
+    /// Whether it models an amplifier or a pedal: its first input is audio, and any others are knobs.
+    pub fn is_amp(&self) -> bool {
+        self.0.loaded.is_amp
     }
 
     /// The sample rate it was trained at, in hertz, if the file says.

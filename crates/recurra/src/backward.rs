@@ -3,6 +3,7 @@
 use crate::batch::Batch;
 use crate::driver::training::{self, Flow};
 use crate::driver::{Call, Ports, Sink};
+use crate::element::{Destination, Source};
 use crate::error::Result;
 use crate::forward::Ends;
 use crate::gradients::Gradients;
@@ -12,7 +13,7 @@ use crate::tape::Tape;
 use crate::workspace::Workspace;
 
 /// A backward call that is being described. Each method names a value of the forward call, and takes its gradient, in
-/// the same shape. Gradients that are not given are zero, and those that have no place are not computed.
+/// the same shape and always in `f32`. Gradients that are not given are zero, and those that have no place are not computed.
 ///
 /// ```
 /// # use recurra::*;
@@ -75,13 +76,13 @@ impl<'a, 'g> Backward<'a, 'g> {
 
     /// Takes the gradient of the final `h`.
     pub fn final_hidden(mut self, gradient: &'a [f32]) -> Self {
-        self.hidden.from = Some(gradient);
+        self.hidden.from = Some(Source::F32(gradient));
         self
     }
 
     /// Takes the gradient of an LSTM's final `c`.
     pub fn final_cell(mut self, gradient: &'a [f32]) -> Self {
-        self.cell.from = Some(gradient);
+        self.cell.from = Some(Source::F32(gradient));
         self
     }
 
@@ -98,13 +99,13 @@ impl<'a, 'g> Backward<'a, 'g> {
 
     /// Writes the gradient of the initial `h`, whether or not one was given.
     pub fn initial_hidden(mut self, gradient: &'a mut [f32]) -> Self {
-        self.hidden.to = Some(gradient);
+        self.hidden.to = Some(Destination::F32(gradient));
         self
     }
 
     /// Likewise for an LSTM's initial `c`.
     pub fn initial_cell(mut self, gradient: &'a mut [f32]) -> Self {
-        self.cell.to = Some(gradient);
+        self.cell.to = Some(Destination::F32(gradient));
         self
     }
 
@@ -135,26 +136,45 @@ impl<'a, 'g> Backward<'a, 'g> {
         let extent = batch.check(spec)?;
         let stamp = training::Stamp::of(tape, rnn, extent)?;
 
-        batch.check_optional("the gradient of the output", output, spec.output_size(), output_strides)?;
-        batch.check_writable("the gradient of the input", input.as_deref(), spec.input_size(), input_strides)?;
+        batch.check_optional(
+            "the gradient of the output",
+            output.map(<[_]>::len),
+            spec.output_size(),
+            output_strides,
+        )?;
+        batch.check_writable(
+            "the gradient of the input",
+            input.as_deref().map(<[_]>::len),
+            spec.input_size(),
+            input_strides,
+        )?;
         if attention.is_some() {
             spec.cell().check_attention("the gradient of the attention")?;
         }
-        batch.check_optional("the gradient of the attention", attention.as_deref(), 1, None)?;
+        batch.check_optional("the gradient of the attention", attention.as_deref().map(<[_]>::len), 1, None)?;
         let names = ["gradient of the final", "gradient of the initial"];
-        let [hidden, cell] = Ends::ports([hidden, cell], names, spec, stamp.state_rows)?;
+        let [hidden, cell] = Ends::ports([hidden, cell], names, rnn, stamp.state_rows)?;
         if let Some((gradients, _)) = &weights {
             gradients.0.check(spec, Contents::Gradients)?;
         }
 
         let output_places = batch.places(spec.output_size(), output_strides);
-        let call = Call { rnn, batch, extent, padding: stamp.padding, output_places, state_rows: stamp.state_rows };
+        let call = Call {
+            rnn,
+            batch,
+            input: batch.input_for(rnn)?,
+            extent,
+            padding: stamp.padding,
+            output_places,
+            state_rows: stamp.state_rows,
+            observer: None,
+        };
         let flow = Flow { output, input_places: batch.places(spec.input_size(), input_strides), attention, weights };
         training::backward(
             &call,
             (tape, stamp),
             flow,
-            Ports { output: input.map(Sink::Exclusive), hidden, cell },
+            Ports { output: input.map(Sink::floats), hidden, cell },
             workspace,
         )
     }

@@ -1,9 +1,11 @@
 //! A batch of sequences: its values, their layout, and which of them are real.
 
 use crate::driver::Extent;
+use crate::element::{Content, Element, Source};
 use crate::error::{Error, Result, check_len};
 use crate::packing::Packing;
 use crate::places::Places;
+use crate::rnn::Rnn;
 use crate::spec::Spec;
 
 /// A borrowed batch of input. It is checked when it is run.
@@ -13,13 +15,13 @@ use crate::spec::Spec;
 /// Padding is never read, so it may hold anything, and the state passes over it unchanged.
 #[derive(Clone, Copy, Debug)]
 pub struct Batch<'a> {
-    pub(crate) input: &'a [f32],
+    input: Source<'a>,
     layout: Layout<'a>,
     strides: Option<[usize; 2]>,
     lengths: Option<&'a [usize]>,
     pub(crate) mask: Option<&'a [bool]>,
     pub(crate) resets: Option<&'a [bool]>,
-    pub(crate) attention: Option<&'a [f32]>,
+    pub(crate) attention: Option<Source<'a>>,
     pub(crate) state_rows: Option<&'a [usize]>,
 }
 
@@ -31,9 +33,9 @@ enum Layout<'a> {
 }
 
 impl<'a> Batch<'a> {
-    fn new(input: &'a [f32], layout: Layout<'a>) -> Self {
+    fn new<E: Element>(input: &'a [E], layout: Layout<'a>) -> Self {
         Self {
-            input,
+            input: E::erase(input),
             layout,
             strides: None,
             lengths: None,
@@ -45,23 +47,23 @@ impl<'a> Batch<'a> {
     }
 
     /// Input of shape `[steps, rows, I]`.
-    pub fn time_major(input: &'a [f32], steps: usize, rows: usize) -> Self {
+    pub fn time_major(input: &'a [impl Element], steps: usize, rows: usize) -> Self {
         Self::new(input, Layout::Padded { steps, rows, batch_first: false })
     }
 
     /// Input of shape `[rows, steps, I]`.
-    pub fn batch_first(input: &'a [f32], rows: usize, steps: usize) -> Self {
+    pub fn batch_first(input: &'a [impl Element], rows: usize, steps: usize) -> Self {
         Self::new(input, Layout::Padded { steps, rows, batch_first: true })
     }
 
     /// Input of shape `[tokens, I]`, as in PyTorch's `PackedSequence`. Pass its `sorted_indices`, if it has them, to
     /// [`Batch::with_state_rows`].
-    pub fn packed(input: &'a [f32], packing: &'a Packing) -> Self {
+    pub fn packed(input: &'a [impl Element], packing: &'a Packing) -> Self {
         Self::new(input, Layout::Packed(packing))
     }
 
     /// Input of shape `[tokens, I]` in which row `n` is tokens `offsets[n]..offsets[n + 1]`, as in Paddle.
-    pub fn concatenated(input: &'a [f32], offsets: &'a [usize]) -> Self {
+    pub fn concatenated(input: &'a [impl Element], offsets: &'a [usize]) -> Self {
         Self::new(input, Layout::Concatenated(offsets))
     }
 
@@ -93,8 +95,8 @@ impl<'a> Batch<'a> {
 
     /// Gives each token the attention that an AUGRU needs. All layers and directions use it.
     #[must_use]
-    pub fn with_attention(self, attention: &'a [f32]) -> Self {
-        Self { attention: Some(attention), ..self }
+    pub fn with_attention<E: Element>(self, attention: &'a [E]) -> Self {
+        Self { attention: Some(E::erase(attention)), ..self }
     }
 
     /// Has row `n` of the batch use row `state_rows[n]` of the initial and final states. No row may be named twice. A
@@ -104,7 +106,7 @@ impl<'a> Batch<'a> {
         Self { state_rows: Some(state_rows), ..self }
     }
 
-    /// Checks all but the state rows.
+    /// Checks all but the types and the state rows.
     pub(crate) fn check(&self, spec: &Spec) -> Result<Extent> {
         let extent = self.extent()?;
         self.check_array("the input", self.input.len(), spec.input_size(), self.strides)?;
@@ -119,7 +121,7 @@ impl<'a> Batch<'a> {
         for (what, len) in [
             ("the mask", self.mask.map(<[_]>::len)),
             ("the resets", self.resets.map(<[_]>::len)),
-            ("the attention", self.attention.map(<[_]>::len)),
+            ("the attention", self.attention.map(Source::len)),
         ] {
             len.map_or(Ok(()), |len| self.check_array(what, len, 1, None))?;
         }
@@ -130,6 +132,13 @@ impl<'a> Batch<'a> {
             (_, Some(_)) => spec.cell().check_attention("attention").map(|()| extent),
             _ => Ok(extent),
         }
+    }
+
+    /// Checks the types of its arrays, and returns the input.
+    #[inline]
+    pub(crate) fn input_for(&self, rnn: &Rnn) -> Result<Source<'a>> {
+        self.attention.map(|values| values.checked("the attention", Content::Attention, rnn)).transpose()?;
+        self.input.checked("the input", Content::Data, rnn)
     }
 
     fn extent(&self) -> Result<Extent> {
@@ -187,12 +196,12 @@ impl<'a> Batch<'a> {
     pub(crate) fn check_optional(
         &self,
         what: &str,
-        values: Option<&[f32]>,
+        len: Option<usize>,
         width: usize,
         strides: Option<[usize; 2]>,
     ) -> Result<()> {
-        match (values, strides) {
-            (Some(values), _) => self.check_array(what, values.len(), width, strides),
+        match (len, strides) {
+            (Some(len), _) => self.check_array(what, len, width, strides),
             (None, Some(_)) => Err(Error::invalid(what, "a slice, as it has strides", "none")),
             (None, None) => Ok(()),
         }
@@ -203,11 +212,11 @@ impl<'a> Batch<'a> {
     pub(crate) fn check_writable(
         &self,
         what: &str,
-        values: Option<&[f32]>,
+        len: Option<usize>,
         width: usize,
         strides: Option<[usize; 2]>,
     ) -> Result<()> {
-        self.check_optional(what, values, width, strides)?;
+        self.check_optional(what, len, width, strides)?;
         let Some([step, row]) = strides else { return Ok(()) };
         let [steps, rows] = self.grid("a stride")?;
         let mut axes = [(step, steps), (row, rows)];

@@ -127,6 +127,41 @@ impl Cell {
         self.kind
     }
 
+    /// `σ`.
+    pub const fn gate_activation(&self) -> Activation {
+        self.options.gate
+    }
+
+    /// `φ`, or a plain RNN's activation.
+    pub const fn candidate_activation(&self) -> Activation {
+        self.options.candidate
+    }
+
+    /// `ψ`.
+    pub const fn cell_activation(&self) -> Activation {
+        self.options.cell
+    }
+
+    /// The bound on the arguments of `σ` and `φ`, if there is one.
+    pub const fn gate_clip(&self) -> Option<f32> {
+        self.options.gate_clip
+    }
+
+    /// The bound on `c'`, if there is one.
+    pub const fn cell_clip(&self) -> Option<f32> {
+        self.options.cell_clip
+    }
+
+    /// Whether it has peepholes.
+    pub const fn has_peepholes(&self) -> bool {
+        self.options.peepholes
+    }
+
+    /// How its input and forget gates are tied, if they are.
+    pub const fn coupling(&self) -> Option<Coupling> {
+        self.options.coupling
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         if let Some(option) = self.misplaced {
             return Err(Error::unsupported(option, format!("{} cells have none", self.name())));

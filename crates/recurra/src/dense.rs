@@ -7,7 +7,7 @@ use recurra_cells::Activation;
 use recurra_kernels::{Isa, PackedDense};
 
 use crate::cell::check_activation;
-use crate::error::{Error, Result, check_len};
+use crate::error::{Error, Result, check_len, zeros};
 use crate::isa::{default_isa, target};
 
 /// `y = activation(W x + b)`, on the cells' kernels and with their guarantees. Clones share its weights.
@@ -60,6 +60,21 @@ impl Dense {
     /// Values in a row of output.
     pub fn output_size(&self) -> usize {
         self.0.outputs()
+    }
+
+    /// Its activation.
+    pub fn activation(&self) -> Activation {
+        self.0.activation()
+    }
+
+    /// The weights and the bias that it was made from, with the same bits. A bias that was left out is zeros.
+    ///
+    /// # Errors
+    /// If memory runs out.
+    pub fn weights(&self) -> Result<(Vec<f32>, Vec<f32>)> {
+        let (mut weights, mut bias) = (zeros(self.input_size() * self.output_size())?, zeros(self.output_size())?);
+        self.0.unpack(&mut weights, &mut bias);
+        Ok((weights, bias))
     }
 
     /// Applies the layer to each of any number of rows.

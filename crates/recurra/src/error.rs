@@ -73,9 +73,9 @@ pub(crate) fn check_len(what: impl Display, shape: &[usize], found: usize) -> Re
 }
 
 /// `len` zeros, unless memory runs out.
-pub(crate) fn zeros(len: usize) -> Result<Vec<f32>> {
+pub(crate) fn zeros<T: Copy + Default>(len: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();
-    values.try_reserve_exact(len).map_err(|_| Error::OutOfMemory { bytes: len.saturating_mul(size_of::<f32>()) })?;
-    values.resize(len, 0.0);
+    values.try_reserve_exact(len).map_err(|_| Error::OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) })?;
+    values.resize(len, T::default());
     Ok(values)
 }

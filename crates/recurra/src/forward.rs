@@ -2,10 +2,11 @@
 
 use crate::batch::Batch;
 use crate::driver::{self, Call, Initial, Ports, Sink, StatePort};
+use crate::element::{Content, Destination, Element, Source};
 use crate::error::{Error, Result, check_len};
 use crate::recording::Recording;
 use crate::rnn::Rnn;
-use crate::spec::Spec;
+use crate::spec::Direction;
 use crate::state::State;
 use crate::tape::Tape;
 use crate::workspace::Workspace;
@@ -39,7 +40,7 @@ pub struct Forward<'a> {
     rnn: &'a Rnn,
     batch: &'a Batch<'a>,
     padding: Padding,
-    output: Option<&'a mut [f32]>,
+    output: Option<Destination<'a>>,
     output_strides: Option<[usize; 2]>,
     state: Option<&'a mut State>,
     hidden: Ends<'a>,
@@ -49,8 +50,8 @@ pub struct Forward<'a> {
 /// The slices that `h` or `c` starts from and ends in.
 #[derive(Debug, Default)]
 pub(crate) struct Ends<'a> {
-    pub(crate) from: Option<&'a [f32]>,
-    pub(crate) to: Option<&'a mut [f32]>,
+    pub(crate) from: Option<Source<'a>>,
+    pub(crate) to: Option<Destination<'a>>,
 }
 
 impl<'a> Forward<'a> {
@@ -61,8 +62,8 @@ impl<'a> Forward<'a> {
 
     /// Writes [`output_size`](crate::Spec::output_size) values for every token, in the batch's layout but without its
     /// strides.
-    pub fn output(self, output: &'a mut [f32]) -> Self {
-        Self { output: Some(output), ..self }
+    pub fn output<E: Element>(self, output: &'a mut [E]) -> Self {
+        Self { output: Some(E::erase_mut(output)), ..self }
     }
 
     /// Has the token of step `t` and row `n` start at `output[t * step + n * row]`, in a padded layout. Values between
@@ -82,26 +83,26 @@ impl<'a> Forward<'a> {
     }
 
     /// Starts from this `h`, of shape `[L D, N, P]`.
-    pub fn initial_hidden(mut self, hidden: &'a [f32]) -> Self {
-        self.hidden.from = Some(hidden);
+    pub fn initial_hidden<E: Element>(mut self, hidden: &'a [E]) -> Self {
+        self.hidden.from = Some(E::erase(hidden));
         self
     }
 
     /// Starts an LSTM from this `c`, of shape `[L D, N, H]`.
-    pub fn initial_cell(mut self, cell: &'a [f32]) -> Self {
-        self.cell.from = Some(cell);
+    pub fn initial_cell<E: Element>(mut self, cell: &'a [E]) -> Self {
+        self.cell.from = Some(E::erase(cell));
         self
     }
 
     /// Writes each row's `h` after its last real token, or its initial one if it has none, as `[L D, N, P]`.
-    pub fn final_hidden(mut self, hidden: &'a mut [f32]) -> Self {
-        self.hidden.to = Some(hidden);
+    pub fn final_hidden<E: Element>(mut self, hidden: &'a mut [E]) -> Self {
+        self.hidden.to = Some(E::erase_mut(hidden));
         self
     }
 
     /// Likewise writes an LSTM's `c`, as `[L D, N, H]`.
-    pub fn final_cell(mut self, cell: &'a mut [f32]) -> Self {
-        self.cell.to = Some(cell);
+    pub fn final_cell<E: Element>(mut self, cell: &'a mut [E]) -> Self {
+        self.cell.to = Some(E::erase_mut(cell));
         self
     }
 
@@ -113,7 +114,7 @@ impl<'a> Forward<'a> {
     /// Makes the call.
     ///
     /// # Errors
-    /// If a slice has the wrong size, an option does not fit the stack or the layout, or the workspace is too small.
+    /// If a slice has the wrong size or type, an option does not fit the stack or the layout, or the workspace is too small.
     /// Nothing has been written then.
     pub fn run(self, workspace: &mut Workspace) -> Result<()> {
         let (call, ports) = self.check()?;
@@ -125,7 +126,18 @@ impl<'a> Forward<'a> {
         let Self { rnn, batch, padding, output, output_strides, state, hidden, cell } = self;
         let spec = rnn.spec();
         let (extent, width) = (batch.check(spec)?, spec.output_size());
-        batch.check_writable("the output", output.as_deref(), width, output_strides)?;
+        batch.check_writable(
+            "the output",
+            output.as_ref().map(|output| output.source().len()),
+            width,
+            output_strides,
+        )?;
+        let input = batch.input_for(rnn)?;
+        let mut output =
+            output.map(|output| output.checked("the output", Content::Data, rnn)).transpose()?.map(Sink::new);
+        if let (Direction::Sum, Some(quantization)) = (spec.direction(), rnn.precision().quantization()) {
+            output = output.map(|output| output.for_sum(quantization.affine));
+        }
 
         let (state_rows, [hidden, cell]) = if let Some(state) = state {
             if hidden.is_given() || cell.is_given() {
@@ -136,14 +148,15 @@ impl<'a> Forward<'a> {
                 return Err(Error::invalid("the rows of the state", extent.rows, state.rows()));
             }
             let (rows, (hidden, cell)) = (state.rows(), state.parts_mut());
-            let in_place = |values| StatePort { initial: Initial::InPlace, last: Some(Sink::Exclusive(values)) };
+            let in_place = |values| StatePort { initial: Initial::InPlace, last: Some(Sink::floats(values)) };
             (rows, [in_place(hidden), in_place(cell)])
         } else {
-            (extent.rows, Ends::ports([hidden, cell], ["initial", "final"], spec, extent.rows)?)
+            (extent.rows, Ends::ports([hidden, cell], ["initial", "final"], rnn, extent.rows)?)
         };
 
-        let call = Call { rnn, batch, extent, padding, output_places: batch.places(width, output_strides), state_rows };
-        Ok((call, Ports { output: output.map(Sink::Exclusive), hidden, cell }))
+        let output_places = batch.places(width, output_strides);
+        let call = Call { rnn, batch, input, extent, padding, output_places, state_rows, observer: None };
+        Ok((call, Ports { output, hidden, cell }))
     }
 }
 
@@ -157,19 +170,26 @@ impl<'a> Ends<'a> {
     pub(crate) fn ports(
         [hidden, cell]: [Self; 2],
         names: [&str; 2],
-        spec: &Spec,
+        rnn: &Rnn,
         rows: usize,
     ) -> Result<[StatePort<'a>; 2]> {
+        let spec = rnn.spec();
         if cell.is_given() && spec.cell_size() == 0 {
             return Err(Error::unsupported("a cell state", format!("the cell is {}, not an LSTM", spec.cell())));
         }
-        let port = |Self { from, to }, state: &str, width: usize| {
-            for (end, values) in names.into_iter().zip([from, to.as_deref()]) {
-                let what = format_args!("the {end} {state} state");
+        let port = |Self { from, to }, state: &str, content, width: usize| {
+            let [first, last] = names;
+            let (first, last) = (format_args!("the {first} {state} state"), format_args!("the {last} {state} state"));
+            for (what, values) in [(first, from), (last, to.as_ref().map(Destination::source))] {
                 values.map_or(Ok(()), |values| check_len(what, &[spec.slots(), rows, width], values.len()))?;
             }
-            Ok(StatePort { initial: from.map_or(Initial::Zero, Initial::From), last: to.map(Sink::Exclusive) })
+            let initial =
+                from.map_or(Ok(Initial::Zero), |from| from.checked(first, content, rnn).map(Initial::From))?;
+            Ok(StatePort { initial, last: to.map(|to| to.checked(last, content, rnn).map(Sink::new)).transpose()? })
         };
-        Ok([port(hidden, "hidden", spec.state_size())?, port(cell, "cell", spec.cell_size())?])
+        Ok([
+            port(hidden, "hidden", Content::Data, spec.state_size())?,
+            port(cell, "cell", Content::Cell, spec.cell_size())?,
+        ])
     }
 }

@@ -27,10 +27,11 @@
 //! ```
 //!
 //! [`Rnn::forward`] is the general call: it takes your own output, states and [`Workspace`]. To train, have it
-//! [record](Forward::record) on a [`Tape`], and call [`Rnn::backward`]: [`Backward`] shows a whole loop.
+//! [record](Forward::record) on a [`Tape`], and call [`Rnn::backward`]: [`Backward`] shows a whole loop. For bf16, f16 and int8,
+//! give [`Rnn::with_options`] a [`Precision`].
 //!
 //! # Guarantees
-//! - **Same bits.** On one instruction set, a row's results do not depend on the batch around it, on how its sequence
+//! - **Same bits.** On one instruction set and in one precision, a row's results do not depend on the batch around it, on how its sequence
 //!   is cut into calls, or on the number of threads.
 //! - **Real-time safe.** Once its workspace is sized, a single-threaded call that succeeds allocates nothing, locks
 //!   nothing and makes no system call.
@@ -48,19 +49,24 @@
 
 mod backward;
 mod batch;
+mod calibration;
 mod cell;
 mod convention;
 mod dense;
 mod driver;
 mod dropout;
+mod element;
 mod error;
 mod forward;
 mod gradients;
 mod isa;
+mod pack_options;
 mod packing;
 pub mod paddle;
 mod pieces;
 mod places;
+mod precision;
+mod quantization;
 mod recording;
 mod rnn;
 mod spec;
@@ -72,14 +78,20 @@ mod workspace;
 
 pub use backward::Backward;
 pub use batch::Batch;
+pub use calibration::Calibration;
 pub use cell::Cell;
 pub use convention::{Convention, Role};
 pub use dense::Dense;
+pub use element::Element;
 pub use error::Error;
 pub use forward::{Forward, Padding};
 pub use gradients::Gradients;
+pub use half::bf16;
 pub use isa::default_isa;
+pub use pack_options::PackOptions;
 pub use packing::Packing;
+pub use precision::Precision;
+pub use quantization::Quantization;
 pub use recording::Recording;
 pub use recurra_cells::{Activation, CellKind, Coupling};
 pub use recurra_kernels::Isa;

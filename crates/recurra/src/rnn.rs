@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use recurra_kernels::{Isa, PackedLayer};
+use recurra_kernels::{BrokenRule, Isa, PackedLayer};
 
 use crate::backward::Backward;
 use crate::batch::Batch;
@@ -14,7 +14,9 @@ use crate::driver::{Extent, Plan, training};
 use crate::error::{Error, Result, volume, zeros};
 use crate::forward::Forward;
 use crate::isa::{default_isa, target};
+use crate::pack_options::PackOptions;
 use crate::pieces::Contents;
+use crate::precision::Precision;
 use crate::spec::Spec;
 use crate::state::State;
 use crate::tape::{Tape, TrainingSize};
@@ -28,10 +30,10 @@ pub struct Rnn(Arc<Packed>);
 struct Packed {
     spec: Spec,
     isa: Isa,
+    precision: Precision,
     slots: Vec<PackedLayer>,
     /// Multiply-adds for one token.
     work: usize,
-    /// The convention that it was made from, which orders the gates of premultiplied input.
     convention: Convention,
     version: usize,
 }
@@ -43,37 +45,83 @@ fn new_version() -> usize {
 }
 
 impl Rnn {
-    /// Packs `weights` for the [`default_isa`].
+    /// Packs `weights` in `f32`, for the [`default_isa`].
     ///
     /// # Errors
     /// If the spec is invalid, the convention cannot hold it, or a tensor is missing, unused or of the wrong size.
     pub fn new(spec: &Spec, weights: &Weights) -> Result<Self> {
-        Self::with_isa(spec, weights, default_isa()?)
+        Self::with_options(spec, weights, PackOptions::new())
     }
 
-    /// Packs `weights` for `isa`.
+    /// Packs `weights` in another precision, or for another instruction set.
     ///
     /// # Errors
-    /// As for [`Rnn::new`], or if this CPU lacks `isa`.
-    pub fn with_isa(spec: &Spec, weights: &Weights, isa: Isa) -> Result<Self> {
-        let (target, convention) = (target(isa)?, weights.convention());
+    /// As for [`Rnn::new`], or if this CPU lacks the instruction set, the precision does not fit the stack, or its
+    /// type cannot hold a weight.
+    pub fn with_options(spec: &Spec, weights: &Weights, options: impl Into<PackOptions>) -> Result<Self> {
+        let options = options.into();
         weights.0.check(spec, Contents::Weights)?;
+        options.precision.check(spec)?;
+        options.precision.check_range(weights)?;
+        Self::build(spec, weights.convention(), &options, |slot, layer| {
+            weights.pack(spec, &options.precision, slot, layer);
+            Ok(())
+        })
+    }
+
+    /// Takes the [stored weights](Rnn::stored_weights) of a stack that had this spec, convention and precision. Nothing
+    /// is rounded or scaled again.
+    ///
+    /// # Errors
+    /// As for [`Rnn::with_options`], or if the bytes cannot be such weights.
+    pub fn from_stored(
+        spec: &Spec,
+        convention: Convention,
+        bytes: &[u8],
+        options: impl Into<PackOptions>,
+    ) -> Result<Self> {
+        let (options, what) = (options.into(), "the stored weights");
+        convention.check(spec)?;
+        options.precision.check(spec)?;
+        let len = |slot| spec.shape(slot, convention, options.precision.arithmetic()).stored_len();
+        let (expected, mut rest) = ((0..spec.slots()).map(len).sum::<usize>(), bytes);
+        if bytes.len() != expected {
+            return Err(Error::invalid(what, format_args!("{expected} bytes"), bytes.len()));
+        }
+        Self::build(spec, convention, &options, |slot, layer| {
+            let bytes = rest.split_off(..len(slot)).expect("the length was checked");
+            layer.restore(bytes).map_err(|BrokenRule(rule)| Error::invalid(what, rule, "others"))
+        })
+    }
+
+    /// A checked stack, whose slots start as zeros and are given to `fill`.
+    fn build(
+        spec: &Spec,
+        convention: Convention,
+        options: &PackOptions,
+        mut fill: impl FnMut(usize, &mut PackedLayer) -> Result<()>,
+    ) -> Result<Self> {
+        let (isa, precision) = (options.isa.map_or_else(default_isa, Ok)?, options.precision.clone());
         let slots = (0..spec.slots()).map(|slot| {
-            let mut layer = PackedLayer::new(target, spec.shape(slot, convention)).map_err(Error::out_of_memory)?;
-            weights.pack(spec, slot, &mut layer);
-            Ok(layer)
+            let shape = spec.shape(slot, convention, precision.arithmetic());
+            let mut layer = PackedLayer::new(target(isa)?, shape).map_err(Error::out_of_memory)?;
+            fill(slot, &mut layer).map(|()| layer)
         });
         let slots = slots.collect::<Result<Vec<_>>>()?;
         let work = slots.iter().map(|slot| slot.shape().work()).sum();
-        Ok(Self(Arc::new(Packed { spec: *spec, isa, slots, work, convention, version: new_version() })))
+        Ok(Self(Arc::new(Packed { spec: *spec, isa, precision, slots, work, convention, version: new_version() })))
     }
 
     /// The same stack, able to [record](Forward::record) calls and take them [backward](Rnn::backward). It also holds
     /// the transposes of its weights, and so takes twice the memory.
     ///
     /// # Errors
-    /// If memory runs out.
+    /// If its precision is an int8, or memory runs out.
     pub fn trainable(mut self) -> Result<Self> {
+        if self.precision().arithmetic().is_integer() {
+            let what = format_args!("training in {}", self.precision());
+            return Err(Error::unsupported(what, "train in f32 or bf16, and then pack the weights again"));
+        }
         if !self.is_trainable() {
             self.unshared()?
                 .slots
@@ -103,16 +151,18 @@ impl Rnn {
             let reason = format_args!("the input is premultiplied, and has its gates in {before}'s order");
             return Err(Error::unsupported(format_args!("repacking from {now}'s layout"), reason));
         }
-        let packed = self.unshared()?;
-        packed.slots.iter_mut().enumerate().for_each(|(slot, layer)| weights.pack(&spec, slot, layer));
-        packed.version = new_version();
+        self.precision().check_range(weights)?;
+        let Packed { precision, slots, version, .. } = self.unshared()?;
+        slots.iter_mut().enumerate().for_each(|(slot, layer)| weights.pack(&spec, precision, slot, layer));
+        *version = new_version();
         Ok(())
     }
 
     fn unshared(&mut self) -> Result<&mut Packed> {
         if Arc::get_mut(&mut self.0).is_none() {
             let slots = self.0.slots.iter().map(PackedLayer::duplicate).collect::<Result<_, _>>();
-            self.0 = Arc::new(Packed { slots: slots.map_err(Error::out_of_memory)?, ..*self.0 });
+            let (slots, precision) = (slots.map_err(Error::out_of_memory)?, self.precision().clone());
+            self.0 = Arc::new(Packed { slots, precision, ..*self.0 });
         }
         Ok(Arc::get_mut(&mut self.0).expect("it has no clones"))
     }
@@ -127,6 +177,21 @@ impl Rnn {
         self.0.isa
     }
 
+    /// Its number types.
+    pub fn precision(&self) -> &Precision {
+        &self.0.precision
+    }
+
+    /// The options that it was packed with.
+    pub fn options(&self) -> PackOptions {
+        PackOptions::from(self.isa()).with_precision(self.precision().clone())
+    }
+
+    /// The convention that it was made from, which orders the gates of premultiplied input.
+    pub fn convention(&self) -> Convention {
+        self.0.convention
+    }
+
     /// Names the kernel that `layer` got, for people to read, or `None` if there is no such layer.
     pub fn kernel(&self, layer: usize) -> Option<String> {
         (layer < self.spec().layers()).then(|| self.slot(layer, 0).kernel())
@@ -137,13 +202,36 @@ impl Rnn {
         self.0.slots.iter().map(PackedLayer::bytes).sum()
     }
 
-    /// Its weights, one piece for each slot. In the convention that they came in, they have the same bits. Biases that
-    /// were left out come back as zeros.
+    /// Its weights, one piece for each slot. In the convention that they came in, they have the same bits, unless the
+    /// precision rounded them. Either way they pack again to the same results. Biases that were left out are zeros.
     ///
     /// # Errors
     /// If the convention has no place for some of them.
     pub fn weights(&self, convention: Convention) -> Result<Weights<'static>> {
         Weights::unpack(self.spec(), convention, &self.0.slots)
+    }
+
+    /// Its weights in their own type, and in a layout that no instruction set affects, for [`Rnn::from_stored`].
+    ///
+    /// Slots follow each other. Each has, in little-endian and with the gates in the order i f g o or z r n:
+    ///
+    /// | Part | Shape | Type |
+    /// |---|---|---|
+    /// | `W`, `R` and the projection, where it has them | `[outputs, inputs]` | `f32`, `f16`, `bf16` or `i8` |
+    /// | After each of those that is of `i8`, the value of a weight of 1 | `[outputs]` | `f32` |
+    /// | The input bias, then the recurrent bias | `[G, H]` | `f32` |
+    /// | The peepholes i f o, if it has them | `[3, H]` | `f32` |
+    ///
+    /// # Errors
+    /// If memory runs out.
+    pub fn stored_weights(&self) -> Result<Vec<u8>> {
+        let lens = self.0.slots.iter().map(|slot| slot.shape().stored_len());
+        let mut bytes = zeros(lens.clone().sum())?;
+        let mut rest = &mut bytes[..];
+        for (slot, len) in self.0.slots.iter().zip(lens) {
+            slot.store(rest.split_off_mut(..len).expect("there is room for each slot"));
+        }
+        Ok(bytes)
     }
 
     /// The bytes of [`Workspace`] that serve any batch of up to `steps` steps and `rows` rows on up to `threads`
@@ -199,6 +287,11 @@ impl Rnn {
         &self.0.slots[layer * self.spec().direction().count() + direction]
     }
 
+    /// The layer whose `W` has most columns. Layers differ in nothing else that takes scratch.
+    pub(crate) fn widest_layer(&self) -> usize {
+        usize::from(self.spec().layers() > 1 && self.spec().features(1) > self.spec().features(0))
+    }
+
     /// Tells these weights from all others: a repacked stack has a new version, and a clone the same.
     pub(crate) fn version(&self) -> usize {
         self.0.version
@@ -212,6 +305,10 @@ impl Rnn {
 
 impl fmt::Debug for Rnn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Rnn").field("spec", self.spec()).field("isa", &self.isa()).finish_non_exhaustive()
+        f.debug_struct("Rnn")
+            .field("spec", self.spec())
+            .field("isa", &self.isa())
+            .field("precision", self.precision())
+            .finish_non_exhaustive()
     }
 }

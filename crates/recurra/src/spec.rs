@@ -1,6 +1,6 @@
 //! The description of a stack of layers.
 
-use recurra_kernels::{LayerInput, LayerShape};
+use recurra_kernels::{Arithmetic, LayerInput, LayerShape};
 
 use crate::cell::Cell;
 use crate::convention::Convention;
@@ -212,12 +212,25 @@ impl Spec {
         }
     }
 
-    pub(crate) fn shape(&self, slot: usize, convention: Convention) -> LayerShape {
+    /// The most inputs of any matrix.
+    pub(crate) fn depth(&self) -> usize {
+        let features = self.features(0).max(self.features(self.layers - 1));
+        features.unwrap_or(0).max(self.state_size()).max(self.hidden)
+    }
+
+    pub(crate) fn shape(&self, slot: usize, convention: Convention, arithmetic: Arithmetic) -> LayerShape {
         let (layer, second) = (slot / self.direction.count(), slot % self.direction.count() == 1);
         let cell = self.reverse_cell.filter(|_| second).unwrap_or(self.cell);
         let premultiplied = LayerInput::Premultiplied { places: convention.gate_places(cell.kind()) };
         let input = self.features(layer).map_or(premultiplied, LayerInput::Features);
-        LayerShape { kind: cell.kind(), options: cell.options, input, hidden: self.hidden, projection: self.projection }
+        LayerShape {
+            kind: cell.kind(),
+            options: cell.options,
+            input,
+            hidden: self.hidden,
+            projection: self.projection,
+            arithmetic,
+        }
     }
 
     pub(crate) fn check(&self) -> Result<()> {

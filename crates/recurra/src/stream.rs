@@ -2,6 +2,7 @@
 
 use crate::batch::Batch;
 use crate::driver::{Extent, Plan};
+use crate::element::Element;
 use crate::error::{Error, Result};
 use crate::rnn::Rnn;
 use crate::spec::Direction;
@@ -63,8 +64,8 @@ impl Stream {
     /// Takes every row through the steps of `input`, which is `[T, N, I]` for any `T`, and writes `[T, N, P]`.
     ///
     /// # Errors
-    /// If either slice has the wrong size. The state is unchanged then.
-    pub fn process(&mut self, input: &[f32], output: &mut [f32]) -> Result<()> {
+    /// If either slice has the wrong size or type. The state is unchanged then.
+    pub fn process(&mut self, input: &[impl Element], output: &mut [impl Element]) -> Result<()> {
         let (rows, width) = (self.state.rows(), self.rnn.spec().input_size());
         let step = rows.saturating_mul(width);
         if !input.len().is_multiple_of(step) {
@@ -79,7 +80,7 @@ impl Stream {
     ///
     /// # Errors
     /// As for [`Forward::run`](crate::Forward::run). The state is unchanged then.
-    pub fn process_batch(&mut self, batch: &Batch, output: &mut [f32]) -> Result<()> {
+    pub fn process_batch(&mut self, batch: &Batch, output: &mut [impl Element]) -> Result<()> {
         self.rnn.forward(batch).state(&mut self.state).output(output).run(&mut self.workspace)
     }
 

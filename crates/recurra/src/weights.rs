@@ -7,6 +7,8 @@ use recurra_kernels::{PackedLayer, Part, Placement};
 use crate::convention::{Convention, Role, Tensor};
 use crate::error::{Result, zeros};
 use crate::pieces::Pieces;
+use crate::precision::Precision;
+use crate::quantization::Quantization;
 use crate::spec::Spec;
 
 /// A stack's tensors, borrowed or owned, in the layout of one [`Convention`].
@@ -27,6 +29,13 @@ impl<'a> Weights<'a> {
     pub fn with(mut self, role: Role, values: impl Into<Cow<'a, [f32]>>) -> Self {
         self.0.of_mut(role).push(values.into());
         self
+    }
+
+    /// Adds a copy of the next piece of `role`, from a narrower type such as [`bf16`](crate::bf16). Packing it in that
+    /// type again loses nothing.
+    #[must_use]
+    pub fn with_widened<T: Copy + Into<f32>>(self, role: Role, values: &[T]) -> Self {
+        self.with(role, values.iter().map(|&value| value.into()).collect::<Vec<_>>())
     }
 
     /// Every tensor of a stack, filled by calling `value`.
@@ -61,9 +70,10 @@ impl<'a> Weights<'a> {
     }
 
     /// Packs the checked tensors of `slot`.
-    pub(crate) fn pack(&self, spec: &Spec, slot: usize, layer: &mut PackedLayer) {
+    pub(crate) fn pack(&self, spec: &Spec, precision: &Precision, slot: usize, layer: &mut PackedLayer) {
         let tensors = Role::ALL.iter().filter_map(|&role| self.0.get(spec, role, slot));
-        layer.pack(tensors.flat_map(|(tensor, values)| tensor.placements().map(move |placement| (placement, values))));
+        let parts = tensors.flat_map(|(tensor, values)| tensor.placements().map(move |placement| (placement, values)));
+        layer.pack(parts, precision.quantization().map(Quantization::scales));
     }
 
     /// The weights of `slots`, one piece for each.

@@ -7,7 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use fastrand::Rng;
-use recurra::{Backward, Batch, Cell, Convention, Direction, Forward, Gradients, Rnn, Spec, Tape, Weights, Workspace};
+use recurra::{
+    Backward, Batch, Cell, Convention, Direction, Element, Forward, Gradients, Precision, Rnn, Spec, Tape, Weights,
+    Workspace, bf16,
+};
 
 use super::{Measurement, timer};
 use crate::options::count;
@@ -68,7 +71,7 @@ impl Args {
         directions * gates * hidden * columns
     }
 
-    fn pack(&self, rng: &mut Rng) -> Result<(Rnn, Option<Gradients<'static>>)> {
+    fn pack(&self, precision: Precision, rng: &mut Rng) -> Result<(Rnn, Option<Gradients<'static>>)> {
         // Each tensor may fit although all do not, so first ask for room for them and their copies at once.
         let bytes = if self.train { 4.0 } else { 2.0 } * self.weights() * size_of::<f32>() as f64;
         let fits = Vec::<u8>::new().try_reserve_exact(bytes as usize).is_ok();
@@ -79,34 +82,48 @@ impl Args {
         // PyTorch's initial range, in which states neither blow up nor die away.
         let bound = (self.hidden_size as f32).sqrt().recip();
         let weights = Weights::from_fn(&spec, Convention::OneDnn, || non_zero(rng, bound))?;
-        let rnn = Rnn::new(&spec, &weights)?;
+        let rnn = Rnn::with_options(&spec, &weights, precision)?;
         Ok(if self.train { (rnn.trainable()?, Some(Gradients::zeros_like(&weights)?)) } else { (rnn, None) })
     }
 }
 
 /// A call's arrays, or their gradients. Those that the cell does not have are `None`.
-struct Arrays {
-    input: Vec<f32>,
-    output: Vec<f32>,
+struct Arrays<Data = f32, CellState = f32> {
+    input: Vec<Data>,
+    output: Vec<Data>,
     /// The initial state and the final one.
-    hidden: [Vec<f32>; 2],
-    cell: Option<[Vec<f32>; 2]>,
-    attention: Option<Vec<f32>>,
+    hidden: [Vec<Data>; 2],
+    cell: Option<[Vec<CellState>; 2]>,
+    attention: Option<Vec<Data>>,
 }
 
-impl Arrays {
+/// A type that random values can be rounded to.
+trait Number: Element {
+    fn nearest(value: f32) -> Self;
+}
+
+impl Number for f32 {
+    fn nearest(value: f32) -> Self {
+        value
+    }
+}
+
+impl Number for bf16 {
+    fn nearest(value: f32) -> Self {
+        Self::from_f32(value)
+    }
+}
+
+impl<Data: Number, CellState: Number> Arrays<Data, CellState> {
     fn random(args: &Args, rng: &mut Rng) -> Result<Self> {
         let &Args { cell, input_size, hidden_size, layers, batch: rows, steps, .. } = args;
         let directions = args.direction().count();
-        let mut random = |shape: &[usize]| filled(shape, || non_zero(rng, 0.5));
-        let (input, output) = (random(&[steps, rows, input_size])?, random(&[steps, rows, directions, hidden_size])?);
-        let state_shape = [layers, directions, rows, hidden_size];
-        let mut ends = || anyhow::Ok([random(&state_shape)?, random(&state_shape)?]);
+        let state = [layers, directions, rows, hidden_size];
         Ok(Self {
-            input,
-            output,
-            hidden: ends()?,
-            cell: cell.kind().has_cell_state().then(ends).transpose()?,
+            input: random(&[steps, rows, input_size], rng)?,
+            output: random(&[steps, rows, directions, hidden_size], rng)?,
+            hidden: [random(&state, rng)?, random(&state, rng)?],
+            cell: if cell.kind().has_cell_state() { Some([random(&state, rng)?, random(&state, rng)?]) } else { None },
             attention: cell.kind().has_attention().then(|| filled(&[steps, rows], || rng.f32())).transpose()?,
         })
     }
@@ -130,7 +147,9 @@ impl Arrays {
         }
         finish(call, &batch)
     }
+}
 
+impl Arrays {
     /// Has `call` read these gradients of the output and the final state, and write all the others.
     fn as_gradients<'a, 'g>(&'a mut self, call: Backward<'a, 'g>) -> Backward<'a, 'g> {
         let [h_0, h_n] = &mut self.hidden;
@@ -145,10 +164,26 @@ impl Arrays {
     }
 }
 
-pub fn measure(args: &Args, threads: usize, duration: Duration) -> Result<Measurement> {
+/// Arrays are of `bf16` wherever the precision allows it.
+pub fn measure(args: &Args, precision: Precision, threads: usize, duration: Duration) -> Result<Measurement> {
+    let measure = match precision {
+        Precision::Bf16 => measure_with::<bf16, f32>,
+        Precision::Bf16Cell => measure_with::<bf16, bf16>,
+        _ => measure_with::<f32, f32>,
+    };
+    measure(args, precision, threads, duration)
+}
+
+fn measure_with<Data: Number, CellState: Number>(
+    args: &Args,
+    precision: Precision,
+    threads: usize,
+    duration: Duration,
+) -> Result<Measurement> {
     let mut rng = Rng::with_seed(0);
-    let (rnn, weight_gradients) = args.pack(&mut rng)?;
-    let (mut arrays, workspace) = (Arrays::random(args, &mut rng)?, &mut Workspace::new().with_threads(threads));
+    let (rnn, weight_gradients) = args.pack(precision, &mut rng)?;
+    let (mut arrays, workspace) =
+        (Arrays::<Data, CellState>::random(args, &mut rng)?, &mut Workspace::new().with_threads(threads));
 
     let timing = if let Some(mut weights) = weight_gradients {
         let (mut gradients, mut tape) = (Arrays::random(args, &mut rng)?, Tape::new());
@@ -172,10 +207,14 @@ fn non_zero(rng: &mut Rng, bound: f32) -> f32 {
     if rng.bool() { magnitude } else { -magnitude }
 }
 
-fn filled(shape: &[usize], value: impl FnMut() -> f32) -> Result<Vec<f32>> {
+fn random<T: Number>(shape: &[usize], rng: &mut Rng) -> Result<Vec<T>> {
+    filled(shape, || non_zero(rng, 0.5))
+}
+
+fn filled<T: Number>(shape: &[usize], value: impl FnMut() -> f32) -> Result<Vec<T>> {
     let length = shape.iter().copied().fold(1, usize::saturating_mul);
     let mut values = Vec::new();
     values.try_reserve_exact(length).with_context(|| format!("an array of shape {shape:?} does not fit in memory"))?;
-    values.extend(iter::repeat_with(value).take(length));
+    values.extend(iter::repeat_with(value).take(length).map(T::nearest));
     Ok(values)
 }

@@ -76,7 +76,9 @@ pub fn execute(args: &Args) -> Result<()> {
     args.backend.check()?;
     let threads = options::usable_threads(args.threads);
     let measurement = match (&args.stack, &args.model) {
-        (Some(stack), _) => cell::measure(stack, threads, args.seconds)?,
+        (Some(stack), _) => {
+            cell::measure(stack, args.backend.dtype.clone().unwrap_or_default(), threads, args.seconds)?
+        }
         (None, Some(path)) => measure_model(path, args, threads)?,
         (None, None) => unreachable!("the argument parser requires a model or a cell"),
     };
@@ -84,7 +86,7 @@ pub fn execute(args: &Args) -> Result<()> {
 }
 
 fn measure_model(path: &Path, args: &Args, threads: usize) -> Result<Measurement> {
-    let model = args.loading.open(path)?;
+    let model = args.backend.convert(&args.loading.open(path)?)?;
     let arrays = Inputs::open(&args.data, &model)?.into_arrays(&model)?;
     let inputs = inputs::borrow(&arrays);
     let mut session = model.session(threads);

@@ -27,9 +27,6 @@ Examples:
   recurra run model.safetensors --input input=x.npy h_0=h.npy --output outputs.npz
   recurra run lstm.onnx --input inputs.npz --output outputs.npz";
 
-/// The formats whose first input is audio and whose others are knobs.
-const AMP_FORMATS: [&str; 3] = ["nam", "rtneural", "guitarml"];
-
 #[derive(clap::Args)]
 #[command(
     override_usage = "recurra run <MODEL> --input <FILE>... --output <FILE> [OPTIONS]",
@@ -68,7 +65,7 @@ pub struct Args {
 
 pub fn execute(args: &Args) -> Result<()> {
     args.backend.check()?;
-    let model = args.loading.open(&args.model)?;
+    let model = args.backend.convert(&args.loading.open(&args.model)?)?;
     let started = Instant::now();
     let inputs = Inputs::open(&args.data, &model)?;
     let rate = sample_rate(args, &model, &inputs)?;
@@ -112,7 +109,7 @@ fn sample_rate(args: &Args, model: &Model, inputs: &Inputs) -> Result<Option<u32
 fn warm_up_steps(args: &Args, model: &Model, rate: Option<u32>) -> Result<usize> {
     let Some(warm_up) = args.warm_up else { return Ok(0) };
     let format = model.format();
-    ensure!(AMP_FORMATS.contains(&format), "--warm-up: expected an amp model, found one in the {format} format");
+    ensure!(model.is_amp(), "--warm-up: expected an amp model, found one in the {format} format");
     let rate =
         rate.context("--warm-up needs a sample rate, and neither input nor model has one; pass --sample-rate")?;
     Ok((warm_up.as_secs_f64() * f64::from(rate)).round() as usize)
@@ -121,7 +118,7 @@ fn warm_up_steps(args: &Args, model: &Model, rate: Option<u32>) -> Result<usize>
 /// A stream for the run, unless the run needs more than a signal in and the first output out, or looks ahead.
 fn open_stream(model: &Model, inputs: &Inputs, format: Format) -> Result<Option<ModelStream>> {
     // An .npz holds every output in the model's own layout, which is what an amp model's stream gives.
-    let stream_suffices = format != Format::Npz || AMP_FORMATS.contains(&model.format());
+    let stream_suffices = format != Format::Npz || model.is_amp();
     match &inputs.signal {
         Some(signal) if inputs.arrays.is_empty() && stream_suffices => match model.stream(signal.axes().rows()) {
             Err(Error::Unsupported { .. }) => Ok(None),

@@ -3,5 +3,6 @@
 mod arrays;
 mod audio;
 mod commands;
+mod packing;
 mod support;
 mod tables;

@@ -1,15 +1,32 @@
-//! AVX2 with FMA: 16 registers of 8 lanes.
+//! AVX2 with FMA and F16C, and AVX-VNNI: 16 registers of 8 lanes.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use recurra_cells::Real;
 
+use crate::arithmetic::Weight;
+use crate::dot::{Dot, Scheme};
 use crate::vector::{Kernel, Vector};
 
 #[derive(Clone, Copy)]
 pub(super) struct F32x8(__m256);
 
 super::operators!(F32x8: Add add _mm256_add_ps, Sub sub _mm256_sub_ps, Mul mul _mm256_mul_ps, Div div _mm256_div_ps);
+
+impl F32x8 {
+    #[inline(always)]
+    fn bits(self) -> __m256i {
+        // SAFETY: the CPU has the feature; see `Vector`.
+        unsafe { _mm256_castps_si256(self.0) }
+    }
+
+    #[inline(always)]
+    fn from_bits(bits: __m256i) -> Self {
+        // SAFETY: as in `bits`.
+        Self(unsafe { _mm256_castsi256_ps(bits) })
+    }
+}
 
 impl Real for F32x8 {
     #[inline(always)]
@@ -65,9 +82,67 @@ impl Vector for F32x8 {
     }
 
     #[inline(always)]
+    unsafe fn load_first(from: *const f32, count: usize) -> Self {
+        // SAFETY: the caller's promise. Lanes outside the mask are not accessed.
+        Self(unsafe {
+            let mask = _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+            _mm256_maskload_ps(from, mask)
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(from: *const f32) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const f32, part: usize) -> Self {
+        // SAFETY: the caller's promise.
+        Self::from_bits(unsafe {
+            let pairs = _mm256_loadu_si256(from.cast());
+            if part == 0 { _mm256_slli_epi32::<16>(pairs) } else { _mm256_and_si256(pairs, _mm256_set1_epi32(!0xffff)) }
+        })
+    }
+
+    #[inline(always)]
     unsafe fn store(self, to: *mut f32) {
         // SAFETY: the caller's promise.
         unsafe { _mm256_storeu_ps(to, self.0) }
+    }
+
+    #[inline(always)]
+    fn larger_bits(self, other: Self) -> Self {
+        // SAFETY: as in `splat`.
+        Self::from_bits(unsafe { _mm256_max_epu32(self.bits(), other.bits()) })
+    }
+
+    #[inline(always)]
+    fn largest_bits(self) -> Self {
+        // SAFETY: as in `splat`.
+        Self::from_bits(unsafe {
+            let bits = self.bits();
+            let bits = _mm256_max_epu32(bits, _mm256_permute2x128_si256::<1>(bits, bits));
+            let bits = _mm256_max_epu32(bits, _mm256_shuffle_epi32::<0b01_00_11_10>(bits));
+            _mm256_max_epu32(bits, _mm256_shuffle_epi32::<0b10_11_00_01>(bits))
+        })
+    }
+
+    #[inline(always)]
+    fn round_to_bf16(self) -> Self {
+        // SAFETY: as in `splat`.
+        Self::from_bits(unsafe {
+            let odd = _mm256_and_si256(_mm256_srli_epi32::<16>(self.bits()), _mm256_set1_epi32(1));
+            let rounded = _mm256_add_epi32(_mm256_add_epi32(self.bits(), _mm256_set1_epi32(0x7fff)), odd);
+            let nan = Self(_mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, self.0)).bits();
+            _mm256_and_si256(_mm256_or_si256(rounded, nan), _mm256_set1_epi32(!0xffff))
+        })
+    }
+
+    #[inline(always)]
+    fn integers_to_floats(self) -> Self {
+        // SAFETY: as in `splat`.
+        Self(unsafe { _mm256_cvtepi32_ps(self.bits()) })
     }
 
     #[inline(always)]
@@ -76,11 +151,26 @@ impl Vector for F32x8 {
         #[target_feature(enable = "avx")]
         fn barrier(mut vector: __m256) -> __m256 {
             // SAFETY: there are no instructions.
-            unsafe { std::arch::asm!("/* {} */", inout(ymm_reg) vector, options(nostack, preserves_flags)) };
+            unsafe { asm!("/* {} */", inout(ymm_reg) vector, options(nostack, preserves_flags)) };
             vector
         }
         // SAFETY: as in `splat`.
         Self(unsafe { barrier(self.0) })
+    }
+
+    #[inline(always)]
+    fn add_product(self, a: Self, b: Self) -> Self {
+        #[inline]
+        #[target_feature(enable = "fma")]
+        fn in_place(mut sums: __m256, a: __m256, b: __m256) -> __m256 {
+            // SAFETY: it touches only these registers.
+            unsafe {
+                asm!("vfmadd231ps {}, {}, {}", inout(ymm_reg) sums, in(ymm_reg) a, in(ymm_reg) b, options(nostack, preserves_flags));
+            }
+            sums
+        }
+        // SAFETY: as in `splat`.
+        Self(unsafe { in_place(self.0, a.0, b.0) })
     }
 
     #[inline(always)]
@@ -89,9 +179,113 @@ impl Vector for F32x8 {
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
 
-    #[target_feature(enable = "avx2,fma")]
+    #[target_feature(enable = "avx2,fma,f16c")]
     unsafe fn enter<K: Kernel>(args: &K::Args) {
         // SAFETY: the caller's promise.
         unsafe { K::run::<Self>(args) }
+    }
+}
+
+/// Sums that leave registers for an integer product on its way to its sum.
+const INTEGER_ACCUMULATORS: usize = 10;
+
+/// `sums + products`, as integers. Settling keeps the compiler from adding up several products first, in registers
+/// that a tile does not have.
+#[inline(always)]
+fn accumulate(sums: F32x8, products: __m256i) -> F32x8 {
+    // SAFETY: the CPU has the feature; see `Vector`.
+    F32x8::from_bits(unsafe { _mm256_add_epi32(sums.bits(), products) }).settle()
+}
+
+/// Writes the low byte of each lane.
+///
+/// # Safety
+/// Eight bytes must be writable.
+#[inline(always)]
+unsafe fn store_bytes(terms: F32x8, to: *mut f32) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let quads = _mm256_shuffle_epi8(terms.bits(), _mm256_set1_epi32(0x0c08_0400));
+        let bytes = _mm_unpacklo_epi32(_mm256_castsi256_si128(quads), _mm256_extracti128_si256::<1>(quads));
+        _mm_storel_epi64(to.cast(), bytes);
+    }
+}
+
+/// Exact for any weights, as they are widened to 16 bits.
+pub(super) struct Pairs;
+
+impl Dot for Pairs {
+    type Vector = F32x8;
+    const SCHEME: Scheme = Scheme::new("int8 pairs", Weight::I8, 2, 2);
+    const ACCUMULATORS: usize = INTEGER_ACCUMULATORS;
+
+    #[inline(always)]
+    unsafe fn load(from: *const f32, _: usize) -> F32x8 {
+        // SAFETY: the caller's promise.
+        F32x8::from_bits(unsafe { _mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())) })
+    }
+
+    #[inline(always)]
+    fn mul_add(word: F32x8, weights: F32x8, sums: F32x8) -> F32x8 {
+        // SAFETY: the CPU has the feature; see `Dot`.
+        accumulate(sums, unsafe { _mm256_madd_epi16(word.bits(), weights.bits()) })
+    }
+
+    #[inline(always)]
+    unsafe fn store_terms(terms: F32x8, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let quads = _mm256_shuffle_epi8(terms.bits(), _mm256_set1_epi64x(0x0d0c_0908_0504_0100));
+            let halves = _mm_unpacklo_epi64(_mm256_castsi256_si128(quads), _mm256_extracti128_si256::<1>(quads));
+            _mm_storeu_si128(to.cast(), halves);
+        }
+    }
+}
+
+/// Exact for the weights of [automatic int8](crate::narrow), whose pairs cannot saturate.
+pub(super) struct Quads;
+
+impl Dot for Quads {
+    type Vector = F32x8;
+    const SCHEME: Scheme = Scheme::new("int8 quads", Weight::I8, 4, 4);
+    const ACCUMULATORS: usize = INTEGER_ACCUMULATORS;
+
+    #[inline(always)]
+    fn mul_add(word: F32x8, weights: F32x8, sums: F32x8) -> F32x8 {
+        // SAFETY: the CPU has the feature; see `Dot`.
+        let products =
+            unsafe { _mm256_madd_epi16(_mm256_maddubs_epi16(word.bits(), weights.bits()), _mm256_set1_epi16(1)) };
+        accumulate(sums, products)
+    }
+
+    #[inline(always)]
+    unsafe fn store_terms(terms: F32x8, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { store_bytes(terms, to) }
+    }
+}
+
+pub(super) struct Vnni;
+
+impl Dot for Vnni {
+    type Vector = F32x8;
+    const SCHEME: Scheme = Scheme::new("int8 dot", Weight::I8, 4, 4);
+
+    #[inline(always)]
+    fn mul_add(word: F32x8, weights: F32x8, sums: F32x8) -> F32x8 {
+        // SAFETY: the CPU has the feature; see `Dot`.
+        F32x8::from_bits(unsafe { _mm256_dpbusd_avx_epi32(sums.bits(), word.bits(), weights.bits()) })
+    }
+
+    #[inline(always)]
+    unsafe fn store_terms(terms: F32x8, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { store_bytes(terms, to) }
+    }
+
+    #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+    unsafe fn enter<K: Kernel>(args: &K::Args) {
+        // SAFETY: the caller's promise.
+        unsafe { K::run::<F32x8>(args) }
     }
 }

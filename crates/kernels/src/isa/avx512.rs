@@ -1,15 +1,33 @@
-//! AVX-512F: 32 registers of 16 lanes.
+//! AVX-512 F and BW, and its VNNI and BF16 extensions: 32 registers of 16 lanes.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
+use std::mem::transmute;
 
 use recurra_cells::Real;
 
+use crate::arithmetic::Weight;
+use crate::dot::{Dot, Scheme};
 use crate::vector::{Kernel, Vector};
 
 #[derive(Clone, Copy)]
 pub(super) struct F32x16(__m512);
 
 super::operators!(F32x16: Add add _mm512_add_ps, Sub sub _mm512_sub_ps, Mul mul _mm512_mul_ps, Div div _mm512_div_ps);
+
+impl F32x16 {
+    #[inline(always)]
+    fn bits(self) -> __m512i {
+        // SAFETY: the CPU has the feature; see `Vector`.
+        unsafe { _mm512_castps_si512(self.0) }
+    }
+
+    #[inline(always)]
+    fn from_bits(bits: __m512i) -> Self {
+        // SAFETY: as in `bits`.
+        Self(unsafe { _mm512_castsi512_ps(bits) })
+    }
+}
 
 impl Real for F32x16 {
     #[inline(always)]
@@ -62,6 +80,27 @@ impl Vector for F32x16 {
     }
 
     #[inline(always)]
+    unsafe fn load_first(from: *const f32, count: usize) -> Self {
+        // SAFETY: the caller's promise. Lanes outside the mask are not accessed.
+        Self(unsafe { _mm512_maskz_loadu_ps((1 << count) - 1, from) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_f16(from: *const f32) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) })
+    }
+
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const f32, part: usize) -> Self {
+        // SAFETY: the caller's promise.
+        Self::from_bits(unsafe {
+            let pairs = _mm512_loadu_si512(from.cast());
+            if part == 0 { _mm512_slli_epi32::<16>(pairs) } else { _mm512_and_si512(pairs, _mm512_set1_epi32(!0xffff)) }
+        })
+    }
+
+    #[inline(always)]
     unsafe fn store(self, to: *mut f32) {
         // SAFETY: the caller's promise.
         unsafe { _mm512_storeu_ps(to, self.0) }
@@ -74,14 +113,213 @@ impl Vector for F32x16 {
     }
 
     #[inline(always)]
+    fn larger_bits(self, other: Self) -> Self {
+        // SAFETY: as in `splat`.
+        Self::from_bits(unsafe { _mm512_max_epu32(self.bits(), other.bits()) })
+    }
+
+    #[inline(always)]
+    fn largest_bits(self) -> Self {
+        // SAFETY: as in `splat`.
+        Self::from_bits(unsafe {
+            let bits = self.bits();
+            let bits = _mm512_max_epu32(bits, _mm512_shuffle_i32x4::<0b01_00_11_10>(bits, bits));
+            let bits = _mm512_max_epu32(bits, _mm512_shuffle_i32x4::<0b10_11_00_01>(bits, bits));
+            let bits = _mm512_max_epu32(bits, _mm512_shuffle_epi32::<0b01_00_11_10>(bits));
+            _mm512_max_epu32(bits, _mm512_shuffle_epi32::<0b10_11_00_01>(bits))
+        })
+    }
+
+    #[inline(always)]
+    fn round_to_bf16(self) -> Self {
+        // SAFETY: as in `splat`.
+        Self::from_bits(unsafe {
+            let odd = _mm512_and_si512(_mm512_srli_epi32::<16>(self.bits()), _mm512_set1_epi32(1));
+            let rounded = _mm512_add_epi32(_mm512_add_epi32(self.bits(), _mm512_set1_epi32(0x7fff)), odd);
+            let (numbers, high) = (_mm512_cmp_ps_mask::<_CMP_ORD_Q>(self.0, self.0), _mm512_set1_epi32(!0xffff));
+            // The mask itself is a NaN.
+            _mm512_mask_and_epi32(high, numbers, rounded, high)
+        })
+    }
+
+    #[inline(always)]
+    fn integers_to_floats(self) -> Self {
+        // SAFETY: as in `splat`.
+        Self(unsafe { _mm512_cvtepi32_ps(self.bits()) })
+    }
+
+    #[inline(always)]
+    fn settle(self) -> Self {
+        #[inline]
+        #[target_feature(enable = "avx512f")]
+        fn barrier(mut vector: __m512) -> __m512 {
+            // SAFETY: there are no instructions.
+            unsafe { asm!("/* {} */", inout(zmm_reg) vector, options(nostack, preserves_flags)) };
+            vector
+        }
+        // SAFETY: as in `splat`.
+        Self(unsafe { barrier(self.0) })
+    }
+
+    #[inline(always)]
+    fn add_product(self, a: Self, b: Self) -> Self {
+        #[inline]
+        #[target_feature(enable = "avx512f")]
+        fn in_place(mut sums: __m512, a: __m512, b: __m512) -> __m512 {
+            // SAFETY: it touches only these registers.
+            unsafe {
+                asm!("vfmadd231ps {}, {}, {}", inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b, options(nostack, preserves_flags));
+            }
+            sums
+        }
+        // SAFETY: as in `splat`.
+        Self(unsafe { in_place(self.0, a.0, b.0) })
+    }
+
+    #[inline(always)]
     fn prefetch(address: *const f32) {
         // SAFETY: x86-64 always has SSE, and a prefetch cannot fault.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
 
-    #[target_feature(enable = "avx512f")]
+    #[target_feature(enable = "avx512f,avx512bw")]
     unsafe fn enter<K: Kernel>(args: &K::Args) {
         // SAFETY: the caller's promise.
         unsafe { K::run::<Self>(args) }
+    }
+}
+
+/// `sums + products`, as integers. Settling keeps the compiler from adding up several products first, in registers
+/// that a tile does not have.
+#[inline(always)]
+fn accumulate(sums: F32x16, products: __m512i) -> F32x16 {
+    // SAFETY: the CPU has the feature; see `Vector`.
+    F32x16::from_bits(unsafe { _mm512_add_epi32(sums.bits(), products) }).settle()
+}
+
+/// Writes the low byte of each lane.
+///
+/// # Safety
+/// Sixteen bytes must be writable.
+#[inline(always)]
+unsafe fn store_bytes(terms: F32x16, to: *mut f32) {
+    // SAFETY: the caller's promise.
+    unsafe { _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(terms.bits())) }
+}
+
+/// Exact for any weights, as they are widened to 16 bits.
+pub(super) struct Pairs;
+
+impl Dot for Pairs {
+    type Vector = F32x16;
+    const SCHEME: Scheme = Scheme::new("int8 pairs", Weight::I8, 2, 2);
+
+    #[inline(always)]
+    unsafe fn load(from: *const f32, _: usize) -> F32x16 {
+        // SAFETY: the caller's promise.
+        F32x16::from_bits(unsafe { _mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast())) })
+    }
+
+    #[inline(always)]
+    fn mul_add(word: F32x16, weights: F32x16, sums: F32x16) -> F32x16 {
+        // SAFETY: the CPU has the feature; see `Dot`.
+        unsafe { accumulate(sums, _mm512_madd_epi16(word.bits(), weights.bits())) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_terms(terms: F32x16, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { _mm256_storeu_si256(to.cast(), _mm512_cvtepi32_epi16(terms.bits())) }
+    }
+}
+
+/// Exact for the weights of [automatic int8](crate::narrow), whose pairs cannot saturate.
+pub(super) struct Quads;
+
+impl Dot for Quads {
+    type Vector = F32x16;
+    const SCHEME: Scheme = Scheme::new("int8 quads", Weight::I8, 4, 4);
+
+    #[inline(always)]
+    fn mul_add(word: F32x16, weights: F32x16, sums: F32x16) -> F32x16 {
+        // SAFETY: the CPU has the feature; see `Dot`.
+        unsafe {
+            accumulate(sums, _mm512_madd_epi16(_mm512_maddubs_epi16(word.bits(), weights.bits()), _mm512_set1_epi16(1)))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn store_terms(terms: F32x16, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { store_bytes(terms, to) }
+    }
+}
+
+pub(super) struct Vnni;
+
+impl Dot for Vnni {
+    type Vector = F32x16;
+    const SCHEME: Scheme = Scheme::new("int8 dot", Weight::I8, 4, 4);
+
+    #[inline(always)]
+    fn mul_add(word: F32x16, weights: F32x16, sums: F32x16) -> F32x16 {
+        // SAFETY: the CPU has the feature; see `Dot`.
+        F32x16::from_bits(unsafe { _mm512_dpbusd_epi32(sums.bits(), word.bits(), weights.bits()) })
+    }
+
+    #[inline(always)]
+    unsafe fn store_terms(terms: F32x16, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { store_bytes(terms, to) }
+    }
+
+    #[target_feature(enable = "avx512f,avx512bw,avx512vnni")]
+    unsafe fn enter<K: Kernel>(args: &K::Args) {
+        // SAFETY: the caller's promise.
+        unsafe { K::run::<F32x16>(args) }
+    }
+}
+
+pub(super) struct Bf16;
+
+impl Dot for Bf16 {
+    type Vector = F32x16;
+    const SCHEME: Scheme = Scheme::new("bf16 dot", Weight::Bf16, 2, 2);
+
+    #[inline(always)]
+    fn mul_add(word: F32x16, weights: F32x16, sums: F32x16) -> F32x16 {
+        // SAFETY: the CPU has the feature, see `Dot`; and a register has no invalid bits.
+        F32x16(unsafe {
+            _mm512_dpbf16_ps(sums.0, transmute::<__m512, __m512bh>(word.0), transmute::<__m512, __m512bh>(weights.0))
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn store_terms(terms: F32x16, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { to.cast::<__m256bh>().write_unaligned(_mm512_cvtneps_pbh(terms.0)) }
+    }
+
+    #[inline(always)]
+    fn interleave(first: F32x16, second: F32x16) -> F32x16 {
+        const ORDER: [u16; 32] = {
+            let (mut order, mut index) = ([0; 32], 0);
+            while index < 32 {
+                order[index] = (index / 2 + index % 2 * 16) as u16;
+                index += 1;
+            }
+            order
+        };
+        // SAFETY: as in `mul_add`.
+        F32x16::from_bits(unsafe {
+            let halves = transmute::<__m512bh, __m512i>(_mm512_cvtne2ps_pbh(second.0, first.0));
+            _mm512_permutexvar_epi16(transmute::<[u16; 32], __m512i>(ORDER), halves)
+        })
+    }
+
+    #[target_feature(enable = "avx512f,avx512bw,avx512bf16")]
+    unsafe fn enter<K: Kernel>(args: &K::Args) {
+        // SAFETY: the caller's promise.
+        unsafe { K::run::<F32x16>(args) }
     }
 }

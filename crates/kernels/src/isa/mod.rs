@@ -8,7 +8,10 @@ mod portable;
 
 use std::fmt;
 
-use crate::tile::Tiles;
+use crate::arithmetic::Arithmetic;
+use crate::dot::{Float, WidenedBf16, WidenedF16};
+use crate::outer::{Outer, OuterArgs};
+use crate::tiles::Tiles;
 use crate::vector::{Entry, Kernel, Vector};
 
 /// An instruction set that kernels may be written for.
@@ -17,17 +20,24 @@ use crate::vector::{Entry, Kernel, Vector};
 pub enum Isa {
     /// Plain Rust on four lanes, which the compiler vectorises for the build's target.
     Portable,
-    /// x86-64 with AVX2 and FMA.
+    /// x86-64 with AVX2, FMA and F16C.
     Avx2,
-    /// x86-64 with AVX-512F.
+    /// [`Isa::Avx2`] with AVX-VNNI's dot product for int8.
+    Avx2Vnni,
+    /// x86-64 with AVX-512 F and BW.
     Avx512,
+    /// [`Isa::Avx512`] with the dot product for int8.
+    Avx512Vnni,
+    /// [`Isa::Avx512Vnni`] with the dot product for bf16.
+    Avx512Bf16,
     /// AArch64's NEON. It has no kernels of its own yet, so it is never available.
     Neon,
 }
 
 impl Isa {
     /// Every instruction set, the preferred ones last.
-    pub const ALL: &[Self] = &[Self::Portable, Self::Neon, Self::Avx2, Self::Avx512];
+    pub const ALL: &[Self] =
+        &[Self::Portable, Self::Neon, Self::Avx2, Self::Avx2Vnni, Self::Avx512, Self::Avx512Vnni, Self::Avx512Bf16];
 
     /// Those that this build can run on this CPU, the fastest last.
     pub fn available() -> impl Iterator<Item = Self> {
@@ -36,14 +46,21 @@ impl Isa {
 
     /// Whether this build can run it on this CPU.
     pub fn is_available(self) -> bool {
-        match self {
-            Self::Portable => true,
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"),
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => is_x86_feature_detected!("avx512f") && Self::Avx2.is_available(),
-            _ => false,
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::is_x86_feature_detected as has;
+            match self {
+                Self::Portable => true,
+                Self::Avx2 => has!("avx2") && has!("fma") && has!("f16c"),
+                Self::Avx2Vnni => has!("avxvnni") && Self::Avx2.is_available(),
+                Self::Avx512 => has!("avx512f") && has!("avx512bw") && Self::Avx2.is_available(),
+                Self::Avx512Vnni => has!("avx512vnni") && Self::Avx512.is_available(),
+                Self::Avx512Bf16 => has!("avx512bf16") && Self::Avx512Vnni.is_available(),
+                Self::Neon => false,
+            }
         }
+        #[cfg(not(target_arch = "x86_64"))]
+        (self == Self::Portable)
     }
 
     /// Its name in the `RECURRA_ISA` environment variable.
@@ -51,7 +68,10 @@ impl Isa {
         match self {
             Self::Portable => "portable",
             Self::Avx2 => "avx2",
+            Self::Avx2Vnni => "avx2-vnni",
             Self::Avx512 => "avx512",
+            Self::Avx512Vnni => "avx512-vnni",
+            Self::Avx512Bf16 => "avx512-bf16",
             Self::Neon => "neon",
         }
     }
@@ -68,9 +88,9 @@ macro_rules! with_vector {
     ($isa:expr, $V:ident => $body:expr) => {
         match $isa {
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx2 => with_vector!(@ $V = avx2::F32x8, $body),
+            Isa::Avx2 | Isa::Avx2Vnni => with_vector!(@ $V = avx2::F32x8, $body),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 => with_vector!(@ $V = avx512::F32x16, $body),
+            Isa::Avx512 | Isa::Avx512Vnni | Isa::Avx512Bf16 => with_vector!(@ $V = avx512::F32x16, $body),
             _ => with_vector!(@ $V = portable::F32x4, $body),
         }
     };
@@ -97,11 +117,47 @@ impl Target {
 
     /// Values in a vector.
     pub fn lanes(self) -> usize {
-        self.tiles().lanes
+        with_vector!(self.0, V => V::LANES)
     }
 
-    pub(crate) fn tiles(self) -> &'static Tiles {
-        with_vector!(self.0, V => const { &Tiles::of::<V>() })
+    /// The fastest way to multiply in `arithmetic`.
+    pub(crate) fn tiles(self, arithmetic: Arithmetic) -> &'static Tiles {
+        macro_rules! tiles {
+            ($dot:ty) => {
+                const { &Tiles::of::<$dot>() }
+            };
+        }
+        match (arithmetic, self.0) {
+            (Arithmetic::F32, isa) => with_vector!(isa, V => tiles!(Float<V>)),
+            (Arithmetic::F16, isa) => with_vector!(isa, V => tiles!(WidenedF16<V>)),
+            #[cfg(target_arch = "x86_64")]
+            (Arithmetic::Bf16 { .. }, Isa::Avx512Bf16) => tiles!(avx512::Bf16),
+            (Arithmetic::Bf16 { .. }, isa) => with_vector!(isa, V => tiles!(WidenedBf16<V>)),
+            #[cfg(target_arch = "x86_64")]
+            (_, Isa::Avx512Vnni | Isa::Avx512Bf16) => tiles!(avx512::Vnni),
+            #[cfg(target_arch = "x86_64")]
+            (Arithmetic::Int8, Isa::Avx512) => tiles!(avx512::Quads),
+            #[cfg(target_arch = "x86_64")]
+            (_, Isa::Avx512) => tiles!(avx512::Pairs),
+            #[cfg(target_arch = "x86_64")]
+            (_, Isa::Avx2Vnni) => tiles!(avx2::Vnni),
+            #[cfg(target_arch = "x86_64")]
+            (Arithmetic::Int8, Isa::Avx2) => tiles!(avx2::Quads),
+            #[cfg(target_arch = "x86_64")]
+            (_, Isa::Avx2) => tiles!(avx2::Pairs),
+            _ => tiles!(portable::Pairs),
+        }
+    }
+
+    /// The kernel for the gradient of a matrix. Both its factors are `f32`, and are rounded only where that is faster.
+    pub(crate) fn outer(self, arithmetic: Arithmetic) -> Entry<OuterArgs> {
+        match (arithmetic, self.0) {
+            #[cfg(target_arch = "x86_64")]
+            (Arithmetic::Bf16 { .. }, Isa::Avx512Bf16) => {
+                <avx512::Bf16 as crate::dot::Dot>::enter::<Outer<avx512::Bf16>>
+            }
+            (_, isa) => with_vector!(isa, V => V::enter::<Outer<Float<V>>>),
+        }
     }
 
     pub(crate) fn entry<K: Kernel>(self) -> Entry<K::Args> {

@@ -5,8 +5,11 @@
 
 use std::ops::{Add, Div, Mul, Sub};
 
+use bytemuck::cast;
 use recurra_cells::Real;
 
+use crate::arithmetic::{Weight, to_bf16};
+use crate::dot::{Dot, Scheme};
 use crate::vector::{Kernel, Vector};
 
 #[derive(Clone, Copy)]
@@ -81,9 +84,56 @@ impl Vector for F32x4 {
     }
 
     #[inline]
+    unsafe fn load_first(from: *const f32, count: usize) -> Self {
+        // SAFETY: the caller's promise.
+        Self::from_fn(|i| if i < count { unsafe { *from.add(i) } } else { 0.0 })
+    }
+
+    #[inline]
+    unsafe fn load_f16(from: *const f32) -> Self {
+        // SAFETY: the caller's promise.
+        let halves = unsafe { from.cast::<[u16; 4]>().read() }.map(u32::from);
+        Self::from_fn(|i| {
+            // Read as if it were normal, a subnormal `s` is `(s + LEAST) / 2`. It is then the smaller of the two.
+            const LEAST: f32 = 1.0 / 16384.0;
+            let normal = f32::from_bits(((halves[i] & 0x7fff) << 13) + ((127 - 15) << 23));
+            let subnormal = normal + normal - LEAST;
+            f32::from_bits(if subnormal < normal { subnormal } else { normal }.to_bits() | (halves[i] & 0x8000) << 16)
+        })
+    }
+
+    #[inline]
+    unsafe fn load_bf16(from: *const f32, part: usize) -> Self {
+        // SAFETY: the caller's promise.
+        let pairs = unsafe { from.cast::<[u32; 4]>().read() };
+        let is_low = (part == 0) == cfg!(target_endian = "little");
+        Self::from_fn(|i| f32::from_bits(if is_low { pairs[i] << 16 } else { pairs[i] & !0xffff }))
+    }
+
+    #[inline]
     unsafe fn store(self, to: *mut f32) {
         // SAFETY: as in `load`.
         unsafe { to.cast::<[f32; 4]>().write(self.0) }
+    }
+
+    #[inline]
+    fn larger_bits(self, other: Self) -> Self {
+        Self::from_fn(|i| f32::from_bits(self.0[i].to_bits().max(other.0[i].to_bits())))
+    }
+
+    #[inline]
+    fn largest_bits(self) -> Self {
+        Self::splat(f32::from_bits(self.0.map(f32::to_bits).into_iter().fold(0, u32::max)))
+    }
+
+    #[inline]
+    fn round_to_bf16(self) -> Self {
+        Self::from_fn(|i| f32::from_bits(u32::from(to_bf16(self.0[i]).to_bits()) << 16))
+    }
+
+    #[inline]
+    fn integers_to_floats(self) -> Self {
+        Self::from_fn(|i| cast::<_, i32>(self.0[i]) as f32)
     }
 
     #[inline(never)]
@@ -91,4 +141,46 @@ impl Vector for F32x4 {
         // SAFETY: the caller's promise.
         unsafe { K::run::<Self>(args) }
     }
+}
+
+/// Exact for any weights, as they are widened to 16 bits.
+pub(super) struct Pairs;
+
+impl Dot for Pairs {
+    type Vector = F32x4;
+    const SCHEME: Scheme = Scheme::new("int8 pairs", Weight::I8, 2, 2);
+    const ACCUMULATORS: usize = 8;
+
+    #[inline]
+    unsafe fn load(from: *const f32, _: usize) -> F32x4 {
+        // SAFETY: the caller's promise.
+        F32x4(cast(unsafe { from.cast::<[i8; 8]>().read() }.map(i16::from)))
+    }
+
+    #[inline]
+    fn mul_add(word: F32x4, weights: F32x4, sums: F32x4) -> F32x4 {
+        let products = multiply_pairs(cast(word.0), cast(weights.0));
+        F32x4::from_fn(|i| cast(cast::<_, i32>(sums.0[i]).wrapping_add(products[i])))
+    }
+
+    #[inline]
+    unsafe fn store_terms(terms: F32x4, to: *mut f32) {
+        // SAFETY: the caller's promise.
+        unsafe { to.cast::<[u16; 4]>().write(terms.0.map(|term| term.to_bits() as u16)) }
+    }
+}
+
+/// The sums of the products of neighbours.
+#[cfg(target_arch = "x86_64")]
+#[inline]
+fn multiply_pairs(a: [i16; 8], b: [i16; 8]) -> [i32; 4] {
+    // SAFETY: x86-64 always has SSE2.
+    cast(unsafe { std::arch::x86_64::_mm_madd_epi16(cast(a), cast(b)) })
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+#[inline]
+fn multiply_pairs(a: [i16; 8], b: [i16; 8]) -> [i32; 4] {
+    let product = |i: usize| i32::from(a[i]) * i32::from(b[i]);
+    std::array::from_fn(|i| product(2 * i).wrapping_add(product(2 * i + 1)))
 }

@@ -31,7 +31,7 @@ fn load(document: &Value, options: &LoadOptions) -> Result<Loaded> {
     let network = Sequential::new(spec.input_size(), vec![Layer::Recurrent(stack), Layer::Stateless(head)])
         .with_skip("`model_data.skip`", skip)?;
     let sample_rate = sample_rate::find(&config).or_else(|| sample_rate::find(&root));
-    Ok(Loaded::new(network, Vec::new()).with_sample_rate(sample_rate))
+    Ok(Loaded::new(network, Vec::new()).amp(sample_rate))
 }
 
 fn read_spec(config: &Field) -> Result<Spec> {

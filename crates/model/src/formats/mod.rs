@@ -3,6 +3,7 @@
 mod guitarml;
 mod nam;
 pub(crate) mod onnx;
+pub(crate) mod packed;
 mod pytorch_json;
 mod rtneural;
 mod safetensors;
@@ -10,13 +11,14 @@ mod sample_rate;
 
 use std::sync::Arc;
 
+use recurra::Precision;
 use serde_json::Value;
 
 use crate::network::Network;
 use crate::{Error, LoadOptions, Result, json};
 
 /// Safetensors comes first: it begins with a length, whose low byte may look like the start of any other format.
-const BINARY: [Format<[u8]>; 2] = [safetensors::FORMAT, onnx::FORMAT];
+const BINARY: [Format<[u8]>; 3] = [safetensors::FORMAT, packed::FORMAT, onnx::FORMAT];
 
 /// A state dict comes last, since its keys can be anything.
 const JSON: [Format<Value>; 4] = [nam::FORMAT, rtneural::FORMAT, guitarml::FORMAT, pytorch_json::FORMAT];
@@ -38,19 +40,22 @@ struct Format<Content: ?Sized> {
 }
 
 /// What a file holds.
+#[derive(Clone)]
 pub(crate) struct Loaded {
     pub(crate) network: Arc<dyn Network>,
+    pub(crate) precision: Precision,
+    pub(crate) is_amp: bool,
     pub(crate) sample_rate: Option<f64>,
     pub(crate) warnings: Vec<String>,
 }
 
 impl Loaded {
-    fn new(network: impl Network + 'static, warnings: Vec<String>) -> Self {
-        Self { network: Arc::new(network), sample_rate: None, warnings }
+    pub(crate) fn new(network: impl Network + 'static, warnings: Vec<String>) -> Self {
+        Self { network: Arc::new(network), precision: Precision::F32, is_amp: false, sample_rate: None, warnings }
     }
 
-    fn with_sample_rate(self, sample_rate: Option<f64>) -> Self {
-        Self { sample_rate, ..self }
+    fn amp(self, sample_rate: Option<f64>) -> Self {
+        Self { is_amp: true, sample_rate, ..self }
     }
 }
 
@@ -67,7 +72,7 @@ pub(crate) fn load(bytes: &[u8], options: &LoadOptions) -> Result<(&'static str,
             [] => "an empty file".to_owned(),
             start => format!("a file that begins \"{}\"", start.escape_ascii()),
         };
-        return Err(Error::invalid("model file", "safetensors, ONNX or a JSON object", found));
+        return Err(Error::invalid("model file", "safetensors, ONNX, a packed model or a JSON object", found));
     };
     load_first(&JSON, &document, options).unwrap_or_else(|| {
         let expected = "the key `architecture` (NAM), `layers` (RTNeural) or `model_data` (GuitarML), \

@@ -39,7 +39,7 @@ fn load(document: &Value, options: &LoadOptions) -> Result<Loaded> {
     let layers = vec![Layer::Recurrent(read_stack(&spec, stack)?), Layer::Stateless(head)];
     let network = Sequential::new(spec.input_size(), layers);
     let warning = config.unknown_keys(&["input_size", "hidden_size", "num_layers"])?;
-    Ok(Loaded::new(network, Vec::from_iter(warning)).with_sample_rate(sample_rate::find(&root)))
+    Ok(Loaded::new(network, Vec::from_iter(warning)).amp(sample_rate::find(&root)))
 }
 
 /// Reads the list, and checks that it is exactly as long as the sizes need.

@@ -59,7 +59,7 @@ fn load(document: &Value, options: &LoadOptions) -> Result<Loaded> {
     let network = Sequential::new(input_size, chain.layers)
         .with_skip("`in_skip`", skip)?
         .with_gains(read_gain(&root, "in_gain")?, read_gain(&root, "out_gain")?);
-    Ok(Loaded::new(network, chain.warnings).with_sample_rate(sample_rate::find(&root)))
+    Ok(Loaded::new(network, chain.warnings).amp(sample_rate::find(&root)))
 }
 
 /// Turns decibels into a factor.

@@ -12,10 +12,10 @@ const MAX_HISTORY: usize = 1 << 22;
 /// `y[t] = activation(bias + sum over j of K[j] x[t - (taps - 1 - j) * dilation])`, with zeros before the start.
 #[derive(Clone)]
 pub(crate) struct CausalConv {
-    dense: Dense,
-    has_bias: bool,
+    pub(crate) dense: Dense,
+    pub(crate) has_bias: bool,
     channels: usize,
-    dilation: usize,
+    pub(crate) dilation: usize,
     /// Steps from the oldest tap to the newest, both included.
     reach: usize,
 }
@@ -43,6 +43,10 @@ impl CausalConv {
         }
         let dense = Dense::new(taps * channels, outputs, kernel, bias, activation)?;
         Ok(Self { dense, has_bias: bias.is_some(), channels, dilation, reach: (taps - 1) * dilation + 1 })
+    }
+
+    pub(crate) fn taps(&self) -> usize {
+        self.window_size() / self.channels
     }
 
     /// The values that one output step reads: `taps * channels`.

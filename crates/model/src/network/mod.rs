@@ -9,7 +9,7 @@ pub(crate) mod stateless;
 
 use std::sync::Arc;
 
-use recurra::Rnn;
+use recurra::{Precision, Rnn};
 
 pub(crate) use self::inputs::{Extent, Inputs, Lengths};
 use self::sequential::Sequential;
@@ -31,6 +31,24 @@ pub(crate) trait Network: Send + Sync {
 
     /// The network as a chain of causal layers, or the reason why it cannot stream.
     fn sequential(&self) -> Result<Sequential>;
+
+    /// It is in `f32`.
+    fn with_precision(&self, precision: &Precision) -> Result<Arc<dyn Network>>;
+
+    fn view(&self) -> View<'_>;
+}
+
+/// A network as its own type, for writing it to a file.
+pub(crate) enum View<'a> {
+    Stack(&'a stack::Stack),
+    Sequential(&'a Sequential),
+    Node(&'a onnx::Node),
+}
+
+/// The weights of `rnn`, packed again.
+fn convert(rnn: &Rnn, precision: &Precision) -> Result<Rnn> {
+    let options = rnn.options().with_precision(precision.clone());
+    Ok(Rnn::with_options(rnn.spec(), &rnn.weights(rnn.convention())?, options)?)
 }
 
 /// The mutable part of a [`Session`](crate::Session): scratch and caches.

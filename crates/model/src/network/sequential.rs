@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use recurra::{Rnn, State, Stream};
+use recurra::{Precision, Rnn, State, Stream};
 
 use super::conv::CausalConv;
 use super::stateless::Stateless;
-use super::{Extent, Inputs, Network, Runner};
+use super::{Extent, Inputs, Network, Runner, View, convert};
 use crate::{Array, Error, LayerInfo, ModelStream, Port, Result, SequencePort};
 
 #[derive(Clone)]
@@ -68,9 +68,9 @@ impl Sequential {
 /// What happens after the last layer: `output = (output + skipped input) * output_gain`.
 #[derive(Clone, Copy)]
 pub(crate) struct Mix {
-    skip: usize,
-    input_gain: f32,
-    output_gain: f32,
+    pub(crate) skip: usize,
+    pub(crate) input_gain: f32,
+    pub(crate) output_gain: f32,
 }
 
 impl Mix {
@@ -147,6 +147,18 @@ impl Recurrent {
         &self.rnn
     }
 
+    pub(crate) fn biases(&self) -> usize {
+        self.biases
+    }
+
+    pub(crate) fn initial_state(&self) -> Option<&State> {
+        self.initial.as_deref()
+    }
+
+    pub(crate) fn with_precision(&self, precision: &Precision) -> Result<Self> {
+        Ok(Self { rnn: convert(&self.rnn, precision)?, ..self.clone() })
+    }
+
     pub(crate) fn output_size(&self) -> usize {
         self.rnn.spec().output_size()
     }
@@ -156,7 +168,7 @@ impl Recurrent {
     }
 
     pub(crate) fn stream(&self, rows: usize) -> Result<Stream> {
-        match self.initial.as_deref().map(State::rows) {
+        match self.initial_state().map(State::rows) {
             Some(fixed) if fixed != 1 && fixed != rows => {
                 let expected = format_args!("{fixed}, as in the initial state that the model file stores");
                 Err(Error::invalid("the number of rows or channels", expected, rows))
@@ -202,6 +214,23 @@ impl Network for Sequential {
 
     fn sequential(&self) -> Result<Sequential> {
         Ok(self.clone())
+    }
+
+    fn with_precision(&self, precision: &Precision) -> Result<Arc<dyn Network>> {
+        if self.rnns().is_empty() {
+            return Err(Error::unsupported(precision, "only recurrent layers have it, and the model has none"));
+        }
+        let mut chain = self.clone();
+        for layer in &mut chain.layers {
+            if let Layer::Recurrent(layer) = layer {
+                *layer = layer.with_precision(precision)?;
+            }
+        }
+        Ok(Arc::new(chain))
+    }
+
+    fn view(&self) -> View<'_> {
+        View::Sequential(self)
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use recurra::{Batch, CellKind, Direction, Rnn, Workspace};
+use recurra::{Batch, CellKind, Direction, Precision, Rnn, Workspace};
 
 use super::sequential::{Layer, Recurrent, Sequential};
-use super::{Extent, Inputs, Lengths, Network, Runner};
+use super::{Extent, Inputs, Lengths, Network, Runner, View};
 use crate::layer_info::stack_flops;
 use crate::{Array, Dim, ElementType, Error, LayerInfo, Port, Result, SequencePort};
 
@@ -26,6 +26,9 @@ impl Stack {
 impl Network for Stack {
     fn inputs(&self) -> Vec<Port> {
         let mut ports = vec![Port::time_major("input", self.0.rnn().spec().input_size())];
+        if self.0.rnn().spec().cell().kind().has_attention() {
+            ports.push(Port::new("attention", ElementType::F32, [Dim::steps(), Dim::rows()]));
+        }
         ports.extend(self.state_ports(["h_0", "c_0"]).map(Port::optional));
         ports.push(Port::new("lengths", ElementType::I64, [Dim::rows()]).optional());
         ports
@@ -55,9 +58,21 @@ impl Network for Stack {
     fn sequential(&self) -> Result<Sequential> {
         let spec = self.0.rnn().spec();
         if spec.direction() != Direction::Forward {
-            return Err(Error::unsupported("streaming a bidirectional stack", "it needs the whole sequence at once"));
+            let what = "streaming a bidirectional or reverse stack";
+            return Err(Error::unsupported(what, "it needs the whole sequence at once"));
+        }
+        if spec.cell().kind().has_attention() {
+            return Err(Error::unsupported("streaming an AUGRU as a model", "a model's stream takes no attention"));
         }
         Ok(Sequential::new(spec.input_size(), vec![Layer::Recurrent(self.0.clone())]))
+    }
+
+    fn with_precision(&self, precision: &Precision) -> Result<Arc<dyn Network>> {
+        Ok(Arc::new(Self(self.0.with_precision(precision)?)))
+    }
+
+    fn view(&self) -> View<'_> {
+        View::Stack(self)
     }
 }
 
@@ -87,6 +102,9 @@ impl Runner for StackRunner {
             let lengths = self.lengths.read("lengths", lengths, extent)?;
             tokens = lengths.iter().sum();
             batch = batch.with_lengths(lengths);
+        }
+        if let Some(attention) = inputs.get("attention") {
+            batch = batch.with_attention(attention.floats_shaped("input `attention`", &[steps, rows][..rank - 1])?);
         }
 
         let mut forward = self.rnn.forward(&batch);

@@ -12,7 +12,7 @@ pub(crate) enum Stateless {
     },
     /// Runs as a 1 x 1 identity layer over every value, which gives the bits of the engine's own activations.
     Activation {
-        name: &'static str,
+        name: String,
         unit: Dense,
         width: usize,
     },
@@ -37,8 +37,8 @@ impl Stateless {
         Ok(Self::Dense { dense: Dense::new(inputs, outputs, weight, bias, activation)?, has_bias: bias.is_some() })
     }
 
-    pub(crate) fn activation(name: &'static str, activation: Activation, width: usize) -> Result<Self> {
-        Ok(Self::Activation { name, unit: Dense::new(1, 1, &[1.0], None, activation)?, width })
+    pub(crate) fn activation(name: &str, activation: Activation, width: usize) -> Result<Self> {
+        Ok(Self::Activation { name: name.to_owned(), unit: Dense::new(1, 1, &[1.0], None, activation)?, width })
     }
 
     pub(crate) fn output_size(&self) -> usize {
@@ -55,7 +55,7 @@ impl Stateless {
                 let (inputs, biases) = (dense.input_size(), if *has_bias { outputs } else { 0 });
                 return LayerInfo::feed_forward("dense", [inputs, outputs], inputs * outputs, biases);
             }
-            Self::Activation { name, .. } => name,
+            Self::Activation { name, .. } => name.as_str(),
             Self::Softmax { .. } => "softmax",
             Self::Gain { .. } => "gain",
         };

@@ -5,7 +5,7 @@ use recurra::{Cell, Spec};
 use crate::support::{assert_refused, load};
 use crate::{amp, onnx, state_dict};
 
-fn files() -> Vec<Vec<u8>> {
+pub fn files() -> Vec<Vec<u8>> {
     let mut files =
         [amp::nam(1.0), amp::guitarml(), amp::rtneural()].map(|json| json.to_string().into_bytes()).to_vec();
     files.push(state_dict::saved(Spec::new(Cell::lstm(), 2, 3).with_projection(2), "lstm.").1);

@@ -3,6 +3,7 @@
 mod amp;
 mod damage;
 mod onnx;
+mod packed;
 mod protobuf;
 mod state_dict;
 mod support;

@@ -13,6 +13,7 @@ mod plan;
 mod ports;
 mod rows;
 mod scan;
+mod sink;
 mod states;
 pub(crate) mod training;
 mod walk;
@@ -22,9 +23,11 @@ use std::mem;
 use pass::Pass;
 use plan::Arena;
 pub(crate) use plan::{Extent, Plan};
-pub(crate) use ports::{Initial, Ports, Sink, StatePort};
+pub(crate) use ports::{Initial, Ports, StatePort};
+pub(crate) use sink::Sink;
 
 use crate::batch::Batch;
+use crate::element::Source;
 use crate::error::Result;
 use crate::forward::Padding;
 use crate::places::Places;
@@ -35,12 +38,18 @@ use crate::workspace::Workspace;
 pub(crate) struct Call<'a> {
     pub(crate) rnn: &'a Rnn,
     pub(crate) batch: &'a Batch<'a>,
+    pub(crate) input: Source<'a>,
     pub(crate) extent: Extent,
     pub(crate) padding: Padding,
     pub(crate) output_places: Places<'a>,
     /// The rows that the initial and final states have.
     pub(crate) state_rows: usize,
+    /// It needs chunks of one step.
+    pub(crate) observer: Option<&'a Observer<'a>>,
 }
+
+/// Is shown every row that a product multiplies, and every `h`.
+pub(crate) type Observer<'a> = dyn Fn(&[f32]) + Sync + 'a;
 
 pub(crate) fn run(call: &Call, mut ports: Ports, workspace: &mut Workspace) -> Result<()> {
     let (batch, spec) = (call.batch, call.rnn.spec());
@@ -54,7 +63,7 @@ pub(crate) fn run(call: &Call, mut ports: Ports, workspace: &mut Workspace) -> R
         call,
         plan: &plan,
         layers: 0..spec.layers(),
-        input: batch.input,
+        input: call.input,
         input_places: batch.input_places(spec.input_size()),
         output_places: call.output_places,
         padding: Some(call.padding),
@@ -66,13 +75,14 @@ pub(crate) fn run(call: &Call, mut ports: Ports, workspace: &mut Workspace) -> R
         // Only the top layer's padding is ever read.
         let (merged, top) = (batch.places(spec.output_size(), None), spec.layers() - 1);
         for layer in 0..top {
-            let (input, input_places) = if layer == 0 { (pass.input, pass.input_places) } else { (&*above, merged) };
+            let (input, input_places) =
+                if layer == 0 { (pass.input, pass.input_places) } else { (Source::F32(above), merged) };
             let inner =
                 Pass { layers: layer..layer + 1, input, input_places, output_places: merged, padding: None, ..pass };
-            inner.run(rows, Ports { output: Some(Sink::Exclusive(below)), ..ports.reborrow() }, arena.0, &mut crew);
+            inner.run(rows, Ports { output: Some(Sink::floats(below)), ..ports.reborrow() }, arena.0, &mut crew);
             mem::swap(&mut below, &mut above);
         }
-        pass = Pass { layers: top..top + 1, input: above, input_places: merged, ..pass };
+        pass = Pass { layers: top..top + 1, input: Source::F32(above), input_places: merged, ..pass };
     }
     pass.run(rows, ports, arena.0, &mut crew);
     Ok(())

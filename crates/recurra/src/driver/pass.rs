@@ -10,6 +10,7 @@ use recurra_kernels::{Crew, Shares};
 use super::plan::{BAND_ROWS, Plan};
 use super::rows::Row;
 use super::{Call, Ports, scan};
+use crate::element::Source;
 use crate::forward::Padding;
 use crate::places::Places;
 use crate::spec::Direction;
@@ -23,7 +24,7 @@ pub(super) struct Pass<'a> {
     pub(super) call: &'a Call<'a>,
     pub(super) plan: &'a Plan,
     pub(super) layers: Range<usize>,
-    pub(super) input: &'a [f32],
+    pub(super) input: Source<'a>,
     pub(super) input_places: Places<'a>,
     pub(super) output_places: Places<'a>,
     /// `None` if the output is not read at padding.

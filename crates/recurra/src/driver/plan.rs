@@ -97,7 +97,7 @@ impl Plan {
             outputs: [output, if layers > 1 { output } else { 0 }],
             attention: if spec.cell().kind().has_attention() { tokens } else { 0 },
             trail: tokens + rows,
-            kernel: layer.scratch_len(steps, rows),
+            kernel: rnn.slot(rnn.widest_layer(), 0).scratch_len(steps, rows),
         };
         let table = values_for::<Row>(extent.rows);
         Self { threads, layers, steps, table, merged: [merged(0), merged(1)], scan }

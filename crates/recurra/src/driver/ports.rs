@@ -1,90 +1,18 @@
 //! The caller's arrays that a call writes.
 
-use std::mem;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
-
-use recurra_kernels::{copy, share};
-
-/// An array to write to. Threads write interleaved parts of it, which slices cannot express, so they go through relaxed
-/// atomics. Those are plain moves, and joining the threads orders them.
-pub(crate) enum Sink<'a> {
-    Exclusive(&'a mut [f32]),
-    Shared(&'a [AtomicU32]),
-}
-
-impl<'a> Sink<'a> {
-    fn reborrow(&mut self) -> Sink<'_> {
-        match self {
-            Self::Exclusive(values) => Sink::Exclusive(values),
-            Self::Shared(values) => Sink::Shared(values),
-        }
-    }
-
-    /// A second handle, for another thread.
-    fn fork(&mut self) -> Self {
-        let shared = match self {
-            Self::Exclusive(values) => share(mem::take(values)),
-            Self::Shared(values) => values,
-        };
-        *self = Self::Shared(shared);
-        Self::Shared(shared)
-    }
-
-    #[inline]
-    fn read(&self, start: usize, into: &mut [f32]) {
-        let range = start..start + into.len();
-        match self {
-            Self::Exclusive(values) => into.copy_from_slice(&values[range]),
-            Self::Shared(values) => into.iter_mut().zip(&values[range]).for_each(|(to, from)| *to = load(from)),
-        }
-    }
-
-    #[inline]
-    pub(super) fn write(&mut self, start: usize, from: &[f32]) {
-        let range = start..start + from.len();
-        match self {
-            Self::Exclusive(values) => copy(&mut values[range], from),
-            Self::Shared(values) => values[range].iter().zip(from).for_each(|(to, &from)| store(to, from)),
-        }
-    }
-
-    #[inline]
-    pub(super) fn add(&mut self, start: usize, from: &[f32]) {
-        let range = start..start + from.len();
-        match self {
-            Self::Exclusive(values) => add(&mut values[range], from),
-            Self::Shared(values) => values[range].iter().zip(from).for_each(|(to, from)| store(to, load(to) + from)),
-        }
-    }
-
-    #[inline]
-    pub(super) fn zero(&mut self, start: usize, len: usize) {
-        match self {
-            Self::Exclusive(values) => values[start..][..len].fill(0.0),
-            Self::Shared(values) => values[start..][..len].iter().for_each(|to| store(to, 0.0)),
-        }
-    }
-}
+use super::sink::{Sink, Slots};
+use crate::element::Source;
 
 #[inline]
 pub(super) fn add(to: &mut [f32], from: &[f32]) {
     to.iter_mut().zip(from).for_each(|(to, from)| *to += from);
 }
 
-fn load(from: &AtomicU32) -> f32 {
-    f32::from_bits(from.load(Relaxed))
-}
-
-fn store(to: &AtomicU32, value: f32) {
-    to.store(value.to_bits(), Relaxed);
-}
-
 /// Where `h` or `c` starts.
 #[derive(Clone, Copy)]
 pub(crate) enum Initial<'a> {
     Zero,
-    From(&'a [f32]),
+    From(Source<'a>),
     /// Where it ends.
     InPlace,
 }
@@ -99,7 +27,7 @@ impl StatePort<'_> {
     #[inline]
     pub(super) fn load(&self, start: usize, into: &mut [f32]) {
         match (self.initial, &self.last) {
-            (Initial::From(values), _) => into.copy_from_slice(&values[start..][..into.len()]),
+            (Initial::From(values), _) => values.read(start, into),
             (Initial::InPlace, Some(values)) => values.read(start, into),
             _ => into.fill(0.0),
         }
@@ -112,11 +40,11 @@ impl StatePort<'_> {
         }
     }
 
-    /// Makes every row end as it starts. The port must not have been forked.
+    /// Makes every row end as it starts. The port must be of `f32`, and not forked.
     pub(super) fn pass_through(&mut self) {
         match (self.initial, &mut self.last) {
-            (Initial::From(from), Some(Sink::Exclusive(to))) => to.copy_from_slice(from),
-            (Initial::Zero, Some(Sink::Exclusive(to))) => to.fill(0.0),
+            (Initial::From(from), Some(Sink::F32(Slots::Exclusive(to)))) => from.read(0, to),
+            (Initial::Zero, Some(Sink::F32(Slots::Exclusive(to)))) => to.fill(0.0),
             _ => {}
         }
     }

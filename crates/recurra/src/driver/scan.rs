@@ -3,7 +3,7 @@
 use std::mem;
 use std::ops::Range;
 
-use recurra_kernels::{Block, Crew, copy, row_stride};
+use recurra_kernels::{Block, Crew, row_stride};
 
 use super::Ports;
 use super::output::Output;
@@ -12,6 +12,7 @@ use super::plan::Arena;
 use super::rows::Row;
 use super::states::States;
 use super::walk::Walk;
+use crate::element::Source;
 use crate::places::Places;
 
 pub(super) fn run(
@@ -53,9 +54,9 @@ pub(super) fn run(
         if !walk.advance(|rows| pass.plan.chunk_steps(rows)) {
             break;
         }
-        let (input, input_stride) = gather(&walk, &pass.input[column..], pass.input_places, width, gathered);
+        let (input, input_stride) = gather(&walk, pass.input, pass.input_places, column..column + width, gathered);
         if let Some(values) = batch.attention {
-            walk.for_each_token(walk.flags, |token, place| attention[token] = values[place]);
+            walk.for_each_token(walk.flags, |token, place| values.read(place, &mut attention[token..=token]));
         }
 
         for (depth, layer) in pass.layers.clone().enumerate() {
@@ -76,7 +77,15 @@ pub(super) fn run(
                 records: None,
                 backwards,
             };
-            rnn.slot(layer, direction).run(block, arena.0, crew);
+            let layer = rnn.slot(layer, direction);
+            layer.run(block, arena.0, crew);
+            if let Some(observe) = pass.call.observer {
+                for row in 0..rows {
+                    observe(&input[row * input_stride..][..layer.shape().features()]);
+                    observe(&above[row * stride..][..spec.state_size()]);
+                }
+                layer.second_operands(arena.0, rows).for_each(observe);
+            }
         }
         backwards ^= walk.steps % 2 == 1;
         if let Some(output) = &mut output {
@@ -87,27 +96,29 @@ pub(super) fn run(
     states.store(pass.call, ports);
 }
 
-/// The chunk's tokens as a matrix, and its stride. They are copied to `buffer` unless they can be used where they lie.
+/// The `columns` of the chunk's tokens as a matrix, and its stride. They go to `buffer` unless they can be used where
+/// they lie.
 #[inline]
 fn gather<'a>(
     walk: &Walk,
-    input: &'a [f32],
+    input: Source<'a>,
     places: Places,
-    width: usize,
+    columns: Range<usize>,
     buffer: &'a mut [f32],
 ) -> (&'a [f32], usize) {
-    match walk.even(places) {
-        Some((start, stride)) if row_stride(stride) == stride || walk.steps * walk.rows.len() == 1 => {
-            (&input[start..], stride)
+    let (tokens, width, stride) = (walk.steps * walk.rows.len(), columns.len(), row_stride(columns.len()));
+    match (input, walk.even(places)) {
+        (Source::F32(input), Some((start, even))) if row_stride(even) == even || tokens == 1 => {
+            return (&input[columns.start + start..], even);
         }
-        _ => {
-            let stride = row_stride(width);
-            walk.for_each_token(places, |token, place| {
-                copy(&mut buffer[token * stride..][..width], &input[place..][..width]);
-            });
-            (buffer, stride)
+        (_, Some((start, even))) if even == width && stride == width => {
+            input.read(columns.start + start, &mut buffer[..tokens * width]);
         }
+        _ => walk.for_each_token(places, |token, place| {
+            input.read(columns.start + place, &mut buffer[token * stride..][..width]);
+        }),
     }
+    (buffer, stride)
 }
 
 /// Writes the chunk's `tokens` of `width`, and the padding that follows each.

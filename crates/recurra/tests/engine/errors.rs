@@ -75,7 +75,7 @@ fn weights() {
     assert_refused(Rnn::new(&Spec::premultiplied(Cell::lstm().with_peepholes(), 1), &paddle), &["bias", "[1, 7]"]);
 
     let absent = Isa::ALL.iter().find(|isa| !isa.is_available()).unwrap();
-    assert_refused(Rnn::with_isa(&LSTM, &whole(), *absent), &[absent.name(), "portable"]);
+    assert_refused(Rnn::with_options(&LSTM, &whole(), *absent), &[absent.name(), "portable"]);
 }
 
 #[test]
@@ -138,9 +138,9 @@ fn outputs_states_and_workspaces() {
 fn empty_batches_are_no_error() {
     let rnn = seeded(LSTM.with_layers(2).with_direction(Direction::Concat));
     for (steps, rows) in [(0, 0), (5, 0), (0, 5), (usize::MAX, 0)] {
-        let (output, state) = rnn.run(&Batch::batch_first(&[], rows, steps)).unwrap();
+        let (output, state) = rnn.run(&Batch::batch_first(&[0.0; 0], rows, steps)).unwrap();
         assert_eq!((output.len(), state), (0, State::new(rnn.spec(), rows).unwrap()));
     }
     let premultiplied = seeded(Spec::premultiplied(Cell::gru(), 3).with_direction(Direction::Sum));
-    assert!(premultiplied.run(&Batch::concatenated(&[], &[0, 0])).unwrap().0.is_empty());
+    assert!(premultiplied.run(&Batch::concatenated(&[0.0; 0], &[0, 0])).unwrap().0.is_empty());
 }

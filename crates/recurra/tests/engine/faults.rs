@@ -11,7 +11,7 @@ use crate::support::{assert_close, assert_same_bits, isas, noise};
 fn unit_with(isa: Isa, spec: Spec, weight: f32, convention: Convention, extra: &[(Role, &[f32])]) -> Rnn {
     let matrix = vec![weight; spec.cell().kind().gates()];
     let weights = Weights::new(convention).with(Role::Input, &matrix).with(Role::Recurrent, &matrix);
-    Rnn::with_isa(&spec, &extra.iter().fold(weights, |weights, &(role, values)| weights.with(role, values)), isa)
+    Rnn::with_options(&spec, &extra.iter().fold(weights, |weights, &(role, values)| weights.with(role, values)), isa)
         .unwrap()
 }
 
@@ -131,7 +131,7 @@ fn a_reset_starts_afresh() {
 fn scaled(isa: Isa, spec: Spec) -> Rnn {
     let (mut rng, scale) = (fastrand::Rng::with_seed(1), (spec.hidden_size() as f32).sqrt().recip());
     let weights = Weights::from_fn(&spec, Convention::PyTorch, || (2.0 * rng.f32() - 1.0) * scale).unwrap();
-    Rnn::with_isa(&spec, &weights, isa).unwrap()
+    Rnn::with_options(&spec, &weights, isa).unwrap()
 }
 
 #[test]

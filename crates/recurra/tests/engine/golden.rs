@@ -16,7 +16,7 @@ fn onednn() {
             batch = batch.with_attention(attention);
         }
         for isa in isas() {
-            let rnn = Rnn::with_isa(&translate::spec(&model.spec), &model.stacked_weights(), isa).unwrap();
+            let rnn = Rnn::with_options(&translate::spec(&model.spec), &model.stacked_weights(), isa).unwrap();
             replay(&case, &rnn, &batch, ["src_iter", "src_iter_c"], "dst_layer", Some(["dst_iter", "dst_iter_c"]));
         }
     }

@@ -8,6 +8,7 @@ mod faults;
 mod golden;
 mod memory;
 mod options;
+mod precision;
 mod same_bits;
 mod sizes;
 mod state;

@@ -37,7 +37,7 @@ fn round_trip_is_exact() {
         for spec in specs.iter().map(translate::spec) {
             let weights = Weights::from_fn(&spec, convention, || awkward_value(rng)).unwrap();
             for isa in isas() {
-                let back = Rnn::with_isa(&spec, &weights, isa).unwrap().weights(convention).unwrap();
+                let back = Rnn::with_options(&spec, &weights, isa).unwrap().weights(convention).unwrap();
                 assert_same_weights(&back, &weights, &format!("{convention:?} on {isa}, {spec:?}"));
             }
         }
@@ -70,7 +70,7 @@ fn converting_keeps_the_results() {
                 let converted = rnn.weights(target);
                 assert_eq!(converted.is_ok(), holds(target, &spec), "{context}");
                 let Ok(converted) = converted else { continue };
-                let converted = Rnn::with_isa(rnn.spec(), &converted, isa).unwrap();
+                let converted = Rnn::with_options(rnn.spec(), &converted, isa).unwrap();
                 let found = Call::PLAIN.run(&converted, &sequences);
                 if matches!(target, Convention::PyTorch | Convention::Onnx | Convention::MegEngine) {
                     assert_same_outcomes(&found, &expected, context);

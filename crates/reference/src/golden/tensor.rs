@@ -10,6 +10,8 @@ pub struct Tensor {
     pub shape: Vec<usize>,
     /// The elements.
     pub values: Vec<f64>,
+    /// The type that they were recorded in, as safetensors names it.
+    pub dtype: String,
 }
 
 impl Tensor {
@@ -26,7 +28,7 @@ impl Tensor {
             Dtype::U8 => widen(data, |[byte]| byte.into()),
             other => panic!("no decoder for {other:?}"),
         };
-        Self { shape: view.shape().to_vec(), values }
+        Self { shape: view.shape().to_vec(), values, dtype: view.dtype().to_string() }
     }
 
     /// The `index`th vector along the last axis, counting through all the other axes.

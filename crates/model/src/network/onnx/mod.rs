@@ -2,17 +2,19 @@
 
 mod runner;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use recurra::{Cell, Convention, Direction, Rnn, Role, Spec, State, Weights};
+use recurra::{Cell, Convention, Direction, Precision, Rnn, Role, Spec, State, Weights};
 
 use self::runner::NodeRunner;
 use super::sequential::{Layer, Recurrent, Sequential};
-use super::{Inputs, Network, Runner};
+use super::{Inputs, Network, Runner, View, convert};
 use crate::array::MAX_SIZE;
 use crate::{Array, Dim, ElementType, Error, LayerInfo, Port, Result, SequencePort};
 
 /// What the node's attributes say.
+#[derive(Clone)]
 pub(crate) struct Operator {
     /// For each direction, without peepholes.
     pub(crate) cells: Vec<Cell>,
@@ -22,6 +24,7 @@ pub(crate) struct Operator {
 }
 
 /// One input of the node. If it is both stored and an input of the graph, the stored value is its default.
+#[derive(Clone)]
 pub(crate) struct Operand {
     pub(crate) name: String,
     pub(crate) stored: Option<Array>,
@@ -51,6 +54,7 @@ impl Operand {
 }
 
 /// Named as in the specification.
+#[derive(Clone)]
 pub(crate) struct Operands {
     pub(crate) x: Operand,
     pub(crate) w: Operand,
@@ -75,36 +79,35 @@ impl Operands {
 }
 
 /// `Y`, `Y_h` or `Y_c`.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Output {
     Sequence,
     Hidden,
     Cell,
 }
 
+#[derive(Clone)]
 pub(crate) struct Node {
-    operator: Operator,
-    operands: Operands,
-    outputs: Vec<(String, Output)>,
-    /// The stored weights, if they all are.
-    rnn: Option<Rnn>,
+    pub(crate) operator: Operator,
+    pub(crate) operands: Operands,
+    pub(crate) outputs: Vec<(String, Output)>,
+    /// The stored weights, if they all are. It is then the only copy of `W` and `R`.
+    pub(crate) rnn: Option<Rnn>,
+    /// That of `rnn`, and of any weights that a run is given.
+    pub(crate) precision: Precision,
 }
 
 impl Node {
     pub(crate) fn new(operator: Operator, operands: Operands, outputs: Vec<(String, Output)>) -> Result<Self> {
-        let mut node = Self { operator, operands, outputs, rnn: None };
+        let mut node = Self { operator, operands, outputs, rnn: None, precision: Precision::F32 };
         if node.operands.weights().all(|(_, operand)| operand.stored.is_some()) {
             node.rnn = Some(node.pack(Inputs(&[]))?);
-            // The packed copy serves, unless a run may replace some of the weights and need the others again.
-            if node.operands.weights().all(|(_, operand)| !operand.is_input) {
-                let Operands { w, r, .. } = &mut node.operands;
-                (w.stored, r.stored) = (None, None);
-            }
+            (node.operands.w.stored, node.operands.r.stored) = (None, None);
         }
         Ok(node)
     }
 
-    fn spec(&self, input_size: usize, hidden_size: usize) -> Spec {
+    pub(crate) fn spec(&self, input_size: usize, hidden_size: usize) -> Spec {
         let cell = |cell: Cell| if self.operands.p.is_some() { cell.with_peepholes() } else { cell };
         let spec =
             Spec::new(cell(self.operator.cells[0]), input_size, hidden_size).with_direction(self.operator.direction);
@@ -115,22 +118,32 @@ impl Node {
     }
 
     fn pack(&self, inputs: Inputs) -> Result<Rnn> {
-        let last_dim = |operand: &Operand, layout: &str| match *operand.value(inputs)?.shape() {
+        let arrays = self.operands.weights().map(|(role, operand)| self.weight(role, operand, inputs));
+        let arrays = arrays.collect::<Result<Vec<_>>>()?;
+        let last_dim = |operand: &Operand, array: &Array, layout: &str| match *array.shape() {
             [_, _, size @ 1..=MAX_SIZE] => Ok(size),
             ref shape => Err(Error::shape(format_args!("`{}`", operand.name), layout, shape)),
         };
-        let input_size = last_dim(&self.operands.w, "[directions, gates * hidden_size, input_size]")?;
-        let hidden_size = last_dim(&self.operands.r, "[directions, gates * hidden_size, hidden_size]")?;
+        let input_size = last_dim(&self.operands.w, &arrays[0], "[directions, gates * hidden_size, input_size]")?;
+        let hidden_size = last_dim(&self.operands.r, &arrays[1], "[directions, gates * hidden_size, hidden_size]")?;
         let spec = self.spec(input_size, self.operator.hidden_size.unwrap_or(hidden_size));
 
         let mut weights = Weights::new(Convention::Onnx);
-        for (role, operand) in self.operands.weights() {
-            let mut shape = vec![spec.direction().count()];
-            shape.extend(Convention::Onnx.shape(&spec, role, 0)?.into_iter().flatten());
-            weights =
-                weights.with(role, operand.value(inputs)?.floats_shaped(format_args!("`{}`", operand.name), &shape)?);
+        for ((role, operand), array) in self.operands.weights().zip(&arrays) {
+            let shape = stacked_shape(&spec, role)?;
+            weights = weights.with(role, array.floats_shaped(format_args!("`{}`", operand.name), &shape)?);
         }
-        Ok(Rnn::new(&spec, &weights)?)
+        Ok(Rnn::with_options(&spec, &weights, self.precision.clone())?)
+    }
+
+    /// The weights of `role` that a run uses.
+    fn weight<'a>(&'a self, role: Role, operand: &'a Operand, inputs: Inputs<'a>) -> Result<Cow<'a, Array>> {
+        let Some(rnn) = self.rnn.as_ref().filter(|_| operand.stored.is_none() && inputs.get(&operand.name).is_none())
+        else {
+            return operand.value(inputs).map(Cow::Borrowed);
+        };
+        let values = rnn.weights(Convention::Onnx)?.stacked(role).unwrap_or_default();
+        Array::from_f32(stacked_shape(rnn.spec(), role)?, values).map(Cow::Owned)
     }
 
     fn input_size(&self) -> Option<usize> {
@@ -187,6 +200,14 @@ impl Node {
     }
 }
 
+/// The shape of the operand that holds `role`.
+fn stacked_shape(spec: &Spec, role: Role) -> Result<Vec<usize>> {
+    Ok([spec.direction().count()]
+        .into_iter()
+        .chain(Convention::Onnx.shape(spec, role, 0)?.into_iter().flatten())
+        .collect())
+}
+
 impl Network for Node {
     fn inputs(&self) -> Vec<Port> {
         let Operands { x, w, r, b, sequence_lens, initial_h, initial_c, p } = &self.operands;
@@ -214,7 +235,8 @@ impl Network for Node {
                     }
                 }
                 let port = Port::new(&operand.name, element_type, shape);
-                ports.push(if operand.stored.is_some() { port.optional() } else { port });
+                let is_packed = self.rnn.is_some() && [&w.name, &r.name].contains(&&operand.name);
+                ports.push(if operand.stored.is_some() || is_packed { port.optional() } else { port });
             }
         }
         ports
@@ -268,5 +290,14 @@ impl Network for Node {
             layer = layer.with_initial_state(state);
         }
         Ok(Sequential::new(spec.input_size(), vec![Layer::Recurrent(layer)]))
+    }
+
+    fn with_precision(&self, precision: &Precision) -> Result<Arc<dyn Network>> {
+        let rnn = self.rnn.as_ref().map(|rnn| convert(rnn, precision)).transpose()?;
+        Ok(Arc::new(Self { rnn, precision: precision.clone(), ..self.clone() }))
+    }
+
+    fn view(&self) -> View<'_> {
+        View::Node(self)
     }
 }

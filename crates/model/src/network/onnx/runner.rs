@@ -13,7 +13,7 @@ use crate::{Array, Error, Result};
 pub(super) struct NodeRunner {
     node: Arc<Node>,
     /// The last weights that came as inputs, and their packed form.
-    given: Option<(Vec<Array>, Rnn)>,
+    given: Option<(Vec<Option<Array>>, Rnn)>,
     workspace: Workspace<'static>,
     lengths: Lengths,
     /// The engine's output, where it is not in `Y`'s layout.
@@ -28,20 +28,19 @@ impl NodeRunner {
 
     /// Weights that are inputs seldom change, so they are packed again only if they did.
     fn rnn(&mut self, inputs: Inputs) -> Result<Rnn> {
-        let operands = || self.node.operands.weights().map(|(_, operand)| operand);
-        if let Some(rnn) =
-            self.node.rnn.as_ref().filter(|_| operands().all(|operand| inputs.get(&operand.name).is_none()))
-        {
+        let given = || self.node.operands.weights().map(|(_, operand)| inputs.get(&operand.name));
+        if let Some(rnn) = self.node.rnn.as_ref().filter(|_| given().all(|array| array.is_none())) {
             return Ok(rnn.clone());
         }
-        if let Some((arrays, rnn)) = &self.given
-            && operands().zip(arrays).all(|(operand, last)| operand.value(inputs).is_ok_and(|now| now.same_bits(last)))
-        {
+        let is_same = |(now, last): (Option<&Array>, &Option<Array>)| match (now, last) {
+            (Some(now), Some(last)) => now.same_bits(last),
+            (now, last) => now.is_none() && last.is_none(),
+        };
+        if let Some((_, rnn)) = self.given.as_ref().filter(|(arrays, _)| given().zip(arrays).all(is_same)) {
             return Ok(rnn.clone());
         }
         let rnn = self.node.pack(inputs)?;
-        let arrays = operands().map(|operand| operand.value(inputs).cloned()).collect::<Result<_>>()?;
-        self.given = Some((arrays, rnn.clone()));
+        self.given = Some((given().map(|array| array.cloned()).collect(), rnn.clone()));
         Ok(rnn)
     }
 }

@@ -93,7 +93,7 @@ fn unwind_band(
         if layers.start > 0 {
             let between = &mut below[..band.tokens() * job.plan.between[0]];
             between.fill(0.0);
-            ports.output = Some(Sink::Exclusive(between));
+            ports.output = Some(Sink::floats(between));
         }
         job.for_each_direction(Share { ports, scratch, own: sums }, crew, |direction, share, lock, crew| {
             let scan = Scan::new(job, band, layers.clone(), direction, tape);

@@ -141,9 +141,9 @@ impl Plan {
             window_len: window.len().saturating_mul(layers).saturating_add(LINE),
         };
 
-        let gradient = bottom.gradient_scratch_len(tokens).max(top.gradient_scratch_len(tokens));
-        let kernel =
-            total([bottom.scratch_len(extent.steps, rows).max(bottom.backward_scratch_len(rows)).max(gradient)]);
+        let widest = rnn.slot(rnn.widest_layer(), 0);
+        let sweeps = widest.scratch_len(extent.steps, rows).max(widest.backward_scratch_len(rows));
+        let kernel = total([sweeps.max(widest.gradient_scratch_len(tokens))]);
         let between = [0, 1].map(|index| if layers + index < spec.layers() { spec.output_size() } else { 0 });
         Self { format: Format::new(rnn, checkpoints), threads, extent, between, sums: Sums::len(rnn), scan, kernel }
     }

@@ -155,9 +155,9 @@ impl<'a> Scan<'a> {
         let (band, batch, stride) = (&self.course.band, self.job.call.batch, self.job.plan.scan.input_stride);
         let Some(below) = self.layers.start.checked_sub(1) else {
             let (places, width) = (batch.input_places(self.spec.input_size()), self.layer(0).shape().token_size());
-            let input = &batch.input[self.spec.input_column(self.direction)..];
+            let (input, column) = (self.job.call.input, self.spec.input_column(self.direction));
             return self.course.for_each_run(span, places, [width, stride], |run, place| {
-                copy(&mut buffer[run.clone()], &input[place..][..run.len()]);
+                input.read(column + place, &mut buffer[run]);
             });
         };
         let width = self.spec.state_size();
@@ -176,7 +176,7 @@ impl<'a> Scan<'a> {
     pub(super) fn gather_attention(&self, span: &Range<usize>, buffer: &mut [f32]) {
         if let Some(attention) = self.job.call.batch.attention {
             self.course.for_each_run(span, self.course.flags, [1, 1], |run, place| {
-                copy(&mut buffer[run.clone()], &attention[place..][..run.len()]);
+                attention.read(place, &mut buffer[run]);
             });
         }
     }

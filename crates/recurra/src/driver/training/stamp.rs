@@ -1,10 +1,13 @@
 //! What a tape remembers of the call that filled it, so that backward can refuse any other.
 
+use std::ops::Range;
+
 use super::band::Band;
 use super::course::Course;
 use super::plan::Settings;
 use crate::driver::{Call, Extent};
 use crate::dropout::draw;
+use crate::element::Source;
 use crate::error::{Error, Result};
 use crate::forward::Padding;
 use crate::rnn::Rnn;
@@ -78,36 +81,48 @@ fn checksum_values(call: &Call, band: Band, settings: Settings) -> u64 {
     let (course, width) = (Course::new(batch, band, false), spec.input_size());
     // Backward reads premultiplied input only to compute steps again.
     let is_read = !spec.is_premultiplied() || settings.checkpoints.is_some();
-    let input = is_read.then_some((batch.input, batch.input_places(width), width));
+    let input = is_read.then_some((call.input, batch.input_places(width), width));
     let attention = batch.attention.map(|values| (values, course.flags, 1));
 
     let mut sum = 0;
     for (values, places, width) in input.into_iter().chain(attention) {
         if batch.is_dense() && band.tokens() == call.extent.tokens {
-            sum = values.chunks(256).fold(sum, add_values);
+            sum = add_source(sum, values, 0..values.len());
         } else {
             band.for_each_token(&(0..band.steps()), |_, step, index| {
-                sum = add_values(sum, &values[course.place(places, step, index)..][..width]);
+                let place = course.place(places, step, index);
+                sum = add_source(sum, values, place..place + width);
             });
         }
     }
     sum
 }
 
+#[inline]
+fn add_source(sum: u64, values: Source, range: Range<usize>) -> u64 {
+    match values {
+        Source::F32(values) => values[range].chunks(256).fold(sum, |sum, chunk| add_values(sum, chunk, f32::to_bits)),
+        Source::Bf16(values) => {
+            values[range].chunks(256).fold(sum, |sum, chunk| add_values(sum, chunk, |value| value.to_bits().into()))
+        }
+        Source::Bytes(..) => unreachable!("int8 is not trainable"),
+    }
+}
+
 /// Fletcher's two sums, in lanes, so that the order of the values counts too.
 #[inline]
-fn add_values(sum: u64, values: &[f32]) -> u64 {
+fn add_values<T: Copy>(sum: u64, values: &[T], to_bits: impl Fn(T) -> u32) -> u64 {
     let (octets, rest) = values.as_chunks::<8>();
     let (mut plain, mut weighted) = ([0_u32; 8], [0_u32; 8]);
     for octet in octets {
         for lane in 0..8 {
             // The high bits are also added lower down, or an even number of changed signs would cancel.
-            let bits = octet[lane].to_bits();
+            let bits = to_bits(octet[lane]);
             plain[lane] = plain[lane].wrapping_add(bits ^ bits >> 17);
             weighted[lane] = weighted[lane].wrapping_add(plain[lane]);
         }
     }
     let fold = |sum: u64, bits: u64| (sum ^ bits).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
     let lanes = plain.into_iter().zip(weighted).map(|(plain, weighted)| u64::from(plain) << 32 | u64::from(weighted));
-    lanes.chain(rest.iter().map(|value| value.to_bits().into())).fold(sum, fold)
+    lanes.chain(rest.iter().map(|&value| to_bits(value).into())).fold(sum, fold)
 }

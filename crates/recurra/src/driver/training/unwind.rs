@@ -11,6 +11,7 @@ use super::scan::{Buffers, Scan, copy_rows};
 use super::sums::Sums;
 use crate::driver::plan::Arena;
 use crate::driver::ports::add;
+use crate::driver::sink::Slots;
 use crate::driver::states::States;
 use crate::driver::{Ports, Sink};
 use crate::forward::Padding;
@@ -130,10 +131,10 @@ impl Unwind<'_> {
                 layer.add_attention_gradient(deltas, work.attention);
             }
             if depth > 0 || input.is_some() {
-                let Buffers { input, hidden: [output, _], .. } = &mut work.buffers;
+                let Buffers { input, hidden: [output, _], kernel, .. } = &mut work.buffers;
                 let (gradient, stride) =
                     if depth > 0 { (&mut **output, layer.state_stride()) } else { (&mut **input, input_stride) };
-                layer.input_gradient(deltas, gradient, stride, crew);
+                layer.input_gradient(deltas, (gradient, stride), kernel, crew);
                 scan.drop_out(depth, span, gradient, stride);
             }
         }
@@ -141,7 +142,7 @@ impl Unwind<'_> {
         if let Some(input) = input {
             self.scatter_input(span, work.buffers.input, input);
         }
-        if let Some(mut attention) = self.wanted.attention.map(Sink::Shared) {
+        if let Some(mut attention) = self.wanted.attention.map(|values| Sink::F32(Slots::Shared(values))) {
             scan.course
                 .for_each_run(span, scan.course.flags, [1, 1], |run, place| attention.add(place, &work.attention[run]));
         }

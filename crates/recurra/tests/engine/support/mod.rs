@@ -27,7 +27,7 @@ pub use sequences::{Irregular, Sequences};
 /// The instruction sets of this CPU. Reports, once, those that cannot be tested here.
 ///
 /// `RECURRA_ISA` narrows them to one, which spares time under an emulator.
-pub fn isas() -> Vec<Isa> {
+pub fn tiers() -> Vec<Isa> {
     if std::env::var_os("RECURRA_ISA").is_some() {
         return vec![recurra::default_isa().unwrap()];
     }
@@ -35,12 +35,19 @@ pub fn isas() -> Vec<Isa> {
     let available: Vec<_> = Isa::available().collect();
     assert!(available.contains(&Isa::Portable));
     REPORT.call_once(|| {
-        for isa in [Isa::Avx2, Isa::Avx512, Isa::Neon].iter().filter(|isa| !available.contains(isa)) {
+        for isa in Isa::ALL.iter().filter(|isa| !available.contains(isa)) {
             // The test harness would swallow `eprintln!`.
             writeln!(std::io::stderr().lock(), "skipped {isa}: not available on this CPU").unwrap();
         }
     });
     available
+}
+
+/// Those of the [`tiers`] whose f32 kernels differ.
+pub fn isas() -> Vec<Isa> {
+    let mut isas = tiers();
+    isas.dedup_by_key(|isa| isa.name().split('-').next());
+    isas
 }
 
 /// Each block size and its two neighbours.

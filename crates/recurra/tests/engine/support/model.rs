@@ -88,7 +88,7 @@ impl Model {
     }
 
     pub fn rnn(&self, isa: Isa) -> Rnn {
-        Rnn::with_isa(&translate::spec(&self.spec), &self.weights(), isa)
+        Rnn::with_options(&translate::spec(&self.spec), &self.weights(), isa)
             .unwrap_or_else(|error| panic!("{error}: {:?} in {:?}", self.spec, self.convention))
     }
 

@@ -10,7 +10,7 @@ fn unit_gradients(cell: Cell, batch: &Batch, dy: &[f32], expected: [&[f64]; 2]) 
     let weights =
         Weights::new(Convention::OneDnn).with(recurra::Role::Input, &ones).with(recurra::Role::Recurrent, &ones);
     for isa in isas() {
-        let rnn = Rnn::with_isa(&spec, &weights, isa).unwrap().trainable().unwrap();
+        let rnn = Rnn::with_options(&spec, &weights, isa).unwrap().trainable().unwrap();
         let (mut tape, workspace, [mut dx, mut ds]) =
             (Tape::new(), &mut Workspace::new(), expected.map(|values| vec![f32::NAN; values.len()]));
         rnn.forward(batch).record(&mut tape).run(workspace).unwrap();

@@ -49,7 +49,11 @@ fn pytorch() {
                 .iter()
                 .enumerate()
                 .flat_map(|(t, &size)| sorted[..size].iter().map(move |row| t * input.shape[1] + row));
-            Tensor { shape: Vec::new(), values: tokens.flat_map(|token| padded.row(token)).copied().collect() }
+            Tensor {
+                shape: Vec::new(),
+                values: tokens.flat_map(|token| padded.row(token)).copied().collect(),
+                dtype: padded.dtype.clone(),
+            }
         };
         let (packing, arrays) = (
             Packing::new(&batch_sizes).unwrap(),

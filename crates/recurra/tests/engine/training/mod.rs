@@ -10,4 +10,4 @@ mod paddle;
 mod repack;
 mod same_bits;
 mod sizes;
-mod step;
+pub mod step;

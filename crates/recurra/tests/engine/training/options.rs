@@ -99,7 +99,7 @@ fn gradients_in_every_convention() {
             let other =
                 if convention == Convention::Onnx && !cell.peepholes { Convention::PyTorch } else { Convention::Onnx };
             let other = rnn.weights(if holds(other, &spec) { other } else { Convention::Onnx }).unwrap();
-            let rnn = recurra::Rnn::with_isa(rnn.spec(), &other, rnn.isa()).unwrap().trainable().unwrap();
+            let rnn = recurra::Rnn::with_options(rnn.spec(), &other, rnn.isa()).unwrap().trainable().unwrap();
             let found = Step::PLAIN.run(&rnn, &model.stacked_weights(), &sequences);
             assert_same_gradients(&found, &expected, format_args!("{convention:?}, {spec:?}"));
         }

@@ -1,0 +1,92 @@
+//! `recurra pack`: writes a model, in any type, to a file that loads as it is.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use recurra::Precision;
+use recurra_model::Model;
+
+use crate::inputs::{self, Inputs};
+use crate::options::{Backend, Loading, MODEL_HELP};
+use crate::output_file::OutputFile;
+use crate::terminal;
+
+const EXAMPLES: &str = "\
+Examples:
+  recurra pack amp.nam --output amp.recurra
+  recurra pack model.safetensors --dtype int8 --input sample.npy --output model.recurra
+
+With --input, it also reports how far each output is from that of f32.";
+
+#[derive(clap::Args)]
+#[command(override_usage = "recurra pack <MODEL> --output <FILE> [OPTIONS]", after_help = EXAMPLES)]
+pub struct Args {
+    #[arg(help = MODEL_HELP)]
+    model: PathBuf,
+
+    /// The packed file, whose name ends in .recurra
+    #[arg(long, value_name = "FILE", value_parser = packed_path)]
+    output: PathBuf,
+
+    #[command(flatten)]
+    data: inputs::Args,
+
+    #[command(flatten)]
+    loading: Loading,
+
+    #[command(flatten)]
+    backend: Backend,
+}
+
+/// Insisting on the extension keeps a slip from replacing the model or its input.
+fn packed_path(text: &str) -> Result<PathBuf> {
+    let path = PathBuf::from(text);
+    ensure!(path.extension().is_some_and(|found| found.eq_ignore_ascii_case("recurra")), "expected a .recurra file");
+    Ok(path)
+}
+
+pub fn execute(args: &Args) -> Result<()> {
+    args.backend.check()?;
+    let original = args.loading.open(&args.model)?;
+    let model = args.backend.convert(&original)?;
+    let mut file = OutputFile::create(&args.output)?;
+    let errors = if args.data.is_given() { errors(&original, &model, &args.data)? } else { Vec::new() };
+
+    let bytes = model.to_bytes()?;
+    file.write_all(&bytes)?;
+    file.commit()?;
+    let summary = format!("wrote {}: {}, {} bytes", args.output.display(), model.precision(), bytes.len());
+    terminal::print([summary].into_iter().chain(errors))
+}
+
+/// A line for each output, which says how far that of `model` is from that of `original`.
+fn errors(original: &Model, model: &Model, data: &inputs::Args) -> Result<Vec<String>> {
+    let precision = original.precision();
+    ensure!(*precision == Precision::F32, "--input compares with f32, but the model is already packed in {precision}");
+    let arrays = Inputs::open(data, original)?.into_arrays(original)?;
+    let (inputs, [mut exact, mut rounded]) = (inputs::borrow(&arrays), [original, model].map(|model| model.session(1)));
+    let _spinner = terminal::spinner();
+    let pairs = exact.run(&inputs)?.iter().zip(rounded.run(&inputs)?);
+    let floats = pairs.filter_map(|((name, expected), (_, found))| Some((name, expected.as_f32()?, found.as_f32()?)));
+    Ok(floats
+        .map(|(name, expected, found)| format!("error of {name} against f32: {}", describe(expected, found)))
+        .collect())
+}
+
+fn describe(expected: &[f32], found: &[f32]) -> String {
+    let (mut largest, mut noise, mut signal) = (0.0_f64, 0.0, 0.0);
+    for (&expected, &found) in expected.iter().zip(found) {
+        let error = f64::from(found) - f64::from(expected);
+        (largest, noise, signal) =
+            (largest.max(error.abs()), noise + error * error, signal + f64::from(expected).powi(2));
+    }
+    if !noise.is_finite() {
+        return "unknown, as some values are not finite".to_owned();
+    }
+    if noise == 0.0 {
+        return "none".to_owned();
+    }
+    let (rms, ratio) = ((noise / expected.len() as f64).sqrt(), 10.0 * (signal / noise).log10());
+    format!("largest {largest:.2e}, root mean square {rms:.2e}, signal to noise {ratio:.1} dB")
+}

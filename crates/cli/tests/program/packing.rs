@@ -1,0 +1,47 @@
+//! `pack`, and `--dtype`.
+
+use recurra::Precision;
+
+use crate::support::Folder;
+
+#[test]
+fn a_packed_file_runs_as_its_model_does_in_that_type() {
+    let folder = Folder::new();
+    let mut results = Vec::new();
+    for name in Precision::PLAIN.iter().map(Precision::name) {
+        let report = folder.succeed(&format!("pack amp.json --dtype {name} --input guitar.wav --output amp.recurra")).0;
+        let error = if name == "f32" { "error of output against f32: none" } else { "signal to noise" };
+        assert!(report.contains(&format!("amp.recurra: {name}")) && report.contains(error), "{report}");
+        assert!(folder.succeed("inspect amp.recurra").0.contains(&format!("type: {name}\n")));
+
+        folder.succeed(&format!("run amp.json --dtype {name} --input guitar.wav --warm-up 0.01 --output a.wav"));
+        folder.succeed("run amp.recurra --input guitar.wav --warm-up 0.01 --output b.wav");
+        assert!(folder.read("a.wav") == folder.read("b.wav") && !results.contains(&folder.read("a.wav")), "{name}");
+        results.push(folder.read("a.wav"));
+    }
+}
+
+#[test]
+fn bench_takes_every_type() {
+    let folder = Folder::new();
+    for (options, kernel) in [("bf16", "bf16"), ("bf16-cell --train", "bf16"), ("f16", " f16"), ("int8", "int8")] {
+        let command = format!("bench --cell lstm --input-size 3 --hidden-size 5 --seconds 0.001 --dtype {options}");
+        assert!(folder.succeed(&command).0.contains(kernel));
+    }
+    assert!(folder.succeed("bench amp.json --input guitar.wav --seconds 0.001 --dtype int8").0.contains("int8"));
+}
+
+#[test]
+fn refusals_leave_no_file() {
+    let folder = Folder::new();
+    folder.succeed("pack amp.json --dtype int8 --output small.recurra");
+    let file = folder.read("small.recurra");
+    folder.write("cut.recurra", &file[..file.len() - 1]);
+    folder.write("wide.csv", "1,2,3\n");
+    folder.fail("inspect cut.recurra", 1, &["cut.recurra", "cut off"]);
+    folder.fail("pack amp.json --output amp.json", 2, &[".recurra"]);
+    folder.fail("pack amp.json --dtype int4 --output out.recurra", 2, &["int4", "bf16"]);
+    folder.fail("pack amp.json --input wide.csv --output out.recurra", 1, &["wide.csv"]);
+    folder.fail("pack small.recurra --dtype f16 --output out.recurra", 1, &["--dtype f16", "int8"]);
+    folder.fail("pack small.recurra --input guitar.wav --output out.recurra", 1, &["already packed in int8"]);
+}

@@ -1,0 +1,166 @@
+//! A layer's weights as a file holds them: in their own type, and in a layout that no instruction set affects.
+//!
+//! All is little-endian, and gates are in the canonical order. Parts that the layer does not have are left out:
+//!
+//! ```text
+//! | W | R | projection | input bias | recurrent bias | peepholes |
+//! ```
+//!
+//! A matrix is `[outputs, inputs]`. If it is of integers, an `f32` step for each output follows. The rest is `f32`.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use crate::arithmetic::{Arithmetic, Weight};
+use crate::buffer::LINE;
+use crate::layer::{LayerShape, PackedLayer};
+use crate::matrix::Header;
+use crate::narrow::{LIMIT, Strip};
+use crate::weights::{Part, Placement};
+
+const PARTS: [Part; 6] =
+    [Part::Input, Part::Recurrent, Part::Projection, Part::InputBias, Part::RecurrentBias, Part::Peepholes];
+
+/// Stored weights break a rule of their type, which this states.
+#[derive(Clone, Copy, Debug)]
+pub struct BrokenRule(pub &'static str);
+
+/// The bytes of one part.
+struct Section {
+    placement: Placement,
+    weight: Weight,
+    weights: usize,
+    /// Of its `f32` for each output: the steps of a matrix, or else the part itself.
+    floats: usize,
+}
+
+impl LayerShape {
+    /// The bytes that its stored weights take.
+    pub fn stored_len(&self) -> usize {
+        self.sections().map(|section| section.weights + section.floats).sum()
+    }
+
+    fn sections(&self) -> impl Iterator<Item = Section> + use<> {
+        let (shape, gates, weight) = (*self, self.kind.gates() * self.hidden, self.arithmetic.weight());
+        PARTS.into_iter().filter_map(move |part| {
+            let (outputs, inputs) = match part {
+                Part::Input => (gates, Some(shape.features()).filter(|&features| features > 0)?),
+                Part::Recurrent => (gates, shape.state_size()),
+                Part::Projection => (shape.projection?, shape.hidden),
+                Part::InputBias | Part::RecurrentBias => (gates, 0),
+                Part::Peepholes => (shape.options.peepholes.then_some(3 * shape.hidden)?, 0),
+            };
+            let floats = if inputs == 0 || weight == Weight::I8 { outputs * size_of::<f32>() } else { 0 };
+            Some(Section {
+                placement: Placement::canonical(part),
+                weight,
+                weights: outputs * inputs * weight.bytes(),
+                floats,
+            })
+        })
+    }
+}
+
+impl Section {
+    /// The row of the header that its `f32` are for.
+    fn row(&self) -> usize {
+        if self.weights == 0 { Header::BIAS } else { Header::STEP }
+    }
+}
+
+impl PackedLayer {
+    /// Writes its weights.
+    ///
+    /// # Panics
+    /// If there are fewer bytes than [`LayerShape::stored_len`].
+    pub fn store(&self, mut bytes: &mut [u8]) {
+        for section in self.shape.sections() {
+            let [weights, floats] =
+                [section.weights, section.floats].map(|len| bytes.split_off_mut(..len).expect("room"));
+            for (matrix, plain) in section.placement.matrices(&self.shape, &self.stages, &self.peepholes) {
+                for strip in Strip::all(matrix, plain) {
+                    if !weights.is_empty() {
+                        copy(&strip, section.weight, weights, cast_slice(&self.packed), false);
+                    }
+                    for (lane, to) in
+                        floats.as_chunks_mut().0.iter_mut().skip(strip.output).take(strip.lanes).enumerate()
+                    {
+                        *to = self.packed[strip.header(section.row(), lane)].to_le_bytes();
+                    }
+                }
+            }
+        }
+    }
+
+    /// Takes the weights that [`PackedLayer::store`] wrote. After an error, some of them have been taken.
+    ///
+    /// # Panics
+    /// If there are fewer bytes than [`LayerShape::stored_len`].
+    pub fn restore(&mut self, mut bytes: &[u8]) -> Result<(), BrokenRule> {
+        let Self { shape, stages, peepholes, packed, .. } = self;
+        for section in shape.sections() {
+            let [weights, floats] = [section.weights, section.floats].map(|len| bytes.split_off(..len).expect("room"));
+            for (matrix, plain) in section.placement.matrices(shape, stages, peepholes) {
+                for strip in Strip::all(matrix, plain) {
+                    let mut values = [1.0; LINE];
+                    for (to, from) in
+                        values.iter_mut().zip(floats.as_chunks().0.iter().skip(strip.output).take(strip.lanes))
+                    {
+                        *to = f32::from_le_bytes(*from);
+                    }
+                    if weights.is_empty() {
+                        (0..strip.lanes).for_each(|lane| packed[strip.header(Header::BIAS, lane)] = values[lane]);
+                        continue;
+                    }
+                    copy(&strip, section.weight, cast_slice_mut(packed), weights, true);
+                    if section.weight == Weight::I8 {
+                        strip.fill_header(packed, values);
+                    }
+                    check(&strip, shape.arithmetic, packed, values)?;
+                }
+            }
+        }
+        self.refresh_training();
+        Ok(())
+    }
+}
+
+/// Copies a strip's weights into the buffer, or out of it.
+fn copy(strip: &Strip, weight: Weight, to: &mut [u8], from: &[u8], packs: bool) {
+    fn copy<const BYTES: usize>(strip: &Strip, to: &mut [u8], from: &[u8], packs: bool) {
+        let (to, from) = (to.as_chunks_mut::<BYTES>().0, from.as_chunks().0);
+        strip.for_each(|_, packed, plain| {
+            let (place, source) = if packs { (packed, plain) } else { (plain, packed) };
+            to[place] = from[source];
+            if cfg!(target_endian = "big") {
+                to[place].reverse();
+            }
+        });
+    }
+    match weight.bytes() {
+        1 => copy::<1>(strip, to, from, packs),
+        2 => copy::<2>(strip, to, from, packs),
+        _ => copy::<4>(strip, to, from, packs),
+    }
+}
+
+/// Checks what the kernels rely on for their results.
+fn check(strip: &Strip, arithmetic: Arithmetic, packed: &[f32], steps: [f32; LINE]) -> Result<(), BrokenRule> {
+    let mut holds = true;
+    let rule = match arithmetic {
+        _ if !steps.iter().all(|&step| step.is_finite() && step > 0.0) => return Err(BrokenRule("positive steps")),
+        Arithmetic::F16 => {
+            strip.for_each(|_, place, _| holds &= cast_slice::<_, half::f16>(packed)[place].is_finite());
+            "finite weights"
+        }
+        Arithmetic::Int8 => {
+            strip.for_each_pair(|lane, input| {
+                let [a, b] =
+                    [input, input + 1].map(|input| f32::from(cast_slice::<_, i8>(packed)[strip.packed(lane, input)]));
+                holds &= (a + b).abs() <= LIMIT;
+            });
+            "pairs of weights whose sum is from -127 to 127"
+        }
+        _ => return Ok(()),
+    };
+    if holds { Ok(()) } else { Err(BrokenRule(rule)) }
+}

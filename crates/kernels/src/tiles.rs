@@ -1,0 +1,100 @@
+//! The table of kernels for one way to multiply.
+//!
+//! Products reach their tiles only through this, so it is all that a matrix unit such as AMX would have to supply.
+
+use crate::dot::{Dot, Scheme};
+use crate::operand::{Encode, EncodeArgs};
+use crate::tile::{Tile, TileArgs};
+use crate::vector::{Entry, Vector};
+
+/// The widest panel, in vectors.
+const MAX_WIDTH: usize = 4;
+/// The most rows in a tile: each takes a general register.
+pub(crate) const MAX_ROWS: usize = 8;
+/// The most panels in a tile.
+const MAX_PANELS: usize = 6;
+/// The most vectors across a tile. Eight independent sums hide the latency of two multiply-add units; the rest of the
+/// range lets any number of panels be shared out evenly.
+const MAX_VECTORS: usize = 12;
+
+pub(crate) struct Tiles {
+    pub(crate) lanes: usize,
+    /// See [`Vector::PANEL`].
+    pub(crate) panel: usize,
+    pub(crate) scheme: Scheme,
+    /// `None` if operands are used as they are.
+    pub(crate) encode: Option<Entry<EncodeArgs>>,
+    by_width: [TileSet; MAX_WIDTH],
+}
+
+impl Tiles {
+    pub(crate) const fn of<D: Dot>() -> Self {
+        Self {
+            lanes: D::Vector::LANES,
+            panel: D::Vector::PANEL,
+            scheme: D::SCHEME,
+            encode: if D::SCHEME.encodes() { Some(D::enter::<Encode<D>>) } else { None },
+            by_width: [TileSet::of::<D, 1>(), TileSet::of::<D, 2>(), TileSet::of::<D, 3>(), TileSet::of::<D, 4>()],
+        }
+    }
+
+    /// The tiles for panels of `width` vectors.
+    pub(crate) fn for_width(&self, width: usize) -> &TileSet {
+        &self.by_width[width - 1]
+    }
+}
+
+/// Every tile that fits the registers, for one panel width.
+pub(crate) struct TileSet {
+    pub(crate) max_rows: usize,
+    by_rows: [TileRow; MAX_ROWS],
+}
+
+impl TileSet {
+    const fn of<D: Dot, const WIDTH: usize>() -> Self {
+        macro_rules! by_rows {
+            ($($rows:literal)*) => { [$(TileRow::of::<D, $rows, WIDTH>()),*] };
+        }
+        Self { max_rows: max_rows::<D>(WIDTH), by_rows: by_rows!(1 2 3 4 5 6 7 8) }
+    }
+
+    /// The most panels that a tile of `rows` rows can span.
+    pub(crate) fn max_panels(&self, rows: usize) -> usize {
+        self.by_rows[rows - 1].max_panels
+    }
+
+    pub(crate) fn get(&self, rows: usize, panels: usize) -> Entry<TileArgs> {
+        self.by_rows[rows - 1].by_panels[panels - 1].expect("the tile fits the registers")
+    }
+}
+
+/// The most rows in a tile that is `width` vectors wide.
+pub(crate) const fn max_rows<D: Dot>(width: usize) -> usize {
+    min(D::ACCUMULATORS / width, MAX_ROWS)
+}
+
+struct TileRow {
+    max_panels: usize,
+    by_panels: [Option<Entry<TileArgs>>; MAX_PANELS],
+}
+
+impl TileRow {
+    /// Only the tiles that end up in the table are compiled.
+    const fn of<D: Dot, const ROWS: usize, const WIDTH: usize>() -> Self {
+        // A single row has only one word to hold, so it has registers to spare.
+        let fitting = if ROWS == 1 { MAX_VECTORS } else { min(D::ACCUMULATORS / ROWS, MAX_VECTORS) } / WIDTH;
+        // A narrower panel is only ever a matrix's last, and there is no wider one.
+        let usual = WIDTH == D::Vector::PANEL || WIDTH == 3;
+        let max_panels = min(fitting, if usual { MAX_PANELS } else { (WIDTH < D::Vector::PANEL) as usize });
+        macro_rules! by_panels {
+            ($($panels:literal)*) => {
+                [$(if $panels <= max_panels { Some(D::enter::<Tile<D, ROWS, $panels, WIDTH>> as _) } else { None }),*]
+            };
+        }
+        Self { max_panels, by_panels: by_panels!(1 2 3 4 5 6) }
+    }
+}
+
+const fn min(a: usize, b: usize) -> usize {
+    if a < b { a } else { b }
+}

@@ -1,0 +1,79 @@
+//! Recurra's own `.recurra` files, which hold a model as it was packed. `docs/packed-file.md` describes them.
+//!
+//! Each part's writer stands beside its reader. A checksum vouches only for the copy, so readers check all else too.
+
+mod chain;
+mod container;
+mod node;
+mod proto;
+mod stack;
+
+use std::sync::Arc;
+
+use prost::Message;
+
+use self::container::damaged;
+use super::{Format, Loaded};
+use crate::network::stack::Stack;
+use crate::network::{Network, View};
+use crate::{Error, LoadOptions, Result};
+
+pub(super) const FORMAT: Format<[u8]> = Format { name: NAME, recognises: container::recognises, load };
+pub(crate) const NAME: &str = "recurra";
+
+pub(crate) fn write(loaded: &Loaded) -> Result<Vec<u8>> {
+    let network = match loaded.network.view() {
+        View::Stack(Stack(layer)) => proto::Network::Stack(stack::write_recurrent(layer)?),
+        View::Sequential(chain) => proto::Network::Chain(chain::write(chain)?),
+        View::Node(node) => proto::Network::Node(node::write(node)?),
+    };
+    let model = proto::Model {
+        precision: stack::write_precision(&loaded.precision),
+        network: Some(network),
+        is_amp: loaded.is_amp,
+        sample_rate: loaded.sample_rate,
+        warnings: loaded.warnings.clone(),
+    };
+    let mut file = Vec::with_capacity(container::HEADER_LEN + model.encoded_len());
+    file.resize(container::HEADER_LEN, 0);
+    model.encode(&mut file).expect("a vector has room");
+    container::seal(&mut file);
+    Ok(file)
+}
+
+fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
+    options.refuse_all("a packed model")?;
+    let proto::Model { precision, network, is_amp, sample_rate, warnings } =
+        Message::decode(container::open(bytes)?).map_err(damaged)?;
+    let precision = stack::read_precision(&precision)?;
+    let network: Arc<dyn Network> = match network.ok_or_else(|| damaged("it has no network"))? {
+        proto::Network::Stack(layer) => Arc::new(Stack(stack::read_recurrent(*layer, &precision)?)),
+        proto::Network::Chain(chain) => Arc::new(chain::read(chain, &precision)?),
+        proto::Network::Node(node) => Arc::new(node::read(*node, &precision)?),
+    };
+    Ok(Loaded { network, precision, is_amp, sample_rate, warnings })
+}
+
+/// A size from a file. One that no `usize` holds is refused where it is used, as too large.
+fn size(value: u64) -> usize {
+    value.try_into().unwrap_or(usize::MAX)
+}
+
+/// The names that a file gives to the values of some type.
+struct Names<T: 'static>(&'static str, &'static [(&'static str, T)]);
+
+impl<T: Copy + PartialEq + std::fmt::Debug> Names<T> {
+    fn write(&self, value: T) -> Result<String> {
+        let named = self.1.iter().find(|(_, named)| *named == value);
+        named.map(|(name, _)| (*name).to_owned()).ok_or_else(|| unstorable(format_args!("the {} {value:?}", self.0)))
+    }
+
+    fn read(&self, name: &str) -> Result<T> {
+        let named = self.1.iter().find(|(known, _)| *known == name);
+        named.map(|&(_, value)| value).ok_or_else(|| damaged(format_args!("it has the unknown {} `{name}`", self.0)))
+    }
+}
+
+fn unstorable(what: impl ToString) -> Error {
+    Error::unsupported(what, "a packed file has no name for it")
+}

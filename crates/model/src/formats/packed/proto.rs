@@ -1,0 +1,228 @@
+//! The body of a packed file: a Protocol Buffers message, as `docs/packed-file.md` describes it.
+//!
+//! Stored files must stay readable, so no tag or name may change. A decoder skips fields that it does not know, so a
+//! new one that affects results needs a new version of the format.
+
+use prost::{Message, Oneof};
+
+#[derive(Message)]
+pub(super) struct Model {
+    #[prost(message, required, tag = 1)]
+    pub(super) precision: Precision,
+    #[prost(oneof = "Network", tags = "2, 3, 4")]
+    pub(super) network: Option<Network>,
+    #[prost(bool, tag = 5)]
+    pub(super) is_amp: bool,
+    #[prost(double, optional, tag = 6)]
+    pub(super) sample_rate: Option<f64>,
+    #[prost(string, repeated, tag = 7)]
+    pub(super) warnings: Vec<String>,
+}
+
+#[derive(Message)]
+pub(super) struct Precision {
+    #[prost(string, tag = 1)]
+    pub(super) name: String,
+    #[prost(bool, tag = 2)]
+    pub(super) signed: bool,
+    #[prost(float, tag = 3)]
+    pub(super) scale: f32,
+    #[prost(float, tag = 4)]
+    pub(super) shift: f32,
+    #[prost(float, repeated, tag = 5)]
+    pub(super) weight_scales: Vec<f32>,
+    #[prost(float, repeated, tag = 6)]
+    pub(super) projection_scales: Vec<f32>,
+}
+
+#[derive(Oneof)]
+pub(super) enum Network {
+    #[prost(message, boxed, tag = 2)]
+    Stack(Box<Recurrent>),
+    #[prost(message, tag = 3)]
+    Chain(Chain),
+    #[prost(message, boxed, tag = 4)]
+    Node(Box<Node>),
+}
+
+#[derive(Message)]
+pub(super) struct Recurrent {
+    #[prost(message, required, tag = 1)]
+    pub(super) stack: Stack,
+    #[prost(uint64, tag = 2)]
+    pub(super) biases: u64,
+    #[prost(uint64, tag = 3)]
+    pub(super) initial_rows: u64,
+    #[prost(float, repeated, tag = 4)]
+    pub(super) initial_hidden: Vec<f32>,
+    #[prost(float, repeated, tag = 5)]
+    pub(super) initial_cell: Vec<f32>,
+}
+
+#[derive(Message)]
+pub(super) struct Stack {
+    #[prost(message, repeated, tag = 1)]
+    pub(super) cells: Vec<Cell>,
+    #[prost(uint64, optional, tag = 2)]
+    pub(super) input_size: Option<u64>,
+    #[prost(uint64, tag = 3)]
+    pub(super) hidden_size: u64,
+    #[prost(uint64, optional, tag = 4)]
+    pub(super) projection: Option<u64>,
+    #[prost(uint64, tag = 5)]
+    pub(super) layers: u64,
+    #[prost(string, tag = 6)]
+    pub(super) direction: String,
+    #[prost(string, tag = 7)]
+    pub(super) stacking: String,
+    #[prost(string, tag = 8)]
+    pub(super) convention: String,
+    #[prost(bytes = "vec", tag = 9)]
+    pub(super) weights: Vec<u8>,
+}
+
+#[derive(Message)]
+pub(super) struct Cell {
+    #[prost(string, tag = 1)]
+    pub(super) kind: String,
+    #[prost(message, optional, tag = 2)]
+    pub(super) gate: Option<Activation>,
+    #[prost(message, required, tag = 3)]
+    pub(super) candidate: Activation,
+    #[prost(message, optional, tag = 4)]
+    pub(super) cell: Option<Activation>,
+    #[prost(float, optional, tag = 5)]
+    pub(super) gate_clip: Option<f32>,
+    #[prost(float, optional, tag = 6)]
+    pub(super) cell_clip: Option<f32>,
+    #[prost(bool, tag = 7)]
+    pub(super) peepholes: bool,
+    #[prost(string, optional, tag = 8)]
+    pub(super) coupling: Option<String>,
+}
+
+#[derive(Message)]
+pub(super) struct Activation {
+    #[prost(string, tag = 1)]
+    pub(super) name: String,
+    #[prost(float, repeated, tag = 2)]
+    pub(super) parameters: Vec<f32>,
+}
+
+#[derive(Message)]
+pub(super) struct Chain {
+    #[prost(uint64, tag = 1)]
+    pub(super) input_size: u64,
+    #[prost(message, repeated, tag = 2)]
+    pub(super) layers: Vec<Layer>,
+    #[prost(uint64, tag = 3)]
+    pub(super) skip: u64,
+    #[prost(float, required, tag = 4)]
+    pub(super) input_gain: f32,
+    #[prost(float, required, tag = 5)]
+    pub(super) output_gain: f32,
+}
+
+#[derive(Message)]
+pub(super) struct Layer {
+    #[prost(oneof = "Operation", tags = "1, 2, 3, 4, 5")]
+    pub(super) operation: Option<Operation>,
+}
+
+#[derive(Oneof)]
+pub(super) enum Operation {
+    #[prost(message, boxed, tag = 1)]
+    Recurrent(Box<Recurrent>),
+    #[prost(message, tag = 2)]
+    Dense(Dense),
+    #[prost(message, tag = 3)]
+    Conv(Conv),
+    #[prost(message, tag = 4)]
+    Activation(Pointwise),
+    #[prost(message, tag = 5)]
+    Softmax(()),
+}
+
+#[derive(Message)]
+pub(super) struct Dense {
+    #[prost(uint64, tag = 1)]
+    pub(super) outputs: u64,
+    #[prost(float, repeated, tag = 2)]
+    pub(super) weights: Vec<f32>,
+    #[prost(float, repeated, tag = 3)]
+    pub(super) bias: Vec<f32>,
+    #[prost(message, required, tag = 4)]
+    pub(super) activation: Activation,
+}
+
+#[derive(Message)]
+pub(super) struct Conv {
+    #[prost(message, required, tag = 1)]
+    pub(super) kernel: Dense,
+    #[prost(uint64, tag = 2)]
+    pub(super) taps: u64,
+    #[prost(uint64, tag = 3)]
+    pub(super) dilation: u64,
+}
+
+#[derive(Message)]
+pub(super) struct Pointwise {
+    #[prost(string, tag = 1)]
+    pub(super) label: String,
+    #[prost(message, required, tag = 2)]
+    pub(super) activation: Activation,
+}
+
+#[derive(Message)]
+pub(super) struct Node {
+    #[prost(message, repeated, tag = 1)]
+    pub(super) cells: Vec<Cell>,
+    #[prost(string, tag = 2)]
+    pub(super) direction: String,
+    #[prost(uint64, optional, tag = 3)]
+    pub(super) hidden_size: Option<u64>,
+    #[prost(bool, tag = 4)]
+    pub(super) batch_first: bool,
+    #[prost(message, repeated, tag = 5)]
+    pub(super) operands: Vec<Operand>,
+    #[prost(message, repeated, tag = 6)]
+    pub(super) outputs: Vec<Output>,
+    #[prost(message, optional, tag = 7)]
+    pub(super) stack: Option<Stack>,
+}
+
+#[derive(Message)]
+pub(super) struct Operand {
+    #[prost(string, tag = 1)]
+    pub(super) role: String,
+    #[prost(string, tag = 2)]
+    pub(super) name: String,
+    #[prost(message, optional, tag = 3)]
+    pub(super) stored: Option<Array>,
+    #[prost(bool, tag = 4)]
+    pub(super) is_input: bool,
+    #[prost(sint64, repeated, tag = 5)]
+    pub(super) declared: Vec<i64>,
+    #[prost(uint64, optional, tag = 6)]
+    pub(super) last_dim: Option<u64>,
+}
+
+#[derive(Message)]
+pub(super) struct Output {
+    #[prost(string, tag = 1)]
+    pub(super) role: String,
+    #[prost(string, tag = 2)]
+    pub(super) name: String,
+}
+
+#[derive(Message)]
+pub(super) struct Array {
+    #[prost(uint64, repeated, tag = 1)]
+    pub(super) shape: Vec<u64>,
+    #[prost(bool, tag = 2)]
+    pub(super) is_integer: bool,
+    #[prost(float, repeated, tag = 3)]
+    pub(super) floats: Vec<f32>,
+    #[prost(sint64, repeated, tag = 4)]
+    pub(super) integers: Vec<i64>,
+}
