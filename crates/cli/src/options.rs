@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::PossibleValuesParser;
 use recurra::Precision;
 use recurra_model::{Error, LoadOptions, Model};
 
@@ -53,16 +53,19 @@ impl Loading {
 #[command(next_help_heading = "Back end")]
 pub struct Backend {
     /// The type of the recurrent layers [default: f32, or a packed file's own]
-    #[arg(long, value_name = "TYPE", value_parser = precision_parser())]
-    pub dtype: Option<Precision>,
+    #[arg(long, value_name = "TYPE", value_parser = dtype_parser())]
+    dtype: Option<String>,
 
     /// Where to run; this version supports cpu, and auto, which picks it
     #[arg(long, default_value = "auto", hide_possible_values = true)]
     device: Device,
 }
 
-fn precision_parser() -> impl TypedValueParser<Value = Precision> {
-    PossibleValuesParser::new(Precision::PLAIN.iter().map(Precision::name)).try_map(|name| name.parse::<Precision>())
+/// The one type that has scales, which only `pack` can derive.
+const STATIC_INT8: &str = "static-int8";
+
+fn dtype_parser() -> PossibleValuesParser {
+    PossibleValuesParser::new(Precision::PLAIN.iter().map(Precision::name).chain([STATIC_INT8]))
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -81,10 +84,26 @@ impl Backend {
         Ok(())
     }
 
+    /// Whether the type that was asked for has to be calibrated for `model`.
+    pub fn needs_calibration(&self, model: &Model) -> bool {
+        self.dtype.as_deref() == Some(STATIC_INT8) && model.precision().name() != STATIC_INT8
+    }
+
+    /// The precision that was asked for, or f32.
+    pub fn precision(&self) -> Result<Precision> {
+        let name = self.dtype.as_deref().unwrap_or("f32");
+        ensure!(name != STATIC_INT8, "--dtype {name} needs scales; `recurra pack` derives them from its --input");
+        Ok(name.parse()?)
+    }
+
     /// `model` in the type that was asked for.
     pub fn convert(&self, model: &Model) -> Result<Model> {
-        let Some(precision) = &self.dtype else { return Ok(model.clone()) };
-        model.with_precision(precision).with_context(|| format!("cannot use --dtype {precision}"))
+        match &self.dtype {
+            Some(name) if name != model.precision().name() => {
+                model.with_precision(&self.precision()?).with_context(|| format!("cannot use --dtype {name}"))
+            }
+            _ => Ok(model.clone()),
+        }
     }
 }
 

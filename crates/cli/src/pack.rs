@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use recurra::Precision;
-use recurra_model::Model;
+use anyhow::{Context, Result, bail, ensure};
+use recurra::{Batch, Calibration, Precision};
+use recurra_model::{Array, Model};
 
 use crate::inputs::{self, Inputs};
 use crate::options::{Backend, Loading, MODEL_HELP};
@@ -17,7 +17,8 @@ Examples:
   recurra pack amp.nam --output amp.recurra
   recurra pack model.safetensors --dtype int8 --input sample.npy --output model.recurra
 
-With --input, it also reports how far each output is from that of f32.";
+With --input, it also reports how far each output is from that of f32, and --dtype static-int8 derives
+its scales.";
 
 #[derive(clap::Args)]
 #[command(override_usage = "recurra pack <MODEL> --output <FILE> [OPTIONS]", after_help = EXAMPLES)]
@@ -49,9 +50,15 @@ fn packed_path(text: &str) -> Result<PathBuf> {
 pub fn execute(args: &Args) -> Result<()> {
     args.backend.check()?;
     let original = args.loading.open(&args.model)?;
-    let model = args.backend.convert(&original)?;
     let mut file = OutputFile::create(&args.output)?;
-    let errors = if args.data.is_given() { errors(&original, &model, &args.data)? } else { Vec::new() };
+    let arrays = args.data.is_given().then(|| sample(&original, &args.data)).transpose()?;
+    let model = match &arrays {
+        Some(arrays) if args.backend.needs_calibration(&original) => {
+            original.with_precision(&calibrate(&original, arrays).context("cannot calibrate the model")?)?
+        }
+        _ => args.backend.convert(&original)?,
+    };
+    let errors = arrays.map_or(Ok(Vec::new()), |arrays| errors(&original, &model, &arrays))?;
 
     let bytes = model.to_bytes()?;
     file.write_all(&bytes)?;
@@ -60,12 +67,35 @@ pub fn execute(args: &Args) -> Result<()> {
     terminal::print([summary].into_iter().chain(errors))
 }
 
-/// A line for each output, which says how far that of `model` is from that of `original`.
-fn errors(original: &Model, model: &Model, data: &inputs::Args) -> Result<Vec<String>> {
-    let precision = original.precision();
+fn sample(model: &Model, data: &inputs::Args) -> Result<Vec<(String, Array)>> {
+    let precision = model.precision();
     ensure!(*precision == Precision::F32, "--input compares with f32, but the model is already packed in {precision}");
-    let arrays = Inputs::open(data, original)?.into_arrays(original)?;
-    let (inputs, [mut exact, mut rounded]) = (inputs::borrow(&arrays), [original, model].map(|model| model.session(1)));
+    Inputs::open(data, model)?.into_arrays(model)
+}
+
+/// Static int8 for the values that the main input leads to, from a zero state.
+fn calibrate(model: &Model, arrays: &[(String, Array)]) -> Result<Precision> {
+    let (rnns, takes_input) = (model.rnns(), model.layers().first().is_some_and(|layer| layer.hidden_size().is_some()));
+    let ([rnn], Some(port), true) = (&rnns[..], model.sequence(), takes_input) else {
+        bail!("one set of scales serves only a model whose first layer is its one recurrent stack; use --dtype int8");
+    };
+    // Whatever is wrong with the input, a run names it.
+    model.session(1).run(&inputs::borrow(arrays))?;
+    let others = Vec::from_iter(arrays.iter().map(|(name, _)| name).filter(|&name| name != port.input_name()));
+    ensure!(others.is_empty(), "it takes only the main input, and was also given {others:?}");
+    let (_, input) = arrays.first().context("it needs the main input")?;
+    // Swapping the first two axes is its own inverse.
+    let input = if input.shape().len() == 3 { &port.arrange_input(input.clone())? } else { input };
+    let (values, steps) = (input.as_f32().unwrap_or_default(), input.shape()[0]);
+    let rows = values.len().checked_div(steps * rnn.spec().input_size()).unwrap_or(0);
+    let mut calibration = Calibration::new(rnn);
+    calibration.observe(&Batch::time_major(values, steps, rows))?;
+    Ok(calibration.unsigned()?.into())
+}
+
+/// A line for each output, which says how far that of `model` is from that of `original`.
+fn errors(original: &Model, model: &Model, arrays: &[(String, Array)]) -> Result<Vec<String>> {
+    let (inputs, [mut exact, mut rounded]) = (inputs::borrow(arrays), [original, model].map(|model| model.session(1)));
     let _spinner = terminal::spinner();
     let pairs = exact.run(&inputs)?.iter().zip(rounded.run(&inputs)?);
     let floats = pairs.filter_map(|((name, expected), (_, found))| Some((name, expected.as_f32()?, found.as_f32()?)));

@@ -46,7 +46,7 @@ impl Weight {
 
 /// The values that a state is rounded to. It stays an `f32`.
 #[derive(Clone, Copy)]
-pub enum Grid {
+pub(crate) enum Grid {
     /// Those of `bf16`.
     Bf16,
     /// Those that 256 codes stand for.
@@ -63,7 +63,7 @@ impl Arithmetic {
     }
 
     /// The one quantisation of its operands, if it has that.
-    pub fn affine(self) -> Option<Affine> {
+    pub(crate) fn affine(self) -> Option<Affine> {
         if let Self::StaticInt8(affine) = self { Some(affine) } else { None }
     }
 
@@ -77,7 +77,7 @@ impl Arithmetic {
     }
 
     /// The grids of `h` and of an LSTM's `c`.
-    pub fn grids(self) -> [Option<Grid>; 2] {
+    pub(crate) fn grids(self) -> [Option<Grid>; 2] {
         match self {
             Self::Bf16 { hidden, cell } => [hidden, cell].map(|rounds| rounds.then_some(Grid::Bf16)),
             _ => [self.affine().map(Grid::Int8), None],
@@ -113,14 +113,14 @@ impl Affine {
 
     /// The byte that holds the code nearest to `code`. A NaN gives any.
     #[inline]
-    pub fn saturate(self, code: f32) -> u8 {
+    fn saturate(self, code: f32) -> u8 {
         let [low, high] = self.limits();
         (code.clamp(low, high) + ROUNDER).to_bits() as u8
     }
 
     /// The code that `byte` holds.
     #[inline]
-    pub fn code(self, byte: u8) -> f32 {
+    fn code(self, byte: u8) -> f32 {
         if self.signed { byte.cast_signed().into() } else { byte.into() }
     }
 
@@ -128,6 +128,12 @@ impl Affine {
     #[inline]
     pub fn quantize(self, value: f32) -> u8 {
         self.saturate(value * self.scale + self.shift)
+    }
+
+    /// The saturated sum of two codes.
+    #[inline]
+    pub fn sum(self, first: u8, second: u8) -> u8 {
+        self.saturate(self.code(first) + self.code(second))
     }
 
     /// The value for `byte`, as the kernels find it.

@@ -45,7 +45,7 @@ mod vector;
 mod weights;
 
 pub use activate::activate;
-pub use arithmetic::{Affine, Arithmetic, Grid, to_bf16};
+pub use arithmetic::{Affine, Arithmetic, to_bf16};
 pub use backward::BackwardBlock;
 pub use buffer::{Buffer, LINE, OutOfMemory, copy};
 pub use dense::PackedDense;

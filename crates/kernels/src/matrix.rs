@@ -180,7 +180,7 @@ impl Matrix {
     pub(crate) fn encoded_stride(&self) -> usize {
         let (lanes, word_terms) = (self.columns.lanes, self.tiles.scheme.word_terms);
         let words = (self.depth.next_multiple_of(lanes) / word_terms).max(self.words + TRAILER);
-        self.tiles.encode.map_or(0, |_| row_stride(words.next_multiple_of(lanes)))
+        if self.tiles.scheme.encodes() { row_stride(words.next_multiple_of(lanes)) } else { 0 }
     }
 
     /// The operand that its products take for `rows` rows of `from`. That is `from` itself, or lies in `scratch`.
@@ -195,7 +195,7 @@ impl Matrix {
         scratch: Strided,
         affine: Option<Affine>,
     ) -> Strided {
-        let Some(encode) = self.tiles.encode else { return from };
+        let Some(encode) = self.tiles.encoder(rows) else { return from };
         // SAFETY: the caller's promise.
         unsafe { encode(&EncodeArgs { from, to: scratch, rows, depth: self.depth, affine }) };
         scratch

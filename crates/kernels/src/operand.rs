@@ -23,6 +23,9 @@ pub(crate) const TRAILER: usize = 2;
 /// A row of a smaller range, such as silence, is quantised as if it had this one.
 const LEAST_RANGE: f32 = 1e-30;
 
+/// Rows that are encoded in step. A short one is a single long chain of operations.
+pub(crate) const TOGETHER: usize = 4;
+
 /// Encodes `rows` rows of `depth` terms.
 pub(crate) struct EncodeArgs {
     pub(crate) from: Strided,
@@ -34,66 +37,93 @@ pub(crate) struct EncodeArgs {
     pub(crate) affine: Option<Affine>,
 }
 
-pub(crate) struct Encode<D>(PhantomData<D>);
+/// It takes `N` rows at a time, while there are as many.
+pub(crate) struct Encode<D, const N: usize>(PhantomData<D>);
 
-/// Evaluates `$body` for each vector of `$terms` that starts at term `$start` of a row. The last is padded with zeros.
+/// Evaluates `$body` for each vector of `$terms` that starts at term `$start` of row `$row`, taking the `N` rows of
+/// `$from` in step. The last of a row is padded with zeros.
 macro_rules! for_each_vector {
-    ($V:ty, $row:expr, $depth:expr, |$start:pat_param, $terms:ident| $body:expr) => {{
-        let whole = $depth - $depth % <$V>::LANES;
-        for start in (0..whole / <$V>::LANES).map(|vector| vector * <$V>::LANES) {
-            let ($start, $terms) = (start, <$V>::load($row.add(start)));
-            $body;
+    ($from:expr, $depth:expr, |$row:ident, $start:pat_param, $terms:ident| $body:expr) => {{
+        let (lanes, rest) = (D::Vector::LANES, $depth % D::Vector::LANES);
+        for start in (0..$depth / lanes).map(|vector| vector * lanes) {
+            for $row in 0..N {
+                let ($start, $terms) = (start, D::Vector::load($from.at($row, start).start));
+                $body;
+            }
         }
-        if whole < $depth {
-            let ($start, $terms) = (whole, <$V>::load_first($row.add(whole), $depth - whole));
+        for $row in 0..if rest > 0 { N } else { 0 } {
+            let ($start, $terms) = ($depth - rest, D::Vector::load_first($from.at($row, $depth - rest).start, rest));
             $body;
         }
     }};
 }
 
-impl<D: Dot> Kernel for Encode<D> {
+impl<D: Dot, const N: usize> Kernel for Encode<D, N> {
     type Args = EncodeArgs;
 
     #[inline(always)]
-    unsafe fn run<V: Vector>(&EncodeArgs { from, to, rows, depth, affine }: &EncodeArgs) {
-        for row in 0..rows {
-            // SAFETY: the row is within the extents that `EncodeArgs` states.
-            unsafe { encode_row::<D>(from.at(row, 0).start, to.at(row, 0).start, depth, affine) };
+    unsafe fn run<V: Vector>(args: &EncodeArgs) {
+        let EncodeArgs { from, to, rows, depth, affine } = *args;
+        let done = rows - rows % N;
+        // SAFETY: the rows are within the extents that `EncodeArgs` states.
+        unsafe {
+            for row in (0..rows / N).map(|group| group * N) {
+                encode::<D, N>(from.at(row, 0), to.at(row, 0), depth, affine);
+            }
+            if const { N > 1 } && done < rows {
+                let (from, to) = (from.at(done, 0), to.at(done, 0));
+                D::enter::<Encode<D, 1>>(&EncodeArgs { from, to, rows: rows - done, ..*args });
+            }
         }
     }
 }
 
 /// # Safety
-/// As for one row of [`EncodeArgs`].
+/// As for [`EncodeArgs`] with `N` rows.
 #[inline(always)]
-unsafe fn encode_row<D: Dot>(from: *const f32, to: *mut f32, depth: usize, affine: Option<Affine>) {
+unsafe fn encode<D: Dot, const N: usize>(from: Strided, to: Strided, depth: usize, affine: Option<Affine>) {
     let (splat, word_terms) = (D::Vector::splat, D::SCHEME.word_terms);
     // SAFETY: the caller's promise.
     unsafe {
         if const { !D::SCHEME.is_integer() } {
-            for_each_vector!(D::Vector, from, depth, |start, terms| D::store_terms(terms, to.add(start / word_terms)));
+            for_each_vector!(from, depth, |row, start, terms| D::store_terms(
+                terms,
+                to.at(row, start / word_terms).start
+            ));
             return;
         }
-        // The range includes zero, which then has a code of its own.
-        let (mut low, mut high) = (splat(0.0), splat(0.0));
-        for_each_vector!(D::Vector, from, depth, |_, terms| {
-            (low, high) = (low.at_most(terms), high.larger_bits(terms.at_least(splat(LEAST_RANGE))))
+        // A range includes zero, which then has a code of its own.
+        let (mut low, mut high) = ([splat(0.0); N], [splat(0.0); N]);
+        for_each_vector!(from, depth, |row, _, terms| {
+            (low[row], high[row]) = (low[row].at_most(terms), high[row].larger_bits(terms.at_least(splat(LEAST_RANGE))))
         });
-        let (below, high) = ((splat(0.0) - low).largest_bits(), high.largest_bits());
-        // No code stands for a NaN, or for an infinity unless it saturates. A row that has one gets NaN as its scale.
-        let (factor, shift, scale, [lowest, highest]) = if let Some(affine) = affine {
-            let scale = splat(affine.scale.recip()) + high.at_most(splat(0.0));
-            (splat(affine.scale), splat(affine.shift), scale, affine.limits())
-        } else {
-            let range = high + below;
-            let (factor, scale) = (splat(255.0) / range, range * splat(1.0 / 255.0) + range * splat(0.0));
-            (factor, below * factor + splat(ROUNDER) - splat(ROUNDER), scale, [0.0, 255.0])
-        };
-        for_each_vector!(D::Vector, from, depth, |start, terms| {
-            let codes = (terms * factor + shift).clamp(lowest, highest) + splat(ROUNDER - lowest);
-            D::store_terms(codes, to.add(start / word_terms))
+        let (mut factors, mut shifts, mut scales) = (low, low, [0.0; N]);
+        for row in 0..N {
+            (factors[row], shifts[row], scales[row]) = quantization(low[row], high[row], affine);
+        }
+        let [lowest, highest] = if let Some(affine) = affine { affine.limits() } else { [0.0, 255.0] };
+        for_each_vector!(from, depth, |row, start, terms| {
+            let codes = (terms * factors[row] + shifts[row]).clamp(lowest, highest) + splat(ROUNDER - lowest);
+            D::store_terms(codes, to.at(row, start / word_terms).start)
         });
-        let trailer = to.add(depth.div_ceil(word_terms)).cast::<[f32; TRAILER]>();
-        trailer.write([scale.first(), lowest - shift.first()]);
+        for row in 0..N {
+            let trailer = to.at(row, depth.div_ceil(word_terms)).start.cast::<[f32; TRAILER]>();
+            trailer.write([scales[row], lowest - shifts[row].first()]);
+        }
     }
+}
+
+/// The factor and the shift that give a row's codes, and its scale, from the least and the greatest in each lane.
+///
+/// No code stands for a NaN, or for an infinity unless it saturates. A row that has one gets NaN as its scale.
+#[inline(always)]
+fn quantization<V: Vector>(low: V, high: V, affine: Option<Affine>) -> (V, V, f32) {
+    let (zero, high) = (V::splat(0.0), high.largest_bits());
+    if let Some(Affine { scale, shift, .. }) = affine {
+        return (V::splat(scale), V::splat(shift), scale.recip() + high.at_most(zero).first());
+    }
+    let below = (zero - low).largest_bits();
+    let range = high + below;
+    let (factor, scale) = (V::splat(255.0) / range, range * V::splat(1.0 / 255.0) + range * zero);
+    (factor, below * factor + V::splat(ROUNDER) - V::splat(ROUNDER), scale.first())
 }

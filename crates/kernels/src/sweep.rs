@@ -77,6 +77,7 @@ impl PackedLayer {
         (self.shape.work().saturating_mul(rows.max(FREE_ROWS)).max(hoisted) / PART_WORK).max(1)
     }
 
+    #[inline(always)]
     fn scratch(&self, steps: usize, rows: usize) -> Scratch {
         let tokens = if steps > 1 { steps.saturating_mul(rows).min(HOIST_TOKENS) } else { 0 };
         let between = rows.saturating_mul(self.between_stride());

@@ -3,7 +3,7 @@
 //! Products reach their tiles only through this, so it is all that a matrix unit such as AMX would have to supply.
 
 use crate::dot::{Dot, Scheme};
-use crate::operand::{Encode, EncodeArgs};
+use crate::operand::{Encode, EncodeArgs, TOGETHER};
 use crate::tile::{Tile, TileArgs};
 use crate::vector::{Entry, Vector};
 
@@ -22,8 +22,8 @@ pub(crate) struct Tiles {
     /// See [`Vector::PANEL`].
     pub(crate) panel: usize,
     pub(crate) scheme: Scheme,
-    /// `None` if operands are used as they are.
-    pub(crate) encode: Option<Entry<EncodeArgs>>,
+    /// For a few rows and for more. `None` if operands are used as they are.
+    encoders: Option<[Entry<EncodeArgs>; 2]>,
     by_width: [TileSet; MAX_WIDTH],
 }
 
@@ -33,9 +33,19 @@ impl Tiles {
             lanes: D::Vector::LANES,
             panel: D::Vector::PANEL,
             scheme: D::SCHEME,
-            encode: if D::SCHEME.encodes() { Some(D::enter::<Encode<D>>) } else { None },
+            encoders: if D::SCHEME.encodes() {
+                Some([D::enter::<Encode<D, 1>>, D::enter::<Encode<D, TOGETHER>>])
+            } else {
+                None
+            },
             by_width: [TileSet::of::<D, 1>(), TileSet::of::<D, 2>(), TileSet::of::<D, 3>(), TileSet::of::<D, 4>()],
         }
+    }
+
+    /// The kernel that encodes `rows` rows of an operand, if they have to be.
+    #[inline(always)]
+    pub(crate) fn encoder(&self, rows: usize) -> Option<Entry<EncodeArgs>> {
+        self.encoders.as_ref().map(|encoders| encoders[usize::from(rows >= TOGETHER)])
     }
 
     /// The tiles for panels of `width` vectors.

@@ -102,7 +102,7 @@ impl Transposed {
     #[inline]
     pub(crate) unsafe fn encode(&self, deltas: Strided, rows: usize, scratch: Strided) -> Strided {
         let tiles = self.slabs[0].tiles;
-        let Some(encode) = tiles.encode.filter(|_| tiles.scheme.word_terms > 1) else { return deltas };
+        let Some(encode) = tiles.encoder(rows).filter(|_| tiles.scheme.word_terms > 1) else { return deltas };
         let to = Strided { stride: self.encoded_stride(), ..scratch };
         // SAFETY: the caller's promise. The weights are not integers, so a row has no trailer.
         unsafe { encode(&EncodeArgs { from: deltas, to, rows, depth: self.depth(), affine: None }) };

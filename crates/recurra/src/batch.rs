@@ -136,7 +136,7 @@ impl<'a> Batch<'a> {
 
     /// Checks the types of its arrays, and returns the input.
     #[inline]
-    pub(crate) fn input_for(&self, rnn: &Rnn) -> Result<Source<'a>> {
+    pub(crate) fn input_for(&self, rnn: &'a Rnn) -> Result<Source<'a>> {
         self.attention.map(|values| values.checked("the attention", Content::Attention, rnn)).transpose()?;
         self.input.checked("the input", Content::Data, rnn)
     }

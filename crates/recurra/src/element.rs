@@ -3,9 +3,10 @@
 use std::fmt::Display;
 
 use half::bf16;
-use recurra_kernels::{Affine, Grid, copy};
+use recurra_kernels::{Affine, copy};
 
 use crate::error::{Error, Result};
+use crate::precision::Precision;
 use crate::rnn::Rnn;
 
 /// `f32`, [`bf16`], `u8` or `i8`. A stack's [`Precision`](crate::Precision) says which arrays may have which.
@@ -25,7 +26,7 @@ mod sealed {
         F32(&'a [f32]),
         Bf16(&'a [bf16]),
         /// Until it is checked, only the sign of the quantisation is known.
-        Bytes(&'a [u8], Affine),
+        Bytes(&'a [u8], &'a Affine),
     }
 
     /// Likewise, to write.
@@ -33,7 +34,7 @@ mod sealed {
     pub enum Destination<'a> {
         F32(&'a mut [f32]),
         Bf16(&'a mut [bf16]),
-        Bytes(&'a mut [u8], Affine),
+        Bytes(&'a mut [u8], &'a Affine),
     }
 }
 pub(crate) use sealed::{Destination, Source};
@@ -45,13 +46,13 @@ macro_rules! elements {
         impl sealed::Erase for $element {
             #[inline]
             fn erase(values: &[Self]) -> Source<'_> {
-                Source::$variant(bytemuck::cast_slice(values) $(, Affine { scale: 1.0, shift: 0.0, signed: $signed })?)
+                Source::$variant(bytemuck::cast_slice(values) $(, &Affine { scale: 1.0, shift: 0.0, signed: $signed })?)
             }
 
             #[inline]
             fn erase_mut(values: &mut [Self]) -> Destination<'_> {
                 let values = bytemuck::cast_slice_mut(values);
-                Destination::$variant(values $(, Affine { scale: 1.0, shift: 0.0, signed: $signed })?)
+                Destination::$variant(values $(, &Affine { scale: 1.0, shift: 0.0, signed: $signed })?)
             }
         }
     )*};
@@ -78,35 +79,23 @@ impl<'a> Source<'a> {
     }
 
     /// Checks its type, and gives integers their meaning.
-    #[inline]
-    pub(crate) fn checked(self, what: impl Display, content: Content, rnn: &Rnn) -> Result<Self> {
-        let Self::F32(_) = self else { return self.checked_narrow(&what, content, rnn) };
-        Ok(self)
+    #[inline(always)]
+    pub(crate) fn checked(self, what: impl Display, content: Content, rnn: &'a Rnn) -> Result<Self> {
+        Ok(match (self, self.check(&what, content, rnn)?) {
+            (Self::Bytes(values, _), Some(affine)) => Self::Bytes(values, affine),
+            _ => self,
+        })
     }
 
-    fn checked_narrow(self, what: &dyn Display, content: Content, rnn: &Rnn) -> Result<Self> {
-        let [hidden, cell] = rnn.precision().arithmetic().grids();
-        let grid = match content {
-            Content::Data => hidden,
-            Content::Cell => cell,
-            Content::Attention => hidden.filter(|grid| matches!(grid, Grid::Bf16)),
+    /// Checks its type, and returns the quantisation of integers.
+    #[inline(always)]
+    fn check<'r>(self, what: &dyn Display, content: Content, rnn: &'r Rnn) -> Result<Option<&'r Affine>> {
+        let found = match self {
+            Self::F32(_) => return Ok(None),
+            Self::Bf16(_) => Narrow::Bf16,
+            Self::Bytes(_, affine) => Narrow::integer(affine),
         };
-        let name = |grid| match grid {
-            Grid::Bf16 => "bf16",
-            Grid::Int8(Affine { signed: true, .. }) => "i8",
-            Grid::Int8(_) => "u8",
-        };
-        match (self, grid) {
-            (Self::Bf16(_), Some(Grid::Bf16)) => Ok(self),
-            (Self::Bytes(values, own), Some(Grid::Int8(affine))) if own.signed == affine.signed => {
-                Ok(Self::Bytes(values, affine))
-            }
-            _ => {
-                let other = grid.map_or(String::new(), |grid| format!(" or {}", name(grid)));
-                let found = name(if let Self::Bytes(_, own) = self { Grid::Int8(own) } else { Grid::Bf16 });
-                Err(Error::invalid(what, format_args!("f32{other}, as the precision is {}", rnn.precision()), found))
-            }
-        }
+        found.check(what, content, rnn.precision())
     }
 
     /// Fills `into` with the values from `start` on.
@@ -116,28 +105,66 @@ impl<'a> Source<'a> {
         match self {
             Self::F32(values) => copy(into, &values[range]),
             Self::Bf16(values) => into.iter_mut().zip(&values[range]).for_each(|(to, &from)| *to = widen(from)),
-            Self::Bytes(values, affine) => {
+            Self::Bytes(values, &affine) => {
                 into.iter_mut().zip(&values[range]).for_each(|(to, &from)| *to = affine.dequantize(from));
             }
         }
     }
 }
 
-impl Destination<'_> {
+impl<'a> Destination<'a> {
     #[inline]
     pub(crate) fn source(&self) -> Source<'_> {
         match self {
             Self::F32(values) => Source::F32(values),
             Self::Bf16(values) => Source::Bf16(values),
-            Self::Bytes(values, affine) => Source::Bytes(values, *affine),
+            Self::Bytes(values, affine) => Source::Bytes(values, affine),
         }
     }
 
     /// As [`Source::checked`].
-    #[inline]
-    pub(crate) fn checked(self, what: impl Display, content: Content, rnn: &Rnn) -> Result<Self> {
-        let Source::Bytes(_, affine) = self.source().checked(what, content, rnn)? else { return Ok(self) };
-        Ok(if let Self::Bytes(values, _) = self { Self::Bytes(values, affine) } else { self })
+    #[inline(always)]
+    pub(crate) fn checked(self, what: impl Display, content: Content, rnn: &'a Rnn) -> Result<Self> {
+        Ok(match (self.source().check(&what, content, rnn)?, self) {
+            (Some(affine), Self::Bytes(values, _)) => Self::Bytes(values, affine),
+            (_, other) => other,
+        })
+    }
+}
+
+/// An element other than `f32`.
+#[derive(Clone, Copy, PartialEq)]
+enum Narrow {
+    Bf16,
+    U8,
+    I8,
+}
+
+impl Narrow {
+    fn integer(affine: &Affine) -> Self {
+        if affine.signed { Self::I8 } else { Self::U8 }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Bf16 => "bf16",
+            Self::U8 => "u8",
+            Self::I8 => "i8",
+        }
+    }
+
+    /// Checks that `precision` rounds `content` to this type, and returns the quantisation of integers.
+    fn check<'p>(self, what: &dyn Display, content: Content, precision: &'p Precision) -> Result<Option<&'p Affine>> {
+        let allowed = match (precision, content) {
+            (Precision::Bf16Cell, _) | (Precision::Bf16, Content::Data | Content::Attention) => Some(Self::Bf16),
+            (Precision::StaticInt8(quantization), Content::Data) => Some(Self::integer(&quantization.affine)),
+            _ => None,
+        };
+        if allowed == Some(self) {
+            return Ok(precision.quantization().map(|quantization| &quantization.affine));
+        }
+        let other = allowed.map_or(String::new(), |allowed| format!(" or {}", allowed.name()));
+        Err(Error::invalid(what, format_args!("f32{other}, as the precision is {precision}"), self.name()))
     }
 }
 

@@ -1,5 +1,7 @@
 //! The general call: where its results go, and the checks before it runs.
 
+use std::fmt;
+
 use crate::batch::Batch;
 use crate::driver::{self, Call, Initial, Ports, Sink, StatePort};
 use crate::element::{Content, Destination, Element, Source};
@@ -136,7 +138,7 @@ impl<'a> Forward<'a> {
         let mut output =
             output.map(|output| output.checked("the output", Content::Data, rnn)).transpose()?.map(Sink::new);
         if let (Direction::Sum, Some(quantization)) = (spec.direction(), rnn.precision().quantization()) {
-            output = output.map(|output| output.for_sum(quantization.affine));
+            output = output.map(|output| output.for_sum(&quantization.affine));
         }
 
         let (state_rows, [hidden, cell]) = if let Some(state) = state {
@@ -166,30 +168,48 @@ impl<'a> Ends<'a> {
     }
 
     /// Checks the ends of `h` and `c`, for states of `rows` rows. Errors call the two ends by `names`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn ports(
         [hidden, cell]: [Self; 2],
         names: [&str; 2],
-        rnn: &Rnn,
+        rnn: &'a Rnn,
         rows: usize,
     ) -> Result<[StatePort<'a>; 2]> {
         let spec = rnn.spec();
         if cell.is_given() && spec.cell_size() == 0 {
             return Err(Error::unsupported("a cell state", format!("the cell is {}, not an LSTM", spec.cell())));
         }
-        let port = |Self { from, to }, state: &str, content, width: usize| {
-            let [first, last] = names;
-            let (first, last) = (format_args!("the {first} {state} state"), format_args!("the {last} {state} state"));
-            for (what, values) in [(first, from), (last, to.as_ref().map(Destination::source))] {
-                values.map_or(Ok(()), |values| check_len(what, &[spec.slots(), rows, width], values.len()))?;
-            }
-            let initial =
-                from.map_or(Ok(Initial::Zero), |from| from.checked(first, content, rnn).map(Initial::From))?;
-            Ok(StatePort { initial, last: to.map(|to| to.checked(last, content, rnn).map(Sink::new)).transpose()? })
-        };
-        Ok([
-            port(hidden, "hidden", Content::Data, spec.state_size())?,
-            port(cell, "cell", Content::Cell, spec.cell_size())?,
-        ])
+        let shape = |width| [spec.slots(), rows, width];
+        let hidden = hidden.port(names, ("hidden", Content::Data), shape(spec.state_size()), rnn)?;
+        Ok([hidden, cell.port(names, ("cell", Content::Cell), shape(spec.cell_size()), rnn)?])
+    }
+
+    #[inline(always)]
+    fn port(
+        self,
+        [first, last]: [&str; 2],
+        (state, content): (&str, Content),
+        shape: [usize; 3],
+        rnn: &'a Rnn,
+    ) -> Result<StatePort<'a>> {
+        let mut port = StatePort { initial: Initial::Zero, last: None };
+        if let Some(from) = self.from {
+            check_len(StateName(first, state), &shape, from.len())?;
+            port.initial = Initial::From(from.checked(StateName(first, state), content, rnn)?);
+        }
+        if let Some(to) = self.to {
+            check_len(StateName(last, state), &shape, to.source().len())?;
+            port.last = Some(Sink::new(to.checked(StateName(last, state), content, rnn)?));
+        }
+        Ok(port)
+    }
+}
+
+/// An end and a part of the state, as in "the final cell state".
+struct StateName<'a>(&'a str, &'a str);
+
+impl fmt::Display for StateName<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the {} {} state", self.0, self.1)
     }
 }

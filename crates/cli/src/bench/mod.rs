@@ -76,9 +76,7 @@ pub fn execute(args: &Args) -> Result<()> {
     args.backend.check()?;
     let threads = options::usable_threads(args.threads);
     let measurement = match (&args.stack, &args.model) {
-        (Some(stack), _) => {
-            cell::measure(stack, args.backend.dtype.clone().unwrap_or_default(), threads, args.seconds)?
-        }
+        (Some(stack), _) => cell::measure(stack, args.backend.precision()?, threads, args.seconds)?,
         (None, Some(path)) => measure_model(path, args, threads)?,
         (None, None) => unreachable!("the argument parser requires a model or a cell"),
     };

@@ -22,6 +22,21 @@ fn a_packed_file_runs_as_its_model_does_in_that_type() {
 }
 
 #[test]
+fn static_int8_is_calibrated_on_the_input() {
+    let folder = Folder::new();
+    folder.write("x.csv", "0.5\n-2\n1\n");
+    folder.succeed("pack rnn.json --dtype static-int8 --input x.csv --output fixed.recurra");
+    folder.succeed("run fixed.recurra --dtype static-int8 --input x.csv --output y.csv");
+    // The input spans 3, so values are multiples of 1/85.
+    let codes = Vec::from_iter(
+        folder.text("y.csv").lines().filter_map(|line| line.parse().ok()).map(|y: f32| (y * 85.0).round()),
+    );
+    assert_eq!(codes, [39.0, -78.0, 7.0]);
+    folder.fail("pack rnn.json --dtype static-int8 --output out.recurra", 1, &["needs scales", "--input"]);
+    folder.fail("pack copy1.json --dtype static-int8 --input x.csv --output out.recurra", 1, &["first layer"]);
+}
+
+#[test]
 fn bench_takes_every_type() {
     let folder = Folder::new();
     for (options, kernel) in [("bf16", "bf16"), ("bf16-cell --train", "bf16"), ("f16", " f16"), ("int8", "int8")] {

@@ -280,6 +280,8 @@ impl Dot for Vnni {
     }
 }
 
+/// It uses neither `vcvtne2ps2bf16` nor the form of `vdpbf16ps` that reads memory. Bochs 3.0 gets both wrong, and is how
+/// this is tested on other CPUs.
 pub(super) struct Bf16;
 
 impl Dot for Bf16 {
@@ -288,10 +290,17 @@ impl Dot for Bf16 {
 
     #[inline(always)]
     fn mul_add(word: F32x16, weights: F32x16, sums: F32x16) -> F32x16 {
-        // SAFETY: the CPU has the feature, see `Dot`; and a register has no invalid bits.
-        F32x16(unsafe {
-            _mm512_dpbf16_ps(sums.0, transmute::<__m512, __m512bh>(word.0), transmute::<__m512, __m512bh>(weights.0))
-        })
+        #[inline]
+        #[target_feature(enable = "avx512f,avx512bf16")]
+        fn in_registers(mut sums: __m512, a: __m512, b: __m512) -> __m512 {
+            // SAFETY: it touches only these registers.
+            unsafe {
+                asm!("vdpbf16ps {}, {}, {}", inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b, options(nostack, preserves_flags));
+            }
+            sums
+        }
+        // SAFETY: the CPU has the feature; see `Dot`.
+        F32x16(unsafe { in_registers(sums.0, word.0, weights.0) })
     }
 
     #[inline(always)]
@@ -305,15 +314,16 @@ impl Dot for Bf16 {
         const ORDER: [u16; 32] = {
             let (mut order, mut index) = ([0; 32], 0);
             while index < 32 {
-                order[index] = (index / 2 + index % 2 * 16) as u16;
+                order[index] = (index / 2 + index % 2 * 32) as u16;
                 index += 1;
             }
             order
         };
-        // SAFETY: as in `mul_add`.
+        // SAFETY: as in `mul_add`, and a register has no invalid bits.
         F32x16::from_bits(unsafe {
-            let halves = transmute::<__m512bh, __m512i>(_mm512_cvtne2ps_pbh(second.0, first.0));
-            _mm512_permutexvar_epi16(transmute::<[u16; 32], __m512i>(ORDER), halves)
+            let first = _mm512_castsi256_si512(transmute::<__m256bh, __m256i>(_mm512_cvtneps_pbh(first.0)));
+            let second = _mm512_castsi256_si512(transmute::<__m256bh, __m256i>(_mm512_cvtneps_pbh(second.0)));
+            _mm512_permutex2var_epi16(first, transmute::<[u16; 32], __m512i>(ORDER), second)
         })
     }
 

@@ -65,11 +65,11 @@ impl<T: Shareable> Slots<'_, T> {
 /// It takes `f32`, and stores them in its own type.
 pub(crate) enum Sink<'a> {
     F32(Slots<'a, f32>),
-    /// The values of the codes of static int8, whose sums saturate at these limits.
-    Saturating(Slots<'a, f32>, [f32; 2]),
     Bf16(Slots<'a, bf16>),
-    /// With the byte that stands for zero.
-    Bytes(Slots<'a, u8>, Affine, u8),
+    Bytes(Slots<'a, u8>, &'a Affine),
+    /// Static int8's sum of two directions is the saturated sum of their codes, and so has the shift twice.
+    SummedF32(Slots<'a, f32>, &'a Affine),
+    SummedBytes(Slots<'a, u8>, &'a Affine),
 }
 
 /// Makes a sink like `$sink` from `$slots`' handle.
@@ -77,9 +77,10 @@ macro_rules! another {
     ($sink:expr, $slots:ident => $handle:expr) => {
         match $sink {
             Sink::F32($slots) => Sink::F32($handle),
-            Sink::Saturating($slots, limits) => Sink::Saturating($handle, *limits),
             Sink::Bf16($slots) => Sink::Bf16($handle),
-            Sink::Bytes($slots, affine, zero) => Sink::Bytes($handle, *affine, *zero),
+            Sink::Bytes($slots, affine) => Sink::Bytes($handle, affine),
+            Sink::SummedF32($slots, affine) => Sink::SummedF32($handle, affine),
+            Sink::SummedBytes($slots, affine) => Sink::SummedBytes($handle, affine),
         }
     };
 }
@@ -90,7 +91,7 @@ impl<'a> Sink<'a> {
         match destination {
             Destination::F32(values) => Self::floats(values),
             Destination::Bf16(values) => Self::Bf16(Slots::Exclusive(values)),
-            Destination::Bytes(values, affine) => Self::Bytes(Slots::Exclusive(values), affine, affine.quantize(0.0)),
+            Destination::Bytes(values, affine) => Self::Bytes(Slots::Exclusive(values), affine),
         }
     }
 
@@ -99,13 +100,11 @@ impl<'a> Sink<'a> {
         Self::F32(Slots::Exclusive(values))
     }
 
-    /// The same array, for the sum of two codes of `affine`. That has the shift twice, and saturates.
-    pub(crate) fn for_sum(self, affine: Affine) -> Self {
+    /// The same array, for the sum of two directions in static int8.
+    pub(crate) fn for_sum(self, affine: &'a Affine) -> Self {
         match self {
-            Self::F32(slots) => {
-                Self::Saturating(slots, affine.limits().map(|code| (code - 2.0 * affine.shift) / affine.scale))
-            }
-            Self::Bytes(slots, _, zero) => Self::Bytes(slots, affine, affine.saturate(2.0 * affine.code(zero))),
+            Self::F32(slots) => Self::SummedF32(slots, affine),
+            Self::Bytes(slots, _) => Self::SummedBytes(slots, affine),
             other => other,
         }
     }
@@ -141,32 +140,38 @@ impl<'a> Sink<'a> {
     }
 
     fn convert(&mut self, start: usize, from: &[f32]) {
-        match self {
-            Self::F32(slots) | Self::Saturating(slots, _) => slots.write(start, from, |value| value),
-            Self::Bf16(slots) => slots.write(start, from, to_bf16),
-            &mut Self::Bytes(ref mut slots, affine, _) => slots.write(start, from, |value| affine.quantize(value)),
+        match *self {
+            Self::F32(ref mut slots) | Self::SummedF32(ref mut slots, _) => slots.write(start, from, |value| value),
+            Self::Bf16(ref mut slots) => slots.write(start, from, to_bf16),
+            Self::Bytes(ref mut slots, &affine) | Self::SummedBytes(ref mut slots, &affine) => {
+                slots.write(start, from, |value| affine.quantize(value));
+            }
         }
     }
 
     pub(super) fn add(&mut self, start: usize, from: &[f32]) {
         match *self {
             Self::F32(ref mut slots) => slots.update(start, from, |sum, value| sum + value),
-            Self::Saturating(ref mut slots, [low, high]) => {
+            Self::Bf16(ref mut slots) => slots.update(start, from, |sum, value| to_bf16(widen(sum) + value)),
+            Self::SummedF32(ref mut slots, affine) => {
+                let [low, high] = affine.limits().map(|code| (code - 2.0 * affine.shift) / affine.scale);
                 slots.update(start, from, |sum, value| (sum + value).clamp(low, high));
             }
-            Self::Bf16(ref mut slots) => slots.update(start, from, |sum, value| to_bf16(widen(sum) + value)),
-            Self::Bytes(ref mut slots, affine, _) => slots.update(start, from, |sum, value| {
-                affine.saturate(affine.code(sum) + affine.code(affine.quantize(value)))
-            }),
+            Self::Bytes(ref mut slots, &affine) | Self::SummedBytes(ref mut slots, &affine) => {
+                slots.update(start, from, |sum, value| affine.sum(sum, affine.quantize(value)));
+            }
         }
     }
 
     #[inline]
     pub(super) fn zero(&mut self, start: usize, len: usize) {
         match self {
-            Self::F32(slots) | Self::Saturating(slots, _) => slots.fill(start, len, 0.0),
+            Self::F32(slots) | Self::SummedF32(slots, _) => slots.fill(start, len, 0.0),
             Self::Bf16(slots) => slots.fill(start, len, bf16::ZERO),
-            Self::Bytes(slots, _, zero) => slots.fill(start, len, *zero),
+            Self::Bytes(slots, affine) => slots.fill(start, len, affine.quantize(0.0)),
+            Self::SummedBytes(slots, affine) => {
+                slots.fill(start, len, affine.sum(affine.quantize(0.0), affine.quantize(0.0)))
+            }
         }
     }
 }

@@ -69,28 +69,32 @@ impl<'a> States<'a> {
     /// Reads them from where the ports start.
     #[inline]
     pub(super) fn load(&mut self, call: &Call, ports: &Ports) {
-        self.for_each(call, |row, [hidden, cell]| {
-            ports.hidden.load(row * hidden.len(), hidden);
-            ports.cell.load(row * cell.len(), cell);
-        });
+        self.for_each(call, |part, start, values| [&ports.hidden, &ports.cell][part].load(start, values));
     }
 
     /// Writes them where the ports end.
     #[inline]
     pub(super) fn store(&mut self, call: &Call, ports: &mut Ports) {
-        self.for_each(call, |row, [hidden, cell]| {
-            ports.hidden.store(row * hidden.len(), hidden);
-            ports.cell.store(row * cell.len(), cell);
-        });
+        self.for_each(call, |part, start, values| [&mut ports.hidden, &mut ports.cell][part].store(start, values));
     }
 
-    /// Visits each state, with its row in the caller's arrays.
+    /// Visits runs of `h` (part 0) and of `c` (part 1), each with its start in the caller's array.
     #[inline]
-    fn for_each(&mut self, call: &Call, mut visit: impl FnMut(usize, [&mut [f32]; 2])) {
-        for (depth, layer) in self.layers.clone().enumerate() {
-            let slot = layer * call.rnn.spec().direction().count() + self.direction;
-            for (index, row) in self.rows.iter().enumerate() {
-                visit(slot * call.state_rows + row.state, self.row(depth, index));
+    fn for_each(&mut self, call: &Call, mut visit: impl FnMut(usize, usize, &mut [f32])) {
+        let (rows, in_order) = (self.rows, call.batch.is_regular() && call.batch.state_rows.is_none());
+        for (number, part) in
+            [&mut self.hidden, &mut self.carry].into_iter().enumerate().filter(|(_, part)| part.width > 0)
+        {
+            // Rows that are neighbours on both sides make one run.
+            let run = if in_order && part.stride == part.width { rows.len().max(1) } else { 1 };
+            for (depth, layer) in self.layers.clone().enumerate() {
+                let slot = layer * call.rnn.spec().direction().count() + self.direction;
+                let mut index = 0;
+                while let Some(row) = rows.get(index) {
+                    let values = &mut part.values[(depth * rows.len() + index) * part.stride..][..run * part.width];
+                    visit(number, (slot * call.state_rows + row.state) * part.width, values);
+                    index += run;
+                }
             }
         }
     }
