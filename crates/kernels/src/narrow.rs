@@ -97,7 +97,7 @@ impl Strip {
         match (weight, scales) {
             (Weight::F32, _) => self.put(packed, values, |_, value| value),
             (Weight::F16, _) => self.put(packed, values, |_, value| f16::from_f32(value)),
-            (Weight::Bf16, _) => self.put(packed, values, |_, value| to_bf16(value)),
+            (Weight::Bf16, _) => self.put_pairs(packed, values),
             (Weight::I8, Some(scales)) => {
                 let scales: [f32; LINE] = std::array::from_fn(|lane| scales[(self.channel + lane) % scales.len()]);
                 self.put(packed, values, |lane, value| (value * scales[lane]).round_ties_even() as i8);
@@ -122,6 +122,18 @@ impl Strip {
     fn put<T: Pod>(&self, packed: &mut [f32], values: &[f32], narrow: impl Fn(usize, f32) -> T) {
         let packed = cast_slice_mut(packed);
         self.for_each(|lane, to, from| packed[to] = narrow(lane, values[from]));
+    }
+
+    /// [`Strip::put`] for `bf16`, which training packs again at every step.
+    fn put_pairs(&self, packed: &mut [f32], values: &[f32]) {
+        let (pairs, [lane_stride, input_stride]) = (cast_slice_mut::<_, [bf16; 2]>(packed), self.strides);
+        for input in (0..self.depth).step_by(2) {
+            let (values, is_whole) = (&values[self.plain(0, input)..], input + 1 < self.depth);
+            for (lane, pair) in pairs[self.packed(0, input) / 2..][..self.lanes].iter_mut().enumerate() {
+                let second = if is_whole { values[lane * lane_stride + input_stride] } else { 0.0 };
+                *pair = [to_bf16(values[lane * lane_stride]), to_bf16(second)];
+            }
+        }
     }
 
     fn get<T: Pod>(&self, packed: &[f32], values: &mut [f32], widen: impl Fn(usize, T) -> f32) {

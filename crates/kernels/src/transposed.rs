@@ -1,5 +1,6 @@
 //! The transpose of a packed matrix, which takes deltas back to the gradient of its operand.
 
+use std::array::from_fn;
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -47,8 +48,10 @@ impl Transposed {
     pub(crate) fn fill(&self, packed: &mut [f32], original: &Matrix, from: &[f32]) {
         let (columns, lanes) = (self.columns(), self.columns().lanes);
         assert_eq!((self.depth(), columns.units), (original.columns.vectors() * lanes, original.depth));
-        if original.tiles.scheme.weight != Weight::F32 {
-            return self.fill_halves(cast_slice_mut(packed), original, cast_slice(from));
+        match original.tiles.scheme.weight {
+            Weight::F16 => return self.fill_halves::<1>(packed, original, from),
+            Weight::Bf16 => return self.fill_halves::<2>(packed, original, from),
+            weight => assert_eq!(weight, Weight::F32),
         }
         assert_holds(from, 1, original.offset + original.len(), 0);
         let (mut vectors, panel) = (0.., columns.width * lanes);
@@ -67,19 +70,23 @@ impl Transposed {
         }
     }
 
-    /// [`Transposed::fill`] for weights of 16 bits.
-    fn fill_halves(&self, packed: &mut [u16], original: &Matrix, from: &[u16]) {
+    /// [`Transposed::fill`] for weights of 16 bits in groups of `G`. It transposes squares of `G` groups. Padding is
+    /// zero on both sides, so it may be copied.
+    fn fill_halves<const G: usize>(&self, packed: &mut [f32], original: &Matrix, from: &[f32]) {
+        let (packed, from) =
+            (cast_slice_mut(packed).as_chunks_mut::<G>().0, cast_slice::<_, u16>(from).as_chunks::<G>().0);
         let (lanes, mut vectors) = (self.columns().lanes, 0..);
         for slab in &self.slabs {
             for (term, vector) in (0..slab.depth).step_by(lanes).zip(&mut vectors) {
                 let source = Strip::of(original, vector);
                 for block in 0..slab.columns.blocks {
                     let strip = Strip::of(slab, block);
-                    for unit in 0..strip.lanes {
-                        let input = block * lanes + unit;
-                        (0..source.lanes).for_each(|lane| {
-                            packed[strip.packed(unit, term + lane)] = from[source.packed(lane, input)]
-                        });
+                    for unit in (0..strip.lanes).step_by(G) {
+                        let squares = from[source.packed(0, block * lanes + unit) / G..][..lanes].as_chunks::<G>().0;
+                        for (index, square) in squares.iter().enumerate() {
+                            let transposed: [[u16; G]; G] = from_fn(|row| from_fn(|column| square[column][row]));
+                            packed[strip.packed(unit, term + index * G) / G..][..G].copy_from_slice(&transposed);
+                        }
                     }
                 }
             }
