@@ -92,7 +92,10 @@ impl Backend {
     /// The precision that was asked for, or f32.
     pub fn precision(&self) -> Result<Precision> {
         let name = self.dtype.as_deref().unwrap_or("f32");
-        ensure!(name != STATIC_INT8, "--dtype {name} needs scales; `recurra pack` derives them from its --input");
+        ensure!(
+            name != STATIC_INT8,
+            "--dtype {name} needs scales; only `recurra pack` derives them, from a model and its --input"
+        );
         Ok(name.parse()?)
     }
 

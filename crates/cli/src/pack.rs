@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use recurra::{Batch, Calibration, Precision};
+use recurra::Precision;
 use recurra_model::{Array, Model};
 
 use crate::inputs::{self, Inputs};
@@ -17,8 +17,8 @@ Examples:
   recurra pack amp.nam --output amp.recurra
   recurra pack model.safetensors --dtype int8 --input sample.npy --output model.recurra
 
-With --input, it also reports how far each output is from that of f32, and --dtype static-int8 derives
-its scales.";
+With --input, it also reports how far each output is from that of f32.
+--dtype static-int8 derives its scales from that input.";
 
 #[derive(clap::Args)]
 #[command(override_usage = "recurra pack <MODEL> --output <FILE> [OPTIONS]", after_help = EXAMPLES)]
@@ -60,6 +60,11 @@ pub fn execute(args: &Args) -> Result<()> {
     };
     let errors = arrays.map_or(Ok(Vec::new()), |arrays| errors(&original, &model, &arrays))?;
 
+    if model.rnns().is_empty() && *model.precision() != Precision::F32 {
+        terminal::warn(
+            "the model's weights are among its inputs, so they are packed when it runs, and not in the file",
+        );
+    }
     let bytes = model.to_bytes()?;
     file.write_all(&bytes)?;
     file.commit()?;
@@ -73,24 +78,12 @@ fn sample(model: &Model, data: &inputs::Args) -> Result<Vec<(String, Array)>> {
     Inputs::open(data, model)?.into_arrays(model)
 }
 
-/// Static int8 for the values that the main input leads to, from a zero state.
 fn calibrate(model: &Model, arrays: &[(String, Array)]) -> Result<Precision> {
-    let (rnns, takes_input) = (model.rnns(), model.layers().first().is_some_and(|layer| layer.hidden_size().is_some()));
-    let ([rnn], Some(port), true) = (&rnns[..], model.sequence(), takes_input) else {
-        bail!("one set of scales serves only a model whose first layer is its one recurrent stack; use --dtype int8");
-    };
-    // Whatever is wrong with the input, a run names it.
-    model.session(1).run(&inputs::borrow(arrays))?;
-    let others = Vec::from_iter(arrays.iter().map(|(name, _)| name).filter(|&name| name != port.input_name()));
-    ensure!(others.is_empty(), "it takes only the main input, and was also given {others:?}");
-    let (_, input) = arrays.first().context("it needs the main input")?;
-    // Swapping the first two axes is its own inverse.
-    let input = if input.shape().len() == 3 { &port.arrange_input(input.clone())? } else { input };
-    let (values, steps) = (input.as_f32().unwrap_or_default(), input.shape()[0]);
-    let rows = values.len().checked_div(steps * rnn.spec().input_size()).unwrap_or(0);
-    let mut calibration = Calibration::new(rnn);
-    calibration.observe(&Batch::time_major(values, steps, rows))?;
-    Ok(calibration.unsigned()?.into())
+    let main = model.sequence().map(|port| port.input_name().to_owned());
+    match arrays {
+        [(name, sample)] if Some(name) == main.as_ref() => Ok(model.calibrate(sample)?.unsigned()?.into()),
+        _ => bail!("it takes the main input, and no other"),
+    }
 }
 
 /// A line for each output, which says how far that of `model` is from that of `original`.

@@ -23,7 +23,8 @@ pub unsafe trait Shareable: Pod + Send + Sync {
 
 macro_rules! shareable {
     ($($number:ty => $atomic:ty),*) => {$(
-        const _: () = assert!(size_of::<$number>() == size_of::<$atomic>() && align_of::<$number>() == align_of::<$atomic>());
+        const _: () = assert!(size_of::<$number>() == size_of::<$atomic>());
+        const _: () = assert!(align_of::<$number>() == align_of::<$atomic>());
 
         // SAFETY: asserted above.
         unsafe impl Shareable for $number {

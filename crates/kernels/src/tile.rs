@@ -86,15 +86,28 @@ impl<D: Dot, const ROWS: usize, const PANELS: usize, const WIDTH: usize> Kernel 
                     Self::add(&mut sums, a, b, depth - 1, 0);
                 }
 
+                // The compiler would not unroll the finish of more sums, and would then keep all of them in memory.
+                let in_registers = const { ROWS * PANELS * WIDTH <= 12 };
+                let finish = const { D::SCHEME.is_integer() } && finish;
+                let header = Strided { stride: run, ..header };
                 for row in 0..ROWS {
                     for panel in 0..PANELS {
                         for vector in 0..WIDTH {
-                            let mut sum = sums[row][panel][vector];
-                            if const { D::SCHEME.is_integer() } && finish {
-                                let header = Strided { stride: run, ..header.at(panel, vector * V::LANES) };
-                                sum = dequantize(sum, header, a.at(row, depth).start);
+                            let (mut sum, column) = (sums[row][panel][vector], vector * V::LANES);
+                            if in_registers && finish {
+                                sum = dequantize(sum, header.at(0, panel * b.stride + column), a.at(row, depth).start);
                             }
-                            sum.store(c.at(row, panel * run + vector * V::LANES).start);
+                            sum.store(c.at(row, panel * run + column).start);
+                        }
+                    }
+                }
+                for row in 0..if !in_registers && finish { ROWS } else { 0 } {
+                    for panel in 0..PANELS {
+                        for vector in 0..WIDTH {
+                            let (column, trailer) = (vector * V::LANES, a.at(row, depth).start);
+                            let place = c.at(row, panel * run + column).start;
+                            dequantize(D::Vector::load(place), header.at(0, panel * b.stride + column), trailer)
+                                .store(place);
                         }
                     }
                 }

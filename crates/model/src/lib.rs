@@ -4,8 +4,8 @@
 //! a [`ModelStream`] runs it block by block, carrying state and allocating nothing.
 //!
 //! Files are recognised by content: PyTorch state dicts (safetensors or JSON), ONNX files of one recurrent node, and
-//! the amp models of Neural Amp Modeler, RTNeural, AIDA-X and GuitarML. [`Model::with_precision`] gives one in bf16, f16
-//! or int8, and [`Model::save`] writes it to a `.recurra` file, which loads as it is.
+//! the amp models of Neural Amp Modeler, RTNeural, AIDA-X and GuitarML. [`Model::with_precision`] gives one in bf16,
+//! f16 or int8, and [`Model::save`] writes it to a `.recurra` file, which loads as it is.
 //!
 //! ```
 //! use recurra_model::{Array, LoadOptions, Model};
@@ -28,6 +28,7 @@
 
 mod array;
 mod atomic;
+mod calibration;
 mod encoding;
 mod error;
 mod formats;

@@ -5,6 +5,7 @@ use std::{fmt, fs, path::Path, sync::Arc};
 use recurra::{Precision, Rnn};
 
 use crate::formats::{self, Loaded, packed};
+use crate::network::View;
 use crate::network::sequential::Recurrent;
 use crate::network::stack::Stack;
 use crate::{Error, LayerInfo, LoadOptions, ModelStream, Port, Result, SequencePort, Session, atomic};
@@ -62,6 +63,10 @@ impl Model {
         }
         let network = loaded.network.with_precision(precision)?;
         Ok(Self::new(self.0.format, Loaded { network, precision: precision.clone(), ..loaded.clone() }))
+    }
+
+    pub(crate) fn view(&self) -> View<'_> {
+        self.0.loaded.network.view()
     }
 
     /// The precision of its recurrent layers.

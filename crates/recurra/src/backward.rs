@@ -13,7 +13,8 @@ use crate::tape::Tape;
 use crate::workspace::Workspace;
 
 /// A backward call that is being described. Each method names a value of the forward call, and takes its gradient, in
-/// the same shape and always in `f32`. Gradients that are not given are zero, and those that have no place are not computed.
+/// the same shape and always in `f32`. Gradients that are not given are zero, and those that have no place are not
+/// computed.
 ///
 /// ```
 /// # use recurra::*;

@@ -1,6 +1,8 @@
 //! Deriving the scales of static int8 from sample input.
 
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::batch::Batch;
 use crate::convention::{Convention, Role};
@@ -10,6 +12,7 @@ use crate::precision::Precision;
 use crate::quantization::{Quantization, SCALES};
 use crate::rnn::Rnn;
 use crate::spec::Direction;
+use crate::state::State;
 use crate::workspace::Workspace;
 
 /// Finds a [`Quantization`] in which neither the weights nor any value that some samples lead to saturate.
@@ -30,6 +33,7 @@ use crate::workspace::Workspace;
 pub struct Calibration {
     rnn: Rnn,
     common: bool,
+    has_tokens: bool,
     /// Of all that is quantised, and of the sum of two directions.
     data: Range,
     sum: Range,
@@ -40,14 +44,13 @@ pub struct Calibration {
 struct Range {
     low: f32,
     high: f32,
-    has_values: bool,
 }
 
 impl Range {
     fn add(&mut self, values: &[f32]) {
         for &value in values {
             let high = if value.is_finite() { self.high.max(value) } else { f32::INFINITY };
-            *self = Self { low: self.low.min(value), high, has_values: true };
+            *self = Self { low: self.low.min(value), high };
         }
     }
 }
@@ -55,7 +58,7 @@ impl Range {
 impl Calibration {
     /// For the weights of `rnn`, which should be of `f32`. They get a scale for each output.
     pub fn new(rnn: &Rnn) -> Self {
-        Self { rnn: rnn.clone(), common: false, data: Range::default(), sum: Range::default() }
+        Self { rnn: rnn.clone(), common: false, has_tokens: false, data: Range::default(), sum: Range::default() }
     }
 
     /// Gives the weights one scale for all outputs instead.
@@ -70,18 +73,34 @@ impl Calibration {
     /// As for [`Rnn::run`], or if a value is not finite. Nothing has been noted then.
     pub fn observe(&mut self, batch: &Batch) -> Result<()> {
         let spec = self.rnn.spec();
+        self.observe_from(batch, &State::new(spec, batch.check(spec)?.rows)?)
+    }
+
+    /// Likewise from `initial`, whose `h` is noted too.
+    ///
+    /// # Errors
+    /// As for [`Calibration::observe`], or if the state does not fit.
+    pub fn observe_from(&mut self, batch: &Batch, initial: &State) -> Result<()> {
+        let mut state = initial.clone();
+        let spec = self.rnn.spec();
         let mut output = zeros::<f32>(volume(&[batch.check(spec)?.tokens, spec.output_size()]))?;
         let (data, mut workspace) = (Mutex::new(self.data), Workspace::new());
         workspace.limits.steps = 1;
-        let observer = |values: &[f32]| data.lock().expect("adding cannot panic").add(values);
-        let (call, ports) = self.rnn.forward(batch).output(&mut output).check()?;
+        let (add, has_tokens) =
+            (|values: &[f32]| data.lock().expect("adding cannot panic").add(values), AtomicBool::new(false));
+        let observer = |values: &[f32]| {
+            has_tokens.store(true, Relaxed);
+            add(values);
+        };
+        add(initial.hidden());
+        let (call, ports) = self.rnn.forward(batch).state(&mut state).output(&mut output).check()?;
         driver::run(&Call { observer: Some(&observer), ..call }, ports, &mut workspace)?;
 
         let data = data.into_inner().expect("adding cannot panic");
         if data.high.is_infinite() {
             return Err(Error::invalid("the sample", "finite values in every layer", "an infinity or a NaN"));
         }
-        self.data = data;
+        (self.data, self.has_tokens) = (data, self.has_tokens || has_tokens.into_inner());
         if spec.direction() == Direction::Sum {
             self.sum.add(&output);
         }
@@ -95,7 +114,7 @@ impl Calibration {
     pub fn unsigned(&self) -> Result<Quantization> {
         // A sum has the shift twice, and the rounding of both.
         let below = -self.data.low.min(0.5 * self.sum.low);
-        let scale = if self.sum.has_values {
+        let scale = if self.rnn.spec().direction() == Direction::Sum {
             scale(253.0, (self.data.high + below).max(self.sum.high + 2.0 * below))
         } else {
             scale(255.0, self.data.high + below)
@@ -113,7 +132,7 @@ impl Calibration {
     }
 
     fn finish(&self, with_weight_scales: impl FnOnce(&[f32]) -> Quantization) -> Result<Quantization> {
-        if !self.data.has_values {
+        if !self.has_tokens {
             return Err(Error::invalid("the samples", "at least one real token", "none"));
         }
         // oneDNN's matrices are [inputs, outputs], with the gates in the order of the scales.

@@ -116,8 +116,8 @@ impl<'a> Forward<'a> {
     /// Makes the call.
     ///
     /// # Errors
-    /// If a slice has the wrong size or type, an option does not fit the stack or the layout, or the workspace is too small.
-    /// Nothing has been written then.
+    /// If a slice has the wrong size or type, an option does not fit the stack or the layout, or the workspace is
+    /// too small. Nothing has been written then.
     pub fn run(self, workspace: &mut Workspace) -> Result<()> {
         let (call, ports) = self.check()?;
         driver::run(&call, ports, workspace)

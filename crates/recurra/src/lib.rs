@@ -27,12 +27,12 @@
 //! ```
 //!
 //! [`Rnn::forward`] is the general call: it takes your own output, states and [`Workspace`]. To train, have it
-//! [record](Forward::record) on a [`Tape`], and call [`Rnn::backward`]: [`Backward`] shows a whole loop. For bf16, f16 and int8,
-//! give [`Rnn::with_options`] a [`Precision`].
+//! [record](Forward::record) on a [`Tape`], and call [`Rnn::backward`]: [`Backward`] shows a whole loop. For bf16, f16
+//! and int8, give [`Rnn::with_options`] a [`Precision`].
 //!
 //! # Guarantees
-//! - **Same bits.** On one instruction set and in one precision, a row's results do not depend on the batch around it, on how its sequence
-//!   is cut into calls, or on the number of threads.
+//! - **Same bits.** On one instruction set and in one precision, a row's results do not depend on the batch around it,
+//!   on how its sequence is cut into calls, or on the number of threads.
 //! - **Real-time safe.** Once its workspace is sized, a single-threaded call that succeeds allocates nothing, locks
 //!   nothing and makes no system call.
 //! - **Never silently wrong.** Every option is honoured or refused by name. A call that fails has written nothing.

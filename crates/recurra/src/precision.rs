@@ -15,7 +15,7 @@ use crate::weights::Weights;
 /// How a stack stores its matrices, and what it rounds. Biases, peepholes and the gates are `f32` in all of them.
 ///
 /// Any array of a call may be of `f32`. One that a precision rounds may also be of the [type](crate::Element) that it
-/// rounds to, with the same results.
+/// rounds to.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum Precision {

@@ -287,9 +287,11 @@ impl Rnn {
         &self.0.slots[layer * self.spec().direction().count() + direction]
     }
 
-    /// The layer whose `W` has most columns. Layers differ in nothing else that takes scratch.
-    pub(crate) fn widest_layer(&self) -> usize {
-        usize::from(self.spec().layers() > 1 && self.spec().features(1) > self.spec().features(0))
+    /// The largest `size` of any layer. All but the first have one shape.
+    #[inline]
+    pub(crate) fn largest(&self, size: impl Fn(&PackedLayer) -> usize) -> usize {
+        let upper = if self.spec().layers() > 1 { size(self.slot(1, 0)) } else { 0 };
+        size(self.slot(0, 0)).max(upper)
     }
 
     /// Tells these weights from all others: a repacked stack has a new version, and a clone the same.

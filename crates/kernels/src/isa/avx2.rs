@@ -165,7 +165,11 @@ impl Vector for F32x8 {
         fn in_place(mut sums: __m256, a: __m256, b: __m256) -> __m256 {
             // SAFETY: it touches only these registers.
             unsafe {
-                asm!("vfmadd231ps {}, {}, {}", inout(ymm_reg) sums, in(ymm_reg) a, in(ymm_reg) b, options(nostack, preserves_flags));
+                asm!(
+                    "vfmadd231ps {}, {}, {}",
+                    inout(ymm_reg) sums, in(ymm_reg) a, in(ymm_reg) b,
+                    options(nostack, preserves_flags),
+                );
             }
             sums
         }

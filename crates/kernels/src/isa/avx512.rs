@@ -168,7 +168,11 @@ impl Vector for F32x16 {
         fn in_place(mut sums: __m512, a: __m512, b: __m512) -> __m512 {
             // SAFETY: it touches only these registers.
             unsafe {
-                asm!("vfmadd231ps {}, {}, {}", inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b, options(nostack, preserves_flags));
+                asm!(
+                    "vfmadd231ps {}, {}, {}",
+                    inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b,
+                    options(nostack, preserves_flags),
+                );
             }
             sums
         }
@@ -280,8 +284,8 @@ impl Dot for Vnni {
     }
 }
 
-/// It uses neither `vcvtne2ps2bf16` nor the form of `vdpbf16ps` that reads memory. Bochs 3.0 gets both wrong, and is how
-/// this is tested on other CPUs.
+/// It uses neither `vcvtne2ps2bf16` nor the form of `vdpbf16ps` that reads memory. Bochs 3.0 gets both wrong, and is
+/// how this is tested on other CPUs.
 pub(super) struct Bf16;
 
 impl Dot for Bf16 {
@@ -295,7 +299,11 @@ impl Dot for Bf16 {
         fn in_registers(mut sums: __m512, a: __m512, b: __m512) -> __m512 {
             // SAFETY: it touches only these registers.
             unsafe {
-                asm!("vdpbf16ps {}, {}, {}", inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b, options(nostack, preserves_flags));
+                asm!(
+                    "vdpbf16ps {}, {}, {}",
+                    inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b,
+                    options(nostack, preserves_flags),
+                );
             }
             sums
         }

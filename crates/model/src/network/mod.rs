@@ -38,7 +38,7 @@ pub(crate) trait Network: Send + Sync {
     fn view(&self) -> View<'_>;
 }
 
-/// A network as its own type, for writing it to a file.
+/// A network as its own type.
 pub(crate) enum View<'a> {
     Stack(&'a stack::Stack),
     Sequential(&'a Sequential),

@@ -44,6 +44,11 @@ impl Sequential {
         &self.layers
     }
 
+    /// The state that its first layer starts from, if that is recurrent and stores one.
+    pub(crate) fn first_initial_state(&self) -> Option<&State> {
+        if let Layer::Recurrent(layer) = &self.layers[0] { layer.initial_state() } else { None }
+    }
+
     pub(crate) fn mix(&self) -> Mix {
         self.mix
     }

@@ -189,3 +189,15 @@ fn a_precision_that_cannot_be_honoured_is_refused() {
     no_cells["layers"].as_array_mut().unwrap().truncate(1);
     assert_refused(load_json(&no_cells).unwrap().with_precision(&Precision::F16), &["f16", "recurrent"]);
 }
+
+#[test]
+fn calibration_starts_from_the_stored_state() {
+    let one = |value| crate::support::array(&[1, 1, 1], &[value]);
+    let node = crate::protobuf::Onnx::new("RNN", &["Y"]).input("X").stored("W", &one(1.0)).stored("R", &one(0.5));
+    let model =
+        load(&node.input("").input("").stored("h0", &one(5.0)).strings("activations", &["Relu"]).file()).unwrap();
+    let quantization = model.calibrate(&one(1.0)).unwrap().unsigned().unwrap();
+    assert_eq!((quantization.scale(), quantization.shift()), (51.0, 0.0));
+    let fixed = model.with_precision(&quantization.into()).unwrap();
+    assert_close(floats(&run(&fixed, &[("X", &one(1.0))]).unwrap()[0]), &[3.5], 0.011, "Y");
+}

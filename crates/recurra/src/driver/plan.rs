@@ -6,7 +6,7 @@
 use std::fmt;
 
 use bytemuck::Pod;
-use recurra_kernels::{FREE_ROWS, LINE, row_stride};
+use recurra_kernels::{FREE_ROWS, LINE, PackedLayer, row_stride};
 
 use super::pass::THREAD_ROWS;
 use super::rows::Row;
@@ -86,18 +86,18 @@ impl Plan {
         let layers = spec.pass_layers();
         let merged =
             |index| if layers + index < spec.layers() { volume(&[extent.tokens, spec.output_size()]) } else { 0 };
-        let widest = layer.shape().token_size().max(if layers < spec.layers() { spec.output_size() } else { 0 });
 
         let (steps, rows) = (extent.steps.min(limits.steps).min(CHUNK_TOKENS), extent.rows.min(BAND_ROWS));
         let tokens = (steps * rows).min(CHUNK_TOKENS.max(CHUNK_STEPS * rows));
+        let gathered = |layer: &PackedLayer| row_stride(layer.shape().token_size());
         let output = tokens.saturating_mul(layer.state_stride());
         let scan = ScanSizes {
             states: States::sizes(rnn, layers, rows),
-            input: tokens.saturating_mul(row_stride(widest)),
+            input: tokens.saturating_mul(if layers < spec.layers() { rnn.largest(gathered) } else { gathered(layer) }),
             outputs: [output, if layers > 1 { output } else { 0 }],
             attention: if spec.cell().kind().has_attention() { tokens } else { 0 },
             trail: tokens + rows,
-            kernel: rnn.slot(rnn.widest_layer(), 0).scratch_len(steps, rows),
+            kernel: rnn.largest(|layer| layer.scratch_len(steps, rows)),
         };
         let table = values_for::<Row>(extent.rows);
         Self { threads, layers, steps, table, merged: [merged(0), merged(1)], scan }

@@ -190,10 +190,10 @@ impl Node {
     }
 
     /// The state that a stream starts from. One that is an input, and so is not stored, starts from zero.
-    fn stored_state(&self, spec: &Spec) -> Result<Option<State>> {
+    pub(crate) fn stored_state(&self, spec: &Spec) -> Result<Option<State>> {
         let stored = self.operands.states().map(|operand| operand?.stored.as_ref());
         let Some(first) = stored.into_iter().flatten().next() else { return Ok(None) };
-        let rows = first.floats("the initial state")?.len() / spec.hidden_size();
+        let rows = first.floats("the initial state")?.len() / spec.output_size();
         let mut state = State::new(spec, rows.max(1))?;
         runner::load_state(self, stored, spec, &mut state)?;
         Ok(Some(state))

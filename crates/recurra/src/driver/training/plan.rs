@@ -141,9 +141,10 @@ impl Plan {
             window_len: window.len().saturating_mul(layers).saturating_add(LINE),
         };
 
-        let widest = rnn.slot(rnn.widest_layer(), 0);
-        let sweeps = widest.scratch_len(extent.steps, rows).max(widest.backward_scratch_len(rows));
-        let kernel = total([sweeps.max(widest.gradient_scratch_len(tokens))]);
+        let kernel = total([rnn.largest(|layer| {
+            let sweeps = layer.scratch_len(extent.steps, rows).max(layer.backward_scratch_len(rows));
+            sweeps.max(layer.gradient_scratch_len(tokens))
+        })]);
         let between = [0, 1].map(|index| if layers + index < spec.layers() { spec.output_size() } else { 0 });
         Self { format: Format::new(rnn, checkpoints), threads, extent, between, sums: Sums::len(rnn), scan, kernel }
     }

@@ -11,7 +11,7 @@ mod training;
 
 use recurra::{Convention, Isa, PackOptions, Precision, Quantization, Rnn, Spec, Weights};
 
-/// Every precision but f32. The static ones have room for data in `±2` and weights in `±1`, and one has no whole shift.
+/// Every precision but f32. The static ones hold data in `±2` and weights in `±1`, and one has no whole shift.
 fn precisions(spec: &Spec) -> Vec<Precision> {
     let per_output = |outputs: usize| Vec::from_iter((0..outputs).map(|output| 127.0 - (output % 7) as f32));
     let gates = per_output(spec.cell().kind().gates() * spec.hidden_size());

@@ -2,7 +2,7 @@
 
 use allocation_counter::measure;
 use fastrand::Rng;
-use recurra::{Batch, Cell, Convention, Direction, Precision, Rnn, Spec, State, Workspace};
+use recurra::{Batch, Cell, Convention, Direction, Precision, Rnn, Role, Spec, State, Weights, Workspace, bf16};
 use recurra_reference::Activation;
 
 use super::{initial_weights, largest_difference, pack, precisions};
@@ -195,4 +195,28 @@ fn scales_follow_the_gates_whatever_the_convention() {
     let expected = Rnn::with_options(&spec, &weights, precision.clone()).unwrap().stored_weights().unwrap();
     let reordered = Rnn::new(&spec, &weights).unwrap().weights(Convention::Onnx).unwrap();
     assert_eq!(Rnn::with_options(&spec, &reordered, precision.clone()).unwrap().stored_weights().unwrap(), expected);
+}
+
+#[test]
+fn a_narrower_layer_may_have_the_longer_stride() {
+    // A row of 512 words is padded, and one of 520 is not.
+    for (inputs, hidden) in [(512, 260), (520, 256), (1020, 512), (2048, 1020)] {
+        let spec = Spec::new(Cell::rnn(recurra::Activation::Tanh), inputs, hidden);
+        let spec = spec.with_layers(2).with_direction(Direction::Concat);
+        let (weights, input) = (initial_weights(&spec), noise(20 * inputs));
+        let [expected, others @ ..] = [Precision::F32, Precision::Bf32, Precision::Int8].map(|precision| {
+            let rnn = Rnn::with_options(&spec, &weights, precision).unwrap();
+            rnn.run(&Batch::time_major(&input, 20, 1)).unwrap().0
+        });
+        assert!(others.iter().all(|found| largest_difference(found, &expected) < 0.1));
+    }
+}
+
+#[test]
+fn weights_of_bf16_lose_nothing() {
+    let (spec, values) = (Spec::new(Cell::gru(), 1, 1), [0.3, -1e-20, 7e30].map(bf16::from_f32));
+    let roles = [Role::Input, Role::Recurrent, Role::Bias];
+    let weights = roles.into_iter().fold(Weights::new(Convention::OneDnn), |all, role| all.with_widened(role, &values));
+    let unpacked = Rnn::with_options(&spec, &weights, Precision::Bf16).unwrap().weights(Convention::OneDnn).unwrap();
+    assert!(roles.into_iter().all(|role| unpacked.stacked(role).unwrap() == values.map(bf16::to_f32)));
 }
