@@ -193,11 +193,11 @@ fn a_precision_that_cannot_be_honoured_is_refused() {
 #[test]
 fn calibration_starts_from_the_stored_state() {
     let one = |value| crate::support::array(&[1, 1, 1], &[value]);
-    let node = crate::protobuf::Onnx::new("RNN", &["Y"]).input("X").stored("W", &one(1.0)).stored("R", &one(0.5));
+    let node = crate::protobuf::Onnx::new("RNN", &["Y"]).input("X").stored("W", &one(1.0)).stored("R", &one(1.0));
     let model =
-        load(&node.input("").input("").stored("h0", &one(5.0)).strings("activations", &["Relu"]).file()).unwrap();
+        load(&node.input("").input("").stored("h0", &one(4.0)).strings("activations", &["Relu"]).file()).unwrap();
     let quantization = model.calibrate(&one(1.0)).unwrap().unsigned().unwrap();
     assert_eq!((quantization.scale(), quantization.shift()), (51.0, 0.0));
     let fixed = model.with_precision(&quantization.into()).unwrap();
-    assert_close(floats(&run(&fixed, &[("X", &one(1.0))]).unwrap()[0]), &[3.5], 0.011, "Y");
+    assert_close(floats(&run(&fixed, &[("X", &one(1.0))]).unwrap()[0]), &[5.0], 1e-6, "Y");
 }
