@@ -164,7 +164,7 @@ impl Strip {
             let [a, b] = pair(lane, input).map(|value| value / steps[lane]);
             let [first, second, sum] = [a, b, a + b].map(f32::round_ties_even);
             // Rounded apart, a pair at the limit could end above it or below.
-            let second = if sum.abs() == LIMIT { sum - first } else { second };
+            let second = if sum.abs() == LIMIT { (sum - first).clamp(-LIMIT, LIMIT) } else { second };
             weights[self.packed(lane, input)] = first as i8;
             weights[self.packed(lane, input + 1)] = second as i8;
         });

@@ -121,3 +121,12 @@ fn every_f16_is_widened_exactly() {
         assert_eq!(pack(&spec, &weights, &Precision::F16, isa).run(&Batch::time_major(&[1.0], 1, 1)).unwrap().0, chunk);
     }
 }
+
+#[test]
+fn a_pair_at_the_limit_has_no_weight_beyond_it() {
+    // The step is 1 and the sum rounds to -127, but the first weight rounds to 1.
+    let spec = Spec::new(Cell::rnn(Activation::Identity), 2, 1);
+    let weights = Weights::new(Convention::OneDnn).with(Role::Input, vec![0.502, -127.003]);
+    let rnn = pack(&spec, &weights.with(Role::Recurrent, vec![0.0]), &Precision::Int8, tiers()[0]);
+    assert_eq!(rnn.weights(Convention::OneDnn).unwrap().stacked(Role::Input).unwrap(), [1.0, -127.0]);
+}
