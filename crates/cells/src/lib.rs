@@ -25,6 +25,6 @@ pub use gru::{GruCandidate, GruGates, GruLbr};
 pub use kind::{CellKind, PhaseVisitor};
 pub use lstm::{Lstm, Projection};
 pub use options::{Coupling, Options};
-pub use phase::{Adjoint, Backward, Linear, Phase, Unit};
+pub use phase::{Adjoint, Backward, Phase, Unit};
 pub use real::Real;
 pub use rnn::Rnn;

@@ -45,20 +45,45 @@ pub fn relu_slope<T: Real>(y: T) -> T {
     T::splat(0.0).select_below(y, T::splat(1.0), T::splat(0.0))
 }
 
+/// Adding and then subtracting 1.5 * 2^23 rounds to a whole number.
+const ROUND: f32 = 12_582_912.0;
+
 /// `e^x` for `x ≤ 0`: within 3e-7 relatively down to `x = -87`, and constant below.
 #[inline(always)]
 pub fn exp_nonpositive<T: Real>(x: T) -> T {
-    // Adding 1.5 * 2^23 rounds to a whole number.
-    const ROUND: f32 = 12_582_912.0;
+    let (factor, power) = exp_parts(x.at_least(T::splat(-87.0)));
+    factor * power.exp2_integer()
+}
+
+/// `e^x`: within 3e-7 relatively wherever that is a normal number. It underflows to 0 and overflows to infinity.
+#[inline(always)]
+pub fn exp<T: Real>(x: T) -> T {
+    let (factor, power) = exp_parts(x.clamp(-110.0, 90.0));
+    // The power of two may be beyond the range of one `f32`, but its halves are not.
+    let half = power.mul_add(T::splat(0.5), T::splat(ROUND)) - T::splat(ROUND);
+    factor * half.exp2_integer() * (power - half).exp2_integer()
+}
+
+/// `e^r` and the whole number `n` in `e^x = 2^n e^r`, with `|r| ≤ ln(2)/2`.
+#[inline(always)]
+fn exp_parts<T: Real>(x: T) -> (T, T) {
     // ln 2 in two parts, the first so short that its products are exact.
     const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
     const TAYLOR: [f32; 8] = [1.0, 1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0];
 
-    // e^x = 2^n e^r, with |r| ≤ ln(2)/2.
-    let x = x.at_least(T::splat(-87.0));
     let n = x.mul_add(T::splat(core::f32::consts::LOG2_E), T::splat(ROUND)) - T::splat(ROUND);
     let r = n.mul_add(T::splat(-LN_2[1]), n.mul_add(T::splat(-LN_2[0]), x));
-    polynomial(r, TAYLOR) * n.exp2_integer()
+    (polynomial(r, TAYLOR), n)
+}
+
+/// The error function: within 6e-7 absolutely. This is formula 7.1.26 of Abramowitz and Stegun.
+#[inline(always)]
+pub fn erf<T: Real>(x: T) -> T {
+    const A: [f32; 5] = [0.254_829_6, -0.284_496_72, 1.421_413_8, -1.453_152_1, 1.061_405_4];
+    let (zero, one) = (T::splat(0.0), T::splat(1.0));
+    let t = one / x.abs().mul_add(T::splat(0.327_591_1), one);
+    let magnitude = (t * polynomial(t, A) * exp_nonpositive(zero - x * x)).complement();
+    x.select_below(zero, zero - magnitude, magnitude)
 }
 
 /// `ln(1 + e^x)`: within 5e-7 relatively down to `x = -80`.

@@ -102,16 +102,3 @@ pub trait Backward: Phase {
     /// Sets every gate's delta, and the gradients of all else that [`Phase::forward`] read.
     fn backward<T: Real>(unit: &mut impl Adjoint<T>, options: &Options);
 }
-
-/// A dense layer: one product and the candidate activation, with no input side.
-pub struct Linear;
-
-impl Phase for Linear {
-    const GATES: Range<usize> = 0..1;
-    const SAVED: usize = 0;
-
-    #[inline(always)]
-    fn forward<T: Real>(unit: &mut impl Unit<T>, options: &Options) -> T {
-        unit.recurrent(0).activate(options.candidate)
-    }
-}

@@ -2,18 +2,20 @@
 
 use std::mem::MaybeUninit;
 
-use recurra_cells::{Activation, Linear, Options};
+use recurra_cells::Activation;
 
-use crate::arithmetic::Arithmetic;
+use crate::arithmetic::{Arithmetic, Weight};
 use crate::buffer::{Buffer, OutOfMemory};
 use crate::float_mode::FlushSubnormals;
-use crate::gates::{GateArgs, Operands};
 use crate::isa::Target;
-use crate::matrix::Room;
+use crate::matrix::{Columns, Matrix, Room};
+use crate::narrow::Strip;
 use crate::plain::Plain;
+use crate::pointwise::{Map, Unary};
 use crate::product::{Product, Shares};
-use crate::stage::Stage;
-use crate::strided::{Strided, assert_holds};
+use crate::rows::{Rows, RowsMut};
+use crate::stored::{BrokenRule, Section};
+use crate::strided::Strided;
 
 /// Values in a tile, which lives on the stack.
 const TILE: usize = 3072;
@@ -21,109 +23,195 @@ const TILE: usize = 3072;
 #[repr(align(64))]
 struct Tile(MaybeUninit<[f32; TILE]>);
 
-/// `y = activation(bias + W x)`, packed for one instruction set.
-pub struct PackedDense {
-    stage: Stage,
-    packed: Buffer,
+/// `y = activation(bias + W x)`, for weights that lie in the caller's memory.
+#[derive(Clone, Copy)]
+pub struct Multiplier {
+    matrix: Matrix,
+    activation: Map,
 }
 
-impl PackedDense {
-    /// Packs `weights` of `[outputs, inputs]`, and a `bias` of `[outputs]` or none.
+impl Multiplier {
+    /// For `f32` weights that change from call to call. It has no bias and no activation.
     ///
     /// # Panics
-    /// If a size is zero, or a slice is too short.
-    pub fn new(
-        target: Target,
-        [inputs, outputs]: [usize; 2],
-        weights: &[f32],
-        bias: Option<&[f32]>,
-        activation: Activation,
-    ) -> Result<Self, OutOfMemory> {
+    /// If a size is zero.
+    pub fn new(target: Target, sizes: [usize; 2]) -> Self {
+        Self::place(target, Arithmetic::F32, sizes, Activation::Identity)
+    }
+
+    fn place(target: Target, arithmetic: Arithmetic, [inputs, outputs]: [usize; 2], activation: Activation) -> Self {
         assert!(inputs > 0 && outputs > 0, "a size is zero");
-        let (options, mut room) = (Options { candidate: activation, ..Options::STANDARD }, Room::default());
-        let stage = Stage::linear::<Linear>(target, Arithmetic::F32, [inputs, outputs], options, &mut room);
-        let mut packed = Buffer::zeroed(room.packed)?;
-        Plain::dense(false).pack(&stage.recurrent, &mut packed, weights);
-        if let Some(bias) = bias {
-            Plain::dense(true).pack(&stage.recurrent, &mut packed, bias);
-        }
-        Ok(Self { stage, packed })
+        let columns = Columns::new(target, 1, outputs);
+        let matrix = Matrix::place(target.tiles(arithmetic), columns, inputs, &mut Room::default());
+        Self { matrix, activation: Map::new(target, Unary::Activation(activation)) }
     }
 
-    /// Values in a row of input.
-    pub fn inputs(&self) -> usize {
-        self.stage.recurrent.depth
+    /// The values that its packed weights take.
+    pub fn packed_len(&self) -> usize {
+        self.matrix.len()
     }
 
-    /// Values in a row of output.
-    pub fn outputs(&self) -> usize {
-        self.stage.columns().units
-    }
-
-    /// Its activation.
-    pub fn activation(&self) -> Activation {
-        self.stage.options.candidate
-    }
-
-    /// Writes the `weights` and the `bias` that it was made from.
+    /// Packs `weights` of `[outputs, inputs]`, or of `[inputs, outputs]` if they are `transposed`.
     ///
     /// # Panics
     /// If a slice is too short.
-    pub fn unpack(&self, weights: &mut [f32], bias: &mut [f32]) {
-        let matrix = &self.stage.recurrent;
-        for (plain, values) in [(Plain::dense(false), weights), (Plain::dense(true), bias)] {
-            plain.check(matrix, &self.packed, values);
-            // SAFETY: the slices were checked.
-            unsafe { plain.unpack(matrix, 0..matrix.columns.blocks, &self.packed, Strided::writing(values, 0), false) };
-        }
+    pub fn pack(&self, packed: &mut [f32], weights: &[f32], transposed: bool) {
+        Plain { transposed, ..Plain::dense(false) }.pack(&self.matrix, packed, weights);
+        self.matrix.clear_bias(packed);
     }
 
-    /// Applies the layer to `rows` dense rows.
+    /// The most rows that pass over a panel together.
+    fn band(&self) -> usize {
+        TILE / self.matrix.columns.span(self.matrix.columns.granule)
+    }
+
+    fn scratch_len(&self, rows: usize) -> usize {
+        rows.min(self.band()).saturating_mul(self.matrix.encoded_stride())
+    }
+
+    /// Multiplies `rows` rows by the weights in `packed`.
     ///
     /// # Panics
     /// If a slice is too short.
-    pub fn run(&self, rows: usize, input: &[f32], output: &mut [f32]) {
-        assert_holds(input, rows, self.inputs(), self.inputs());
-        assert_holds(output, rows, self.outputs(), self.outputs());
+    pub fn run(&self, packed: &[f32], rows: usize, to: RowsMut, from: Rows) {
+        self.run_with(packed, rows, to, from, &mut []);
+    }
+
+    fn run_with(&self, packed: &[f32], rows: usize, to: RowsMut, from: Rows, scratch: &mut [f32]) {
+        let (matrix, columns) = (&self.matrix, &self.matrix.columns);
+        let (to, from) = (to.checked([rows, columns.units]), from.checked([rows, matrix.depth]));
+        assert!(packed.len() >= matrix.len() && scratch.len() >= self.scratch_len(rows), "a slice is too short");
         if rows == 0 {
             return;
         }
         let _mode = FlushSubnormals::new();
-        let (input, output) = (Strided::reading(input, self.inputs()), Strided::writing(output, self.outputs()));
-        let columns = self.stage.columns();
-        let granule = columns.span(columns.granule);
-        for band in Shares::new(rows, TILE / granule).iter() {
-            let shares = Shares::new(columns.granules(), TILE / (granule * band.len()));
-            for blocks in shares.iter().map(|granules| columns.blocks_of(granules)) {
-                // SAFETY: the band is within the rows, and the shares are cut to fit a tile.
-                unsafe { self.tile(input.at(band.start, 0), output.at(band.start, 0), band.len(), blocks) };
+        let (mut tile, scratch) = (Tile(MaybeUninit::uninit()), Strided::writing(scratch, matrix.encoded_stride()));
+        for band in Shares::new(rows, self.band()).iter() {
+            let rows = band.len();
+            // SAFETY: the band is within the rows, and the scratch was checked.
+            let a = unsafe { matrix.encode(from.at(band.start, 0), rows, scratch, None) };
+            for granules in Shares::new(columns.granules(), self.band() / rows).iter() {
+                let blocks = columns.blocks_of(granules);
+                let (first, stride) = (columns.span(blocks.start), columns.span(blocks.len()));
+                let (c, width) =
+                    (Strided { start: tile.0.as_mut_ptr().cast(), stride }, stride.min(columns.units - first));
+                // SAFETY: the shares are cut to fit the tile, which the product fills before it is read.
+                unsafe {
+                    Product { a, c, rows, resume: false, backwards: false }.run(matrix, packed, blocks);
+                    self.activation.run_unchecked([rows, width], to.at(band.start, first), c);
+                }
             }
         }
     }
+}
 
-    /// # Safety
-    /// `input` and `output` must have `rows` rows. `blocks` must be whole granules whose `rows` rows fit a tile.
-    unsafe fn tile(&self, input: Strided, output: Strided, rows: usize, blocks: std::ops::Range<usize>) {
-        let Stage { recurrent: matrix, kernel, options, .. } = &self.stage;
-        let mut tiles = [const { Tile(MaybeUninit::uninit()) }; 2];
-        let stride = matrix.columns.span(blocks.len());
-        let [sums, result] = tiles.each_mut().map(|tile| Strided { start: tile.0.as_mut_ptr().cast(), stride });
-        let first = matrix.columns.span(blocks.start);
-        let width = stride.min(self.outputs() - first);
-        // SAFETY: the product fills the first tile, and the kernel the second, before each is read.
-        unsafe {
-            Product { a: input, c: sums, rows, resume: false, backwards: false }.run(
-                matrix,
-                &self.packed,
-                blocks.clone(),
-            );
-            let operands = Operands { recurrent: sums, result, ..Operands::UNUSED };
-            kernel(&GateArgs { operands, rows, blocks: blocks.len(), options });
-            for row in 0..rows {
-                let (from, to) = (result.at(row, 0).start, output.at(row, first).start);
-                // One output is the head of every amp model, and not worth a call.
-                if width == 1 { to.write(from.read()) } else { to.copy_from_nonoverlapping(from, width) }
-            }
+/// `y = activation(bias + W x)`, packed for one instruction set.
+pub struct PackedDense {
+    multiplier: Multiplier,
+    arithmetic: Arithmetic,
+    packed: Buffer,
+}
+
+impl PackedDense {
+    /// A layer of `[inputs, outputs]` whose weights are zeros. In int8 it must be given some before it runs.
+    ///
+    /// # Panics
+    /// If a size is zero, or the arithmetic is static int8 or has too many inputs.
+    pub fn zeroed(
+        target: Target,
+        arithmetic: Arithmetic,
+        sizes: [usize; 2],
+        activation: Activation,
+    ) -> Result<Self, OutOfMemory> {
+        assert!(arithmetic.affine().is_none(), "a dense layer takes no scales");
+        assert!(!arithmetic.is_integer() || sizes[0] <= Arithmetic::MAX_INTEGER_DEPTH, "a sum could overflow");
+        let multiplier = Multiplier::place(target, arithmetic, sizes, activation);
+        Ok(Self { multiplier, arithmetic, packed: Buffer::zeroed(multiplier.packed_len())? })
+    }
+
+    /// Takes `weights` of `[outputs, inputs]`, and a `bias` of `[outputs]` if there is one.
+    ///
+    /// # Panics
+    /// If a slice is too short.
+    pub fn pack(&mut self, weights: &[f32], bias: Option<&[f32]>) {
+        let (matrix, plain) = (&self.multiplier.matrix, Plain::dense(false));
+        match self.arithmetic.weight() {
+            Weight::F32 => plain.pack(matrix, &mut self.packed, weights),
+            narrow => Strip::all(matrix, plain).for_each(|strip| strip.pack(narrow, &mut self.packed, weights, None)),
         }
+        if let Some(bias) = bias {
+            Plain::dense(true).pack(matrix, &mut self.packed, bias);
+        }
+    }
+
+    /// Writes the `weights` and the `bias` that it stands for.
+    ///
+    /// # Panics
+    /// If a slice is too short.
+    pub fn unpack(&self, weights: &mut [f32], bias: &mut [f32]) {
+        let (matrix, plain) = (&self.multiplier.matrix, Plain::dense(true));
+        Strip::all(matrix, Plain::dense(false))
+            .for_each(|strip| strip.unpack(self.arithmetic.weight(), &self.packed, weights));
+        plain.check(matrix, &self.packed, bias);
+        // SAFETY: the slices were checked.
+        unsafe { plain.unpack(matrix, 0..matrix.columns.blocks, &self.packed, Strided::writing(bias, 0), false) };
+    }
+
+    /// The bytes that [`PackedDense::store`] writes for a layer of `[inputs, outputs]`.
+    pub fn stored_len(arithmetic: Arithmetic, sizes: [usize; 2]) -> usize {
+        Self::sections(arithmetic, sizes).iter().map(|(section, _)| section.len()).sum()
+    }
+
+    fn sections(arithmetic: Arithmetic, [inputs, outputs]: [usize; 2]) -> [(Section, Plain); 2] {
+        [inputs, 0].map(|inputs| (Section::new(arithmetic, [inputs, outputs]), Plain::dense(inputs == 0)))
+    }
+
+    /// Writes its weights in their own type, and then its bias, as a [layer](crate::PackedLayer::store) does.
+    ///
+    /// # Panics
+    /// If there are too few bytes.
+    pub fn store(&self, mut bytes: &mut [u8]) {
+        for (section, plain) in Self::sections(self.arithmetic, [self.inputs(), self.outputs()]) {
+            section.store(Strip::all(&self.multiplier.matrix, plain), &self.packed, &mut bytes);
+        }
+    }
+
+    /// Takes what [`PackedDense::store`] wrote.
+    ///
+    /// # Panics
+    /// If there are too few bytes.
+    pub fn restore(&mut self, mut bytes: &[u8]) -> Result<(), BrokenRule> {
+        for (section, plain) in Self::sections(self.arithmetic, [self.inputs(), self.outputs()]) {
+            section.restore(Strip::all(&self.multiplier.matrix, plain), &mut self.packed, &mut bytes)?;
+        }
+        Ok(())
+    }
+
+    /// What its products are computed in.
+    pub fn arithmetic(&self) -> Arithmetic {
+        self.arithmetic
+    }
+
+    /// Values in a row of input.
+    pub fn inputs(&self) -> usize {
+        self.multiplier.matrix.depth
+    }
+
+    /// Values in a row of output.
+    pub fn outputs(&self) -> usize {
+        self.multiplier.matrix.columns.units
+    }
+
+    /// The scratch that [`PackedDense::run`] needs for up to `rows` rows. In `f32` and `f16` that is none.
+    pub fn scratch_len(&self, rows: usize) -> usize {
+        self.multiplier.scratch_len(rows)
+    }
+
+    /// Applies the layer to `rows` rows.
+    ///
+    /// # Panics
+    /// If a slice is too short.
+    pub fn run(&self, rows: usize, to: RowsMut, from: Rows, scratch: &mut [f32]) {
+        self.multiplier.run_with(&self.packed, rows, to, from, scratch);
     }
 }

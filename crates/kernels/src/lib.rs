@@ -8,7 +8,6 @@
 
 #![allow(unsafe_code)]
 
-mod activate;
 mod adjoint;
 mod arithmetic;
 mod backward;
@@ -16,6 +15,7 @@ mod buffer;
 mod dense;
 mod dot;
 mod float_mode;
+mod fold;
 mod fused;
 mod gates;
 mod gradients;
@@ -27,11 +27,14 @@ mod narrow;
 mod operand;
 mod outer;
 mod plain;
+mod pointwise;
 mod product;
 mod records;
 mod rounding;
+mod rows;
 mod share;
 mod stage;
+mod stencil;
 mod stored;
 mod strided;
 mod sweep;
@@ -44,16 +47,19 @@ mod transposed;
 mod vector;
 mod weights;
 
-pub use activate::activate;
 pub use arithmetic::{Affine, Arithmetic, to_bf16};
 pub use backward::BackwardBlock;
 pub use buffer::{Buffer, LINE, OutOfMemory, copy};
-pub use dense::PackedDense;
+pub use dense::{Multiplier, PackedDense};
+pub use fold::{Fold, Reduction};
 pub use gradients::{Deltas, Factors};
 pub use isa::{Isa, Target};
 pub use layer::{LayerInput, LayerShape, PackedLayer};
+pub use pointwise::{Binary, Map, Unary, Zip, activate};
 pub use product::Shares;
+pub use rows::{Rows, RowsMut, transpose};
 pub use share::{Shareable, share};
+pub use stencil::{Stencil, Taps};
 pub use stored::BrokenRule;
 pub use strided::row_stride;
 pub use sweep::{Block, FREE_ROWS};

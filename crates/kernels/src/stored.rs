@@ -24,46 +24,85 @@ const PARTS: [Part; 6] =
 #[derive(Clone, Copy, Debug)]
 pub struct BrokenRule(pub &'static str);
 
-/// The bytes of one part.
-struct Section {
-    placement: Placement,
-    weight: Weight,
+/// The bytes of one matrix or vector.
+pub(crate) struct Section {
+    arithmetic: Arithmetic,
     weights: usize,
-    /// Of its `f32` for each output: the steps of a matrix, or else the part itself.
+    /// Of its `f32` for each output: the steps of a matrix, or else the vector itself.
     floats: usize,
+}
+
+impl Section {
+    /// With no inputs, it is a vector.
+    pub(crate) fn new(arithmetic: Arithmetic, [inputs, outputs]: [usize; 2]) -> Self {
+        let weight = arithmetic.weight();
+        let floats = if inputs == 0 || weight == Weight::I8 { outputs * size_of::<f32>() } else { 0 };
+        Self { arithmetic, weights: outputs * inputs * weight.bytes(), floats }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.weights + self.floats
+    }
+
+    /// Writes `strips` at the start of `bytes`, which then move on.
+    pub(crate) fn store(&self, strips: impl Iterator<Item = Strip>, packed: &[f32], bytes: &mut &mut [u8]) {
+        let [weights, floats] = [self.weights, self.floats].map(|len| bytes.split_off_mut(..len).expect("room"));
+        let row = if weights.is_empty() { Header::BIAS } else { Header::STEP };
+        for strip in strips {
+            if !weights.is_empty() {
+                copy(&strip, self.arithmetic.weight(), weights, cast_slice(packed), false);
+            }
+            for (lane, to) in floats.as_chunks_mut().0.iter_mut().skip(strip.output).take(strip.lanes).enumerate() {
+                *to = packed[strip.header(row, lane)].to_le_bytes();
+            }
+        }
+    }
+
+    /// Reads `strips` from the start of `bytes`, which then move on.
+    pub(crate) fn restore(
+        &self,
+        strips: impl Iterator<Item = Strip>,
+        packed: &mut [f32],
+        bytes: &mut &[u8],
+    ) -> Result<(), BrokenRule> {
+        let [weights, floats] = [self.weights, self.floats].map(|len| bytes.split_off(..len).expect("room"));
+        for strip in strips {
+            let mut values = [1.0; LINE];
+            for (to, from) in values.iter_mut().zip(floats.as_chunks().0.iter().skip(strip.output).take(strip.lanes)) {
+                *to = f32::from_le_bytes(*from);
+            }
+            if weights.is_empty() {
+                (0..strip.lanes).for_each(|lane| packed[strip.header(Header::BIAS, lane)] = values[lane]);
+                continue;
+            }
+            copy(&strip, self.arithmetic.weight(), cast_slice_mut(packed), weights, true);
+            if self.arithmetic.is_integer() {
+                strip.fill_header(packed, values);
+            }
+            check(&strip, self.arithmetic, packed, values)?;
+        }
+        Ok(())
+    }
 }
 
 impl LayerShape {
     /// The bytes that its stored weights take.
     pub fn stored_len(&self) -> usize {
-        self.sections().map(|section| section.weights + section.floats).sum()
+        self.sections().map(|(_, section)| section.len()).sum()
     }
 
-    fn sections(&self) -> impl Iterator<Item = Section> + use<> {
-        let (shape, gates, weight) = (*self, self.kind.gates() * self.hidden, self.arithmetic.weight());
+    fn sections(&self) -> impl Iterator<Item = (Placement, Section)> + use<> {
+        let (shape, gates) = (*self, self.kind.gates() * self.hidden);
         PARTS.into_iter().filter_map(move |part| {
-            let (outputs, inputs) = match part {
-                Part::Input => (gates, Some(shape.features()).filter(|&features| features > 0)?),
-                Part::Recurrent => (gates, shape.state_size()),
-                Part::Projection => (shape.projection?, shape.hidden),
-                Part::InputBias | Part::RecurrentBias => (gates, 0),
-                Part::Peepholes => (shape.options.peepholes.then_some(3 * shape.hidden)?, 0),
+            let sizes = match part {
+                Part::Input => [Some(shape.features()).filter(|&features| features > 0)?, gates],
+                Part::Recurrent => [shape.state_size(), gates],
+                Part::Projection => [shape.hidden, shape.projection?],
+                Part::InputBias | Part::RecurrentBias => [0, gates],
+                Part::Peepholes => [0, shape.options.peepholes.then_some(3 * shape.hidden)?],
             };
-            let floats = if inputs == 0 || weight == Weight::I8 { outputs * size_of::<f32>() } else { 0 };
-            Some(Section {
-                placement: Placement::canonical(part),
-                weight,
-                weights: outputs * inputs * weight.bytes(),
-                floats,
-            })
+            Some((Placement::canonical(part), Section::new(shape.arithmetic, sizes)))
         })
-    }
-}
-
-impl Section {
-    /// The row of the header that its `f32` are for.
-    fn row(&self) -> usize {
-        if self.weights == 0 { Header::BIAS } else { Header::STEP }
     }
 }
 
@@ -73,21 +112,9 @@ impl PackedLayer {
     /// # Panics
     /// If there are fewer bytes than [`LayerShape::stored_len`].
     pub fn store(&self, mut bytes: &mut [u8]) {
-        for section in self.shape.sections() {
-            let [weights, floats] =
-                [section.weights, section.floats].map(|len| bytes.split_off_mut(..len).expect("room"));
-            for (matrix, plain) in section.placement.matrices(&self.shape, &self.stages, &self.peepholes) {
-                for strip in Strip::all(matrix, plain) {
-                    if !weights.is_empty() {
-                        copy(&strip, section.weight, weights, cast_slice(&self.packed), false);
-                    }
-                    for (lane, to) in
-                        floats.as_chunks_mut().0.iter_mut().skip(strip.output).take(strip.lanes).enumerate()
-                    {
-                        *to = self.packed[strip.header(section.row(), lane)].to_le_bytes();
-                    }
-                }
-            }
+        for (placement, section) in self.shape.sections() {
+            let matrices = placement.matrices(&self.shape, &self.stages, &self.peepholes);
+            section.store(matrices.flat_map(|(matrix, plain)| Strip::all(matrix, plain)), &self.packed, &mut bytes);
         }
     }
 
@@ -97,27 +124,9 @@ impl PackedLayer {
     /// If there are fewer bytes than [`LayerShape::stored_len`].
     pub fn restore(&mut self, mut bytes: &[u8]) -> Result<(), BrokenRule> {
         let Self { shape, stages, peepholes, packed, .. } = self;
-        for section in shape.sections() {
-            let [weights, floats] = [section.weights, section.floats].map(|len| bytes.split_off(..len).expect("room"));
-            for (matrix, plain) in section.placement.matrices(shape, stages, peepholes) {
-                for strip in Strip::all(matrix, plain) {
-                    let mut values = [1.0; LINE];
-                    for (to, from) in
-                        values.iter_mut().zip(floats.as_chunks().0.iter().skip(strip.output).take(strip.lanes))
-                    {
-                        *to = f32::from_le_bytes(*from);
-                    }
-                    if weights.is_empty() {
-                        (0..strip.lanes).for_each(|lane| packed[strip.header(Header::BIAS, lane)] = values[lane]);
-                        continue;
-                    }
-                    copy(&strip, section.weight, cast_slice_mut(packed), weights, true);
-                    if section.weight == Weight::I8 {
-                        strip.fill_header(packed, values);
-                    }
-                    check(&strip, shape.arithmetic, packed, values)?;
-                }
-            }
+        for (placement, section) in shape.sections() {
+            let matrices = placement.matrices(shape, stages, peepholes);
+            section.restore(matrices.flat_map(|(matrix, plain)| Strip::all(matrix, plain)), packed, &mut bytes)?;
         }
         self.refresh_training();
         Ok(())

@@ -42,6 +42,7 @@ pub fn row_stride(width: usize) -> usize {
 }
 
 /// Panics unless `values` holds `rows` rows of `width`, `stride` apart.
+#[inline]
 #[track_caller]
 pub(crate) fn assert_holds(values: &[f32], rows: usize, width: usize, stride: usize) {
     let needed = rows.checked_sub(1).map_or(0, |last| last.saturating_mul(stride).saturating_add(width));

@@ -73,6 +73,9 @@ pub(crate) trait Vector: Real {
         unsafe { (&raw const self).cast::<f32>().read() }
     }
 
+    /// The square root, correctly rounded.
+    fn sqrt(self) -> Self;
+
     /// Lane by lane, the one whose bits are the larger as an unsigned integer. Of values without a sign bit that is the
     /// larger, or any NaN.
     fn larger_bits(self, other: Self) -> Self;

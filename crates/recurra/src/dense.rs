@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use recurra_cells::Activation;
-use recurra_kernels::{Isa, PackedDense};
+use recurra_kernels::{Arithmetic, Isa, PackedDense, Rows, RowsMut};
 
 use crate::cell::check_activation;
 use crate::error::{Error, Result, check_len, zeros};
@@ -12,7 +12,7 @@ use crate::isa::{default_isa, target};
 
 /// `y = activation(W x + b)`, on the cells' kernels and with their guarantees. Clones share its weights.
 #[derive(Clone)]
-pub struct Dense(Arc<PackedDense>);
+pub struct Dense(Arc<PackedDense>, Activation);
 
 impl Dense {
     /// Packs `weights` of `[outputs, inputs]`, and perhaps a `bias` of `[outputs]`, for the [`default_isa`].
@@ -48,8 +48,10 @@ impl Dense {
         check_len("the weights of a dense layer", &[outputs, inputs], weights.len())?;
         bias.map_or(Ok(()), |bias| check_len("the bias of a dense layer", &[outputs], bias.len()))?;
         check_activation("the activation of a dense layer", activation)?;
-        let packed = PackedDense::new(target(isa)?, [inputs, outputs], weights, bias, activation);
-        Ok(Self(Arc::new(packed.map_err(Error::out_of_memory)?)))
+        let packed = PackedDense::zeroed(target(isa)?, Arithmetic::F32, [inputs, outputs], activation);
+        let mut packed = packed.map_err(Error::out_of_memory)?;
+        packed.pack(weights, bias);
+        Ok(Self(Arc::new(packed), activation))
     }
 
     /// Values in a row of input.
@@ -64,7 +66,7 @@ impl Dense {
 
     /// Its activation.
     pub fn activation(&self) -> Activation {
-        self.0.activation()
+        self.1
     }
 
     /// The weights and the bias that it was made from, with the same bits. A bias that was left out is zeros.
@@ -85,7 +87,7 @@ impl Dense {
         let rows = input.len().div_ceil(self.input_size());
         check_len("the input of a dense layer", &[rows, self.input_size()], input.len())?;
         check_len("the output of a dense layer", &[rows, self.output_size()], output.len())?;
-        self.0.run(rows, input, output);
+        self.0.run(rows, RowsMut::new(output, self.output_size()), Rows::new(input, self.input_size()), &mut []);
         Ok(())
     }
 }

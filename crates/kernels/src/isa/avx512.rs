@@ -113,6 +113,12 @@ impl Vector for F32x16 {
     }
 
     #[inline(always)]
+    fn sqrt(self) -> Self {
+        // SAFETY: as in `splat`.
+        Self(unsafe { _mm512_sqrt_ps(self.0) })
+    }
+
+    #[inline(always)]
     fn larger_bits(self, other: Self) -> Self {
         // SAFETY: as in `splat`.
         Self::from_bits(unsafe { _mm512_max_epu32(self.bits(), other.bits()) })

@@ -117,6 +117,11 @@ impl Vector for F32x4 {
     }
 
     #[inline]
+    fn sqrt(self) -> Self {
+        Self::from_fn(|i| self.0[i].sqrt())
+    }
+
+    #[inline]
     fn larger_bits(self, other: Self) -> Self {
         Self::from_fn(|i| f32::from_bits(self.0[i].to_bits().max(other.0[i].to_bits())))
     }
