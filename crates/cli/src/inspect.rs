@@ -3,17 +3,17 @@
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use recurra::Direction;
-use recurra_model::{Dim, LayerInfo, Model, Port};
+use recurra_model::{Dim, Error, LayerInfo, Model, Port};
 use serde_json::{Value, json};
 
-use crate::options::{Backend, Loading, MODEL_HELP};
+use crate::options::{self, Backend, Loading, MODEL_HELP};
 use crate::terminal;
 
 const EXAMPLES: &str = "\
 Examples:
-  recurra inspect amp.nam
+  recurra inspect model.onnx
   recurra inspect checkpoint.safetensors --prefix encoder.lstm --json";
 
 #[derive(clap::Args)]
@@ -35,8 +35,32 @@ pub struct Args {
 
 pub fn execute(args: &Args) -> Result<()> {
     args.backend.check()?;
-    let model = args.backend.convert(&args.loading.open(&args.model)?)?;
+    let model = match Model::open(&args.model, &args.loading.options()) {
+        Err(Error::SeveralStacks { prefixes, .. }) => return list_stacks(args, &prefixes),
+        result => args.backend.convert(&options::report(&args.model, result)?)?,
+    };
     if args.json { terminal::print_json(&model_json(&model)) } else { terminal::print(summary(&model)) }
+}
+
+/// Describes each stack of a file of weights. One that does not load is a warning, unless none does.
+fn list_stacks(args: &Args, prefixes: &[String]) -> Result<()> {
+    let (mut format, mut layers) = (None, Vec::new());
+    for prefix in prefixes {
+        match Model::open(&args.model, &args.loading.options().with_prefix(prefix)) {
+            Ok(model) => {
+                layers.extend(args.backend.convert(&model)?.layers());
+                format = Some(model.format().to_owned());
+            }
+            Err(error) => terminal::warn(format_args!("cannot load `{prefix}`: {error}")),
+        }
+    }
+    let format = format.with_context(|| format!("cannot load any stack of {}", args.model.display()))?;
+    if args.json {
+        let layers = Value::from_iter(layers.iter().map(layer_json));
+        return terminal::print_json(&json!({ "format": format, "stacks": prefixes, "layers": layers }));
+    }
+    let count = format!("stacks: {}; pick one with --prefix NAME", prefixes.len());
+    terminal::print([format!("format: {format}"), count].into_iter().chain(section("layers", &layers)))
 }
 
 fn summary(model: &Model) -> Vec<String> {
@@ -46,6 +70,9 @@ fn summary(model: &Model) -> Vec<String> {
     lines.extend(section("inputs", model.inputs()));
     lines.extend(section("outputs", model.outputs()));
     lines.extend(section("layers", &model.layers()));
+    if !model.unsupported().is_empty() {
+        lines.extend(section("unsupported", &model.unsupported()));
+    }
     lines
 }
 
@@ -66,6 +93,7 @@ fn model_json(model: &Model) -> Value {
         "inputs": Value::from_iter(model.inputs().iter().map(port_json)),
         "outputs": Value::from_iter(model.outputs().iter().map(port_json)),
         "layers": Value::from_iter(model.layers().iter().map(layer_json)),
+        "unsupported": model.unsupported(),
         "warnings": model.warnings(),
     })
 }
@@ -75,7 +103,7 @@ fn port_json(port: &Port) -> Value {
     json!({
         "name": port.name(),
         "type": port.element_type().to_string(),
-        "shape": Value::from_iter(port.shape().iter().map(size)),
+        "shape": port.shape().map(|shape| Value::from_iter(shape.iter().map(size))),
         "required": port.is_required(),
     })
 }
@@ -87,6 +115,7 @@ fn layer_json(layer: &LayerInfo) -> Value {
         _ => "bidirectional",
     });
     json!({
+        "name": layer.name(),
         "kind": layer.kind(),
         "input_size": layer.input_size(),
         "output_size": layer.output_size(),

@@ -41,7 +41,7 @@ struct Cli {
 enum Command {
     /// Run a model over audio, a table or arrays
     Run(run::Args),
-    /// Describe a model's inputs, outputs and layers
+    /// Describe a model's inputs, outputs and layers, and anything in it that cannot run
     Inspect(inspect::Args),
     /// Write a model, in any type, to a .recurra file that loads as it is
     Pack(pack::Args),

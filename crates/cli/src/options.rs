@@ -14,14 +14,14 @@ use recurra_model::{Error, LoadOptions, Model};
 use crate::terminal;
 
 /// The help of every command's model argument.
-pub const MODEL_HELP: &str = "A PyTorch state dict (safetensors or JSON), an ONNX file of one recurrent node, \
+pub const MODEL_HELP: &str = "An ONNX or Keras model, a PyTorch checkpoint (also as safetensors or JSON), \
                               an amp model (Neural Amp Modeler, RTNeural, AIDA-X or GuitarML), or a packed file";
 
 /// What a model file cannot say about itself.
 #[derive(clap::Args)]
-#[command(next_help_heading = "PyTorch state dicts")]
+#[command(next_help_heading = "Parts of a model")]
 pub struct Loading {
-    /// Pick the stack whose keys begin with NAME and a dot, if the file holds several
+    /// Pick one recurrent stack: by the start of its keys in a checkpoint, or by its name in an ONNX or Keras file
     #[arg(long, value_name = "NAME")]
     prefix: Option<String>,
 
@@ -31,28 +31,33 @@ pub struct Loading {
 }
 
 impl Loading {
+    pub fn options(&self) -> LoadOptions {
+        self.prefix.iter().fold(LoadOptions::new().with_relu(self.relu), |options, prefix| options.with_prefix(prefix))
+    }
+
     /// Loads a model and prints its warnings.
     pub fn open(&self, path: &Path) -> Result<Model> {
-        let mut options = LoadOptions::new().with_relu(self.relu);
-        if let Some(prefix) = &self.prefix {
-            options = options.with_prefix(prefix);
-        }
-        let failure = || format!("cannot load {}", path.display());
-        let model = match Model::open(path, &options) {
-            Err(Error::Io { error, .. }) => return Err(error).with_context(failure),
-            Err(error @ Error::SeveralStacks { .. }) => bail!("{}: {error}; pass --prefix NAME", failure()),
-            result => result.with_context(failure)?,
-        };
-        model.warnings().iter().for_each(terminal::warn);
-        Ok(model)
+        report(path, Model::open(path, &self.options()))
     }
+}
+
+/// Prints the warnings of a model that loaded, and explains why one did not.
+pub fn report(path: &Path, result: recurra_model::Result<Model>) -> Result<Model> {
+    let failure = || format!("cannot load {}", path.display());
+    let model = match result {
+        Err(Error::Io { error, .. }) => return Err(error).with_context(failure),
+        Err(error @ Error::SeveralStacks { .. }) => bail!("{}: {error}; pass --prefix NAME", failure()),
+        result => result.with_context(failure)?,
+    };
+    model.warnings().iter().for_each(terminal::warn);
+    Ok(model)
 }
 
 /// Where and in what type the arithmetic is done.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Back end")]
 pub struct Backend {
-    /// The type of the recurrent layers [default: f32, or a packed file's own]
+    /// The type of the recurrent layers, and of the large products in a graph [default: f32, or a packed file's own]
     #[arg(long, value_name = "TYPE", value_parser = dtype_parser())]
     dtype: Option<String>,
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use recurra::Precision;
-use recurra_model::{Array, Model};
+use recurra_model::{Array, LayerInfo, Model};
 
 use crate::inputs::{self, Inputs};
 use crate::options::{Backend, Loading, MODEL_HELP};
@@ -60,7 +60,11 @@ pub fn execute(args: &Args) -> Result<()> {
     };
     let errors = arrays.map_or(Ok(Vec::new()), |arrays| errors(&original, &model, &arrays))?;
 
-    if model.rnns().is_empty() && *model.precision() != Precision::F32 {
+    if !model.unsupported().is_empty() {
+        terminal::warn(format_args!("the packed model cannot run these either: {}", model.unsupported().join(", ")));
+    }
+    let is_unpacked = |layer: &LayerInfo| layer.hidden_size().is_some() && layer.kernel().is_none();
+    if model.layers().iter().any(is_unpacked) && *model.precision() != Precision::F32 {
         terminal::warn(
             "the model's weights are among its inputs, so they are packed when it runs, and not in the file",
         );
@@ -75,7 +79,7 @@ pub fn execute(args: &Args) -> Result<()> {
 fn sample(model: &Model, data: &inputs::Args) -> Result<Vec<(String, Array)>> {
     let precision = model.precision();
     ensure!(*precision == Precision::F32, "--input compares with f32, but the model is already packed in {precision}");
-    Inputs::open(data, model)?.into_arrays(model)
+    Inputs::open(data, model)?.into_arrays()
 }
 
 fn calibrate(model: &Model, arrays: &[(String, Array)]) -> Result<Precision> {

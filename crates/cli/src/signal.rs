@@ -1,22 +1,13 @@
 //! A model's main input as plain time-major data, whether it came as audio, a table or an array.
 
 use anyhow::{Result, bail, ensure};
-use recurra_model::{Array, Dim, Model, Port, SequencePort};
+use recurra_model::{Array, SequencePort};
 
 use crate::data::source::{self, Source};
 
-/// Whether an array of this shape is a signal to `model`, as opposed to being in a layout of the model's own.
-pub fn accepts(model: &Model, shape: &[usize]) -> bool {
-    shape.len() <= 2 || is_time_major(model)
-}
-
-/// Whether the model's first input and output are both `[T, N, features]`. Such a model also runs without the `N`.
-fn is_time_major(model: &Model) -> bool {
-    let begins_time_major = |ports: &[Port]| match ports.first().map(Port::shape) {
-        Some([Dim::Symbol(steps), _, _]) => steps == "T",
-        _ => false,
-    };
-    begins_time_major(model.inputs()) && begins_time_major(model.outputs())
+/// Whether an array of this shape is a signal to `port`, as opposed to being in a layout of the model's own.
+pub fn accepts(port: &SequencePort, shape: &[usize]) -> bool {
+    shape.len() <= 2 || port.is_plain()
 }
 
 /// The axes of a signal, which its output keeps.
@@ -83,10 +74,10 @@ impl Signal {
         self.axes
     }
 
-    /// Reads it all, as the named array that `model` takes.
-    pub fn into_input(mut self, model: &Model) -> Result<(String, Array)> {
+    /// Reads it all, as the named array that the model takes.
+    pub fn into_input(mut self) -> Result<(String, Array)> {
         let values = source::read_all(&mut self)?;
-        let array = if is_time_major(model) {
+        let array = if self.port.is_plain() {
             Array::from_f32(self.shape, values)?
         } else {
             let shape = [self.axes.steps, self.axes.rows(), self.columns + self.knobs.len()];

@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display};
 
+use bytemuck::{Pod, Zeroable};
+
 use crate::{Error, Result};
 
 /// The largest size that a file may declare for a layer. Such sizes are multiplied before any weights back them up.
@@ -13,7 +15,7 @@ pub(crate) const MAX_SIZE: usize = 1 << 24;
 pub enum ElementType {
     /// 32-bit floats: data, states and weights.
     F32,
-    /// 64-bit integers: lengths.
+    /// 64-bit integers: lengths, indices and flags, of whatever width the file declares.
     I64,
 }
 
@@ -102,15 +104,23 @@ impl Array {
         if self.shape == shape { Ok(()) } else { Err(Error::shape(what, format_args!("{shape:?}"), &self.shape)) }
     }
 
-    /// Turns this into a float array of the given shape for the caller to fill, reusing its memory.
-    pub(crate) fn overwrite(&mut self, shape: &[usize]) -> Result<&mut [f32]> {
-        if self.element_type() != ElementType::F32 {
-            *self = Self::empty();
+    /// Turns this into an array of the given shape for the caller to fill, reusing its memory.
+    pub(crate) fn overwrite<T: Word>(&mut self, shape: &[usize]) -> Result<&mut [T]> {
+        if self.element_type() != T::ELEMENT_TYPE {
+            *self = T::array(&[0], Vec::new())?;
         }
-        let Values::F32(values) = &mut self.values else { unreachable!("an empty array is of floats") };
-        resize(values, shape)?;
+        resize(T::storage(self), shape)?;
         shape.clone_into(&mut self.shape);
-        Ok(values)
+        Ok(T::storage(self))
+    }
+
+    /// Like `clone_from`, reusing its memory.
+    pub(crate) fn assign(&mut self, other: &Self) -> Result<()> {
+        match &other.values {
+            Values::F32(values) => self.overwrite(&other.shape)?.copy_from_slice(values),
+            Values::I64(values) => self.overwrite(&other.shape)?.copy_from_slice(values),
+        }
+        Ok(())
     }
 
     /// Like `==`, but a NaN equals itself and the two zeros differ.
@@ -122,6 +132,43 @@ impl Array {
             }
     }
 }
+
+/// What an array's values are held in.
+pub(crate) trait Word: Pod + PartialOrd + Send + Sync {
+    const ELEMENT_TYPE: ElementType;
+
+    fn array(shape: &[usize], values: Vec<Self>) -> Result<Array>;
+
+    /// The values of an array that is known to be of this type.
+    fn of(array: &Array) -> &[Self];
+
+    fn storage(array: &mut Array) -> &mut Vec<Self>;
+}
+
+macro_rules! word {
+    ($word:ty, $variant:ident, $new:ident) => {
+        impl Word for $word {
+            const ELEMENT_TYPE: ElementType = ElementType::$variant;
+
+            fn array(shape: &[usize], values: Vec<Self>) -> Result<Array> {
+                Array::$new(shape, values)
+            }
+
+            #[inline]
+            fn of(array: &Array) -> &[Self] {
+                let Values::$variant(values) = &array.values else { unreachable!("the type was checked") };
+                values
+            }
+
+            fn storage(array: &mut Array) -> &mut Vec<Self> {
+                let Values::$variant(values) = &mut array.values else { unreachable!("the type was checked") };
+                values
+            }
+        }
+    };
+}
+word!(f32, F32, from_f32);
+word!(i64, I64, from_i64);
 
 /// The number of values in a shape, unless it overflows.
 pub(crate) fn count(shape: &[usize]) -> Option<usize> {
@@ -137,14 +184,14 @@ pub(crate) fn check_count(what: impl Display, shape: &[usize], found: usize) -> 
 }
 
 /// Sizes a buffer for a shape. Sizes come from files and callers, so running out of memory is an error.
-pub(crate) fn resize(buffer: &mut Vec<f32>, shape: &[usize]) -> Result<()> {
+fn resize<T: Zeroable + Clone>(buffer: &mut Vec<T>, shape: &[usize]) -> Result<()> {
     let len = count(shape).ok_or_else(|| too_large("buffer", shape))?;
     buffer.try_reserve_exact(len.saturating_sub(buffer.len())).map_err(|_| too_large("buffer", shape))?;
-    buffer.resize(len, 0.0);
+    buffer.resize(len, T::zeroed());
     Ok(())
 }
 
-pub(crate) fn zeros(shape: &[usize]) -> Result<Vec<f32>> {
+pub(crate) fn zeros<T: Zeroable + Clone>(shape: &[usize]) -> Result<Vec<T>> {
     let mut buffer = Vec::new();
     resize(&mut buffer, shape)?;
     Ok(buffer)

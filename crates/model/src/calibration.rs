@@ -10,9 +10,12 @@ impl Model {
     ///
     /// One set of scales serves only a model whose first layer is its one recurrent stack. Others are refused.
     pub fn calibrate(&self, sample: &Array) -> Result<Calibration> {
-        let (rnns, takes_input) =
-            (self.rnns(), self.layers().first().is_some_and(|layer| layer.hidden_size().is_some()));
-        let ([rnn], Some(port), true) = (&rnns[..], self.sequence(), takes_input) else {
+        let first = match self.view() {
+            View::Stack(stack) => Some(stack.0.clone()),
+            View::Sequential(chain) => chain.first_stack().cloned(),
+            View::Graph(graph) => graph.first_stack()?,
+        };
+        let ([rnn], Some(port), Some(first)) = (&self.rnns()[..], self.sequence(), first) else {
             let reason = "it needs one whose first layer is its one recurrent stack, with stored weights";
             return Err(Error::unsupported("static int8 for this model", reason));
         };
@@ -20,14 +23,9 @@ impl Model {
         let sample = if sample.shape().len() == 3 { &port.arrange_input(sample.clone())? } else { sample };
         let Extent { steps, rows } = Extent::time_major(port.input_name(), sample, rnn.spec().input_size())?;
 
-        let stored = match self.view() {
-            View::Stack(stack) => stack.0.initial_state().cloned(),
-            View::Sequential(chain) => chain.first_initial_state().cloned(),
-            View::Node(node) => node.stored_state(rnn.spec())?,
-        };
         let mut initial = State::new(rnn.spec(), rows)?;
-        if let Some(stored) = stored {
-            (0..rows).try_for_each(|row| initial.copy_row(row, &stored, row % stored.rows()))?;
+        if let Some(stored) = first.initial_state() {
+            (0..rows).try_for_each(|row| initial.copy_row(row, stored, row % stored.rows()))?;
         }
         let mut calibration = Calibration::new(rnn);
         calibration.observe_from(&Batch::time_major(sample.floats("the sample")?, steps, rows), &initial)?;

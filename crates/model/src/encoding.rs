@@ -13,11 +13,28 @@ pub(crate) enum Encoding {
     Bf16,
     F32,
     F64,
+    /// Any byte but 0 is read as 1.
+    Bool,
+    U8,
+    I8,
+    U16,
+    I16,
+    U32,
     I32,
     I64,
 }
 
 impl Encoding {
+    /// The bytes in a value.
+    pub(crate) fn size(self) -> usize {
+        match self {
+            Self::Bool | Self::U8 | Self::I8 => 1,
+            Self::F16 | Self::Bf16 | Self::U16 | Self::I16 => 2,
+            Self::F32 | Self::U32 | Self::I32 => 4,
+            Self::F64 | Self::I64 => 8,
+        }
+    }
+
     /// Reads a tensor. Memory is sized by the bytes that are there, never by the shape that the file claims.
     pub(crate) fn decode(self, what: impl Display, shape: &[usize], bytes: &[u8]) -> Result<Array> {
         let data = Data { what, shape, bytes };
@@ -26,6 +43,12 @@ impl Encoding {
             Self::Bf16 => Array::from_f32(shape, data.values(|bytes| bf16::from_le_bytes(bytes).to_f32())?),
             Self::F32 => Array::from_f32(shape, data.values(f32::from_le_bytes)?),
             Self::F64 => Array::from_f32(shape, data.values(|bytes| f64::from_le_bytes(bytes) as f32)?),
+            Self::Bool => Array::from_i64(shape, data.values(|[byte]| (byte != 0).into())?),
+            Self::U8 => Array::from_i64(shape, data.values(|[byte]| byte.into())?),
+            Self::I8 => Array::from_i64(shape, data.values(|bytes| i8::from_le_bytes(bytes).into())?),
+            Self::U16 => Array::from_i64(shape, data.values(|bytes| u16::from_le_bytes(bytes).into())?),
+            Self::I16 => Array::from_i64(shape, data.values(|bytes| i16::from_le_bytes(bytes).into())?),
+            Self::U32 => Array::from_i64(shape, data.values(|bytes| u32::from_le_bytes(bytes).into())?),
             Self::I32 => Array::from_i64(shape, data.values(|bytes| i32::from_le_bytes(bytes).into())?),
             Self::I64 => Array::from_i64(shape, data.values(i64::from_le_bytes)?),
         }

@@ -2,6 +2,8 @@
 
 use std::{io, path::PathBuf};
 
+use recurra_kernels::OutOfMemory;
+
 /// The result of loading or running a model.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -72,12 +74,21 @@ pub enum Error {
         /// The tensors.
         names: Vec<String>,
     },
-    /// A state dict holds several recurrent stacks; [`with_prefix`](crate::LoadOptions::with_prefix) picks one.
+    /// A file of weights holds several recurrent stacks; [`with_prefix`](crate::LoadOptions::with_prefix) picks one.
     #[error("the file holds several recurrent stacks; choose one by its prefix: {}", quoted_list(prefixes))]
     #[non_exhaustive]
     SeveralStacks {
         /// The prefix of every stack, sorted.
         prefixes: Vec<String>,
+    },
+    /// One node or layer of a graph is at fault.
+    #[error("{node}: {error}")]
+    #[non_exhaustive]
+    Node {
+        /// Its kind and its name.
+        node: String,
+        /// What is wrong with it.
+        error: Box<Error>,
     },
     /// The engine refused a layer or a call.
     #[error(transparent)]
@@ -103,6 +114,19 @@ impl Error {
 
     pub(crate) fn unsupported(what: impl ToString, reason: impl ToString) -> Self {
         Self::Unsupported { what: what.to_string(), reason: reason.to_string() }
+    }
+
+    pub(crate) fn out_of_memory(_: OutOfMemory) -> Self {
+        Self::invalid("the model's tensors", "sizes that fit in memory", "larger ones")
+    }
+
+    /// Names the node that it arose in, unless it names one inside that already.
+    pub(crate) fn within(self, node: impl ToString) -> Self {
+        if matches!(self, Self::Node { .. }) {
+            self
+        } else {
+            Self::Node { node: node.to_string(), error: Box::new(self) }
+        }
     }
 }
 

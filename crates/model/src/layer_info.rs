@@ -4,9 +4,11 @@ use std::fmt::{self, Display};
 
 use recurra::{Direction, Rnn, Spec, Stacking};
 
-/// One layer of a model. It displays as `lstm 8 -> 32, hidden 16, bidirectional, 3328 parameters`, then its kernel.
+/// One layer of a model. It displays as `lstm 8 -> 32, hidden 16, bidirectional, 3328 parameters`, between its name
+/// and its kernel.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LayerInfo {
+    name: Option<String>,
     kind: String,
     input_size: usize,
     output_size: usize,
@@ -25,7 +27,16 @@ impl LayerInfo {
         weights: usize,
         biases: usize,
     ) -> Self {
-        Self { kind: kind.to_owned(), input_size, output_size, recurrence: None, weights, biases, kernel: None }
+        Self {
+            name: None,
+            kind: kind.to_owned(),
+            input_size,
+            output_size,
+            recurrence: None,
+            weights,
+            biases,
+            kernel: None,
+        }
     }
 
     /// Describes every layer of a stack that has `biases` bias and peephole values in each direction of each layer.
@@ -33,6 +44,7 @@ impl LayerInfo {
     pub(crate) fn stack(spec: &Spec, biases: usize, rnn: Option<&Rnn>) -> Vec<Self> {
         let directions = spec.direction().count();
         let describe = |layer| Self {
+            name: None,
             kind: spec.cell().to_string(),
             input_size: layer_input_size(spec, layer),
             output_size: if layer + 1 == spec.layers() {
@@ -48,7 +60,21 @@ impl LayerInfo {
         (0..spec.layers()).map(describe).collect()
     }
 
-    /// The cell with its options, such as `lstm` or `gru-lbr`; or `dense`, `conv1d`, an activation or `gain`.
+    pub(crate) fn named(self, name: &str) -> Self {
+        Self { name: Some(name.to_owned()), ..self }
+    }
+
+    pub(crate) fn with_kernel(self, kernel: String) -> Self {
+        Self { kernel: Some(kernel), ..self }
+    }
+
+    /// Its name in an ONNX or Keras file, or its prefix in a state dict. [`with_prefix`](crate::LoadOptions::with_prefix) picks a recurrent layer by it.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// The cell with its options, such as `lstm` or `gru-lbr`; or `dense`, `conv1d`, `conv2d`, `embedding`, an activation
+    /// or `gain`.
     pub fn kind(&self) -> &str {
         &self.kind
     }
@@ -78,7 +104,7 @@ impl LayerInfo {
         self.weights.saturating_add(self.biases)
     }
 
-    /// The kernel that a recurrent layer runs on. Unknown where the weights are inputs of the model.
+    /// The kernel that a recurrent layer, or a product in a graph, runs on. Unknown where the weights are inputs of the model.
     pub fn kernel(&self) -> Option<&str> {
         self.kernel.as_deref()
     }
@@ -91,6 +117,7 @@ impl LayerInfo {
 
 impl Display for LayerInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name.iter().try_for_each(|name| write!(f, "{name}: "))?;
         write!(f, "{} {} -> {}", self.kind, self.input_size, self.output_size)?;
         if let Some((hidden_size, direction)) = self.recurrence {
             let direction = match direction {

@@ -26,10 +26,10 @@ impl Model {
     pub fn open(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let path = path.as_ref();
         let bytes = fs::read(path).map_err(|error| Error::Io { path: path.to_owned(), error })?;
-        Self::from_bytes(&bytes, options)
+        Self::from_bytes(&bytes, &LoadOptions { path: Some(path.to_owned()), ..options.clone() })
     }
 
-    /// Loads the contents of a file.
+    /// Loads the contents of a file. An ONNX file whose weights lie in other files needs [`Model::open`].
     pub fn from_bytes(bytes: &[u8], options: &LoadOptions) -> Result<Self> {
         let (format, loaded) = formats::load(bytes, options)?;
         Ok(Self::new(format, loaded))
@@ -49,7 +49,8 @@ impl Model {
         Self(Arc::new(Shared { format, loaded, inputs, outputs }))
     }
 
-    /// The same model with its recurrent layers in `precision`. Its other layers and its arrays stay `f32`.
+    /// The same model with its recurrent layers in `precision`, and in a graph its larger dense layers and convolutions too.
+    /// All else stays `f32`, as its arrays do.
     ///
     /// A model that is in another precision than `f32` already is refused, as its weights were rounded.
     pub fn with_precision(&self, precision: &Precision) -> Result<Self> {
@@ -86,7 +87,7 @@ impl Model {
         packed::write(&self.0.loaded)
     }
 
-    /// The file's format: `safetensors`, `pytorch-json`, `onnx`, `nam`, `rtneural`, `guitarml` or `recurra`.
+    /// The file's format: `onnx`, `pytorch`, `safetensors`, `pytorch-json`, `keras`, `keras-h5`, `nam`, `rtneural`, `guitarml` or `recurra`.
     pub fn format(&self) -> &str {
         self.0.format
     }
@@ -103,13 +104,20 @@ impl Model {
 
     /// The layers, in the order they run.
     pub fn layers(&self) -> Vec<LayerInfo> {
-        self.0.loaded.network.layers()
+        let Loaded { network, prefix, .. } = &self.0.loaded;
+        network.layers().into_iter().map(|layer| prefix.iter().fold(layer, |layer, name| layer.named(name))).collect()
     }
 
     /// The packed recurrent stacks, in the order they run, for use with the engine's own interface.
-    /// A state dict has exactly one; an ONNX node whose weights are inputs has none.
+    /// A state dict has exactly one. A graph gives its own even if the rest of it cannot run, except those whose weights
+    /// are inputs.
     pub fn rnns(&self) -> Vec<Rnn> {
         self.0.loaded.network.rnns()
+    }
+
+    /// Every operator of an ONNX graph that cannot run. A run fails if it needs one.
+    pub fn unsupported(&self) -> Vec<String> {
+        if let View::Graph(network) = self.view() { network.graph().unsupported() } else { Vec::new() }
     }
 
     /// Whether it models an amplifier or a pedal: its first input is audio, and any others are knobs.
@@ -139,7 +147,8 @@ impl Model {
 
     /// Makes a stream of `rows` independent sequences, which gives the model's first output block by block.
     ///
-    /// Models that look ahead, and ONNX nodes whose weights are inputs, are refused with [`Error::Unsupported`].
+    /// Models that look ahead are refused with [`Error::Unsupported`]. So are graphs of more than one recurrent node and
+    /// nothing else, which stream through [`Session::with_feedback`].
     pub fn stream(&self, rows: usize) -> Result<ModelStream> {
         let sequential = self.0.loaded.network.sequential()?;
         ModelStream::new(&sequential, rows)

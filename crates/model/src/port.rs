@@ -12,6 +12,8 @@ pub enum Dim {
     Fixed(usize),
     /// A size that each run chooses, such as `T` for steps and `N` for rows.
     Symbol(String),
+    /// A size that each run chooses, and that the model has no name for. It displays as `?`.
+    Free,
 }
 
 impl Dim {
@@ -33,6 +35,7 @@ impl Display for Dim {
         match self {
             Self::Fixed(size) => size.fmt(f),
             Self::Symbol(name) => name.fmt(f),
+            Self::Free => f.pad("?"),
         }
     }
 }
@@ -41,14 +44,18 @@ impl Display for Dim {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Port {
     name: String,
-    shape: Vec<Dim>,
+    shape: Option<Vec<Dim>>,
     element_type: ElementType,
     required: bool,
 }
 
 impl Port {
     pub(crate) fn new(name: &str, element_type: ElementType, shape: impl Into<Vec<Dim>>) -> Self {
-        Self { name: name.to_owned(), shape: shape.into(), element_type, required: true }
+        Self::declared(name, element_type, Some(shape.into()))
+    }
+
+    pub(crate) fn declared(name: &str, element_type: ElementType, shape: Option<Vec<Dim>>) -> Self {
+        Self { name: name.to_owned(), shape, element_type, required: true }
     }
 
     /// A port of floats shaped `[T, N, width]`.
@@ -65,9 +72,14 @@ impl Port {
         &self.name
     }
 
-    /// The size of each axis, outermost first.
-    pub fn shape(&self) -> &[Dim] {
-        &self.shape
+    /// The size of each axis, outermost first, unless the file leaves even the number of axes open.
+    pub fn shape(&self) -> Option<&[Dim]> {
+        self.shape.as_deref()
+    }
+
+    pub(crate) fn describe_shape(&self) -> String {
+        let list = |shape: &[Dim]| format!("[{}]", Vec::from_iter(shape.iter().map(Dim::to_string)).join(", "));
+        self.shape().map_or("of any shape".to_owned(), list)
     }
 
     /// The type of its values.
@@ -83,8 +95,7 @@ impl Port {
 
 impl Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shape: Vec<_> = self.shape.iter().map(Dim::to_string).collect();
         let note = if self.required { "" } else { ", optional" };
-        write!(f, "{}: {} [{}]{note}", self.name, self.element_type, shape.join(", "))
+        write!(f, "{}: {} {}{note}", self.name, self.element_type, self.describe_shape())
     }
 }

@@ -10,6 +10,7 @@ pub struct SequencePort {
     pub(crate) input_size: Option<usize>,
     pub(crate) batch_first: bool,
     pub(crate) gives_sequence: bool,
+    pub(crate) is_plain: bool,
 }
 
 impl SequencePort {
@@ -19,6 +20,7 @@ impl SequencePort {
             input_size: Some(input_size),
             batch_first: false,
             gives_sequence: true,
+            is_plain: true,
         }
     }
 
@@ -35,6 +37,11 @@ impl SequencePort {
     /// Whether the first output has a value for every step, as opposed to being a final state.
     pub fn gives_sequence(&self) -> bool {
         self.gives_sequence
+    }
+
+    /// Whether the main input and the first output need no arranging, and may both lack the axis of rows.
+    pub fn is_plain(&self) -> bool {
+        self.is_plain
     }
 
     /// Rearranges `[steps, rows, features]` into the layout of the main input.
@@ -57,6 +64,7 @@ impl SequencePort {
         }
         match (output.shape(), self.batch_first) {
             ([_, _, _], false) => Ok(output.clone()),
+            (&[rows, steps, features], true) => swapped(output, [rows, steps, features], [steps, rows, features]),
             (&[steps, directions @ 1..=2, rows @ (1..), hidden], false) if steps > 0 => {
                 swapped(output, [directions, rows, hidden], [steps, rows, directions * hidden])
             }

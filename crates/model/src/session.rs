@@ -3,29 +3,54 @@
 use std::fmt;
 
 use crate::error::quoted_list;
+use crate::feedback::Carried;
 use crate::network::{Inputs, Runner};
 use crate::{Array, Error, Model, Port, Result};
 
-/// Runs a [`Model`] over named arrays, reusing its memory from run to run. No state carries over between runs.
+/// Runs a [`Model`] over named arrays, reusing its memory from run to run.
+///
+/// No state carries over between runs, except through [feedback](Session::with_feedback). On one thread, a run on
+/// inputs of the same shapes as the last allocates nothing and takes no lock.
 pub struct Session {
     model: Model,
     runner: Box<dyn Runner>,
     outputs: Vec<(String, Array)>,
+    carried: Vec<Carried>,
     flops: u64,
 }
 
 impl Session {
     pub(crate) fn new(model: Model, runner: Box<dyn Runner>) -> Self {
         let outputs = model.outputs().iter().map(|port| (port.name().to_owned(), Array::empty())).collect();
-        Self { model, runner, outputs, flops: 0 }
+        Self { model, runner, outputs, carried: Vec::new(), flops: 0 }
+    }
+
+    /// Makes each run's `output` the next run's `input`, as a streaming model's state needs.
+    ///
+    /// The input starts as the model's default for it, or else as zeros. An open axis of those has the size of the
+    /// axis of that name in another input, or else of the first input's first. A run that is given the input uses that.
+    pub fn with_feedback(mut self, output: &str, input: &str) -> Result<Self> {
+        self.carried.push(Carried::new(&self.model, output, input, &self.carried)?);
+        Ok(self)
+    }
+
+    /// Forgets what feedback has carried, so that the next run is a first one.
+    pub fn reset(&mut self) {
+        self.carried.iter_mut().for_each(Carried::reset);
     }
 
     /// Runs the model, and lends its outputs by name in the order of [`Model::outputs`].
     ///
-    /// An input that the model lacks, one given twice, and a missing required one are errors.
+    /// An input that the model lacks, one given twice, and a missing required one are errors. A run that fails
+    /// carries nothing over, so the stream goes on from the last that did not.
     pub fn run(&mut self, inputs: &[(&str, &Array)]) -> Result<&[(String, Array)]> {
-        check_names(self.model.inputs(), inputs)?;
-        self.flops = self.runner.run(Inputs(inputs), &mut self.outputs)?;
+        let (ports, given) = (self.model.inputs(), Inputs { given: inputs, carried: &[] });
+        check_names(ports, inputs)?;
+        self.carried.iter_mut().try_for_each(|carried| carried.start(ports, given))?;
+        let inputs = Inputs { carried: &self.carried, ..given };
+        ports.iter().filter(|port| port.is_required()).try_for_each(|port| inputs.require(port.name()).map(drop))?;
+        self.flops = self.runner.run(inputs, &mut self.outputs)?;
+        self.carried.iter_mut().try_for_each(|carried| carried.carry(&self.outputs))?;
         Ok(&self.outputs)
     }
 
@@ -47,10 +72,9 @@ fn check_names(ports: &[Port], inputs: &[(&str, &Array)]) -> Result<()> {
             let known = quoted_list(ports.iter().map(Port::name));
             return Err(Error::invalid("input name", format_args!("one of {known}"), format_args!("`{name}`")));
         }
-        if Inputs(&inputs[..index]).get(name).is_some() {
+        if inputs[..index].iter().any(|&(other, _)| other == name) {
             return Err(Error::invalid(format_args!("input `{name}`"), "one array", "two"));
         }
     }
-    let mut required = ports.iter().filter(|port| port.is_required());
-    required.try_for_each(|port| Inputs(inputs).require(port.name()).map(drop))
+    Ok(())
 }

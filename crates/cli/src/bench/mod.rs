@@ -3,6 +3,7 @@
 mod cell;
 mod timer;
 
+use std::collections::HashSet;
 use std::hint::black_box;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -68,7 +69,7 @@ struct Measurement {
     timing: Timing,
     /// Floating-point operations in the matrix products of one call.
     flops: f64,
-    /// The kernel of each recurrent layer.
+    /// The kernel of each layer that has one.
     kernels: Vec<String>,
 }
 
@@ -85,7 +86,7 @@ pub fn execute(args: &Args) -> Result<()> {
 
 fn measure_model(path: &Path, args: &Args, threads: usize) -> Result<Measurement> {
     let model = args.backend.convert(&args.loading.open(path)?)?;
-    let arrays = Inputs::open(&args.data, &model)?.into_arrays(&model)?;
+    let arrays = Inputs::open(&args.data, &model)?.into_arrays()?;
     let inputs = inputs::borrow(&arrays);
     let mut session = model.session(threads);
     let timing = timer::measure(args.seconds, || session.run(black_box(&inputs)).map(drop))?;
@@ -96,7 +97,8 @@ fn measure_model(path: &Path, args: &Args, threads: usize) -> Result<Measurement
 fn report(Measurement { timing, flops, mut kernels }: Measurement, threads: usize, as_json: bool) -> Result<()> {
     let Timing { median_us, min_us, max_us, calls } = timing;
     let gflops = flops / median_us / 1e3;
-    kernels.dedup();
+    let mut seen = HashSet::new();
+    kernels.retain(|kernel| seen.insert(kernel.clone()));
     // A model whose weights are inputs has no kernel until it is called.
     let kernel = if kernels.is_empty() { "chosen at each call".to_owned() } else { kernels.join(" + ") };
     if as_json {

@@ -86,23 +86,28 @@ impl Values {
 
     pub fn into_source(self) -> Box<dyn Source> {
         match self {
-            Self::Loaded(array) => Buffered::from(&array).boxed(),
+            Self::Loaded(array) => Buffered::from(array).boxed(),
             Self::Unread(source) => source,
         }
     }
 
-    /// Reads all the values as `wanted`. Floats become integers only if they are whole, as a table's lengths are.
+    /// Reads all the values as `wanted`.
     pub fn into_array(self, wanted: ElementType) -> Result<Array> {
         let mut source = match self {
             Self::Loaded(array) if array.element_type() == wanted => return Ok(array),
             other => other.into_source(),
         };
         let floats = source::read_all(source.as_mut())?;
-        Ok(match wanted {
-            ElementType::I64 => Array::from_i64(source.shape(), floats.into_iter().map(whole).collect::<Result<_>>()?)?,
-            _ => Array::from_f32(source.shape(), floats)?,
-        })
+        array_of(wanted, source.shape(), floats)
     }
+}
+
+/// Floats become integers only if they are whole, as a table's lengths are.
+pub fn array_of(wanted: ElementType, shape: &[usize], floats: Vec<f32>) -> Result<Array> {
+    Ok(match wanted {
+        ElementType::I64 => Array::from_i64(shape, floats.into_iter().map(whole).collect::<Result<_>>()?)?,
+        _ => Array::from_f32(shape, floats)?,
+    })
 }
 
 fn whole(value: f32) -> Result<i64> {

@@ -21,6 +21,11 @@ pub trait Source {
         None
     }
 
+    /// All its values, exactly, if they are integers in memory.
+    fn integers(&self) -> Option<&[i64]> {
+        None
+    }
+
     /// The length of the first axis.
     fn steps(&self) -> usize {
         self.shape().first().copied().unwrap_or(1)
@@ -66,14 +71,14 @@ pub fn read_all(source: &mut dyn Source) -> Result<Vec<f32>> {
 /// A source whose values are already in memory.
 pub struct Buffered {
     shape: Vec<usize>,
-    values: Vec<f32>,
+    array: Array,
     position: usize,
 }
 
 impl Buffered {
     /// The same values under another shape of the same size.
     pub fn with_shape(self, shape: Vec<usize>) -> Self {
-        debug_assert_eq!(shape.iter().product::<usize>(), self.values.len());
+        debug_assert_eq!(shape.iter().product::<usize>(), self.array.shape().iter().product::<usize>());
         Self { shape, ..self }
     }
 
@@ -82,13 +87,9 @@ impl Buffered {
     }
 }
 
-impl From<&Array> for Buffered {
-    fn from(array: &Array) -> Self {
-        let values = match array.as_f32() {
-            Some(floats) => floats.to_vec(),
-            None => array.as_i64().into_iter().flatten().map(|&integer| integer as f32).collect(),
-        };
-        Self { shape: array.shape().to_vec(), values, position: 0 }
+impl From<Array> for Buffered {
+    fn from(array: Array) -> Self {
+        Self { shape: array.shape().to_vec(), array, position: 0 }
     }
 }
 
@@ -98,8 +99,19 @@ impl Source for Buffered {
     }
 
     fn read(&mut self, values: &mut [f32]) -> Result<()> {
-        values.copy_from_slice(&self.values[self.position..][..values.len()]);
-        self.position += values.len();
+        let range = self.position..self.position + values.len();
+        self.position = range.end;
+        match self.array.as_f32() {
+            Some(floats) => values.copy_from_slice(&floats[range]),
+            None => {
+                let integers = &self.integers().unwrap_or_default()[range];
+                values.iter_mut().zip(integers).for_each(|(value, &integer)| *value = integer as f32);
+            }
+        }
         Ok(())
+    }
+
+    fn integers(&self) -> Option<&[i64]> {
+        self.array.as_i64()
     }
 }

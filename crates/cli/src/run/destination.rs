@@ -70,4 +70,8 @@ impl Source for Watched {
         self.finite = fault.is_none().then_some(before + values.len());
         Ok(())
     }
+
+    fn integers(&self) -> Option<&[i64]> {
+        self.source.integers()
+    }
 }

@@ -1,6 +1,7 @@
 //! `recurra run`: puts data through a model, block by block where the model allows it.
 
 mod destination;
+mod frames;
 mod player;
 
 use std::path::PathBuf;
@@ -11,6 +12,7 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use recurra_model::{Array, Error, Model, ModelStream, SequencePort};
 
 use self::destination::Destination;
+use self::frames::Frames;
 use self::player::Player;
 use crate::data::source::{Buffered, Source};
 use crate::data::{DataPath, Format};
@@ -25,7 +27,9 @@ Examples:
   recurra run pedal.json --input dry.wav --knobs 0.8,0.5 --output wet.wav
   recurra run model.safetensors --prefix lstm --input series.csv --output states.csv
   recurra run model.safetensors --input input=x.npy h_0=h.npy --output outputs.npz
-  recurra run lstm.onnx --input inputs.npz --output outputs.npz";
+  recurra run model.onnx --input inputs.npz --output outputs.npz
+  recurra run silero_vad.onnx --input speech.wav --constant sr=16000 --feedback stateN=state \\
+      --window 576 --hop 512 --output speech.csv";
 
 #[derive(clap::Args)]
 #[command(
@@ -42,7 +46,7 @@ pub struct Args {
     output: DataPath,
 
     /// Settle an amp model on this much silence first; Neural Amp Modeler's own player uses 0.5
-    #[arg(long, value_name = "SECONDS", value_parser = options::seconds)]
+    #[arg(long, value_name = "SECONDS", value_parser = options::seconds, conflicts_with = "window")]
     warm_up: Option<Duration>,
 
     /// The rate of input that is not a WAV file, for WAV output and --warm-up [default: the model's]
@@ -57,6 +61,9 @@ pub struct Args {
     data: inputs::Args,
 
     #[command(flatten)]
+    frames: frames::Args,
+
+    #[command(flatten)]
     loading: Loading,
 
     #[command(flatten)]
@@ -67,34 +74,49 @@ pub fn execute(args: &Args) -> Result<()> {
     args.backend.check()?;
     let model = args.backend.convert(&args.loading.open(&args.model)?)?;
     let started = Instant::now();
-    let inputs = Inputs::open(&args.data, &model)?;
-    let rate = sample_rate(args, &model, &inputs)?;
-    let warm_up_steps = warm_up_steps(args, &model, rate)?;
+    let threads = options::usable_threads(args.threads.unwrap_or(usize::MAX));
+    let audio_seconds = match Frames::open(&args.frames, &args.data, &model)? {
+        Some(frames) => run_frames(args, &model, frames, threads)?,
+        None => run_once(args, &model, threads)?,
+    };
+    audio_seconds.into_iter().for_each(|seconds| report_speed(seconds, started.elapsed().as_secs_f64()));
+    Ok(())
+}
+
+/// Returns the length of the audio in seconds, if the input is audio.
+fn run_frames(args: &Args, model: &Model, frames: Frames, threads: usize) -> Result<Option<f64>> {
+    let (steps, own_rate) = (frames.source().steps(), frames.source().sample_rate());
+    let destination = Destination::create(&args.output, sample_rate(args, model, own_rate)?)?;
+    let outputs = frames.run(model, threads, destination.format())?;
+    destination.write(outputs.into_iter().map(|(name, array)| (name, Buffered::from(array).boxed())).collect())?;
+    Ok(own_rate.map(|rate| steps as f64 / f64::from(rate)))
+}
+
+/// Returns the length of the audio in seconds, if the input or the output is audio.
+fn run_once(args: &Args, model: &Model, threads: usize) -> Result<Option<f64>> {
+    let inputs = Inputs::open(&args.data, model)?;
+    let rate = sample_rate(args, model, inputs.sample_rate())?;
+    let warm_up_steps = warm_up_steps(args, model, rate)?;
     let is_audio = inputs.sample_rate().is_some() || args.output.format == Format::Wav;
     let axes = inputs.signal.as_ref().map(Signal::axes);
-    let threads = options::usable_threads(args.threads.unwrap_or(usize::MAX));
 
     let destination = Destination::create(&args.output, rate)?;
-    match (open_stream(&model, &inputs, args.output.format)?, inputs) {
+    match (open_stream(model, &inputs, args.output.format)?, inputs) {
         (Some(stream), Inputs { signal: Some(signal), .. }) => {
             let player = Player::new(stream.with_threads(threads)?, signal, warm_up_steps);
             destination.write(vec![(model.outputs()[0].name(), Box::new(player))])?;
         }
-        (_, inputs) => run_whole(&model, inputs, threads, destination)?,
+        (_, inputs) => run_whole(model, inputs, threads, destination)?,
     }
-
-    if let (true, Some(axes), Some(rate)) = (is_audio, axes, rate) {
-        report_speed(axes.steps() as f64 / f64::from(rate), started.elapsed().as_secs_f64());
-    }
-    Ok(())
+    Ok(axes.zip(rate).filter(|_| is_audio).map(|(axes, rate)| axes.steps() as f64 / f64::from(rate)))
 }
 
 /// The rate of the data, if anything says. Warns if it is not the one that the model was trained at.
-fn sample_rate(args: &Args, model: &Model, inputs: &Inputs) -> Result<Option<u32>> {
-    if let (Some(found), Some(claimed)) = (inputs.sample_rate(), args.sample_rate) {
+fn sample_rate(args: &Args, model: &Model, own: Option<u32>) -> Result<Option<u32>> {
+    if let (Some(found), Some(claimed)) = (own, args.sample_rate) {
         ensure!(found == claimed, "--sample-rate does not resample: expected the input's {found} Hz, found {claimed}");
     }
-    let rate = inputs.sample_rate().or(args.sample_rate);
+    let rate = own.or(args.sample_rate);
     let trained = model.sample_rate().map(|rate| rate.round() as u32).filter(|&rate| rate > 0);
     if let (Some(rate), Some(trained)) = (rate, trained)
         && rate != trained
@@ -132,13 +154,15 @@ fn open_stream(model: &Model, inputs: &Inputs, format: Format) -> Result<Option<
 fn run_whole(model: &Model, inputs: Inputs, threads: usize, destination: Destination) -> Result<()> {
     let _spinner = terminal::spinner();
     let axes = inputs.signal.as_ref().map(Signal::axes);
-    let arrays = inputs.into_arrays(model)?;
+    let arrays = inputs.into_arrays()?;
     let mut session = model.session(threads);
     let outputs = session.run(&inputs::borrow(&arrays))?;
 
     let (name, first) = &outputs[0];
     let sources = match destination.format() {
-        Format::Npz => outputs.iter().map(|(name, array)| (name.as_str(), Buffered::from(array).boxed())).collect(),
+        Format::Npz => {
+            outputs.iter().map(|(name, array)| (name.as_str(), Buffered::from(array.clone()).boxed())).collect()
+        }
         format => vec![(name.as_str(), first_output(model, first, axes, format)?.boxed())],
     };
     destination.write(sources)
@@ -147,11 +171,16 @@ fn run_whole(model: &Model, inputs: Inputs, threads: usize, destination: Destina
 /// The first output, with steps on its first axis if the input had them there or the file format must.
 fn first_output(model: &Model, array: &Array, axes: Option<Axes>, format: Format) -> Result<Buffered> {
     let Some(port) = model.sequence().filter(SequencePort::gives_sequence) else {
-        ensure!(format != Format::Wav, "a WAV file needs a value for every step, but the model gives a final state");
-        return Ok(array.into());
+        ensure!(
+            format != Format::Wav,
+            "a WAV file needs a value for every step, and the model's output is not known to have one"
+        );
+        // A batch of one would otherwise be one line.
+        let ones = array.shape().windows(3).take_while(|sizes| format == Format::Csv && sizes[0] == 1).count();
+        return Ok(Buffered::from(array.clone()).with_shape(array.shape()[ones..].to_vec()));
     };
     let keeps_layout = array.shape().len() <= 2 || (axes.is_none() && format == Format::Npy);
-    let source = if keeps_layout { Buffered::from(array) } else { Buffered::from(&port.arrange_output(array)?) };
+    let source = Buffered::from(if keeps_layout { array.clone() } else { port.arrange_output(array)? });
     let Some(axes) = axes else { return Ok(source) };
     let features = source.width() / axes.rows();
     Ok(source.with_shape(axes.shape(features)))

@@ -15,6 +15,8 @@ use recurra::Precision;
 use serde_json::Value;
 
 use crate::network::Network;
+use crate::network::sequential::Recurrent;
+use crate::network::stack::Stack;
 use crate::{Error, LoadOptions, Result, json};
 
 /// Safetensors comes first: it begins with a length, whose low byte may look like the start of any other format.
@@ -44,6 +46,8 @@ struct Format<Content: ?Sized> {
 pub(crate) struct Loaded {
     pub(crate) network: Arc<dyn Network>,
     pub(crate) precision: Precision,
+    /// The name of the stack that was picked out of a larger model.
+    pub(crate) prefix: Option<String>,
     pub(crate) is_amp: bool,
     pub(crate) sample_rate: Option<f64>,
     pub(crate) warnings: Vec<String>,
@@ -51,7 +55,19 @@ pub(crate) struct Loaded {
 
 impl Loaded {
     pub(crate) fn new(network: impl Network + 'static, warnings: Vec<String>) -> Self {
-        Self { network: Arc::new(network), precision: Precision::F32, is_amp: false, sample_rate: None, warnings }
+        Self {
+            network: Arc::new(network),
+            precision: Precision::F32,
+            prefix: None,
+            is_amp: false,
+            sample_rate: None,
+            warnings,
+        }
+    }
+
+    /// The stack of this name, alone.
+    pub(crate) fn stack(name: &str, layer: Recurrent, warnings: Vec<String>) -> Self {
+        Self { prefix: (!name.is_empty()).then(|| name.to_owned()), ..Self::new(Stack(layer), warnings) }
     }
 
     fn amp(self, sample_rate: Option<f64>) -> Self {

@@ -15,14 +15,14 @@ fn recognises(document: &Value) -> bool {
 }
 
 fn load(document: &Value, options: &LoadOptions) -> Result<Loaded> {
-    let (stack, mut warnings) = StateDict::new(tensors(document).members()?).into_stack(options)?;
+    let mut loaded = StateDict::new(tensors(document).members()?).into_stack(options)?;
     let root = Field::root(document);
     let lists = root.members()?.filter(|(_, value)| !value.shape().is_empty());
     let beside: Vec<_> = lists.map(|(name, _)| name).collect();
     if root.get("state_dict").is_some() && !beside.is_empty() {
-        warnings.push(format!("tensors outside `state_dict` were not run: {}", abridged_list(beside.iter())));
+        loaded.warnings.push(format!("tensors outside `state_dict` were not run: {}", abridged_list(beside.iter())));
     }
-    Ok(Loaded::new(stack, warnings))
+    Ok(loaded)
 }
 
 /// Training scripts often keep the tensors under a key, beside the epoch and the like.

@@ -17,8 +17,7 @@ fn recognises(bytes: &[u8]) -> bool {
 
 fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     let file = SafeTensors::deserialize(bytes).map_err(|error| explain(&error, bytes.len()))?;
-    let (stack, warnings) = StateDict::new(file.iter()).into_stack(options)?;
-    Ok(Loaded::new(stack, warnings))
+    StateDict::new(file.iter()).into_stack(options)
 }
 
 fn explain(error: &SafeTensorError, len: usize) -> Error {

@@ -1,14 +1,28 @@
 //! Finding and checking the arrays given to a run.
 
+use std::fmt::Display;
+
+use crate::feedback::Carried;
 use crate::{Array, Error, Result};
 
 /// The arrays given to a run, by name.
 #[derive(Clone, Copy)]
-pub(crate) struct Inputs<'a>(pub(crate) &'a [(&'a str, &'a Array)]);
+pub(crate) struct Inputs<'a> {
+    pub(crate) given: &'a [(&'a str, &'a Array)],
+    /// These stand in for any that are not given.
+    pub(crate) carried: &'a [Carried],
+}
 
 impl<'a> Inputs<'a> {
+    pub(crate) const NONE: Self = Self { given: &[], carried: &[] };
+
     pub(crate) fn get(self, name: &str) -> Option<&'a Array> {
-        self.0.iter().find(|(given, _)| *given == name).map(|&(_, array)| array)
+        let given = self.given.iter().find(|(given, _)| *given == name).map(|&(_, array)| array);
+        given.or_else(|| self.carried.iter().find_map(|carried| carried.value_for(name)))
+    }
+
+    pub(crate) fn names(self) -> impl Iterator<Item = &'a str> {
+        self.given.iter().map(|&(name, _)| name).chain(self.carried.iter().map(Carried::name))
     }
 
     pub(crate) fn require(self, name: &str) -> Result<&'a Array> {
@@ -59,13 +73,20 @@ impl Lengths {
     pub(crate) fn read(&mut self, name: &str, array: &Array, extent: Extent) -> Result<&[usize]> {
         let what = format_args!("input `{name}`");
         array.check_shape(what, &[extent.rows])?;
-        self.0.clear();
-        for &length in array.as_i64().ok_or_else(|| Error::invalid(what, "integers", "floating-point values"))? {
-            match usize::try_from(length) {
-                Ok(length) if length <= extent.steps => self.0.push(length),
-                _ => return Err(Error::invalid(what, format_args!("lengths from 0 to {}", extent.steps), length)),
-            }
-        }
+        let lengths = array.as_i64().ok_or_else(|| Error::invalid(what, "integers", "floating-point values"))?;
+        read_lengths(what, lengths, extent.steps, &mut self.0)?;
         Ok(&self.0)
     }
+}
+
+/// Checks the lengths of rows that have room for `steps`, and makes them all that `buffer` holds.
+pub(crate) fn read_lengths(what: impl Display, lengths: &[i64], steps: usize, buffer: &mut Vec<usize>) -> Result<()> {
+    buffer.clear();
+    for &length in lengths {
+        match usize::try_from(length) {
+            Ok(length) if length <= steps => buffer.push(length),
+            _ => return Err(Error::invalid(what, format_args!("lengths from 0 to {steps}"), length)),
+        }
+    }
+    Ok(())
 }

@@ -1,8 +1,8 @@
 //! What a file becomes once loaded, whichever format it came in.
 
 pub(crate) mod conv;
+pub(crate) mod graph;
 mod inputs;
-pub(crate) mod onnx;
 pub(crate) mod sequential;
 pub(crate) mod stack;
 pub(crate) mod stateless;
@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use recurra::{Precision, Rnn};
 
-pub(crate) use self::inputs::{Extent, Inputs, Lengths};
+pub(crate) use self::inputs::{Extent, Inputs, Lengths, read_lengths};
 use self::sequential::Sequential;
 use crate::{Array, LayerInfo, Port, Result, SequencePort};
 
@@ -42,7 +42,7 @@ pub(crate) trait Network: Send + Sync {
 pub(crate) enum View<'a> {
     Stack(&'a stack::Stack),
     Sequential(&'a Sequential),
-    Node(&'a onnx::Node),
+    Graph(&'a graph::GraphNetwork),
 }
 
 /// The weights of `rnn`, packed again.

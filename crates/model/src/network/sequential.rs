@@ -44,9 +44,9 @@ impl Sequential {
         &self.layers
     }
 
-    /// The state that its first layer starts from, if that is recurrent and stores one.
-    pub(crate) fn first_initial_state(&self) -> Option<&State> {
-        if let Layer::Recurrent(layer) = &self.layers[0] { layer.initial_state() } else { None }
+    /// Its first layer, if that is recurrent.
+    pub(crate) fn first_stack(&self) -> Option<&Recurrent> {
+        if let Layer::Recurrent(layer) = &self.layers[0] { Some(layer) } else { None }
     }
 
     pub(crate) fn mix(&self) -> Mix {

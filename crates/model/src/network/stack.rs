@@ -116,9 +116,9 @@ impl Runner for StackRunner {
         }
         for (name, array) in outputs {
             forward = match name.as_str() {
-                "h_n" => forward.final_hidden(array.overwrite(hidden_shape)?),
-                "c_n" => forward.final_cell(array.overwrite(cell_shape)?),
-                _ => forward.output(array.overwrite(output_shape)?),
+                "h_n" => forward.final_hidden(array.overwrite::<f32>(hidden_shape)?),
+                "c_n" => forward.final_cell(array.overwrite::<f32>(cell_shape)?),
+                _ => forward.output(array.overwrite::<f32>(output_shape)?),
             };
         }
         forward.run(&mut self.workspace)?;

@@ -16,8 +16,7 @@ pub fn files() -> Vec<Vec<u8>> {
 #[test]
 fn a_file_that_is_cut_short_is_refused() {
     for file in files() {
-        // An ONNX file ends with four bytes that only name its opset.
-        for len in 0..file.len() - if file[0] == 8 { 4 } else { 0 } {
+        for len in 0..file.len() {
             assert!(load(&file[..len]).is_err(), "{}", file[..len].escape_ascii());
         }
     }

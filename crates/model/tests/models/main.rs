@@ -1,7 +1,9 @@
 //! Model files, loaded and run through the public API.
 
 mod amp;
+mod cases;
 mod damage;
+mod graphs;
 mod onnx;
 mod packed;
 mod protobuf;

@@ -65,7 +65,7 @@ fn a_node_with_everything_matches_the_reference_in_both_layouts() {
     let (x, h, c) = (noise(&[steps, rows, inputs], 5), noise(&[2, rows, hidden], 6), noise(&[2, rows, hidden], 7));
     let lengths = [3, 0, 5];
     let node = (Onnx::new("LSTM", &OUTPUTS).input("X").input("W").stored("R", &r).stored("B", &b))
-        .input("lens")
+        .integer_input("lens")
         .input("h")
         .input("c")
         .stored("P", &p)
@@ -138,9 +138,9 @@ fn only_activations_that_have_a_parameter_take_one() {
 fn sizes_that_the_graph_fixes_are_checked() {
     let node = Onnx::new("RNN", &["Y"]).shaped_input("X", &[0, 2, 1]).stored("W", &one(1.0)).stored("R", &one(1.0));
     let model = load(&node.file()).unwrap();
-    assert_eq!(model.inputs()[0].to_string(), "X: f32 [T, 2, 1]");
+    assert_eq!(model.inputs()[0].to_string(), "X: f32 [free, 2, 1]");
     assert_eq!(run(&model, &[("X", &noise(&[5, 2, 1], 1))]).unwrap()[0].shape(), [5, 1, 2, 1]);
-    assert_refused(run(&model, &[("X", &noise(&[2, 5, 1], 1))]), &["`X`", "[any, 2, 1]", "[2, 5, 1]"]);
+    assert_refused(run(&model, &[("X", &noise(&[2, 5, 1], 1))]), &["`X`", "[free, 2, 1]", "[2, 5, 1]"]);
 }
 
 #[test]
@@ -167,9 +167,9 @@ fn a_forward_node_streams_from_its_stored_state() {
 fn faults_are_named() {
     let open = |node: Onnx| -> Result<Model> { load(&node.file()) };
     let gru = || unit("GRU", 1.0);
-    assert_refused(open(gru().int("input_forget", 1)), &["input_forget", "GRU"]);
+    assert_refused(step(&gru().int("input_forget", 1), 1.0), &["input_forget", "GRU"]);
     assert_refused(open(gru().int("layout", 2)), &["layout", "0 or 1", "found 2"]);
-    assert_refused(open(gru().float("layout", 1.0)), &["layout", "Int"]);
+    assert_refused(open(gru().float("layout", 1.0)), &["layout", "an integer"]);
     assert_refused(open(gru().float("clip", -1.0)), &["clip", "-1"]);
     assert_refused(open(gru().string("direction", "up")), &["direction", "up"]);
     assert_refused(open(gru().string("direction", "bidirectional")), &["`W`", "[2, 3, 1]", "[1, 3, 1]"]);
@@ -177,16 +177,15 @@ fn faults_are_named() {
     assert_refused(open(gru().strings("activations", &["Tanh", "Gelu"])), &["activations", "Gelu"]);
     assert_refused(open(gru().strings("activations", &["Tanh", "Affine"])), &["activation_alpha", "Affine"]);
     assert_refused(open(gru().stored("B", &array(&[1, 3], &[0.0; 3]))), &["`B`", "[1, 6]", "[1, 3]"]);
-    assert_refused(open(Onnx::new("GRU", &["Y"]).input("X").input("W")), &["input R", "missing"]);
-    assert_refused(open(Onnx::new("Conv", &["Y"]).input("X")), &["Conv", "one RNN, GRU or LSTM node"]);
+    assert_refused(step(&Onnx::new("GRU", &["Y"]).input("X").stored("W", &one(1.0)), 1.0), &["input R", "missing"]);
 
-    let model = open(gru().input("").input("lens")).unwrap();
+    let model = open(gru().input("").integer_input("lens")).unwrap();
     let lens = |length| Array::from_i64([1], vec![length]).unwrap();
     assert_refused(run(&model, &[("X", &one(1.0))]), &["lens", "missing"]);
     assert_refused(run(&model, &[("X", &one(1.0)), ("lens", &lens(-1))]), &["lens", "0 to 1", "-1"]);
     assert_refused(run(&model, &[("X", &one(1.0)), ("lens", &lens(2))]), &["lens", "found 2"]);
     assert_refused(
         run(&model, &[("X", &noise(&[1, 1, 2], 1)), ("lens", &lens(1))]),
-        &["`X`", "[T, N, 1]", "[1, 1, 2]"],
+        &["GRU node `Y`", "[T, N, 1]", "[1, 1, 2]"],
     );
 }

@@ -45,7 +45,7 @@ fn results(model: &Model) -> Vec<f32> {
         }
     };
     let inputs = Vec::from_iter(required.map(|port| {
-        let shape = Vec::from_iter(port.shape().iter().map(size));
+        let shape = port.shape().map_or(vec![3, 1, 1], |shape| shape.iter().map(size).collect());
         (port.name(), Array::from_f32(&shape[..], wave(shape.iter().product())).unwrap())
     }));
     let outputs = run(model, &Vec::from_iter(inputs.iter().map(|(name, array)| (*name, array)))).unwrap();
@@ -99,7 +99,10 @@ fn every_model_comes_back_with_its_bits_in_every_precision() {
     let mut gains = amp::rtneural();
     (gains["in_gain"], gains["out_gain"], gains["in_skip"]) = (3.into(), (-2).into(), 1.into());
     gains["layers"][2]["activation"] = "softmax".into();
-    let inputs_only = crate::protobuf::Onnx::new("GRU", &["Y"]).input("X").input("W").input("R").int("hidden_size", 1);
+    let inputs_only = crate::protobuf::Onnx::new("GRU", &["Y"])
+        .input("X")
+        .shaped_input("W", &[1, 3, 1])
+        .shaped_input("R", &[1, 3, 1]);
     let mut models =
         Vec::from_iter(damage::files().iter().chain([&inputs_only.file()]).map(|file| load(file).unwrap()));
     models.extend([

@@ -43,15 +43,26 @@ impl Onnx {
 
     /// The next operand is an input of the graph.
     pub fn input(mut self, name: &str) -> Self {
-        self.node.extend(bytes(1, name));
-        self.graph.extend(if name.is_empty() { Vec::new() } else { bytes(11, bytes(1, name)) });
-        self
+        if name.is_empty() {
+            self.node.extend(bytes(1, name));
+            return self;
+        }
+        self.typed_input(name, int(1, 1))
+    }
+
+    /// The next operand is an input of the graph, of 32-bit integers.
+    pub fn integer_input(self, name: &str) -> Self {
+        self.typed_input(name, int(1, 6))
     }
 
     /// The next operand is an input of the graph, with the sizes that are not zero fixed.
-    pub fn shaped_input(mut self, name: &str, shape: &[i64]) -> Self {
+    pub fn shaped_input(self, name: &str, shape: &[i64]) -> Self {
         let dim = |&size: &i64| bytes(1, if size == 0 { bytes(2, "free") } else { int(1, size) });
         let tensor = [int(1, 1), bytes(2, shape.iter().flat_map(dim).collect::<Vec<_>>())].concat();
+        self.typed_input(name, tensor)
+    }
+
+    fn typed_input(mut self, name: &str, tensor: Vec<u8>) -> Self {
         self.node.extend(bytes(1, name));
         self.graph.extend(bytes(11, [bytes(1, name), bytes(2, bytes(1, tensor))].concat()));
         self

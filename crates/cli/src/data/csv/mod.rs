@@ -8,6 +8,7 @@ mod field;
 mod lines;
 mod survey;
 
+use std::fmt::Debug;
 use std::fs::File;
 use std::io::Write;
 
@@ -97,12 +98,17 @@ impl Rows {
 /// Writes a row for each step of `source`, with the fewest digits that read back as the same values.
 pub fn write(out: &mut dyn Write, source: &mut dyn Source) -> Result<()> {
     let width = source.width();
-    drain(source, |block| {
-        for (index, value) in block.iter().enumerate() {
-            let end = if (index + 1) % width == 0 { '\n' } else { ',' };
-            // Unlike Display, Debug switches to an exponent for very small and large values.
-            write!(out, "{value:?}{end}")?;
-        }
-        Ok(())
-    })
+    match source.integers() {
+        Some(integers) => write_rows(out, integers, width),
+        None => drain(source, |block| write_rows(out, block, width)),
+    }
+}
+
+fn write_rows(out: &mut dyn Write, values: &[impl Debug], width: usize) -> Result<()> {
+    for (index, value) in values.iter().enumerate() {
+        let end = if (index + 1) % width == 0 { '\n' } else { ',' };
+        // Unlike Display, Debug switches to an exponent for very small and large values.
+        write!(out, "{value:?}{end}")?;
+    }
+    Ok(())
 }

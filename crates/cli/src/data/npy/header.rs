@@ -73,13 +73,13 @@ impl Header {
     }
 }
 
-/// The header of a row-major array of little-endian f32.
-pub fn for_f32(shape: &[usize]) -> Result<Vec<u8>> {
+/// The header of a row-major array of the type `descr`.
+pub fn write(descr: &str, shape: &[usize]) -> Result<Vec<u8>> {
     let lengths = match shape {
         [length] => format!("{length},"),
         _ => shape.iter().map(usize::to_string).collect::<Vec<_>>().join(", "),
     };
-    let mut text = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({lengths}), }}");
+    let mut text = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({lengths}), }}");
     // Spaces and a newline align the values to 64 bytes.
     let unpadded = MAGIC.len() + 4 + text.len() + 1;
     text += &" ".repeat(unpadded.next_multiple_of(64) - unpadded);

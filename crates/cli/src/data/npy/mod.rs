@@ -91,8 +91,12 @@ impl Source for Reader {
     }
 }
 
-/// Writes `source` as float32.
+/// Writes `source` as float32, or as int64 if it has integers.
 pub fn write(out: &mut dyn Write, source: &mut dyn Source) -> Result<()> {
-    out.write_all(&header::for_f32(source.shape())?)?;
+    if let Some(integers) = source.integers() {
+        out.write_all(&header::write("<i8", source.shape())?)?;
+        return Ok(integers.iter().try_for_each(|integer| out.write_all(&integer.to_le_bytes()))?);
+    }
+    out.write_all(&header::write("<f4", source.shape())?)?;
     drain(source, |block| write_f32(out, block))
 }

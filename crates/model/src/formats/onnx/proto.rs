@@ -4,8 +4,20 @@ use prost::Message;
 
 #[derive(Message)]
 pub(super) struct ModelProto {
+    #[prost(int64, tag = 1)]
+    pub(super) ir_version: i64,
     #[prost(message, optional, tag = 7)]
     pub(super) graph: Option<GraphProto>,
+    #[prost(message, repeated, tag = 8)]
+    pub(super) opset_import: Vec<OperatorSetIdProto>,
+}
+
+#[derive(Message)]
+pub(super) struct OperatorSetIdProto {
+    #[prost(string, tag = 1)]
+    pub(super) domain: String,
+    #[prost(int64, tag = 2)]
+    pub(super) version: i64,
 }
 
 #[derive(Message)]
@@ -18,8 +30,14 @@ pub(super) struct GraphProto {
     pub(super) input: Vec<ValueInfoProto>,
     #[prost(message, repeated, tag = 12)]
     pub(super) output: Vec<ValueInfoProto>,
-    #[prost(bytes = "vec", repeated, tag = 15)]
-    pub(super) sparse_initializer: Vec<Vec<u8>>,
+    #[prost(message, repeated, tag = 15)]
+    pub(super) sparse_initializer: Vec<SparseTensorProto>,
+}
+
+#[derive(Message)]
+pub(super) struct SparseTensorProto {
+    #[prost(message, required, tag = 1)]
+    pub(super) values: TensorProto,
 }
 
 #[derive(Message)]
@@ -28,6 +46,8 @@ pub(super) struct NodeProto {
     pub(super) input: Vec<String>,
     #[prost(string, repeated, tag = 2)]
     pub(super) output: Vec<String>,
+    #[prost(string, tag = 3)]
+    pub(super) name: String,
     #[prost(string, tag = 4)]
     pub(super) op_type: String,
     #[prost(message, repeated, tag = 5)]
@@ -46,8 +66,14 @@ pub(super) struct AttributeProto {
     pub(super) i: i64,
     #[prost(bytes = "vec", tag = 4)]
     pub(super) s: Vec<u8>,
+    #[prost(message, optional, tag = 5)]
+    pub(super) t: Option<TensorProto>,
+    #[prost(message, optional, tag = 6)]
+    pub(super) g: Option<GraphProto>,
     #[prost(float, repeated, tag = 7)]
     pub(super) floats: Vec<f32>,
+    #[prost(int64, repeated, tag = 8)]
+    pub(super) ints: Vec<i64>,
     #[prost(bytes = "vec", repeated, tag = 9)]
     pub(super) strings: Vec<Vec<u8>>,
     #[prost(int32, tag = 20)]
@@ -62,7 +88,7 @@ pub(super) struct TensorProto {
     pub(super) data_type: i32,
     #[prost(float, repeated, tag = 4)]
     pub(super) float_data: Vec<f32>,
-    /// Also holds the bits of 16-bit floats.
+    /// Also holds narrower integers, booleans, and the bits of 16-bit floats.
     #[prost(int32, repeated, tag = 5)]
     pub(super) int32_data: Vec<i32>,
     #[prost(int64, repeated, tag = 7)]
@@ -73,9 +99,22 @@ pub(super) struct TensorProto {
     pub(super) raw_data: Vec<u8>,
     #[prost(double, repeated, tag = 10)]
     pub(super) double_data: Vec<f64>,
+    /// Also holds `UINT32`.
+    #[prost(uint64, repeated, tag = 11)]
+    pub(super) uint64_data: Vec<u64>,
+    #[prost(message, repeated, tag = 13)]
+    pub(super) external_data: Vec<StringStringEntryProto>,
     /// 1 if the values are in another file.
     #[prost(int32, tag = 14)]
     pub(super) data_location: i32,
+}
+
+#[derive(Message)]
+pub(super) struct StringStringEntryProto {
+    #[prost(string, tag = 1)]
+    pub(super) key: String,
+    #[prost(string, tag = 2)]
+    pub(super) value: String,
 }
 
 #[derive(Message)]
@@ -94,6 +133,8 @@ pub(super) struct TypeProto {
 
 #[derive(Message)]
 pub(super) struct TensorTypeProto {
+    #[prost(int32, tag = 1)]
+    pub(super) elem_type: i32,
     #[prost(message, optional, tag = 2)]
     pub(super) shape: Option<TensorShapeProto>,
 }
@@ -108,12 +149,6 @@ pub(super) struct TensorShapeProto {
 pub(super) struct Dimension {
     #[prost(int64, optional, tag = 1)]
     pub(super) dim_value: Option<i64>,
-}
-
-impl ValueInfoProto {
-    /// The declared size of each axis, where it is a number. Empty if no shape is declared.
-    pub(super) fn dims(&self) -> Vec<Option<usize>> {
-        let shape = self.r#type.iter().flat_map(|kind| &kind.tensor_type).flat_map(|tensor| &tensor.shape);
-        shape.flat_map(|shape| &shape.dim).map(|dim| dim.dim_value?.try_into().ok().filter(|&size| size > 0)).collect()
-    }
+    #[prost(string, tag = 2)]
+    pub(super) dim_param: String,
 }

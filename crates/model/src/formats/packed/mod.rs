@@ -4,7 +4,7 @@
 
 mod chain;
 mod container;
-mod node;
+mod graph;
 mod proto;
 mod stack;
 
@@ -25,11 +25,12 @@ pub(crate) fn write(loaded: &Loaded) -> Result<Vec<u8>> {
     let network = match loaded.network.view() {
         View::Stack(Stack(layer)) => proto::Network::Stack(stack::write_recurrent(layer)?),
         View::Sequential(chain) => proto::Network::Chain(chain::write(chain)?),
-        View::Node(node) => proto::Network::Node(node::write(node)?),
+        View::Graph(network) => proto::Network::Graph(graph::write(network.graph())?),
     };
     let model = proto::Model {
         precision: stack::write_precision(&loaded.precision),
         network: Some(network),
+        prefix: loaded.prefix.clone(),
         is_amp: loaded.is_amp,
         sample_rate: loaded.sample_rate,
         warnings: loaded.warnings.clone(),
@@ -43,15 +44,15 @@ pub(crate) fn write(loaded: &Loaded) -> Result<Vec<u8>> {
 
 fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     options.refuse_all("a packed model")?;
-    let proto::Model { precision, network, is_amp, sample_rate, warnings } =
+    let proto::Model { precision, network, prefix, is_amp, sample_rate, warnings } =
         Message::decode(container::open(bytes)?).map_err(damaged)?;
     let precision = stack::read_precision(&precision)?;
     let network: Arc<dyn Network> = match network.ok_or_else(|| damaged("it has no network"))? {
         proto::Network::Stack(layer) => Arc::new(Stack(stack::read_recurrent(*layer, &precision)?)),
         proto::Network::Chain(chain) => Arc::new(chain::read(chain, &precision)?),
-        proto::Network::Node(node) => Arc::new(node::read(*node, &precision)?),
+        proto::Network::Graph(stored) => Arc::new(graph::read(*stored, &precision)?),
     };
-    Ok(Loaded { network, precision, is_amp, sample_rate, warnings })
+    Ok(Loaded { network, precision, prefix, is_amp, sample_rate, warnings })
 }
 
 /// A size from a file. One that no `usize` holds is refused where it is used, as too large.

@@ -3,7 +3,11 @@
 //! Stored files must stay readable, so no tag or name may change. A decoder skips fields that it does not know, so a
 //! new one that affects results needs a new version of the format.
 
+use std::collections::BTreeMap;
+
 use prost::{Message, Oneof};
+
+use crate::graph::ir::Block;
 
 #[derive(Message)]
 pub(super) struct Model {
@@ -17,6 +21,8 @@ pub(super) struct Model {
     pub(super) sample_rate: Option<f64>,
     #[prost(string, repeated, tag = 7)]
     pub(super) warnings: Vec<String>,
+    #[prost(string, optional, tag = 8)]
+    pub(super) prefix: Option<String>,
 }
 
 #[derive(Message)]
@@ -42,7 +48,7 @@ pub(super) enum Network {
     #[prost(message, tag = 3)]
     Chain(Chain),
     #[prost(message, boxed, tag = 4)]
-    Node(Box<Node>),
+    Graph(Box<Graph>),
 }
 
 #[derive(Message)]
@@ -174,55 +180,109 @@ pub(super) struct Pointwise {
 }
 
 #[derive(Message)]
-pub(super) struct Node {
-    #[prost(message, repeated, tag = 1)]
-    pub(super) cells: Vec<Cell>,
-    #[prost(string, tag = 2)]
-    pub(super) direction: String,
-    #[prost(uint64, optional, tag = 3)]
-    pub(super) hidden_size: Option<u64>,
-    #[prost(bool, tag = 4)]
-    pub(super) batch_first: bool,
-    #[prost(message, repeated, tag = 5)]
-    pub(super) operands: Vec<Operand>,
+pub(super) struct Graph {
+    #[prost(int64, tag = 1)]
+    pub(super) opset: i64,
+    #[prost(message, repeated, tag = 2)]
+    pub(super) inputs: Vec<Input>,
+    #[prost(message, repeated, tag = 3)]
+    pub(super) outputs: Vec<Port>,
+    #[prost(message, required, tag = 4)]
+    pub(super) body: Block,
+    #[prost(btree_map = "uint32, message", tag = 5)]
+    pub(super) constants: BTreeMap<u32, Tensor>,
     #[prost(message, repeated, tag = 6)]
-    pub(super) outputs: Vec<Output>,
+    pub(super) layers: Vec<Weights>,
     #[prost(message, optional, tag = 7)]
-    pub(super) stack: Option<Stack>,
+    pub(super) sequence: Option<Sequence>,
 }
 
 #[derive(Message)]
-pub(super) struct Operand {
-    #[prost(string, tag = 1)]
-    pub(super) role: String,
-    #[prost(string, tag = 2)]
-    pub(super) name: String,
+pub(super) struct Input {
+    #[prost(uint32, tag = 1)]
+    pub(super) id: u32,
+    #[prost(message, required, tag = 2)]
+    pub(super) port: Port,
     #[prost(message, optional, tag = 3)]
-    pub(super) stored: Option<Array>,
-    #[prost(bool, tag = 4)]
-    pub(super) is_input: bool,
-    #[prost(sint64, repeated, tag = 5)]
-    pub(super) declared: Vec<i64>,
-    #[prost(uint64, optional, tag = 6)]
-    pub(super) last_dim: Option<u64>,
+    pub(super) default: Option<Tensor>,
 }
 
 #[derive(Message)]
-pub(super) struct Output {
+pub(super) struct Port {
     #[prost(string, tag = 1)]
-    pub(super) role: String,
-    #[prost(string, tag = 2)]
     pub(super) name: String,
+    #[prost(int64, tag = 2)]
+    pub(super) data_type: i64,
+    #[prost(bool, tag = 3)]
+    pub(super) has_shape: bool,
+    #[prost(message, repeated, tag = 4)]
+    pub(super) shape: Vec<Dim>,
 }
 
 #[derive(Message)]
-pub(super) struct Array {
-    #[prost(uint64, repeated, tag = 1)]
+pub(super) struct Dim {
+    #[prost(uint64, optional, tag = 1)]
+    pub(super) size: Option<u64>,
+    #[prost(string, optional, tag = 2)]
+    pub(super) symbol: Option<String>,
+}
+
+#[derive(PartialEq, Message)]
+pub(super) struct Tensor {
+    #[prost(int64, tag = 1)]
+    pub(super) data_type: i64,
+    #[prost(uint64, repeated, tag = 2)]
     pub(super) shape: Vec<u64>,
-    #[prost(bool, tag = 2)]
-    pub(super) is_integer: bool,
-    #[prost(float, repeated, tag = 3)]
+    #[prost(uint64, repeated, tag = 3)]
+    pub(super) stored_shape: Vec<u64>,
+    #[prost(float, repeated, tag = 4)]
     pub(super) floats: Vec<f32>,
-    #[prost(sint64, repeated, tag = 4)]
+    #[prost(sint64, repeated, tag = 5)]
     pub(super) integers: Vec<i64>,
+}
+
+#[derive(Message)]
+pub(super) struct Weights {
+    #[prost(oneof = "Kind", tags = "1, 2, 3")]
+    pub(super) kind: Option<Kind>,
+}
+
+#[derive(Oneof)]
+pub(super) enum Kind {
+    #[prost(message, tag = 1)]
+    Filter(Filter),
+    #[prost(message, boxed, tag = 2)]
+    Recurrent(Box<Recurrent>),
+    #[prost(message, boxed, tag = 3)]
+    QuantizedLstm(Box<Recurrent>),
+}
+
+#[derive(Message)]
+pub(super) struct Filter {
+    #[prost(uint64, repeated, tag = 1)]
+    pub(super) taps: Vec<u64>,
+    #[prost(uint64, tag = 2)]
+    pub(super) groups: u64,
+    #[prost(uint64, tag = 3)]
+    pub(super) channels: u64,
+    #[prost(uint64, tag = 4)]
+    pub(super) outputs: u64,
+    #[prost(message, required, tag = 5)]
+    pub(super) activation: Activation,
+    #[prost(string, tag = 6)]
+    pub(super) arithmetic: String,
+    #[prost(bytes = "vec", tag = 7)]
+    pub(super) weights: Vec<u8>,
+}
+
+#[derive(Message)]
+pub(super) struct Sequence {
+    #[prost(string, tag = 1)]
+    pub(super) input: String,
+    #[prost(uint64, optional, tag = 2)]
+    pub(super) input_size: Option<u64>,
+    #[prost(bool, tag = 3)]
+    pub(super) batch_first: bool,
+    #[prost(bool, tag = 4)]
+    pub(super) gives_sequence: bool,
 }

@@ -23,7 +23,7 @@ const COUPLINGS: Names<Coupling> = Names(
     "coupling",
     &[("forget-from-input", Coupling::ForgetFromInput), ("input-from-forget", Coupling::InputFromForget)],
 );
-pub(super) const DIRECTIONS: Names<Direction> = Names(
+const DIRECTIONS: Names<Direction> = Names(
     "direction",
     &[
         ("forward", Direction::Forward),
@@ -92,7 +92,7 @@ pub(super) fn read_recurrent(stored: proto::Recurrent, precision: &Precision) ->
     Ok(layer.with_initial_state(state))
 }
 
-pub(super) fn write(rnn: &Rnn) -> Result<proto::Stack> {
+fn write(rnn: &Rnn) -> Result<proto::Stack> {
     let spec = rnn.spec();
     Ok(proto::Stack {
         cells: [spec.cell()].into_iter().chain(spec.reverse_cell()).map(write_cell).collect::<Result<_>>()?,
@@ -107,7 +107,7 @@ pub(super) fn write(rnn: &Rnn) -> Result<proto::Stack> {
     })
 }
 
-pub(super) fn read(stored: &proto::Stack, precision: &Precision) -> Result<Rnn> {
+fn read(stored: &proto::Stack, precision: &Precision) -> Result<Rnn> {
     let (cell, reverse) = match &stored.cells[..] {
         [cell] => (read_cell(cell)?, None),
         [cell, reverse] => (read_cell(cell)?, Some(read_cell(reverse)?)),
@@ -124,7 +124,7 @@ pub(super) fn read(stored: &proto::Stack, precision: &Precision) -> Result<Rnn> 
     Ok(Rnn::from_stored(&spec, CONVENTIONS.read(&stored.convention)?, &stored.weights, precision.clone())?)
 }
 
-pub(super) fn write_cell(cell: Cell) -> Result<proto::Cell> {
+fn write_cell(cell: Cell) -> Result<proto::Cell> {
     let kind = cell.kind();
     Ok(proto::Cell {
         kind: KINDS.write(kind)?,
@@ -138,7 +138,7 @@ pub(super) fn write_cell(cell: Cell) -> Result<proto::Cell> {
     })
 }
 
-pub(super) fn read_cell(stored: &proto::Cell) -> Result<Cell> {
+fn read_cell(stored: &proto::Cell) -> Result<Cell> {
     let kind = KINDS.read(&stored.kind)?;
     let &(_, cell) = Cell::NAMED.iter().find(|(_, cell)| cell.kind() == kind).expect("every kind has a name");
     let mut cell = cell.with_candidate_activation(read_activation(&stored.candidate)?);

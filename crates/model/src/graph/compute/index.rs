@@ -1,0 +1,89 @@
+//! Reading and writing at places that a tensor of indices names.
+
+use crate::Result;
+use crate::graph::element::{Word, with_word};
+use crate::graph::plan::{Planner, Work};
+use crate::graph::tensor::{Tensor, as_strides, check_shape, dense_strides, position};
+
+use super::copy::Piece;
+
+const INDEX: &str = "an index";
+
+impl Planner {
+    /// `x` at `indices` along `axis`, whose place their axes take.
+    pub(crate) fn take(&mut self, x: &Tensor, axis: usize, indices: &Tensor) -> Result<Tensor> {
+        let splice = |outer: &[usize], inner: &[usize]| [&outer[..axis], inner, &outer[axis + 1..]].concat();
+        let (size, shape) = (x.shape[axis], splice(&x.shape, &indices.expect_integers()?.shape));
+        check_shape(&shape)?;
+        // One index, a range, or PyTorch's unfolding into windows.
+        if let Some((start, strides)) = self.regular(indices, size)? {
+            let strides: Vec<_> = strides.iter().map(|stride| stride * x.strides[axis]).collect();
+            return Ok(x.view(start * x.strides[axis], shape, splice(&x.strides, &strides)));
+        }
+        let (x, indices) = (self.contiguous(x)?, self.contiguous(indices)?);
+        let (count, run) = (indices.len(), dense_strides(&x.shape)[axis]);
+        with_word!(x.ty, T => self.emit(Work::new(x.ty, &shape), &[&x, &indices], move |result: &mut [T], context| {
+            let (x, indices) = (context.reads.get(0), context.reads.get(1));
+            for (outer, result) in result.chunks_exact_mut(count * run).enumerate() {
+                for (to, &index) in result.chunks_exact_mut(run).zip(indices) {
+                    let start = (outer * size + position(INDEX, index, size)?) * run;
+                    if let [to] = to { *to = x[start] } else { to.copy_from_slice(&x[start..][..run]) }
+                }
+            }
+            Ok(())
+        }))
+    }
+
+    /// `x` from the last place along `axis` to the first.
+    pub(crate) fn flip(&mut self, x: &Tensor, axis: usize) -> Result<Tensor> {
+        let size = x.shape[axis];
+        self.take(x, axis, &Tensor::of(&[size], (0..size as i64).rev().collect())?)
+    }
+
+    /// `x`, with its entries at `indices` along the first axis replaced by `updates`.
+    pub(crate) fn put(&mut self, x: &Tensor, indices: &Tensor, updates: &Tensor) -> Result<Tensor> {
+        let Some((start, outer)) = self.regular(indices, x.shape[0])? else {
+            return with_word!(x.ty, T => self.merge(x, indices, updates, |_, update: T| update));
+        };
+        check_updates(x, indices, updates)?;
+        let whole = dense_strides(&x.shape);
+        let strides = outer.iter().map(|stride| stride * whole[0]).chain(whole[1..].iter().copied()).collect();
+        let update = Piece { source: updates.clone(), start: start * whole[0], strides };
+        self.assemble(x.ty, &x.shape, vec![Piece { source: x.clone(), start: 0, strides: whole }, update])
+    }
+
+    /// [`Planner::put`], with a `function` of each old value and its update. `T` is the word of their type.
+    pub(crate) fn merge<T: Word>(
+        &mut self,
+        x: &Tensor,
+        indices: &Tensor,
+        updates: &Tensor,
+        function: impl Fn(T, T) -> T + Send + Sync + 'static,
+    ) -> Result<Tensor> {
+        check_updates(x, indices, updates)?;
+        let [x, indices, updates] = [self.contiguous(x)?, self.contiguous(indices)?, self.contiguous(updates)?];
+        let (size, count, run) = (x.shape[0], indices.len(), dense_strides(&x.shape)[0]);
+        self.emit(Work::new(x.ty, &x.shape), &[&x, &indices, &updates], move |result: &mut [T], context| {
+            result.copy_from_slice(&context.reads.get(0)[..size * run]);
+            for (&index, updates) in context.reads.get(1)[..count].iter().zip(context.reads.get(2).chunks(run)) {
+                let entry = result[position(INDEX, index, size)? * run..].iter_mut();
+                entry.zip(updates).for_each(|(value, &update)| *value = function(*value, update));
+            }
+            Ok(())
+        })
+    }
+
+    /// The start and the strides of constant indices into `size` places, if they are evenly spaced.
+    fn regular(&mut self, indices: &Tensor, size: usize) -> Result<Option<(usize, Vec<usize>)>> {
+        if !indices.is_constant() {
+            return Ok(None);
+        }
+        let places = self.ints(indices)?.into_iter().map(|index| position(INDEX, index, size));
+        Ok(as_strides(&places.collect::<Result<Vec<_>>>()?, &indices.shape))
+    }
+}
+
+fn check_updates(x: &Tensor, indices: &Tensor, updates: &Tensor) -> Result<()> {
+    let shape = [&indices.expect_integers()?.shape, &x.shape[1..]].concat();
+    updates.expect_type(x.ty)?.expect_shape("the updates", &shape).map(drop)
+}

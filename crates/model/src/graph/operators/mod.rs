@@ -1,0 +1,194 @@
+//! ONNX's operators, in terms of views and steps. A new one is a function and a line in its module's list.
+//!
+//! Where an operand moved from an attribute to an input between versions, either is taken.
+
+mod arithmetic;
+mod arrange;
+pub(crate) mod conv;
+mod function;
+mod generate;
+mod index;
+mod logic;
+pub(super) mod matmul;
+mod normalize;
+mod pool;
+pub(super) mod quantize;
+pub(crate) mod recurrent;
+mod reduce;
+mod shape;
+
+use std::borrow::Cow;
+
+use super::element::Type;
+use super::filter::{Filter, Plain};
+use super::ir::{ABSENT, Node};
+use super::plan::Planner;
+use super::tensor::Tensor;
+use super::{Graph, Layer};
+use crate::{Error, Result};
+
+pub(crate) use self::function::activation;
+pub(super) use self::normalize::batch_norm_terms;
+
+const LISTS: [&[Operator]; 14] = [
+    arithmetic::OPERATORS,
+    arrange::OPERATORS,
+    conv::OPERATORS,
+    function::OPERATORS,
+    generate::OPERATORS,
+    index::OPERATORS,
+    logic::OPERATORS,
+    matmul::OPERATORS,
+    normalize::OPERATORS,
+    pool::OPERATORS,
+    quantize::OPERATORS,
+    recurrent::OPERATORS,
+    reduce::OPERATORS,
+    shape::OPERATORS,
+];
+
+/// Attributes that no operator takes with any other value.
+const ONLY_AT_DEFAULT: [(&str, i64); 3] = [("block_size", 0), ("spatial", 1), ("training_mode", 0)];
+
+/// Any number of inputs.
+const ANY: usize = usize::MAX;
+
+struct Operator {
+    name: &'static str,
+    most_inputs: usize,
+    /// Those that it honours, or that cannot change a result, with spaces between them.
+    attributes: &'static str,
+    lowering: Lowering,
+}
+
+enum Lowering {
+    One(fn(&mut Planner, &Call) -> Result<Tensor>),
+    Several(fn(&mut Planner, &Call) -> Result<Vec<Tensor>>),
+}
+
+/// An operator of one output.
+const fn one(
+    name: &'static str,
+    most_inputs: usize,
+    attributes: &'static str,
+    lower: fn(&mut Planner, &Call) -> Result<Tensor>,
+) -> Operator {
+    Operator { name, most_inputs, attributes, lowering: Lowering::One(lower) }
+}
+
+const fn several(
+    name: &'static str,
+    most_inputs: usize,
+    attributes: &'static str,
+    lower: fn(&mut Planner, &Call) -> Result<Vec<Tensor>>,
+) -> Operator {
+    Operator { name, most_inputs, attributes, lowering: Lowering::Several(lower) }
+}
+
+pub(super) type ReadFilter = fn(&mut Planner, &Call) -> Result<Filter<Plain>>;
+
+/// A node with its operands.
+pub(crate) struct Call<'a> {
+    pub(super) graph: &'a Graph,
+    pub(super) node: &'a Node,
+    pub(super) inputs: Vec<Option<Tensor>>,
+}
+
+impl Call<'_> {
+    pub(super) fn optional(&self, index: usize) -> Option<&Tensor> {
+        self.inputs.get(index)?.as_ref()
+    }
+
+    pub(super) fn input(&self, index: usize) -> Result<&Tensor> {
+        self.optional(index).ok_or_else(|| Error::missing(format_args!("input {index}")))
+    }
+
+    /// Every input, of which there is at least one.
+    fn all(&self) -> Result<Vec<Tensor>> {
+        (0..self.inputs.len().max(1)).map(|index| self.input(index).cloned()).collect()
+    }
+
+    /// Integers that are the attribute `name`, or else input `index`.
+    fn list(&self, planner: &mut Planner, name: &str, index: usize) -> Result<Option<Vec<i64>>> {
+        match (self.node.ints(name)?, self.optional(index)) {
+            (Some(list), _) => Ok(Some(list.to_vec())),
+            (None, tensor) => tensor.map(|tensor| planner.ints(tensor)).transpose(),
+        }
+    }
+
+    fn required_list(&self, planner: &mut Planner, name: &str, index: usize) -> Result<Vec<i64>> {
+        self.list(planner, name, index)?.ok_or_else(|| Error::missing(format_args!("`{name}`")))
+    }
+
+    /// The axis of its first input that the attribute `axis` names.
+    fn axis(&self, default: i64) -> Result<usize> {
+        self.input(0)?.axis(self.node.int("axis")?.unwrap_or(default))
+    }
+
+    /// Its weights, if they were packed on loading.
+    fn layer(&self) -> Result<Option<&Layer>> {
+        let find = |index| self.graph.layers.get(index as usize).ok_or_else(foreign_layer);
+        self.node.layer.map(find).transpose()
+    }
+
+    /// Its filter. One that was not packed on loading is `read` and packed now.
+    fn filter(&self, planner: &mut Planner, read: ReadFilter) -> Result<Cow<'_, Filter>> {
+        match self.layer()? {
+            Some(Layer::Filter(filter)) => Ok(Cow::Borrowed(filter)),
+            Some(_) => Err(foreign_layer()),
+            None => {
+                let filter = read(planner, self)?;
+                filter.pack(planner.target, filter.arithmetic(&planner.precision)).map(Cow::Owned)
+            }
+        }
+    }
+}
+
+/// Only a damaged packed file can have one.
+fn foreign_layer() -> Error {
+    Error::invalid("its packed weights", "ones that suit it", "others")
+}
+
+fn find(name: &str) -> Option<&'static Operator> {
+    LISTS.into_iter().flatten().find(|operator| operator.name == name)
+}
+
+/// What keeps `node` from running whatever its operands are: its operator, an attribute or an output.
+pub(crate) fn obstacle(node: &Node) -> Option<String> {
+    let Some(operator) = find(&node.operator) else { return Some(node.operator.clone()) };
+    let is_known = |name: &str| operator.attributes.split(' ').any(|known| known == name);
+    if let Some(attribute) = node.attributes.iter().find(|attribute| !is_known(&attribute.name)) {
+        return Some(format!("{} with the attribute {}", operator.name, attribute.name));
+    }
+    let is_set =
+        |(name, usual): &(&str, i64)| node.int(name).is_ok_and(|value| value.is_some_and(|value| value != *usual));
+    if let Some((name, usual)) = ONLY_AT_DEFAULT.into_iter().find(is_set) {
+        return Some(format!("{} with {name} other than {usual}", operator.name));
+    }
+    if let ("Cast", Ok(Some(code))) = (operator.name, node.int("to"))
+        && Type::from_onnx(code).is_none()
+    {
+        return Some(format!("Cast to {}", Type::onnx_name(code)));
+    }
+    let extra = node.outputs.iter().skip(1).position(|&id| id != ABSENT);
+    let extra = extra.filter(|_| matches!(operator.lowering, Lowering::One(_)))?;
+    Some(format!("{} with its output {}", operator.name, extra + 1))
+}
+
+pub(super) fn lower(planner: &mut Planner, call: &Call) -> Result<Vec<Tensor>> {
+    let node = call.node;
+    let (Some(operator), None) = (find(&node.operator), obstacle(node)) else {
+        return Err(call.graph.cannot_run());
+    };
+    if call.inputs.iter().skip(operator.most_inputs).any(Option::is_some) {
+        return Err(Error::invalid("its inputs", format_args!("at most {}", operator.most_inputs), call.inputs.len()));
+    }
+    let results = match operator.lowering {
+        Lowering::One(lower) => vec![lower(planner, call)?],
+        Lowering::Several(lower) => lower(planner, call)?,
+    };
+    if node.outputs.iter().skip(results.len()).any(|&id| id != ABSENT) {
+        return Err(Error::invalid("its outputs", format_args!("at most {}", results.len()), node.outputs.len()));
+    }
+    Ok(results)
+}

@@ -1,0 +1,83 @@
+//! Between floats and their integer codes. Codes are multiplied as floats, which is exact for sums below 2^24.
+
+use recurra_kernels::{Binary, Reduction};
+
+use super::{Call, Operator, logic, one, several};
+use crate::Result;
+use crate::graph::element::Type;
+use crate::graph::plan::Planner;
+use crate::graph::tensor::Tensor;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    // `saturate` is for 8-bit floats.
+    one("QuantizeLinear", 3, "axis block_size output_dtype saturate", |planner, call| {
+        let (x, axis) = (call.input(0)?, parameter_axis(call)?);
+        let declared = call.node.int("output_dtype")?.filter(|&code| code != 0).map(Type::from_code).transpose()?;
+        let ty = call.optional(2).map(|zero| zero.ty).or(declared).unwrap_or(Type::U8);
+        let scale = along(planner, call.input(1)?, x, axis)?;
+        let zero = along(planner, call.optional(2).unwrap_or(&Tensor::number(ty, 0)), x, axis)?;
+        quantize(planner, x, &scale, &zero)
+    }),
+    one("DequantizeLinear", 3, "axis block_size output_dtype", |planner, call| {
+        let axis = parameter_axis(call)?;
+        dequantize(planner, call.input(0)?, call.input(1)?, call.optional(2), axis)
+    }),
+    several("DynamicQuantizeLinear", 1, "", |planner, call| {
+        let (x, axes) = (call.input(0)?, Vec::from_iter(0..call.input(0)?.rank()));
+        let [low, high] = [Reduction::Min, Reduction::Max].map(|reduction| {
+            let bound = planner.reduce(reduction, x, &axes)?;
+            planner.reshape(&bound, &[])
+        });
+        let (low, high) = (low?, high?);
+        let scale = planner.each_pair(Type::Float, [&low, &high], |low, high| levels(low, high).0)?;
+        let zero = planner.each_pair(Type::U8, [&low, &high], |low, high| levels(low, high).1 as i64)?;
+        Ok(vec![quantize(planner, x, &scale, &zero)?, scale, zero])
+    }),
+];
+
+/// The step and the code of zero, for 256 levels that span zero and the values from `low` to `high`.
+pub(crate) fn levels(low: f32, high: f32) -> (f32, f32) {
+    let (low, high) = (low.min(0.0), high.max(0.0));
+    let scale = if high == low { 1.0 } else { (high - low) / 255.0 };
+    (scale, (-low / scale).clamp(0.0, 255.0).round_ties_even())
+}
+
+/// The axis that a scale of several values runs along.
+fn parameter_axis(call: &Call) -> Result<usize> {
+    if call.input(1)?.len() == 1 { Ok(0) } else { call.axis(1) }
+}
+
+/// A parameter in the shape of `x`. A vector runs along `axis`.
+fn along(planner: &mut Planner, parameter: &Tensor, x: &Tensor, axis: usize) -> Result<Tensor> {
+    let shape = match (parameter.len(), parameter.rank()) {
+        (1, _) => Vec::new(),
+        (len, 1) => [vec![len], vec![1; x.rank().saturating_sub(axis + 1)]].concat(),
+        _ => parameter.shape.clone(),
+    };
+    planner.reshape(parameter, &shape)?.broadcast(&x.shape)
+}
+
+fn quantize(planner: &mut Planner, x: &Tensor, scale: &Tensor, zero: &Tensor) -> Result<Tensor> {
+    let (steps, (least, greatest)) = (planner.zip(Binary::Div, x, scale)?, zero.expect_integers()?.ty.limits());
+    let code =
+        move |steps: f32, zero: i64| (steps.round_ties_even() as i64).saturating_add(zero).clamp(least, greatest);
+    planner.each_pair(zero.ty, [&steps, zero], code)
+}
+
+/// `codes - zero`, as floats.
+pub(super) fn centre(planner: &mut Planner, codes: &Tensor, zero: Option<&Tensor>, axis: usize) -> Result<Tensor> {
+    let Some(zero) = zero else { return logic::convert(planner, codes.expect_integers()?, Type::Float) };
+    let zero = along(planner, zero.expect_type(codes.expect_integers()?.ty)?, codes, axis)?;
+    planner.each_pair(Type::Float, [codes, &zero], |code: i64, zero: i64| code.wrapping_sub(zero) as f32)
+}
+
+pub(super) fn dequantize(
+    planner: &mut Planner,
+    codes: &Tensor,
+    scale: &Tensor,
+    zero: Option<&Tensor>,
+    axis: usize,
+) -> Result<Tensor> {
+    let (steps, scale) = (centre(planner, codes, zero, axis)?, along(planner, scale, codes, axis)?);
+    planner.zip(Binary::Mul, &steps, &scale)
+}

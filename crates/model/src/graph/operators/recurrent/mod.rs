@@ -1,0 +1,145 @@
+//! The recurrent operators: ONNX's three, ONNX Runtime's quantised LSTM, and Recurra's own for masked layers.
+
+mod settings;
+
+use std::borrow::Cow;
+
+use recurra::{Convention, Padding, Precision, Rnn, Role, Spec, Weights};
+use recurra_kernels::Target;
+
+pub(crate) use self::settings::Settings;
+use super::{Call, Operator, foreign_layer, quantize, several};
+use crate::array::MAX_SIZE;
+use crate::graph::Layer;
+use crate::graph::compute::recurrent::Sequences;
+use crate::graph::plan::Planner;
+use crate::graph::quantized_lstm::QuantizedLstm;
+use crate::graph::tensor::Tensor;
+use crate::network::sequential::Recurrent;
+use crate::{Error, Result};
+
+pub(crate) const QUANTIZED: &str = "com.microsoft.DynamicQuantizeLSTM";
+/// A packed layer of any convention. It takes `x` as `[T, N, I]`, a mask of `[T, N]`, `h` and `c`, and gives
+/// `[T, N, D, H]`, `h` and `c`. With `hold`, a masked step gives the state, and otherwise zeros.
+pub(crate) const MASKED: &str = "recurra.Recurrent";
+
+/// The inputs of the other operators that hold weights.
+pub(crate) const WEIGHT_INPUTS: [usize; 8] = [1, 2, 3, 7, 8, 9, 10, 11];
+
+/// Before version 7, `output_sequence` said whether `Y` may be left out. The list of outputs says so too.
+macro_rules! attributes {
+    ($own:literal) => {
+        concat!("activation_alpha activation_beta activations clip direction hidden_size layout output_sequence", $own)
+    };
+}
+
+pub(super) const OPERATORS: &[Operator] = &[
+    several("RNN", 6, attributes!(""), standard),
+    several("GRU", 6, attributes!(" linear_before_reset"), standard),
+    several("LSTM", 8, attributes!(" input_forget"), standard),
+    several(QUANTIZED, 12, attributes!(" input_forget"), standard),
+    several(MASKED, 4, "hold", masked),
+];
+
+/// Whether the operator has the inputs and attributes of ONNX's recurrent ones.
+pub(crate) fn is_standard(operator: &str) -> bool {
+    matches!(operator, "RNN" | "GRU" | "LSTM" | QUANTIZED)
+}
+
+/// A node's weights, before they are packed.
+#[derive(PartialEq)]
+pub(crate) struct Unpacked {
+    spec: Spec,
+    tensors: Vec<(Role, Vec<f32>)>,
+    is_quantized: bool,
+}
+
+impl Unpacked {
+    pub(crate) fn read(planner: &mut Planner, call: &Call) -> Result<Self> {
+        let (settings, is_quantized) = (Settings::read(call.node)?, call.node.operator == QUANTIZED);
+        let mut matrix = |index: usize, name: &str| {
+            let matrix = call.optional(index).ok_or_else(|| Error::missing(format_args!("its input {name}")))?;
+            if matrix.rank() != 3 || matrix.shape.iter().any(|size| !(1..=MAX_SIZE).contains(size)) {
+                return Err(Error::shape(format_args!("`{name}`"), "of three axes, none of them empty", &matrix.shape));
+            }
+            if is_quantized { dequantize(planner, call, index) } else { Ok(matrix.clone()) }
+        };
+        let (w, r) = (matrix(1, "W")?, matrix(2, "R")?);
+        let spec = settings.spec(w.shape[2], r.shape[2], call.optional(7).is_some());
+
+        let mut tensors = Vec::new();
+        for (role, name, tensor) in [
+            (Role::Input, "`W`", Some(&w)),
+            (Role::Recurrent, "`R`", Some(&r)),
+            (Role::Bias, "`B`", call.optional(3)),
+            (Role::Peephole, "`P`", call.optional(7)),
+        ] {
+            let Some(tensor) = tensor else { continue };
+            let shape = [vec![spec.direction().count()], Convention::Onnx.shape(&spec, role, 0)?.unwrap_or_default()];
+            tensors.push((role, planner.floats(tensor.expect_shape(name, &shape.concat())?)?));
+        }
+        Ok(Self { spec, tensors, is_quantized })
+    }
+
+    /// A quantised LSTM has an arithmetic of its own, and takes no other `precision`.
+    pub(crate) fn pack(&self, target: Target, precision: &Precision) -> Result<Layer> {
+        let tensors = self.tensors.iter();
+        let weights = tensors.fold(Weights::new(Convention::Onnx), |all, (role, values)| all.with(*role, &values[..]));
+        let biases =
+            self.tensors[2..].iter().map(|(_, values)| values.len()).sum::<usize>() / self.spec.direction().count();
+        if self.is_quantized {
+            let whole = Recurrent::new(Rnn::new(&self.spec, &weights)?, biases);
+            return QuantizedLstm::new(whole, target).map(Layer::QuantizedLstm);
+        }
+        Ok(Layer::Recurrent(Recurrent::new(Rnn::with_options(&self.spec, &weights, precision.clone())?, biases)))
+    }
+}
+
+/// The values that `W` or `R` stands for. Its codes are transposed, and a scale is for a direction or for an output.
+fn dequantize(planner: &mut Planner, call: &Call, index: usize) -> Result<Tensor> {
+    let codes = call.input(index)?.permute(&[0, 2, 1]);
+    let [scale, zero] = [6, 7].map(|offset| {
+        let parameter = call.input(2 * index + offset)?;
+        planner.reshape(parameter, &[codes.shape[0], parameter.len() / codes.shape[0], 1])
+    });
+    quantize::dequantize(planner, &codes, &scale?, Some(&zero?), 0)
+}
+
+fn standard(planner: &mut Planner, call: &Call) -> Result<Vec<Tensor>> {
+    let layer = match call.layer()? {
+        Some(layer) => Cow::Borrowed(layer),
+        None => Cow::Owned(Unpacked::read(planner, call)?.pack(planner.target, &planner.precision)?),
+    };
+    let (rnn, batch_first) = (layer.recurrent().ok_or_else(foreign_layer)?.rnn(), call.node.flag("layout", false)?);
+    // Layout 1 has the rows first in everything.
+    let swap = |x: &Tensor| if batch_first && x.rank() == 3 { x.move_axis(1, 0) } else { x.clone() };
+    let sequences = Sequences {
+        x: swap(call.input(0)?),
+        lengths: call.optional(4).cloned(),
+        mask: None,
+        padding: Padding::Zero,
+        states: [5, 6].map(|index| call.optional(index).map(swap)),
+    };
+    let [y, h, c] = match &*layer {
+        Layer::QuantizedLstm(layer) => layer.plan(planner, sequences)?,
+        _ => planner.recur(rnn, sequences)?,
+    };
+    let y = y.permute(if batch_first { &[1, 0, 2, 3] } else { &[0, 2, 1, 3] });
+    Ok(results(rnn, [y, swap(&h), swap(&c)]))
+}
+
+fn masked(planner: &mut Planner, call: &Call) -> Result<Vec<Tensor>> {
+    let rnn = call.layer()?.and_then(Layer::recurrent).ok_or_else(foreign_layer)?.rnn();
+    let sequences = Sequences {
+        x: call.input(0)?.clone(),
+        lengths: None,
+        mask: call.optional(1).cloned(),
+        padding: if call.node.flag("hold", false)? { Padding::Hold } else { Padding::Zero },
+        states: [2, 3].map(|index| call.optional(index).cloned()),
+    };
+    Ok(results(rnn, planner.recur(rnn, sequences)?))
+}
+
+fn results(rnn: &Rnn, all: [Tensor; 3]) -> Vec<Tensor> {
+    all.into_iter().take(if rnn.spec().cell().kind().has_cell_state() { 3 } else { 2 }).collect()
+}

@@ -1,0 +1,282 @@
+//! A value while a plan is made: a strided view of a constant, of an input, or of a step's result.
+//!
+//! Shapes are always ONNX's, while strides are free. So reshaping, transposing, slicing and broadcasting cost nothing,
+//! and a convolution keeps its channels innermost without any node knowing.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::element::{Type, Word, with_word};
+use crate::{Array, Error, Result};
+
+/// The most values in a tensor, counting an empty axis as 1. No arithmetic on checked shapes then overflows.
+const MAX_VALUES: usize = (1 << 31) - 1;
+/// The most axes. Loops over them are recursive.
+const MAX_RANK: usize = 32;
+
+#[derive(Clone)]
+pub(crate) enum Storage {
+    Constant(Arc<Array>),
+    /// The caller's array of this name.
+    Input(Arc<str>),
+    /// The result of the step with this number. In a finished plan, where that result starts in the arena.
+    Arena(usize),
+}
+
+/// A bit for each of a graph's inputs. The last one stands for all that are left.
+pub(crate) type InputSet = u128;
+
+pub(crate) fn input_bit(index: usize) -> InputSet {
+    1 << index.min(InputSet::BITS as usize - 1)
+}
+
+#[derive(Clone)]
+pub(crate) struct Tensor {
+    pub(crate) ty: Type,
+    pub(crate) storage: Storage,
+    /// The inputs whose values, and not only shapes, decide its own.
+    pub(crate) sources: InputSet,
+    pub(crate) offset: usize,
+    pub(crate) shape: Vec<usize>,
+    pub(crate) strides: Vec<usize>,
+}
+
+impl Tensor {
+    /// All of `storage`, in row-major order.
+    pub(crate) fn dense(ty: Type, storage: Storage, sources: InputSet, shape: &[usize]) -> Result<Self> {
+        check_shape(shape)?;
+        let whole = Self { ty, storage, sources, offset: 0, shape: Vec::new(), strides: Vec::new() };
+        Ok(whole.view(0, shape.to_vec(), dense_strides(shape)))
+    }
+
+    /// The array is of the type's word.
+    pub(crate) fn constant(ty: Type, array: Array) -> Result<Self> {
+        let shape = array.shape().to_vec();
+        Self::dense(ty, Storage::Constant(Arc::new(array)), 0, &shape)
+    }
+
+    /// A constant of `f32` or of `i64`.
+    pub(crate) fn of<T: Word>(shape: &[usize], values: Vec<T>) -> Result<Self> {
+        let array = T::array(shape, values)?;
+        Self::constant(if array.as_f32().is_some() { Type::Float } else { Type::I64 }, array)
+    }
+
+    pub(crate) fn scalar<T: Word>(value: T) -> Self {
+        Self::of(&[], vec![value]).expect("one value fills a scalar")
+    }
+
+    /// A scalar of any type.
+    pub(crate) fn number(ty: Type, value: i64) -> Self {
+        if ty.is_float() { Self::scalar(value as f32) } else { Self::scalar(value).retyped(ty) }
+    }
+
+    /// The same integers, as another integer type.
+    pub(crate) fn retyped(self, ty: Type) -> Self {
+        Self { ty, ..self }
+    }
+
+    pub(crate) fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub(crate) fn is_constant(&self) -> bool {
+        matches!(self.storage, Storage::Constant(_))
+    }
+
+    pub(crate) fn is_dense(&self) -> bool {
+        self.has_strides(&dense_strides(&self.shape))
+    }
+
+    fn has_strides(&self, strides: &[usize]) -> bool {
+        self.len() == 0 || (0..self.rank()).all(|axis| self.shape[axis] == 1 || self.strides[axis] == strides[axis])
+    }
+
+    /// Another view, which starts `offset` values on and must stay within the storage.
+    pub(crate) fn view(&self, offset: usize, shape: Vec<usize>, strides: Vec<usize>) -> Self {
+        if shape.contains(&0) {
+            // It could start anywhere, and it is known whatever it came from.
+            let nothing = with_word!(self.ty, T => T::array(&[0], Vec::new())).expect("no values fill an empty shape");
+            let (storage, strides) = (Storage::Constant(Arc::new(nothing)), vec![0; shape.len()]);
+            return Self { ty: self.ty, storage, sources: 0, offset: 0, shape, strides };
+        }
+        Self { storage: self.storage.clone(), offset: self.offset + offset, shape, strides, ..*self }
+    }
+
+    /// Axis `i` of the result is axis `order[i]`. Any that are left out have size 1.
+    pub(crate) fn permute(&self, order: &[usize]) -> Self {
+        self.view(0, permuted(&self.shape, order), permuted(&self.strides, order))
+    }
+
+    /// Undoes [`Tensor::permute`].
+    pub(crate) fn unpermute(&self, order: &[usize]) -> Self {
+        let mut inverse: Vec<_> = (0..order.len()).collect();
+        inverse.sort_by_key(|&axis| order[axis]);
+        self.permute(&inverse)
+    }
+
+    pub(crate) fn move_axis(&self, from: usize, to: usize) -> Self {
+        let mut order: Vec<_> = (0..self.rank()).filter(|&axis| axis != from).collect();
+        order.insert(to, from);
+        self.permute(&order)
+    }
+
+    /// Its axes as they lie in memory, outermost first. Those that repeat values come before all.
+    pub(crate) fn order(&self) -> Vec<usize> {
+        let mut order: Vec<_> = (0..self.rank()).collect();
+        order.sort_by_key(|&axis| Reverse(self.strides[axis].wrapping_sub(1)));
+        order
+    }
+
+    /// `len` places along `axis`, `step` apart. They must exist.
+    pub(crate) fn slice(&self, axis: usize, start: usize, len: usize, step: usize) -> Self {
+        let (mut shape, mut strides) = (self.shape.clone(), self.strides.clone());
+        (shape[axis], strides[axis]) = (len, if len > 1 { strides[axis] * step } else { strides[axis] });
+        self.view(start * self.strides[axis], shape, strides)
+    }
+
+    /// Repeats it along new leading axes and along those of size 1, as NumPy does.
+    pub(crate) fn broadcast(&self, shape: &[usize]) -> Result<Self> {
+        check_shape(shape)?;
+        let refuse = || Error::shape("an operand", format_args!("that broadcasts to {shape:?}"), &self.shape);
+        let mut strides = vec![0; shape.len().checked_sub(self.rank()).ok_or_else(refuse)?];
+        for (&size, &stride) in self.shape.iter().zip(&self.strides) {
+            strides.push(match size {
+                _ if size == shape[strides.len()] => stride,
+                1 => 0,
+                _ => return Err(refuse()),
+            });
+        }
+        Ok(self.view(0, shape.to_vec(), strides))
+    }
+
+    /// Undoes [`Tensor::broadcast`], but keeps the axes.
+    pub(crate) fn compact(&self) -> Self {
+        let shape =
+            self.shape.iter().zip(&self.strides).map(|(&size, &stride)| if stride == 0 { size.min(1) } else { size });
+        self.view(0, shape.collect(), self.strides.clone())
+    }
+
+    /// The same values in a checked `shape` of as many, unless they would have to move.
+    pub(crate) fn try_reshape(&self, shape: &[usize]) -> Option<Self> {
+        let mut axes = self.shape.iter().zip(&self.strides).filter(|&(&size, _)| size > 1 && self.len() > 0).rev();
+        let mut strides = vec![1; shape.len()];
+        // The old axes that have been taken up are one run: `left` places, `stride` apart.
+        let (mut left, mut stride) = (1_usize, 1);
+        for (axis, &size) in shape.iter().enumerate().rev().filter(|_| self.len() > 0) {
+            while !left.is_multiple_of(size) {
+                match axes.next()? {
+                    (&outer, &step) if left == 1 => (left, stride) = (outer, step),
+                    (&outer, &step) if step == stride * left => left *= outer,
+                    _ => return None,
+                }
+            }
+            strides[axis] = stride;
+            (left, stride) = (left / size, stride * size);
+        }
+        Some(self.view(0, shape.to_vec(), strides))
+    }
+
+    /// The place of an axis that may be counted from the end.
+    pub(crate) fn axis(&self, axis: i64) -> Result<usize> {
+        position("an axis", axis, self.rank())
+    }
+
+    /// Distinct axes.
+    pub(crate) fn axes(&self, axes: &[i64]) -> Result<Vec<usize>> {
+        distinct_axes(axes, self.rank())
+    }
+
+    pub(crate) fn expect_type(&self, ty: Type) -> Result<&Self> {
+        if self.ty == ty { Ok(self) } else { Err(Error::invalid("an operand", format_args!("type {ty}"), self.ty)) }
+    }
+
+    pub(crate) fn expect_integers(&self) -> Result<&Self> {
+        if self.ty.is_float() { Err(Error::invalid("an operand", "integers", "floats")) } else { Ok(self) }
+    }
+
+    pub(crate) fn expect_shape(&self, what: &str, shape: &[usize]) -> Result<&Self> {
+        if self.shape == shape { Ok(self) } else { Err(Error::shape(what, format_args!("{shape:?}"), &self.shape)) }
+    }
+
+    pub(crate) fn expect_rank(&self, least: usize) -> Result<&Self> {
+        if self.rank() >= least {
+            return Ok(self);
+        }
+        Err(Error::shape("an operand", format_args!("of at least {least} axes"), &self.shape))
+    }
+}
+
+pub(crate) fn check_shape(shape: &[usize]) -> Result<()> {
+    let count = shape.iter().fold(1_usize, |count, &size| count.saturating_mul(size.max(1)));
+    if count <= MAX_VALUES && shape.len() <= MAX_RANK {
+        return Ok(());
+    }
+    Err(Error::shape("a tensor", format_args!("of at most {MAX_VALUES} values and {MAX_RANK} axes"), shape))
+}
+
+pub(crate) fn dense_strides(shape: &[usize]) -> Vec<usize> {
+    (1..=shape.len()).map(|axis| shape[axis..].iter().product()).collect()
+}
+
+pub(crate) fn permuted(values: &[usize], order: &[usize]) -> Vec<usize> {
+    order.iter().map(|&axis| values[axis]).collect()
+}
+
+/// The shape that all of `shapes` broadcast to.
+pub(crate) fn common_shape<'a>(shapes: impl IntoIterator<Item = &'a [usize]>) -> Result<Vec<usize>> {
+    shapes.into_iter().try_fold(Vec::new(), |common, shape| {
+        let (long, short) = if common.len() >= shape.len() { (&common[..], shape) } else { (shape, &common[..]) };
+        let mut merged = long.to_vec();
+        for (size, &other) in merged.iter_mut().rev().zip(short.iter().rev()) {
+            if *size != other && *size != 1 && other != 1 {
+                return Err(Error::shape("an operand", format_args!("that broadcasts with {common:?}"), shape));
+            }
+            *size = if other == 1 { *size } else { other };
+        }
+        Ok(merged)
+    })
+}
+
+/// The place of an index that may be counted from the end of `len` things.
+#[inline]
+pub(crate) fn position(what: &str, index: i64, len: usize) -> Result<usize> {
+    let len = len as i64;
+    if (-len..len).contains(&index) {
+        return Ok(if index < 0 { index + len } else { index } as usize);
+    }
+    Err(Error::invalid(what, format_args!("at least {} and below {len}", -len), index))
+}
+
+pub(crate) fn distinct_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let found = axes.iter().map(|&axis| position("an axis", axis, rank)).collect::<Result<Vec<_>>>()?;
+    if found.len() > rank || (0..found.len()).any(|index| found[..index].contains(&found[index])) {
+        return Err(Error::invalid("the axes", "distinct ones", format_args!("{axes:?}")));
+    }
+    Ok(found)
+}
+
+/// A size from a file or from a tensor.
+pub(crate) fn size(what: &str, value: i64) -> Result<usize> {
+    let size = usize::try_from(value).ok().filter(|&size| size <= MAX_VALUES);
+    size.ok_or_else(|| Error::invalid(what, format_args!("0 to {MAX_VALUES}"), value))
+}
+
+pub(crate) fn sizes(what: &str, values: &[i64]) -> Result<Vec<usize>> {
+    values.iter().map(|&value| size(what, value)).collect()
+}
+
+/// The start and the strides that give `places` when they are laid out as `shape`, if there are any.
+pub(crate) fn as_strides(places: &[usize], shape: &[usize]) -> Option<(usize, Vec<usize>)> {
+    let (&start, steps) = (places.first()?, dense_strides(shape));
+    let stride = |axis: usize| if shape[axis] > 1 { places[steps[axis]].checked_sub(start) } else { Some(0) };
+    let strides: Vec<_> = (0..shape.len()).map(stride).collect::<Option<_>>()?;
+    let mut expected = vec![start];
+    for (&size, &stride) in shape.iter().zip(&strides) {
+        expected = expected.iter().flat_map(|&outer| (0..size).map(move |index| outer + index * stride)).collect();
+    }
+    (expected == places).then_some((start, strides))
+}
