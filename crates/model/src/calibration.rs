@@ -11,7 +11,7 @@ impl Model {
     /// One set of scales serves only a model whose first layer is its one recurrent stack. Others are refused.
     pub fn calibrate(&self, sample: &Array) -> Result<Calibration> {
         let first = match self.view() {
-            View::Stack(stack) => Some(stack.0.clone()),
+            View::Stack(stack) => Some(stack.layer.clone()),
             View::Sequential(chain) => chain.first_stack().cloned(),
             View::Graph(graph) => graph.first_stack()?,
         };

@@ -81,7 +81,7 @@ pub enum Error {
         /// The prefix of every stack, sorted.
         prefixes: Vec<String>,
     },
-    /// One node or layer of a graph is at fault.
+    /// One node, layer or tensor of a model is at fault.
     #[error("{node}: {error}")]
     #[non_exhaustive]
     Node {

@@ -92,6 +92,11 @@ impl<'a> Field<'a> {
         self.value.as_bool().map_or_else(|| self.whole_number(0), |flag| Ok(flag.into()))
     }
 
+    /// A member that is true or false.
+    pub(crate) fn flag(&self, key: &str, default: bool) -> Result<bool> {
+        self.get(key).map_or(Ok(default), |flag| Ok(flag.count()? != 0))
+    }
+
     /// The shape of nested lists, judged by the first item at each depth.
     pub(crate) fn shape(&self) -> Vec<usize> {
         let lists = std::iter::successors(self.value.as_array(), |list| list.first()?.as_array());

@@ -40,7 +40,7 @@ impl Model {
     pub fn from_rnn(rnn: &Rnn) -> Self {
         let (spec, cell) = (rnn.spec(), rnn.spec().cell());
         let biases = (2 * cell.kind().gates() + if cell.has_peepholes() { 3 } else { 0 }) * spec.hidden_size();
-        let loaded = Loaded::new(Stack(Recurrent::new(rnn.clone(), biases)), Vec::new());
+        let loaded = Loaded::new(Stack::new(Recurrent::new(rnn.clone(), biases)), Vec::new());
         Self::new(packed::NAME, Loaded { precision: rnn.precision().clone(), ..loaded })
     }
 
@@ -115,7 +115,7 @@ impl Model {
         self.0.loaded.network.rnns()
     }
 
-    /// Every operator of an ONNX graph that cannot run. A run fails if it needs one.
+    /// Every ONNX operator or Keras layer in it that cannot run. A run fails if it needs one.
     pub fn unsupported(&self) -> Vec<String> {
         if let View::Graph(network) = self.view() { network.graph().unsupported() } else { Vec::new() }
     }

@@ -1,6 +1,9 @@
 //! The file formats, and telling them apart by content. A new format is one module and one line in a list.
 
+mod archive;
+mod checkpoint;
 mod guitarml;
+mod keras;
 mod nam;
 pub(crate) mod onnx;
 pub(crate) mod packed;
@@ -15,24 +18,22 @@ use recurra::Precision;
 use serde_json::Value;
 
 use crate::network::Network;
-use crate::network::sequential::Recurrent;
 use crate::network::stack::Stack;
 use crate::{Error, LoadOptions, Result, json};
 
 /// Safetensors comes first: it begins with a length, whose low byte may look like the start of any other format.
-const BINARY: [Format<[u8]>; 3] = [safetensors::FORMAT, packed::FORMAT, onnx::FORMAT];
+const BINARY: [Format<[u8]>; 7] =
+    [safetensors::FORMAT, packed::FORMAT, onnx::FORMAT, checkpoint::ZIP, checkpoint::LEGACY, keras::ZIP, keras::HDF5];
 
 /// A state dict comes last, since its keys can be anything.
 const JSON: [Format<Value>; 4] = [nam::FORMAT, rtneural::FORMAT, guitarml::FORMAT, pytorch_json::FORMAT];
 
 /// Files that are easily taken for ones that load: how each begins, what it is, and what to do instead.
-const LOOKALIKES: [(&[u8], &str, &str); 4] = [
-    (b"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint or a Keras model,", CONVERT),
-    (b"\x80\x02", "a pickle, such as an old PyTorch checkpoint,", CONVERT),
-    (b"\x89HDF", "an HDF5 file, such as a Keras model,", CONVERT),
+const LOOKALIKES: [(&[u8], &str, &str); 3] = [
+    (archive::SIGNATURE, "this zip archive", "it is neither a PyTorch checkpoint nor a Keras model"),
+    (b"\x80", "a pickle that `torch.save` did not write, or not whole,", "save the weights with `torch.save`"),
     (b"version https://git-lfs", "a Git LFS pointer", "fetch the model itself with `git lfs pull`"),
 ];
-const CONVERT: &str = "save the weights as a PyTorch state dict in safetensors or JSON";
 
 /// A reader of files that come as `Content`: raw bytes, or parsed JSON.
 struct Format<Content: ?Sized> {
@@ -66,8 +67,8 @@ impl Loaded {
     }
 
     /// The stack of this name, alone.
-    pub(crate) fn stack(name: &str, layer: Recurrent, warnings: Vec<String>) -> Self {
-        Self { prefix: (!name.is_empty()).then(|| name.to_owned()), ..Self::new(Stack(layer), warnings) }
+    pub(crate) fn stack(name: &str, stack: Stack, warnings: Vec<String>) -> Self {
+        Self { prefix: (!name.is_empty()).then(|| name.to_owned()), ..Self::new(stack, warnings) }
     }
 
     fn amp(self, sample_rate: Option<f64>) -> Self {
@@ -80,6 +81,9 @@ pub(crate) fn load(bytes: &[u8], options: &LoadOptions) -> Result<(&'static str,
     if let Some(loaded) = load_first(&BINARY, bytes, options) {
         return loaded;
     }
+    if bytes.starts_with(archive::SIGNATURE) {
+        archive::Archive::open(bytes)?;
+    }
     if let Some((_, what, advice)) = LOOKALIKES.iter().find(|(start, ..)| bytes.starts_with(start)) {
         return Err(Error::unsupported(what, advice));
     }
@@ -88,7 +92,11 @@ pub(crate) fn load(bytes: &[u8], options: &LoadOptions) -> Result<(&'static str,
             [] => "an empty file".to_owned(),
             start => format!("a file that begins \"{}\"", start.escape_ascii()),
         };
-        return Err(Error::invalid("model file", "safetensors, ONNX, a packed model or a JSON object", found));
+        return Err(Error::invalid(
+            "model file",
+            "ONNX, PyTorch, Keras, safetensors, a packed model or a JSON object",
+            found,
+        ));
     };
     load_first(&JSON, &document, options).unwrap_or_else(|| {
         let expected = "the key `architecture` (NAM), `layers` (RTNeural) or `model_data` (GuitarML), \

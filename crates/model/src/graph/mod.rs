@@ -46,6 +46,12 @@ pub(crate) struct Graph {
 }
 
 impl Graph {
+    /// It is empty.
+    pub(crate) fn new(opset: i64) -> Self {
+        let (body, constants) = Default::default();
+        Self { opset, inputs: Vec::new(), outputs: Vec::new(), body, constants, layers: Vec::new(), sequence: None }
+    }
+
     /// What keeps any of its nodes from running, once each.
     pub(crate) fn unsupported(&self) -> Vec<String> {
         Vec::from_iter(BTreeSet::from_iter(self.body.walk().filter_map(operators::obstacle)))

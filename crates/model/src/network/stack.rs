@@ -9,12 +9,31 @@ use super::{Extent, Inputs, Lengths, Network, Runner, View};
 use crate::layer_info::stack_flops;
 use crate::{Array, Dim, ElementType, Error, LayerInfo, Port, Result, SequencePort};
 
-pub(crate) struct Stack(pub(crate) Recurrent);
+pub(crate) struct Stack {
+    pub(crate) layer: Recurrent,
+    /// Whether its input and its output have the rows first. Its states never do.
+    pub(crate) batch_first: bool,
+}
 
 impl Stack {
+    pub(crate) fn new(layer: Recurrent) -> Self {
+        Self { layer, batch_first: false }
+    }
+
+    pub(crate) fn batch_first(layer: Recurrent) -> Self {
+        Self { layer, batch_first: true }
+    }
+
+    fn sequence_port(&self, name: &str, width: usize) -> Port {
+        match self.batch_first {
+            true => Port::new(name, ElementType::F32, [Dim::rows(), Dim::steps(), Dim::Fixed(width)]),
+            false => Port::time_major(name, width),
+        }
+    }
+
     /// The ports of the hidden state and, in an LSTM, the cell state.
     fn state_ports(&self, [hidden, cell]: [&str; 2]) -> impl Iterator<Item = Port> {
-        let spec = self.0.rnn().spec();
+        let spec = self.layer.rnn().spec();
         let states = spec.layers() * spec.direction().count();
         let port =
             |name, width| Port::new(name, ElementType::F32, [Dim::Fixed(states), Dim::rows(), Dim::Fixed(width)]);
@@ -25,8 +44,8 @@ impl Stack {
 
 impl Network for Stack {
     fn inputs(&self) -> Vec<Port> {
-        let mut ports = vec![Port::time_major("input", self.0.rnn().spec().input_size())];
-        if self.0.rnn().spec().cell().kind().has_attention() {
+        let mut ports = vec![self.sequence_port("input", self.layer.rnn().spec().input_size())];
+        if self.layer.rnn().spec().cell().kind().has_attention() {
             ports.push(Port::new("attention", ElementType::F32, [Dim::steps(), Dim::rows()]));
         }
         ports.extend(self.state_ports(["h_0", "c_0"]).map(Port::optional));
@@ -35,28 +54,32 @@ impl Network for Stack {
     }
 
     fn outputs(&self) -> Vec<Port> {
-        [Port::time_major("output", self.0.output_size())].into_iter().chain(self.state_ports(["h_n", "c_n"])).collect()
+        [self.sequence_port("output", self.layer.output_size())]
+            .into_iter()
+            .chain(self.state_ports(["h_n", "c_n"]))
+            .collect()
     }
 
     fn sequence(&self) -> Option<SequencePort> {
-        Some(SequencePort::time_major("input", self.0.rnn().spec().input_size()))
+        let port = SequencePort::time_major("input", self.layer.rnn().spec().input_size());
+        Some(SequencePort { batch_first: self.batch_first, is_plain: !self.batch_first, ..port })
     }
 
     fn layers(&self) -> Vec<LayerInfo> {
-        self.0.describe()
+        self.layer.describe()
     }
 
     fn rnns(&self) -> Vec<Rnn> {
-        vec![self.0.rnn().clone()]
+        vec![self.layer.rnn().clone()]
     }
 
     fn runner(self: Arc<Self>, threads: usize) -> Box<dyn Runner> {
         let workspace = Workspace::new().with_threads(threads);
-        Box::new(StackRunner { rnn: self.0.rnn().clone(), workspace, lengths: Lengths::default() })
+        Box::new(StackRunner { stack: self, workspace, lengths: Lengths::default() })
     }
 
     fn sequential(&self) -> Result<Sequential> {
-        let spec = self.0.rnn().spec();
+        let spec = self.layer.rnn().spec();
         if spec.direction() != Direction::Forward {
             let what = "streaming a bidirectional or reverse stack";
             return Err(Error::unsupported(what, "it needs the whole sequence at once"));
@@ -64,11 +87,11 @@ impl Network for Stack {
         if spec.cell().kind().has_attention() {
             return Err(Error::unsupported("streaming an AUGRU as a model", "a model's stream takes no attention"));
         }
-        Ok(Sequential::new(spec.input_size(), vec![Layer::Recurrent(self.0.clone())]))
+        Ok(Sequential::new(spec.input_size(), vec![Layer::Recurrent(self.layer.clone())]))
     }
 
     fn with_precision(&self, precision: &Precision) -> Result<Arc<dyn Network>> {
-        Ok(Arc::new(Self(self.0.with_precision(precision)?)))
+        Ok(Arc::new(Self { layer: self.layer.with_precision(precision)?, ..*self }))
     }
 
     fn view(&self) -> View<'_> {
@@ -77,26 +100,37 @@ impl Network for Stack {
 }
 
 struct StackRunner {
-    rnn: Rnn,
+    stack: Arc<Stack>,
     workspace: Workspace<'static>,
     lengths: Lengths,
 }
 
 impl Runner for StackRunner {
     fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [(String, Array)]) -> Result<u64> {
-        let spec = self.rnn.spec();
-        let input = inputs.require("input")?;
-        let extent @ Extent { steps, rows } = Extent::time_major("input", input, spec.input_size())?;
+        let (rnn, input) = (self.stack.layer.rnn(), inputs.require("input")?);
+        let (spec, batch_first) = (rnn.spec(), self.stack.batch_first && input.shape().len() == 3);
+        let extent @ Extent { steps, rows } = match *input.shape() {
+            [rows, steps, width] if batch_first && width == spec.input_size() => {
+                Extent::new("input", input, steps, rows)?
+            }
+            ref shape if batch_first => {
+                return Err(Error::shape("input `input`", format_args!("[N, T, {}]", spec.input_size()), shape));
+            }
+            _ => Extent::time_major("input", input, spec.input_size())?,
+        };
 
         // As in PyTorch, an input without a batch axis takes and gives everything else without one.
         let rank = input.shape().len().max(2);
         let shape = |outer, width| if rank == 3 { [outer, rows, width] } else { [outer, width, 1] };
         let states = spec.layers() * spec.direction().count();
-        let output_shape = &shape(steps, spec.output_size())[..rank];
+        let output_shape =
+            &if batch_first { [rows, steps, spec.output_size()] } else { shape(steps, spec.output_size()) }[..rank];
         let hidden_shape = &shape(states, spec.state_size())[..rank];
         let cell_shape = &shape(states, spec.hidden_size())[..rank];
 
-        let mut batch = Batch::time_major(input.floats("input `input`")?, steps, rows);
+        let values = input.floats("input `input`")?;
+        let mut batch =
+            if batch_first { Batch::batch_first(values, rows, steps) } else { Batch::time_major(values, steps, rows) };
         let mut tokens = extent.tokens();
         if let Some(lengths) = inputs.get("lengths") {
             let lengths = self.lengths.read("lengths", lengths, extent)?;
@@ -107,7 +141,7 @@ impl Runner for StackRunner {
             batch = batch.with_attention(attention.floats_shaped("input `attention`", &[steps, rows][..rank - 1])?);
         }
 
-        let mut forward = self.rnn.forward(&batch);
+        let mut forward = rnn.forward(&batch);
         if let Some(h_0) = inputs.get("h_0") {
             forward = forward.initial_hidden(h_0.floats_shaped("input `h_0`", hidden_shape)?);
         }

@@ -15,7 +15,7 @@ const STEMS: [(&str, Role); 5] = [
 /// A name such as `encoder.lstm.weight_ih_l1_reverse`, which it displays as.
 #[derive(Clone, Copy)]
 pub(crate) struct Key<'a> {
-    pub(super) prefix: &'a str,
+    pub(crate) prefix: &'a str,
     pub(super) role: Role,
     /// Absent in `LSTMCell`, `GRUCell` and `RNNCell`.
     pub(super) layer: Option<usize>,

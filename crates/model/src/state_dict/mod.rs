@@ -12,6 +12,7 @@ pub(crate) use self::key::Key;
 use crate::error::abridged_list;
 use crate::formats::Loaded;
 use crate::network::sequential::Recurrent;
+use crate::network::stack::Stack;
 use crate::{Array, Error, LoadOptions, Result};
 
 /// A tensor as its file holds it. It is decoded only if it is run, so the others may be of any type.
@@ -40,7 +41,7 @@ impl<'a, T: Tensor> StateDict<'a, T> {
         let (inside, outside): (BTreeMap<_, _>, _) = self.0.into_iter().partition(|(name, _)| is_under(prefix, name));
         Self(inside).expect_empty(&what)?;
         let warning = || format!("tensors outside {what} were not run: {}", abridged_list(outside.keys()));
-        Ok(Loaded::stack(prefix, stack, (!outside.is_empty()).then(warning).into_iter().collect()))
+        Ok(Loaded::stack(prefix, Stack::new(stack), (!outside.is_empty()).then(warning).into_iter().collect()))
     }
 
     /// Packs the tensors of the given stack. It has every bias, or none.

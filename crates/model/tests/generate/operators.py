@@ -369,6 +369,28 @@ def gemm(g, name):
     return followers(g, y, width, 0)
 
 
+@case("Einsum", 12, 3)
+def einsum(g, name):
+    equation = g.pick("ij,jk", "bij, bjk -> bik", "...ij,...kj->...ik", "bti,bt->bi", "ij->ji", "ij->", "i,j", "bi,ijk,bk->bj", "ii->i", "ij,kj->k")
+    sizes = dict(zip("bijkt.", [0 if g.is_empty else 2, *g.ints(1, 9, 4), 2]))
+    terms = equation.replace("...", ".").replace(" ", "").split("->")[0].split(",")
+    return g.node(name, *[g.floats([sizes[letter] for letter in term]) for term in terms], equation=equation)
+
+
+@case("Resize", 13, 4)
+@case("Upsample")
+def resize(g, name):
+    sizes, mode = g.ints(2, 5, 2), g.pick("nearest", "linear")
+    x, scales = g.floats([0 if g.is_empty else 1, 2, *sizes]), [1, 1, g.pick(1, 2, 3), g.pick(1.5, 2)]
+    if name == "Upsample":
+        g.opset, g.nodes, g.inputs = 9, [], {}
+        return g.node(name, g.floats([1, 2, *sizes]), g.setting(scales, F32), mode=mode)
+    target = g.pick([g.constant(scales, F32)], [g.constant([1, 1, 0.5, 1], F32)], ["", g.constant([1, 2, *g.ints(1, 9, 2)], I64)])
+    transform = g.pick(None, "half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
+    rounding = g.pick(None, "round_prefer_ceil", "floor", "ceil")
+    return g.node(name, x, "", *target, mode=mode, coordinate_transformation_mode=transform, nearest_mode=rounding)
+
+
 def window(g, taps, dilates=True):
     """The attributes of a window."""
     rank, mode = len(taps), g.pick(None, None, None, "VALID", "SAME_UPPER", "SAME_LOWER")

@@ -58,11 +58,16 @@ impl Run {
         self.inputs.iter().map(|(name, array)| (name.as_str(), array)).collect()
     }
 
-    /// `tolerance` is relative, and absolute below 1.
+    /// `tolerance` is relative, and absolute below 1. An output may be named by its place, as `#0`.
     pub fn check(&self, found: &[(String, Array)], tolerance: f32) -> Result<(), String> {
         assert!(!self.outputs.is_empty());
         for (name, expected) in &self.outputs {
-            let (_, found) = found.iter().find(|(own, _)| own == name).ok_or_else(|| format!("no output {name}"))?;
+            let by_place = || found.get(name.strip_prefix('#')?.parse::<usize>().ok()?);
+            let (_, found) = found
+                .iter()
+                .find(|(own, _)| own == name)
+                .or_else(by_place)
+                .ok_or_else(|| format!("no output {name}"))?;
             if found.shape() != expected.shape() {
                 return Err(format!("{name} has shape {:?}, not {:?}", found.shape(), expected.shape()));
             }

@@ -43,7 +43,7 @@ fn changed_bytes_cause_no_panic() {
 #[test]
 fn other_files_are_told_apart() {
     assert_refused(load(b""), &["empty file"]);
-    assert_refused(load(b"PK\x03\x04...."), &["zip archive"]);
+    assert_refused(load(b"PK\x03\x04...."), &["zip archive", "cut off"]);
     assert_refused(load(b"RIFF....WAVE"), &["RIFF"]);
     assert_refused(load(b"{\"a\": 1}"), &["architecture", "layers", "model_data"]);
 }

@@ -2,8 +2,10 @@
 
 mod amp;
 mod cases;
+mod checkpoints;
 mod damage;
 mod graphs;
+mod keras;
 mod onnx;
 mod packed;
 mod protobuf;

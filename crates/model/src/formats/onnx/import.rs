@@ -40,7 +40,7 @@ pub(super) fn graph(model: ModelProto, path: Option<&Path>) -> Result<Graph> {
     let mut importer =
         Importer { path, scopes: Vec::new(), last: ABSENT, constants: BTreeMap::new(), names: HashSet::new() };
     let (inputs, body) = importer.block(proto)?;
-    Ok(Graph { opset, inputs, outputs, body, constants: importer.constants, layers: Vec::new(), sequence: None })
+    Ok(Graph { inputs, outputs, body, constants: importer.constants, ..Graph::new(opset) })
 }
 
 fn is_onnx(domain: &str) -> bool {

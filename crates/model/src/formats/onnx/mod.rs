@@ -16,6 +16,7 @@ use super::{Format, Loaded};
 use crate::graph::operators::recurrent::{WEIGHT_INPUTS, is_standard};
 use crate::graph::{Graph, Input, NEWEST_OPSET};
 use crate::network::graph::{GraphNetwork, default_target};
+use crate::network::stack::Stack;
 use crate::{Error, LoadOptions, Result};
 
 pub(super) const FORMAT: Format<[u8]> = Format { name: "onnx", recognises, load };
@@ -40,7 +41,7 @@ fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     }
     let network = GraphNetwork::new(graph, open)?;
     Ok(match &options.prefix {
-        Some(name) => Loaded::stack(name, network.recurrent_layer(name)?, warnings),
+        Some(name) => Loaded::stack(name, Stack::new(network.recurrent_layer(name)?), warnings),
         None => Loaded::new(network, warnings),
     })
 }

@@ -23,7 +23,9 @@ pub(crate) const NAME: &str = "recurra";
 
 pub(crate) fn write(loaded: &Loaded) -> Result<Vec<u8>> {
     let network = match loaded.network.view() {
-        View::Stack(Stack(layer)) => proto::Network::Stack(stack::write_recurrent(layer)?),
+        View::Stack(&Stack { ref layer, batch_first }) => {
+            proto::Network::Stack(Box::new(proto::Recurrent { batch_first, ..*stack::write_recurrent(layer)? }))
+        }
         View::Sequential(chain) => proto::Network::Chain(chain::write(chain)?),
         View::Graph(network) => proto::Network::Graph(graph::write(network.graph())?),
     };
@@ -48,7 +50,9 @@ fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
         Message::decode(container::open(bytes)?).map_err(damaged)?;
     let precision = stack::read_precision(&precision)?;
     let network: Arc<dyn Network> = match network.ok_or_else(|| damaged("it has no network"))? {
-        proto::Network::Stack(layer) => Arc::new(Stack(stack::read_recurrent(*layer, &precision)?)),
+        proto::Network::Stack(layer) => {
+            Arc::new(Stack { batch_first: layer.batch_first, layer: stack::read_recurrent(*layer, &precision)? })
+        }
         proto::Network::Chain(chain) => Arc::new(chain::read(chain, &precision)?),
         proto::Network::Graph(stored) => Arc::new(graph::read(*stored, &precision)?),
     };

@@ -63,6 +63,8 @@ pub(super) struct Recurrent {
     pub(super) initial_hidden: Vec<f32>,
     #[prost(float, repeated, tag = 5)]
     pub(super) initial_cell: Vec<f32>,
+    #[prost(bool, tag = 6)]
+    pub(super) batch_first: bool,
 }
 
 #[derive(Message)]

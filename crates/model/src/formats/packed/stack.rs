@@ -79,6 +79,7 @@ pub(super) fn write_recurrent(layer: &Recurrent) -> Result<Box<proto::Recurrent>
         initial_rows: initial.map_or(0, State::rows) as u64,
         initial_hidden: initial.map_or(&[][..], State::hidden).to_vec(),
         initial_cell: initial.map_or(&[][..], State::cell).to_vec(),
+        batch_first: false,
     }))
 }
 

@@ -65,8 +65,6 @@ pub(super) const OPERATORS: &[Operator] = &[
         x => planner.each(x.ty, x, i64::signum),
     }),
     scalar!("Log", f32::ln),
-    scalar!("Log1p", f32::ln_1p),
-    scalar!("Expm1", f32::exp_m1),
     scalar!("Floor", f32::floor),
     scalar!("Ceil", f32::ceil),
     scalar!("Round", f32::round_ties_even),

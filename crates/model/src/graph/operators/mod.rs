@@ -5,6 +5,7 @@
 mod arithmetic;
 mod arrange;
 pub(crate) mod conv;
+mod einsum;
 mod function;
 mod generate;
 mod index;
@@ -15,6 +16,7 @@ mod pool;
 pub(super) mod quantize;
 pub(crate) mod recurrent;
 mod reduce;
+mod resize;
 mod shape;
 
 use std::borrow::Cow;
@@ -30,10 +32,11 @@ use crate::{Error, Result};
 pub(crate) use self::function::activation;
 pub(super) use self::normalize::batch_norm_terms;
 
-const LISTS: [&[Operator]; 14] = [
+const LISTS: [&[Operator]; 16] = [
     arithmetic::OPERATORS,
     arrange::OPERATORS,
     conv::OPERATORS,
+    einsum::OPERATORS,
     function::OPERATORS,
     generate::OPERATORS,
     index::OPERATORS,
@@ -44,11 +47,12 @@ const LISTS: [&[Operator]; 14] = [
     quantize::OPERATORS,
     recurrent::OPERATORS,
     reduce::OPERATORS,
+    resize::OPERATORS,
     shape::OPERATORS,
 ];
 
 /// Attributes that no operator takes with any other value.
-const ONLY_AT_DEFAULT: [(&str, i64); 3] = [("block_size", 0), ("spatial", 1), ("training_mode", 0)];
+const ONLY_AT_DEFAULT: [(&str, i64); 4] = [("antialias", 0), ("block_size", 0), ("spatial", 1), ("training_mode", 0)];
 
 /// Any number of inputs.
 const ANY: usize = usize::MAX;

@@ -1,0 +1,125 @@
+//! PyTorch's checkpoints, as `torch.save` writes them: a pickle, and the storages that its tensors view.
+
+mod pickle;
+mod search;
+mod tensor;
+
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashMap};
+
+use self::pickle::Pickle;
+use self::search::{Found, join, search};
+use self::tensor::{Storage, View};
+use super::archive::Archive;
+use super::{Format, Loaded};
+use crate::state_dict::{Key, StateDict, Tensor};
+use crate::{Array, Error, LoadOptions, Result};
+
+const NAME: &str = "pytorch";
+pub(super) const ZIP: Format<[u8]> = Format { name: NAME, recognises: is_zip, load: load_zip };
+pub(super) const LEGACY: Format<[u8]> = Format { name: NAME, recognises: is_legacy, load: load_legacy };
+
+/// The number that a legacy file's first pickle holds.
+const MAGIC: &[u8] = b"\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+
+fn is_zip(bytes: &[u8]) -> bool {
+    Archive::holds(bytes, "data.pkl")
+}
+
+fn is_legacy(bytes: &[u8]) -> bool {
+    bytes.starts_with(&[0x80]) && bytes.windows(MAGIC.len()).take(16).any(|window| window == MAGIC)
+}
+
+fn damaged(reason: impl ToString) -> Error {
+    Error::damaged("PyTorch checkpoint", reason)
+}
+
+fn big_endian() -> Error {
+    Error::unsupported("a checkpoint from a big-endian machine", "load it in PyTorch on this one, and save it again")
+}
+
+/// A folder of any name holds `data.pkl`, and each storage as `data/KEY`.
+fn load_zip(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
+    let archive = Archive::open(bytes)?;
+    let folder = archive.folder_of("data.pkl").unwrap_or_default();
+    if archive.read(&format!("{folder}byteorder"))?.is_some_and(|order| order != b"little") {
+        return Err(big_endian());
+    }
+    let program = archive.require(&format!("{folder}data.pkl"))?;
+    // The tensors of a stack often share one storage.
+    let last = RefCell::new((None, Vec::new()));
+    load(&Pickle::read(&mut &program[..])?, options, &|view, what| {
+        let (key, bytes) = &mut *last.borrow_mut();
+        if key.as_deref() != Some(view.storage.key) {
+            *bytes =
+                archive.require(&format!("{folder}data/{}", view.storage.key)).map_err(|error| error.within(what))?;
+            *key = Some(view.storage.key.to_owned());
+        }
+        view.read(what, bytes)
+    })
+}
+
+/// Five pickles hold a signature, a version, facts about the machine, the object and the keys of the storages. Each
+/// storage follows, as a count of values and then those.
+fn load_legacy(mut bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
+    let mut next = || Pickle::read(&mut bytes);
+    let [_, _, machine, pickle, keys] = [next()?, next()?, next()?, next()?, next()?];
+    if machine.get(machine.root, "little_endian").and_then(|flag| machine.size(flag)) == Some(0) {
+        return Err(big_endian());
+    }
+    let storages = pickle.objects.iter().filter_map(|object| Storage::parse(&pickle, object));
+    let sizes: HashMap<_, _> = storages.map(|storage| (storage.key, storage.value_size())).collect();
+    let mut storages = HashMap::new();
+    for key in keys.list(keys.root).iter().map(|&key| keys.text(key).unwrap_or_default()) {
+        let size = sizes
+            .get(key)
+            .copied()
+            .flatten()
+            .ok_or_else(|| damaged(format_args!("storage `{key}` has no known type")))?;
+        let mut take = || {
+            let count = u64::from_le_bytes(bytes.split_off(..8)?.try_into().ok()?);
+            bytes.split_off(..usize::try_from(count).ok()?.checked_mul(size)?)
+        };
+        storages.insert(key, take().ok_or_else(|| damaged(format_args!("it is cut off in storage `{key}`")))?);
+    }
+    load(&pickle, options, &|view, what| {
+        view.read(
+            what,
+            storages.get(view.storage.key).ok_or_else(|| Error::missing(format_args!("the storage of {what}")))?,
+        )
+    })
+}
+
+/// Reads a view, which the text names in errors.
+type Read<'a> = &'a dyn Fn(&View, &str) -> Result<Array>;
+
+struct Stored<'a>(&'a View<'a>, Read<'a>);
+
+impl Tensor for Stored<'_> {
+    fn shape(&self) -> Vec<usize> {
+        self.0.shape.clone()
+    }
+
+    fn read(&self, what: &str) -> Result<Array> {
+        self.1(self.0, what)
+    }
+}
+
+fn load(pickle: &Pickle, options: &LoadOptions, read: Read) -> Result<Loaded> {
+    let found = search(pickle);
+    let stacks: BTreeSet<_> = found.tensors.keys().filter_map(|name| Some(Key::parse(name)?.prefix)).collect();
+    let prefix = options.prefix.as_deref().map(|wanted| resolve(wanted, &found, &stacks));
+    let picked = prefix.as_deref().or(stacks.first().copied());
+    let relu = options.relu || picked.is_some_and(|name| found.relu.contains(name));
+    let tensors = found.tensors.iter().map(|(name, view)| (name.as_str(), Stored(view, read)));
+    StateDict::new(tensors).into_stack(&LoadOptions { prefix, relu, ..options.clone() })
+}
+
+/// The keys that lead to a state dict may be left out of a prefix, as long as that leaves no doubt.
+fn resolve(wanted: &str, found: &Found, stacks: &BTreeSet<&str>) -> String {
+    let names = found.containers.iter().map(|container| join(container, wanted));
+    match &Vec::from_iter(names.filter(|name| stacks.contains(name.as_str())))[..] {
+        [name] => name.clone(),
+        _ => wanted.to_owned(),
+    }
+}

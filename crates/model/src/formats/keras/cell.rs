@@ -1,0 +1,121 @@
+//! One direction of a recurrent layer, and packing one or two.
+
+use recurra::{Activation, Cell, CellKind, Convention, Direction, Rnn, Role, Spec, Weights};
+
+use super::store::Store;
+use super::version::Version;
+use crate::json::Field;
+use crate::network::sequential::Recurrent;
+use crate::{Array, Error, Result};
+
+pub(super) const CLASSES: [&str; 5] = ["LSTM", "GRU", "SimpleRNN", "CuDNNLSTM", "CuDNNGRU"];
+
+/// The cell that the configuration of a layer of one of the [`CLASSES`] describes.
+pub(super) fn configured(class: &str, config: &Field, version: Version) -> Result<Cell> {
+    if config.flag("time_major", false)? {
+        return Err(Error::unsupported(format_args!("{class} with time_major"), "arrays are batch-first"));
+    }
+    let function = |key: &str, default| {
+        let Some(name) = config.get(key) else { return Ok(default) };
+        Ok::<_, Error>(match name.text().unwrap_or("of its own") {
+            "linear" => Activation::Identity,
+            "tanh" => Activation::Tanh,
+            "sigmoid" => Activation::Sigmoid,
+            "hard_sigmoid" => version.hard_sigmoid(),
+            "relu" => Activation::Relu,
+            "leaky_relu" => Activation::LeakyRelu { alpha: 0.2 },
+            "elu" => Activation::Elu { alpha: 1.0 },
+            "softplus" => Activation::Softplus,
+            "softsign" => Activation::Softsign,
+            other => {
+                return Err(Error::unsupported(format_args!("{class} with the activation {other}"), "no cell has it"));
+            }
+        })
+    };
+    let (own, gate) =
+        (function("activation", Activation::Tanh)?, function("recurrent_activation", Activation::Sigmoid)?);
+    let gated = match class {
+        "SimpleRNN" => return Ok(Cell::rnn(own)),
+        "LSTM" | "CuDNNLSTM" => Cell::lstm().with_cell_activation(own),
+        _ if config.flag("reset_after", class == "CuDNNGRU")? => Cell::gru_lbr(),
+        _ => Cell::gru(),
+    };
+    Ok(gated.with_gate_activation(gate).with_candidate_activation(own))
+}
+
+/// A cell with its checked weights.
+pub(super) struct Side {
+    spec: Spec,
+    /// The kernel, the recurrent kernel and the bias.
+    tensors: [Vec<f32>; 3],
+    has_bias: bool,
+}
+
+impl Side {
+    /// `paths` are those of its two or three tensors.
+    pub(super) fn read(cell: Cell, store: &Store, paths: &[String]) -> Result<Self> {
+        let mut arrays = paths.iter().map(|path| store.read(path)).collect::<Result<Vec<_>>>()?;
+        let (&[_, _] | &[_, _, _], Some(&[inputs, _]), Some(&[hidden, _])) =
+            (paths, arrays.first().map(Array::shape), arrays.get(1).map(Array::shape))
+        else {
+            let shapes = Vec::from_iter(arrays.iter().map(Array::shape));
+            return Err(Error::invalid("its weights", "two matrices, and perhaps a bias", format_args!("{shapes:?}")));
+        };
+        let (spec, width) = (Spec::new(cell, inputs, hidden), cell.kind().gates() * hidden);
+        let is_cudnn = matches!(cell.kind(), CellKind::Lstm | CellKind::GruLbr)
+            && arrays.get(2).is_some_and(|bias| bias.shape() == [2 * width]);
+        if let Some(bias) = arrays.get_mut(2).filter(|_| is_cudnn) {
+            let halves = bias.floats("the bias")?;
+            *bias = match cell.kind() {
+                CellKind::Lstm => {
+                    Array::from_f32([width], (0..width).map(|unit| halves[unit] + halves[width + unit]).collect())?
+                }
+                _ => Array::from_f32([2, width], halves.to_vec())?,
+            };
+        }
+
+        let mut tensors =
+            [Vec::new(), Vec::new(), vec![0.0; if cell.kind() == CellKind::GruLbr { 2 * width } else { width }]];
+        for (index, role) in ROLES.into_iter().enumerate().take(paths.len()) {
+            let shape = Convention::Keras.shape(&spec, role, 0)?.unwrap_or_default();
+            let values = arrays[index].floats_shaped(format_args!("tensor `{}`", paths[index]), &shape)?;
+            tensors[index] =
+                if is_cudnn && role != Role::Bias { from_cudnn(values, hidden, width) } else { values.to_vec() };
+        }
+        Ok(Self { spec, tensors, has_bias: paths.len() == 3 })
+    }
+
+    pub(super) fn spec(&self) -> &Spec {
+        &self.spec
+    }
+
+    /// Whether the two can be the directions of one layer of the engine.
+    pub(super) fn pairs_with(&self, other: &Self) -> bool {
+        let sizes = |spec: &Spec| (spec.cell().kind(), spec.input_size(), spec.hidden_size());
+        sizes(&self.spec) == sizes(&other.spec)
+    }
+}
+
+const ROLES: [Role; 3] = [Role::Input, Role::Recurrent, Role::Bias];
+
+/// cuDNN's layers keep each gate's `[H, I]` matrix, row after row, in the columns where Keras has its `[I, H]`.
+fn from_cudnn(matrix: &[f32], hidden: usize, width: usize) -> Vec<f32> {
+    let rows = matrix.len() / width;
+    let value = |place: usize| {
+        let (row, gate, unit) = (place / width, place % width / hidden, place % hidden);
+        let stored = unit * rows + row;
+        matrix[stored / hidden * width + gate * hidden + stored % hidden]
+    };
+    (0..matrix.len()).map(value).collect()
+}
+
+/// There is a side for each direction.
+pub(super) fn pack(sides: &[Side], direction: Direction) -> Result<Recurrent> {
+    let (first, mut weights) = (&sides[0], Weights::new(Convention::Keras));
+    for (role, values) in sides.iter().flat_map(|side| ROLES.into_iter().zip(&side.tensors)) {
+        weights = weights.with(role, &values[..]);
+    }
+    let other = sides.get(1).map(|side| side.spec.cell()).filter(|&cell| cell != first.spec.cell());
+    let spec = other.into_iter().fold(first.spec, Spec::with_reverse_cell).with_direction(direction);
+    Ok(Recurrent::new(Rnn::new(&spec, &weights)?, if first.has_bias { first.tensors[2].len() } else { 0 }))
+}

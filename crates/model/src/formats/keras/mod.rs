@@ -1,0 +1,67 @@
+//! Keras's files: a `.keras` archive, a legacy `.h5` model, and weights alone in either layout.
+
+mod bare;
+mod builder;
+mod cell;
+mod layers;
+mod model;
+mod recurrent;
+mod store;
+mod topology;
+mod version;
+
+use serde_json::Value;
+
+use self::store::Store;
+use self::topology::Topology;
+use self::version::Version;
+use super::archive::Archive;
+use super::{Format, Loaded};
+use crate::json::{self, Field};
+use crate::network::graph::{GraphNetwork, default_target};
+use crate::network::stack::Stack;
+use crate::{Error, LoadOptions, Result};
+
+pub(super) const ZIP: Format<[u8]> =
+    Format { name: "keras", recognises: |bytes| Archive::holds(bytes, WEIGHTS), load: load_zip };
+pub(super) const HDF5: Format<[u8]> =
+    Format { name: "keras-h5", recognises: |bytes| bytes.starts_with(store::SIGNATURE), load: load_hdf5 };
+
+const WEIGHTS: &str = "model.weights.h5";
+
+fn load_zip(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
+    let archive = Archive::open(bytes)?;
+    let folder = archive.folder_of(WEIGHTS).unwrap_or_default();
+    let [metadata, config] =
+        ["metadata.json", "config.json"].map(|name| parse(name, &archive.require(&format!("{folder}{name}"))?));
+    let store = Store::open(archive.require(&format!("{folder}{WEIGHTS}"))?)?;
+    load(&config?, Field::root(&metadata?).require("keras_version")?.text()?, &store, options)
+}
+
+fn load_hdf5(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
+    let store = Store::open(bytes.to_vec())?;
+    let Some(config) = store.text("", "model_config")? else { return bare::load(&store, options) };
+    let version = store.text("", "keras_version")?.ok_or_else(|| Error::missing("the attribute `keras_version`"))?;
+    load(&parse("model_config", config.as_bytes())?, &version, &store, options)
+}
+
+fn parse(name: &str, bytes: &[u8]) -> Result<Value> {
+    let document = json::parse(bytes).unwrap_or_else(|| Err(Error::damaged("Keras file", "expected a JSON object")));
+    document.map_err(|error| error.within(format_args!("`{name}`")))
+}
+
+fn load(config: &Value, version: &str, store: &Store, options: &LoadOptions) -> Result<Loaded> {
+    let topology = match Topology::read(&Field::root(config)) {
+        // A subclass of `Model` is code, which leaves only its weights.
+        Err(Error::Unsupported { .. }) => return bare::load(store, options),
+        topology => topology?,
+    };
+    options.refuse_relu("a whole Keras model")?;
+    let (mut graph, mut warnings) = model::translate(&topology, store, Version::parse(version)?)?;
+    warnings.extend(graph.prepare(default_target()?)?);
+    let network = GraphNetwork::new(graph, None)?;
+    Ok(match &options.prefix {
+        Some(name) => Loaded::stack(name, Stack::batch_first(network.recurrent_layer(name)?), Vec::new()),
+        None => Loaded::new(network, warnings),
+    })
+}
