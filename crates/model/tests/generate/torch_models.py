@@ -114,7 +114,10 @@ def exports():
 
 
 def answered(file, samples):
-    session = onnxruntime.InferenceSession(file)
+    # On more threads, its quantised LSTM rounds each thread's rows by their own range.
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(file, options)
     runs = [{port.name: x.numpy() for port, x in zip(session.get_inputs(), sample)} for sample in samples]
     return file, [(inputs, dict(zip([port.name for port in session.get_outputs()], session.run(None, inputs)))) for inputs in runs]
 

@@ -3,7 +3,7 @@
 use recurra::{Cell, Spec};
 
 use crate::support::{assert_refused, load};
-use crate::{amp, onnx, state_dict};
+use crate::{amp, cases, checkpoints, graphs, keras, onnx, packed, state_dict};
 
 pub fn files() -> Vec<Vec<u8>> {
     let mut files =
@@ -37,6 +37,41 @@ fn changed_bytes_cause_no_panic() {
             stream.process(&vec![0.5; stream.input_size()], &mut vec![0.0; stream.output_size()]).unwrap();
         }
         assert!((1..3000).contains(&refused));
+    }
+}
+
+/// Loads a changed file, and runs it if it loads. Returns whether both went well.
+fn survives(file: &[u8], case: &cases::Case) -> bool {
+    let Ok(model) = load(file) else { return false };
+    let _ = (model.layers(), model.unsupported(), model.stream(1), model.to_bytes());
+    model.session(1).run(&case.runs[0].inputs()).is_ok()
+}
+
+/// Small numbers are the likeliest to give a file that still parses.
+fn changed(file: &[u8], from: usize, rng: &mut fastrand::Rng) -> Vec<u8> {
+    let (mut changed, choices) = (file.to_vec(), [rng.u8(..), rng.u8(..8), rng.u8(b'0'..=b'9')]);
+    changed[rng.usize(from..file.len())] = choices[rng.usize(..3)];
+    changed
+}
+
+#[test]
+fn changed_graphs_and_checkpoints_cause_no_panic() {
+    let mut rng = fastrand::Rng::with_seed(3);
+    let archives =
+        [(graphs::OPERATORS, 20), (graphs::EXPORTED, 100), (checkpoints::CHECKPOINTS, 200), (keras::VERSIONS[0], 20)];
+    for (archive, rounds) in archives {
+        let mut outcomes = [0; 2];
+        for case in cases::read(archive).values() {
+            let stored = load(&case.file).and_then(|model| model.to_bytes());
+            for _ in 0..rounds {
+                outcomes[usize::from(survives(&changed(&case.file, 0, &mut rng), case))] += 1;
+                if let Ok(stored) = &stored {
+                    survives(&packed::resealed(changed(stored, packed::HEADER, &mut rng)), case);
+                }
+            }
+            assert!(load(&case.file[..rng.usize(..case.file.len() - 32)]).is_err());
+        }
+        assert!(!outcomes.contains(&0), "{outcomes:?}");
     }
 }
 

@@ -11,7 +11,7 @@ use recurra_model::{Array, Dim, ElementType, LoadOptions, Model};
 use crate::support::{assert_close, assert_refused, floats, load, load_json, run};
 use crate::{amp, damage, onnx};
 
-const HEADER: usize = 28;
+pub const HEADER: usize = 28;
 
 /// Values that need no generator, whose sequence might change.
 fn wave(len: usize) -> Vec<f32> {
@@ -145,7 +145,7 @@ fn a_file_says_whether_it_is_cut_off_altered_or_newer() {
     assert!(message.contains("newer") && !message.contains("altered"), "{message}");
 }
 
-fn resealed(mut file: Vec<u8>) -> Vec<u8> {
+pub fn resealed(mut file: Vec<u8>) -> Vec<u8> {
     for (place, covered) in [(20, HEADER..file.len()), (24, 0..24)] {
         let checksum = crc32fast::hash(&file[covered]);
         file[place..][..4].copy_from_slice(&checksum.to_le_bytes());

@@ -24,7 +24,7 @@ fn bytes(tag: u64, value: impl AsRef<[u8]>) -> Vec<u8> {
     [&varint(tag << 3 | 2), &varint(value.as_ref().len() as u64), value.as_ref()].concat()
 }
 
-/// A graph of one node. An operand with an empty name is left out.
+/// A graph, whose first node gets the operands and the attributes. An operand with an empty name is left out.
 #[derive(Clone)]
 pub struct Onnx {
     node: Vec<u8>,
@@ -80,6 +80,23 @@ impl Onnx {
         tensor.extend(array.shape().iter().flat_map(|&size| int(1, size as i64)));
         tensor.extend(array.as_f32().unwrap().iter().flat_map(|&value| float(4, value)));
         self.graph.extend(bytes(5, tensor));
+        self
+    }
+
+    /// The next operand is a float in another file.
+    pub fn external(mut self, name: &str, entries: &[(&str, &str)]) -> Self {
+        let entries = entries.iter().flat_map(|(key, value)| bytes(13, [bytes(1, key), bytes(2, value)].concat()));
+        self.node.extend(bytes(1, name));
+        self.graph.extend(bytes(5, [bytes(8, name), int(2, 1), int(14, 1), entries.collect()].concat()));
+        self
+    }
+
+    /// Adds another node, whose result is also an output of the graph.
+    pub fn then(mut self, operator: &str, inputs: &[&str], output: &str) -> Self {
+        let inputs = inputs.iter().flat_map(|name| bytes(1, name)).collect();
+        self.graph.extend(
+            [bytes(1, [inputs, bytes(2, output), bytes(4, operator)].concat()), bytes(12, bytes(1, output))].concat(),
+        );
         self
     }
 

@@ -8,6 +8,8 @@ use crate::graph::tensor::{Tensor, as_strides, check_shape, dense_strides, posit
 use super::copy::Piece;
 
 const INDEX: &str = "an index";
+/// More indices than these are not searched for a pattern, which takes several copies of them.
+const MOST_SEARCHED: usize = 1 << 22;
 
 impl Planner {
     /// `x` at `indices` along `axis`, whose place their axes take.
@@ -75,7 +77,7 @@ impl Planner {
 
     /// The start and the strides of constant indices into `size` places, if they are evenly spaced.
     fn regular(&mut self, indices: &Tensor, size: usize) -> Result<Option<(usize, Vec<usize>)>> {
-        if !indices.is_constant() {
+        if !indices.is_constant() || indices.len() > MOST_SEARCHED {
             return Ok(None);
         }
         let places = self.ints(indices)?.into_iter().map(|index| position(INDEX, index, size));

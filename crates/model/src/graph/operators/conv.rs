@@ -209,7 +209,8 @@ pub(crate) fn in_each_phase(values: &[f32], groups: usize, phases: usize) -> Vec
 fn transpose(planner: &mut Planner, call: &Call) -> Result<Tensor> {
     let (node, x, filter): (_, _, Cow<Filter>) = (call.node, call.input(0)?, call.filter(planner, transposed_weights)?);
     // Packing records the size of the weights in the attribute.
-    let window = call.optional(1).map_or_else(|| declared_window(node), |w| window(node, &w.shape[2..]))?;
+    let window =
+        call.optional(1).map_or_else(|| declared_window(node), |_| window(node, &kernel(call)?.0.shape[2..]))?;
     let (phased, extents) = (phase_window(&window)?, extents(x, &window)?);
     check_channels(x, &filter)?;
     let (rank, phases) = (extents.len(), window.strides.iter().copied().fold(1, usize::saturating_mul));

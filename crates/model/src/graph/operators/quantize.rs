@@ -39,7 +39,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 pub(crate) fn levels(low: f32, high: f32) -> (f32, f32) {
     let (low, high) = (low.min(0.0), high.max(0.0));
     let scale = if high == low { 1.0 } else { (high - low) / 255.0 };
-    (scale, (-low / scale).clamp(0.0, 255.0).round_ties_even())
+    (scale, f32::from((-low / scale).round_ties_even() as u8))
 }
 
 /// The axis that a scale of several values runs along.

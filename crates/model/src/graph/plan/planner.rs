@@ -105,7 +105,9 @@ impl Planner {
             self.wanted |= tensor.sources;
             return Err(Error::invalid("an operand", "a constant", "one that depends on the inputs"));
         };
-        Ok(T::of(array)[tensor.offset..][..tensor.len()].to_vec())
+        let mut values = zeros(&tensor.shape)?;
+        values.copy_from_slice(&T::of(array)[tensor.offset..][..tensor.len()]);
+        Ok(values)
     }
 
     pub(crate) fn ints(&mut self, tensor: &Tensor) -> Result<Vec<i64>> {
