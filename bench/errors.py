@@ -1,4 +1,4 @@
-"""Measures each type's error against f32 on trained models, for the table in docs/precision.md.
+"""Measures each type's error against f32 on trained models, for the tables in docs/precision.md.
 
 Usage: python bench/errors.py PROGRAM MODELS
 
@@ -28,7 +28,9 @@ Layer = tuple[bytes, Array]
 
 TYPES = ["f16", "bf32", "bf16", "bf16-cell", "int8", "static-int8"]
 # A sequence of residues for metapredict.
-PROTEIN = "MEEPQSDPSVEPPLSQETFSDLWKLLPENNVLSPLPSQAMDDLMLSPDDIEQWFTEDPGPDEAPRMPEAAPPVAPAPAAPTPAAPAPAPSWPLSSSVPSQKTYQGSYGFRLGF"
+PROTEIN = (
+    "MEEPQSDPSVEPPLSQETFSDLWKLLPENNVLSPLPSQAMDDLMLSPDDIEQWFTEDPGPDEAPRMPEAAPPVAPAPAAPTPAAPAPAPSWPLSSSVPSQKTYQGSYGFRLGF"
+)
 
 
 def frames(path: Path, size: int, hop: int) -> Array:
@@ -36,6 +38,17 @@ def frames(path: Path, size: int, hop: int) -> Array:
     with wave.open(str(path)) as file:
         samples = np.frombuffer(file.readframes(160_000), np.int16).astype(np.float32) / np.float32(32768)
     return np.lib.stride_tricks.sliding_window_view(samples, size)[::hop]
+
+
+def magnitudes(folder: Path) -> Array:
+    """What DTLN takes."""
+    return np.abs(np.fft.rfft(frames(folder / "gtcrn/mix.wav", 512, 128))).astype(np.float32)
+
+
+def spectra(folder: Path) -> Array:
+    """What GTCRN takes."""
+    bins = np.fft.rfft(frames(folder / "gtcrn/mix.wav", 512, 256) * np.sqrt(np.hanning(513)[:512]))
+    return np.stack([bins.real, bins.imag], axis=-1).astype(np.float32)
 
 
 def state_dict(tensors: dict[str, torch.Tensor], prefix: str) -> bytes:
@@ -70,7 +83,9 @@ def silero(folder: Path) -> Layer:
     file = (folder / "silero_vad_16k.safetensors").read_bytes()
     start = 8 + int.from_bytes(file[:8], "little")
     tensors = {
-        key: torch.frombuffer(bytearray(file[start:][slice(*entry["data_offsets"])]), dtype=torch.float32).view(entry["shape"])
+        key: torch.frombuffer(bytearray(file[start:][slice(*entry["data_offsets"])]), dtype=torch.float32).view(
+            entry["shape"]
+        )
         for key, entry in json.loads(file[8:start]).items()
         if "shape" in entry
     }
@@ -91,11 +106,14 @@ def models(folder: Path) -> Iterator[tuple[str, Iterable[Layer]]]:
         yield f"rtneural/{name}", [((folder / f"rtneural/{name}.json").read_bytes(), x)]
     yield "silero-vad", [silero(folder / "silero-vad")]
 
-    magnitudes = np.abs(np.fft.rfft(frames(folder / "gtcrn/mix.wav", 512, 128))).astype(np.float32)
-    yield "dtln", graph_layers(folder / "dtln/model_1.onnx", ({"input_2": frame[None, None]} for frame in magnitudes))
-    spectra = np.fft.rfft(frames(folder / "gtcrn/mix.wav", 512, 256) * np.sqrt(np.hanning(513)[:512]))
-    pairs = np.stack([spectra.real, spectra.imag], axis=-1).astype(np.float32)
-    yield "gtcrn", graph_layers(folder / "gtcrn/gtcrn.onnx", ({"mix": frame[None, :, None]} for frame in pairs))
+    yield (
+        "dtln",
+        graph_layers(folder / "dtln/model_1.onnx", ({"input_2": frame[None, None]} for frame in magnitudes(folder))),
+    )
+    yield (
+        "gtcrn",
+        graph_layers(folder / "gtcrn/gtcrn.onnx", ({"mix": frame[None, :, None]} for frame in spectra(folder))),
+    )
     text = np.load(folder / "tract-bilstm/io.npz")["input"]
     yield "tract-bilstm", graph_layers(folder / "tract-bilstm/model.onnx", [{"input": text}])
 
@@ -119,12 +137,41 @@ def signal_to_noise(program: str, layer: Layer, dtype: str) -> float | None:
     sys.exit(done.stderr or done.stdout)
 
 
+def whole_models(folder: Path) -> Iterator[tuple[str, NDArray[np.generic], str]]:
+    """A model's file, its first input, and the options that run it over that."""
+    speech = frames(folder / "silero-vad/test.wav", 576, 512)
+    yield "silero-vad/silero_vad.onnx", speech, "--window 1 --constant sr=16000 --feedback stateN=state"
+    yield "dtln/model_1.onnx", magnitudes(folder), "--window 1 --feedback tf_op_layer_stack_2=input_3"
+    noisy = frames(folder / "gtcrn/mix.wav", 512, 128)
+    yield "dtln/model_2.onnx", noisy, "--window 1 --feedback tf_op_layer_stack_5=input_5"
+    caches = " ".join(f"{name}_cache_out={name}_cache" for name in ["conv", "tra", "inter"])
+    yield "gtcrn/gtcrn.onnx", spectra(folder), f"--window 1 --feedback {caches}"
+    yield "tract-bilstm/model.onnx", np.load(folder / "tract-bilstm/io.npz")["input"], ""
+
+
+def first_output(program: str, model: Path, x: NDArray[np.generic], options: str) -> Array:
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(f"{folder}/x.npy", x)
+        files = ["--input", f"{folder}/x.npy", "--output", f"{folder}/y.npy"]
+        subprocess.run([program, "run", str(model), *files, *options.split()], check=True)
+        return np.asarray(np.load(f"{folder}/y.npy"), np.float32)
+
+
 def main(program: str, folder: str) -> None:
     print("| Model |", " | ".join(TYPES), "|\n|---|" + "--:|" * len(TYPES))
     for name, layers in models(Path(folder)):
         ratios = [[signal_to_noise(program, layer, dtype) for dtype in TYPES] for layer in layers]
-        worst = [min((ratio for ratio in column if ratio is not None), default=None) for column in zip(*ratios, strict=True)]
+        worst = [
+            min((ratio for ratio in column if ratio is not None), default=None) for column in zip(*ratios, strict=True)
+        ]
         print(f"| {name} |", " | ".join("" if ratio is None else f"{ratio:.0f}" for ratio in worst), "|")
+
+    print("\n| Whole model |", " | ".join(TYPES[:-1]), "|\n|---|" + "--:|" * len(TYPES[:-1]))
+    for name, x, options in whole_models(Path(folder)):
+        types = ["f32", *TYPES[:-1]]
+        exact, *others = (first_output(program, Path(folder, name), x, f"{options} --dtype {dtype}") for dtype in types)
+        decibels = [10 * np.log10(np.sum(exact**2) / np.sum((other - exact) ** 2)) for other in others]
+        print(f"| {name} |", " | ".join(f"{ratio:.0f}" for ratio in decibels), "|")
 
 
 if __name__ == "__main__":

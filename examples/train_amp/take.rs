@@ -38,8 +38,8 @@ impl Take {
         Ok((Self { dry: scale(&self.dry), wet: scale(&self.wet), ..*self }, gain))
     }
 
-    /// The part to train on with clips of `clip` samples, and the last tenth, which is held out. A tail that stays 30 dB
-    /// below the input's peak does not count.
+    /// The part to train on with clips of `clip` samples, and the last tenth, which is held out. A tail that stays 30
+    /// dB below the input's peak does not count.
     pub fn split(&self, clip: usize) -> Result<(Self, Self)> {
         let floor = peak(&self.dry) / 32.0;
         let len = self.dry.iter().rposition(|sample| sample.abs() > floor).map_or(0, |last| last + 1);

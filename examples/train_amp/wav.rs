@@ -36,7 +36,8 @@ pub fn read_mono(path: &Path) -> Result<(Vec<f32>, u32)> {
     Ok((samples, rate))
 }
 
-/// The body of the first chunk called `name`. One that claims more than the file has, as a stream's does, gets the rest.
+/// The body of the first chunk called `name`. One that claims more than the file has, as a stream's does, gets the
+/// rest.
 fn chunk<'f>(file: &'f [u8], name: &[u8; 4]) -> Option<&'f [u8]> {
     let mut rest = &file[12..];
     loop {

@@ -185,8 +185,8 @@ impl PackedLayer {
         row_stride(self.shape.hidden.next_multiple_of(self.target.lanes()))
     }
 
-    /// Names the kernel: its instruction set and type, the rows by columns of its largest tile, and whether a few rows are
-    /// fused.
+    /// Names the kernel: its instruction set and type, the rows by columns of its largest tile, and whether a few rows
+    /// are fused.
     pub fn kernel(&self) -> String {
         let Matrix { tiles, columns: Columns { width, .. }, .. } = self.stages[0].recurrent;
         let (rows, fused) = (tiles.for_width(width).max_rows, if self.fused.is_some() { " fused" } else { "" });

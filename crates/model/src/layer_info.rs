@@ -68,13 +68,14 @@ impl LayerInfo {
         Self { kernel: Some(kernel), ..self }
     }
 
-    /// Its name in an ONNX or Keras file, or its prefix in a state dict. [`with_prefix`](crate::LoadOptions::with_prefix) picks a recurrent layer by it.
+    /// Its name in an ONNX or Keras file, or its prefix in a state dict.
+    /// [`with_prefix`](crate::LoadOptions::with_prefix) picks a recurrent layer by it.
     pub fn name(&self) -> Option<&str> {
         self.name.as_deref()
     }
 
-    /// The cell with its options, such as `lstm` or `gru-lbr`; or `dense`, `conv1d`, `conv2d`, `embedding`, an activation
-    /// or `gain`.
+    /// The cell with its options, such as `lstm` or `gru-lbr`; or `dense`, `conv1d`, `conv2d`, `embedding`, an
+    /// activation or `gain`.
     pub fn kind(&self) -> &str {
         &self.kind
     }
@@ -104,7 +105,8 @@ impl LayerInfo {
         self.weights.saturating_add(self.biases)
     }
 
-    /// The kernel that a recurrent layer, or a product in a graph, runs on. Unknown where the weights are inputs of the model.
+    /// The kernel that a recurrent layer, or a product in a graph, runs on. Unknown where the weights are inputs of the
+    /// model.
     pub fn kernel(&self) -> Option<&str> {
         self.kernel.as_deref()
     }

@@ -1,9 +1,10 @@
 //! Loads recurrent model files and runs them on [`recurra`].
 //!
-//! A [`Model`] is a file's weights, packed once and immutable. A [`Session`] runs it over whole named [`Array`]s;
-//! a [`ModelStream`] runs it block by block, carrying state and allocating nothing.
+//! A [`Model`] is a file's weights, packed once and immutable. A [`Session`] runs it over whole named [`Array`]s,
+//! and can [feed](Session::with_feedback) outputs back to inputs. A [`ModelStream`] runs a chain of causal layers block
+//! by block, carrying state and allocating nothing.
 //!
-//! Files are recognised by content: PyTorch state dicts (safetensors or JSON), ONNX files of one recurrent node, and
+//! Files are recognised by content: ONNX graphs, Keras models, PyTorch checkpoints (also as safetensors or JSON), and
 //! the amp models of Neural Amp Modeler, RTNeural, AIDA-X and GuitarML. [`Model::with_precision`] gives one in bf16,
 //! f16 or int8, and [`Model::save`] writes it to a `.recurra` file, which loads as it is.
 //!

@@ -49,8 +49,8 @@ impl Model {
         Self(Arc::new(Shared { format, loaded, inputs, outputs }))
     }
 
-    /// The same model with its recurrent layers in `precision`, and in a graph its larger dense layers and convolutions too.
-    /// All else stays `f32`, as its arrays do.
+    /// The same model with its recurrent layers in `precision`, and in a graph its larger dense layers and convolutions
+    /// too. All else stays `f32`, as its arrays do.
     ///
     /// A model that is in another precision than `f32` already is refused, as its weights were rounded.
     pub fn with_precision(&self, precision: &Precision) -> Result<Self> {
@@ -87,7 +87,8 @@ impl Model {
         packed::write(&self.0.loaded)
     }
 
-    /// The file's format: `onnx`, `pytorch`, `safetensors`, `pytorch-json`, `keras`, `keras-h5`, `nam`, `rtneural`, `guitarml` or `recurra`.
+    /// The file's format: `onnx`, `pytorch`, `safetensors`, `pytorch-json`, `keras`, `keras-h5`, `nam`, `rtneural`,
+    /// `guitarml` or `recurra`.
     pub fn format(&self) -> &str {
         self.0.format
     }
@@ -109,8 +110,8 @@ impl Model {
     }
 
     /// The packed recurrent stacks, in the order they run, for use with the engine's own interface.
-    /// A state dict has exactly one. A graph gives its own even if the rest of it cannot run, except those whose weights
-    /// are inputs.
+    /// A state dict has exactly one. A graph gives its own even if the rest of it cannot run, except those whose
+    /// weights are inputs.
     pub fn rnns(&self) -> Vec<Rnn> {
         self.0.loaded.network.rnns()
     }
@@ -147,8 +148,8 @@ impl Model {
 
     /// Makes a stream of `rows` independent sequences, which gives the model's first output block by block.
     ///
-    /// Models that look ahead are refused with [`Error::Unsupported`]. So are graphs of more than one recurrent node and
-    /// nothing else, which stream through [`Session::with_feedback`].
+    /// Models that look ahead are refused with [`Error::Unsupported`]. So is any graph but a lone recurrent node:
+    /// graphs stream through [`Session::with_feedback`].
     pub fn stream(&self, rows: usize) -> Result<ModelStream> {
         let sequential = self.0.loaded.network.sequential()?;
         ModelStream::new(&sequential, rows)

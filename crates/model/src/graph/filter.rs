@@ -8,7 +8,8 @@ use recurra_kernels::{Arithmetic, PackedDense, Target};
 use crate::array::zeros;
 use crate::{Error, Result};
 
-/// A layer of fewer weights stays in `f32`: it fits the L1 cache, and rounding its input would take longer than it saves.
+/// A layer of fewer weights stays in `f32`: it fits the L1 cache, and rounding its input would take longer than it
+/// saves.
 const LEAST_NARROWED: usize = 4096;
 
 const BF16: Arithmetic = Arithmetic::Bf16 { hidden: false, cell: false };

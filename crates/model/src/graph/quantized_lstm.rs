@@ -60,7 +60,8 @@ impl QuantizedLstm {
             planner.emit(work, &Vec::from_iter(&reads), move |result, Context { reads, scratch, engine }| {
                 let lengths = lengths.map(|index| &reads.get(index)[..rows]);
                 let lengths = row_lengths(lengths, [steps, rows], &mut engine.lengths)?;
-                // The token that a direction and a row take in a turn. One that runs in reverse starts at its row's end.
+                // The token that a direction and a row take in a turn. One that runs in reverse starts at its row's
+                // end.
                 let token = |turn: usize, direction: usize, row: usize| {
                     let reverses = direction == 1 || stepper.spec().direction() == Direction::Reverse;
                     let left = lengths[row].checked_sub(turn + 1)?;

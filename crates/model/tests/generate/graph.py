@@ -117,7 +117,9 @@ class Graph:
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), [None] * array.ndim)
             for name, array in self.inputs.items()
         ]
-        graph = helper.make_graph(self.nodes, "", inputs, [onnx.ValueInfoProto(name=name) for name in outputs], self.constants)
+        graph = helper.make_graph(
+            self.nodes, "", inputs, [onnx.ValueInfoProto(name=name) for name in outputs], self.constants
+        )
         opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
         file = helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
         options = onnxruntime.SessionOptions()

@@ -47,7 +47,11 @@ unary("Swish", 24, alpha=[0.5])
 @case("IsNaN IsInf", 10)
 def special(g, name):
     x = g.rng.choice(np.array([np.nan, np.inf, -np.inf, 1], F32), g.shape())
-    return g.node(name, g.data(np.asarray(x)), **({"detect_negative": g.flip(), "detect_positive": g.flip()} if name == "IsInf" else {}))
+    return g.node(
+        name,
+        g.data(np.asarray(x)),
+        **({"detect_negative": g.flip(), "detect_positive": g.flip()} if name == "IsInf" else {}),
+    )
 
 
 def pair(g, dtype, **bounds):
@@ -98,7 +102,11 @@ def clip(g, name):
 @case("Where")
 def where(g, name):
     shape, dtype = g.shape(), g.pick(F32, I64)
-    return g.node(name, g.data(g.values(g.narrower(shape), bool, 0, 1)), *[g.either(g.values(g.narrower(shape), dtype)) for _ in "ab"])
+    return g.node(
+        name,
+        g.data(g.values(g.narrower(shape), bool, 0, 1)),
+        *[g.either(g.values(g.narrower(shape), dtype)) for _ in "ab"],
+    )
 
 
 @case("Cast", weight=2)
@@ -106,12 +114,22 @@ def where(g, name):
 def cast(g, name):
     x = g.data(g.values(g.shape(), g.pick(F32, I64, I32, bool), -90, 90))
     to = np.dtype(g.pick(F32, I64, I32, I8, bool))
-    return g.node(name, x, to=helper.np_dtype_to_tensor_dtype(to)) if name == "Cast" else g.node(name, x, g.constant(0, to))
+    return (
+        g.node(name, x, to=helper.np_dtype_to_tensor_dtype(to))
+        if name == "Cast"
+        else g.node(name, x, g.constant(0, to))
+    )
 
 
 @case("Constant", 13)
 def constant(g, name):
-    forms = {"value": numpy_helper.from_array(g.values(g.shape())), "value_float": 0.5, "value_floats": [1.0, 2.0], "value_int": 3, "value_ints": [4]}
+    forms = {
+        "value": numpy_helper.from_array(g.values(g.shape())),
+        "value_float": 0.5,
+        "value_floats": [1.0, 2.0],
+        "value_int": 3,
+        "value_ints": [4],
+    }
     form = g.pick(*forms)
     return g.node(name, **{form: forms[form]})
 
@@ -167,7 +185,9 @@ def squeeze(g, name):
 @case("Transpose")
 def transpose(g, name):
     shape = g.shape(1)
-    return g.node(name, g.data(g.values(shape, g.pick(F32, I64))), perm=g.pick(None, g.rng.permutation(len(shape)).tolist()))
+    return g.node(
+        name, g.data(g.values(shape, g.pick(F32, I64))), perm=g.pick(None, g.rng.permutation(len(shape)).tolist())
+    )
 
 
 @case("Expand Tile")
@@ -192,7 +212,9 @@ def slice_of(g, name):
 def split(g, name):
     shape = g.shape(1)
     axis, parts, dtype = g.axis(len(shape)), g.ints(1 - g.is_empty, 5, g.int(1, 3)), g.pick(F32, F32, I64)
-    along = lambda size: g.values([size if other == axis % len(shape) else own for other, own in enumerate(shape)], dtype)  # noqa: E731
+    along = lambda size: g.values(
+        [size if other == axis % len(shape) else own for other, own in enumerate(shape)], dtype
+    )
     if name == "Concat":
         return g.node(name, *[g.either(along(size)) for size in parts], axis=axis)
     if g.flip():
@@ -206,8 +228,11 @@ def pad(g, name):
     shape, mode = g.shape(1, 3), "constant" if g.is_empty else g.pick("constant", "reflect", "edge", "wrap")
     g.since(19 if mode == "wrap" else 9)
     axes = g.axes(len(shape)) if g.opset >= 18 else range(len(shape))
-    least = lambda size: -(size > 2 and mode == "constant")  # noqa: E731
-    pads = [g.int(least(shape[axis]), 2 if mode in ("constant", "edge") else min(2, shape[axis] - 1)) for axis in [*axes, *axes]]
+    least = lambda size: -(size > 2 and mode == "constant")
+    pads = [
+        g.int(least(shape[axis]), 2 if mode in ("constant", "edge") else min(2, shape[axis] - 1))
+        for axis in [*axes, *axes]
+    ]
     if g.opset < 11:
         return g.node(name, g.floats(shape), mode=mode, pads=pads, value=g.pick(None, 1.5))
     rest = [g.pick("", g.setting(1.5, F32)), *([g.setting(axes)] if g.opset >= 18 else [])]
@@ -227,7 +252,9 @@ def indices(g, shape, size):
 def gather(g, name):
     shape = g.ints(1, 4, g.int(1, 3))
     axis = g.axis(len(shape))
-    return g.node(name, g.either(g.values(shape, g.pick(F32, I64))), g.either(indices(g, g.shape(0, 2), shape[axis])), axis=axis)
+    return g.node(
+        name, g.either(g.values(shape, g.pick(F32, I64))), g.either(indices(g, g.shape(0, 2), shape[axis])), axis=axis
+    )
 
 
 @case("GatherElements ScatterElements", 18)
@@ -251,7 +278,12 @@ def by_tuples(g, name):
     tuples = np.argwhere(np.ones(sizes))
     tuples = g.pick(tuples, g.rng.permutation(tuples), tuples - sizes)[: 0 if g.is_empty else g.int(1, 6)]
     if name == "GatherND":
-        return g.node(name, g.floats(shape), g.either(np.broadcast_to(tuples, shape[:batch] + list(tuples.shape))), batch_dims=batch)
+        return g.node(
+            name,
+            g.floats(shape),
+            g.either(np.broadcast_to(tuples, shape[:batch] + list(tuples.shape))),
+            batch_dims=batch,
+        )
     updates = g.floats([len(tuples), *shape[len(sizes) :]])
     return g.node(name, g.floats(shape), g.either(tuples), updates, reduction=g.pick(None, None, "add", "max"))
 
@@ -259,13 +291,21 @@ def by_tuples(g, name):
 @case("OneHot", 11)
 def one_hot(g, name):
     shape = g.shape(1, 2)
-    return g.node(name, g.data(g.values(shape, I64, -5, 5)), g.setting(4), g.setting([-1, 2], F32), axis=g.axis(len(shape) + 1))
+    return g.node(
+        name, g.data(g.values(shape, I64, -5, 5)), g.setting(4), g.setting([-1, 2], F32), axis=g.axis(len(shape) + 1)
+    )
 
 
 @case("ReverseSequence", 10)
 def reverse_sequence(g, name):
     shape, time = g.shape(2), g.flip()
-    return g.node(name, g.floats(shape), g.data(g.values([shape[1 - time]], I64, 0, shape[time])), time_axis=time, batch_axis=1 - time)
+    return g.node(
+        name,
+        g.floats(shape),
+        g.data(g.values([shape[1 - time]], I64, 0, shape[time])),
+        time_axis=time,
+        batch_axis=1 - time,
+    )
 
 
 @case("ReduceSum ReduceMean", weight=2)
@@ -278,34 +318,56 @@ def reduce(g, name):
     g.since(18 if g.is_empty else 9)
     axes = g.pick(None, g.axes(len(shape)), g.axes(len(shape)))
     axes = axes and [axis % len(shape) for axis in axes] if g.is_empty else axes
-    return g.moved(moves, name, [x], "axes", axes, keepdims=g.flip(), noop_with_empty_axes=g.flip() if g.opset >= moves else None)
+    return g.moved(
+        moves, name, [x], "axes", axes, keepdims=g.flip(), noop_with_empty_axes=g.flip() if g.opset >= moves else None
+    )
 
 
 @case("ArgMax ArgMin", 12)
 def arg(g, name):
     shape = g.shape(0, 2) + [5]
     axis = len(shape) - 1 if g.is_empty else g.axis(len(shape))
-    return g.node(name, g.data(g.values(shape, g.pick(F32, I32))), axis=axis, keepdims=g.flip(), select_last_index=g.flip())
+    return g.node(
+        name, g.data(g.values(shape, g.pick(F32, I32))), axis=axis, keepdims=g.flip(), select_last_index=g.flip()
+    )
 
 
 @case("TopK", 11)
 def top_k(g, name):
     shape = g.shape(1)
     axis = g.axis(len(shape))
-    return g.node(name, g.floats(shape), g.setting([g.int(min(1, shape[axis]), shape[axis])]), axis=axis, largest=g.flip(), outputs=2)
+    return g.node(
+        name,
+        g.floats(shape),
+        g.setting([g.int(min(1, shape[axis]), shape[axis])]),
+        axis=axis,
+        largest=g.flip(),
+        outputs=2,
+    )
 
 
 @case("CumSum", 11)
 def cumulative_sum(g, name):
     shape = g.shape(1)
-    return g.node(name, g.data(g.values(shape, g.pick(F32, I64))), g.setting(g.axis(len(shape))), exclusive=g.flip(), reverse=g.flip())
+    return g.node(
+        name,
+        g.data(g.values(shape, g.pick(F32, I64))),
+        g.setting(g.axis(len(shape))),
+        exclusive=g.flip(),
+        reverse=g.flip(),
+    )
 
 
 @case("Softmax LogSoftmax", weight=2)
 @case("LpNormalization")
 def softmax(g, name):
     shape = g.shape(2)
-    return g.node(name, g.floats(shape, low=-90, high=90), axis=g.pick(None, g.axis(len(shape))), p=g.int(1, 2) if name[1] == "p" else None)
+    return g.node(
+        name,
+        g.floats(shape, low=-90, high=90),
+        axis=g.pick(None, g.axis(len(shape))),
+        p=g.int(1, 2) if name[1] == "p" else None,
+    )
 
 
 @case("LayerNormalization", 17, 2)
@@ -314,7 +376,14 @@ def layer_norm(g, name):
     shape = g.shape(0, 2) + [g.pick(3, 19)]
     axis = -1 if g.is_empty else g.axis(len(shape))
     parameters = [g.either(g.values(shape[axis:])) for _ in range(g.int(1, 2) if name[0] == "L" else 1)]
-    return g.node(name, g.floats(shape), *parameters, axis=axis, epsilon=g.pick(None, 0.125), outputs=g.pick(1, 3) if name[0] == "L" else 1)
+    return g.node(
+        name,
+        g.floats(shape),
+        *parameters,
+        axis=axis,
+        epsilon=g.pick(None, 0.125),
+        outputs=g.pick(1, 3) if name[0] == "L" else 1,
+    )
 
 
 def image(g, channels, rank, least=3):
@@ -332,7 +401,9 @@ def channel_norm(g, name):
     x = image(g, 6, g.int(name[0] != "B", 2))
     if name[0] == "B":
         return batch_norm(g, x, 6)
-    return g.node(name, x, *[g.either(g.values([6])) for _ in "ab"], num_groups=g.pick(1, 2, 6) if name[0] == "G" else None)
+    return g.node(
+        name, x, *[g.either(g.values([6])) for _ in "ab"], num_groups=g.pick(1, 2, 6) if name[0] == "G" else None
+    )
 
 
 def followers(g, y, channels, rank):
@@ -371,7 +442,18 @@ def gemm(g, name):
 
 @case("Einsum", 12, 3)
 def einsum(g, name):
-    equation = g.pick("ij,jk", "bij, bjk -> bik", "...ij,...kj->...ik", "bti,bt->bi", "ij->ji", "ij->", "i,j", "bi,ijk,bk->bj", "ii->i", "ij,kj->k")
+    equation = g.pick(
+        "ij,jk",
+        "bij, bjk -> bik",
+        "...ij,...kj->...ik",
+        "bti,bt->bi",
+        "ij->ji",
+        "ij->",
+        "i,j",
+        "bi,ijk,bk->bj",
+        "ii->i",
+        "ij,kj->k",
+    )
     sizes = dict(zip("bijkt.", [0 if g.is_empty else 2, *g.ints(1, 9, 4), 2]))
     terms = equation.replace("...", ".").replace(" ", "").split("->")[0].split(",")
     return g.node(name, *[g.floats([sizes[letter] for letter in term]) for term in terms], equation=equation)
@@ -385,7 +467,9 @@ def resize(g, name):
     if name == "Upsample":
         g.opset, g.nodes, g.inputs = 9, [], {}
         return g.node(name, g.floats([1, 2, *sizes]), g.setting(scales, F32), mode=mode)
-    target = g.pick([g.constant(scales, F32)], [g.constant([1, 1, 0.5, 1], F32)], ["", g.constant([1, 2, *g.ints(1, 9, 2)], I64)])
+    target = g.pick(
+        [g.constant(scales, F32)], [g.constant([1, 1, 0.5, 1], F32)], ["", g.constant([1, 2, *g.ints(1, 9, 2)], I64)]
+    )
     transform = g.pick(None, "half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
     rounding = g.pick(None, "round_prefer_ceil", "floor", "ceil")
     return g.node(name, x, "", *target, mode=mode, coordinate_transformation_mode=transform, nearest_mode=rounding)
@@ -403,7 +487,10 @@ def window(g, taps, dilates=True):
 
 @case("Conv ConvTranspose", weight=6)
 def conv(g, name):
-    taps, (groups, channels, outputs) = g.ints(1, 3, g.pick(1, 1, 2, 2, 2)), g.pick((1, 3, 9), (1, 1, 4), (2, 2, 3), (9, 1, 1), (3, 1, 2))
+    taps, (groups, channels, outputs) = (
+        g.ints(1, 3, g.pick(1, 1, 2, 2, 2)),
+        g.pick((1, 3, 9), (1, 1, 4), (2, 2, 3), (9, 1, 1), (3, 1, 2)),
+    )
     attributes, is_transposed = window(g, taps), name != "Conv"
     shape = [groups * channels, outputs] if is_transposed else [groups * outputs, channels]
     if is_transposed and not attributes["auto_pad"]:
@@ -450,7 +537,9 @@ def integer_product(g, name):
     rows, dtype = 0 if g.is_empty else 2, g.pick(U8, I8) if name[0] == "M" else U8
     a, b = ([rows, 3, 9], [9, 5]) if name[0] == "M" else ([rows, 3, 9], [5, 3, 2])
     zeros = [g.input(codes(g, [], U8)), g.constant(codes(g, g.pick([], [5]) if name[0] == "M" else [], dtype))]
-    return g.node(name, g.data(codes(g, a, U8)), g.constant(codes(g, b, dtype)), *zeros, pads=None if name[0] == "M" else [1, 1])
+    return g.node(
+        name, g.data(codes(g, a, U8)), g.constant(codes(g, b, dtype)), *zeros, pads=None if name[0] == "M" else [1, 1]
+    )
 
 
 @case("RNN GRU LSTM DynamicQuantizeLSTM", 14, 2)
@@ -458,10 +547,13 @@ def recurrent(g, name):
     steps, rows, inputs, hidden = g.int(1, 4), g.int(1, 3), g.int(1, 5), g.pick(2, 5)
     direction, gates = g.pick("forward", "reverse", "bidirectional"), {"RNN": 1, "GRU": 3}.get(name, 4)
     count, is_quantized = 1 + (direction == "bidirectional"), name[0] == "D"
-    maybe = lambda operand: g.pick("", operand, operand)  # noqa: E731
-    small = lambda *shape: g.values([count, *shape]) / 4  # noqa: E731
+    maybe = lambda operand: g.pick("", operand, operand)
+    small = lambda *shape: g.values([count, *shape]) / 4
     store = g.constant if is_quantized else g.pick(g.constant, g.constant, g.input)
-    weights = [codes(g, [count, size, 4 * hidden], I8) if is_quantized else small(gates * hidden, size) for size in (inputs, hidden)]
+    weights = [
+        codes(g, [count, size, 4 * hidden], I8) if is_quantized else small(gates * hidden, size)
+        for size in (inputs, hidden)
+    ]
     lengths = maybe(g.input(g.values([rows], I32, 1 - g.is_empty, steps)))
     operands = [g.floats([steps, rows, inputs]), *map(store, weights), maybe(store(small(2 * gates * hidden))), lengths]
     operands += [maybe(g.either(small(rows, hidden))) for _ in range(1 + (gates == 4))]
@@ -470,7 +562,10 @@ def recurrent(g, name):
         each = g.pick([count], [count, 4 * hidden])
         for _ in "WR":
             operands += [g.constant(g.values(each, low=1) / 256), g.constant(np.zeros(each, I8))]
-    attributes = {"linear_before_reset": g.flip() if gates == 3 else None, "domain": "com.microsoft" if is_quantized else None}
+    attributes = {
+        "linear_before_reset": g.flip() if gates == 3 else None,
+        "domain": "com.microsoft" if is_quantized else None,
+    }
     return g.node(name, *operands, hidden_size=hidden, direction=direction, outputs=2 + (gates == 4), **attributes)
 
 
@@ -480,7 +575,12 @@ def branch(g, name):
     size = g.node("Size", x)
     flag, total = g.setting(g.flip(), bool), g.node("ReduceSum", x, keepdims=0)
     condition = g.pick(flag, g.node("Greater", size, g.constant(6, I64)), g.node("Greater", total, g.constant(0, F32)))
-    inner = lambda: g.node(name, flag, then_branch=g.branch(lambda: g.node("Neg", x)), else_branch=g.branch(lambda: g.node("Cast", size, to=TensorProto.FLOAT)))  # noqa: E731
+    inner = lambda: g.node(
+        name,
+        flag,
+        then_branch=g.branch(lambda: g.node("Neg", x)),
+        else_branch=g.branch(lambda: g.node("Cast", size, to=TensorProto.FLOAT)),
+    )
     return g.node(name, condition, then_branch=g.branch(inner), else_branch=g.branch(lambda: g.node("Exp", x)))
 
 

@@ -70,14 +70,20 @@ def decoder(m, x):
 
 
 def crnn(m, image):
-    features = F.adaptive_avg_pool2d(m.convolutions(image), (1, None)) if m.pools else m.convolutions(image).flatten(1, 2)[:, :, None]
+    features = (
+        F.adaptive_avg_pool2d(m.convolutions(image), (1, None))
+        if m.pools
+        else m.convolutions(image).flatten(1, 2)[:, :, None]
+    )
     return m.head(m.rnn(features.squeeze(2).permute(2, 0, 1))[0]).log_softmax(2)
 
 
 def enhancer(m, x, h):
     y, h = m.rnn(F.glu(m.down(F.pad(x, (2, 0))), 1).transpose(1, 2), h)
     y = m.norm(y.transpose(1, 2))
-    return m.up(F.silu(y)) + F.interpolate(y, scale_factor=2)[:, :3] + F.interpolate(y, scale_factor=2, mode="linear")[:, :3], h
+    return m.up(F.silu(y)) + F.interpolate(y, scale_factor=2)[:, :3] + F.interpolate(y, scale_factor=2, mode="linear")[
+        :, :3
+    ], h
 
 
 def exports():
@@ -93,21 +99,71 @@ def exports():
     def images(rows, steps):
         return (torch.randn(rows, 1, 8, 2 * steps),)
 
-    convolutions = nn.Sequential(nn.Conv2d(1, 4, 3, 1, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(4, 2, 3, 1, 1), nn.LeakyReLU(), nn.AvgPool2d((2, 1)))
+    convolutions = nn.Sequential(
+        nn.Conv2d(1, 4, 3, 1, 1),
+        nn.BatchNorm2d(4),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Conv2d(4, 2, 3, 1, 1),
+        nn.LeakyReLU(),
+        nn.AvgPool2d((2, 1)),
+    )
     reader = Net(crnn, convolutions=convolutions, rnn=nn.LSTM(4, 3, bidirectional=True), head=nn.Linear(6, 5))
     reader.pools = False
     return {
-        "classifier": (Net(classifier, embed=nn.Embedding(9, 3), rnn=nn.LSTM(3, 4, 2, bidirectional=True, **first), drop=nn.Dropout(), head=nn.Linear(8, 3)), tokens),
-        "tagger": (Net(lambda m, x: m.head(m.norm(m.rnn(m.embed(x))[0])).softmax(-1), embed=nn.Embedding(9, 3), rnn=nn.GRU(3, 4, **first), norm=nn.LayerNorm(4), head=nn.Linear(4, 3)), tokens),
-        "packed": (Net(packed, rnn=nn.GRU(3, 4, **first), head=nn.Linear(4, 2)), lambda rows, steps: (*series(rows, steps), torch.tensor([2, steps, 1][:rows]))),
-        "attention": (Net(attention, embed=nn.Embedding(9, 3), rnn=nn.GRU(3, 4, **first), score=nn.Linear(4, 1), head=nn.Linear(12, 1)), tokens),
-        "self_attention": (Net(self_attention, rnn=nn.LSTM(3, 4, **first), attend=nn.MultiheadAttention(4, 2, **first)), series),
+        "classifier": (
+            Net(
+                classifier,
+                embed=nn.Embedding(9, 3),
+                rnn=nn.LSTM(3, 4, 2, bidirectional=True, **first),
+                drop=nn.Dropout(),
+                head=nn.Linear(8, 3),
+            ),
+            tokens,
+        ),
+        "tagger": (
+            Net(
+                lambda m, x: m.head(m.norm(m.rnn(m.embed(x))[0])).softmax(-1),
+                embed=nn.Embedding(9, 3),
+                rnn=nn.GRU(3, 4, **first),
+                norm=nn.LayerNorm(4),
+                head=nn.Linear(4, 3),
+            ),
+            tokens,
+        ),
+        "packed": (
+            Net(packed, rnn=nn.GRU(3, 4, **first), head=nn.Linear(4, 2)),
+            lambda rows, steps: (*series(rows, steps), torch.tensor([2, steps, 1][:rows])),
+        ),
+        "attention": (
+            Net(
+                attention,
+                embed=nn.Embedding(9, 3),
+                rnn=nn.GRU(3, 4, **first),
+                score=nn.Linear(4, 1),
+                head=nn.Linear(12, 1),
+            ),
+            tokens,
+        ),
+        "self_attention": (
+            Net(self_attention, rnn=nn.LSTM(3, 4, **first), attend=nn.MultiheadAttention(4, 2, **first)),
+            series,
+        ),
         "forecaster": (Net(forecaster, rnn=nn.LSTM(3, 4, 2, **first), head=nn.Linear(4, 6)), series),
-        "elman": (Net(lambda m, x: m.head(m.rnn(x)[0]), rnn=nn.RNN(3, 4, nonlinearity="relu", **first), head=nn.Linear(4, 1)), series),
+        "elman": (
+            Net(lambda m, x: m.head(m.rnn(x)[0]), rnn=nn.RNN(3, 4, nonlinearity="relu", **first), head=nn.Linear(4, 1)),
+            series,
+        ),
         "decoder": (Net(decoder, rnn=nn.GRU(3, 4, **first), cell=nn.GRUCell(3, 4), head=nn.Linear(4, 3)), series),
         "crnn": (reader, images),
         "enhancer": (
-            Net(enhancer, down=nn.Conv1d(3, 8, 3, 2), rnn=nn.GRU(4, 4, **first), norm=nn.GroupNorm(2, 4), up=nn.ConvTranspose1d(4, 3, 4, 2, 1)),
+            Net(
+                enhancer,
+                down=nn.Conv1d(3, 8, 3, 2),
+                rnn=nn.GRU(4, 4, **first),
+                norm=nn.GroupNorm(2, 4),
+                up=nn.ConvTranspose1d(4, 3, 4, 2, 1),
+            ),
             lambda rows, steps: (torch.randn(rows, 3, 2 * steps), torch.randn(1, rows, 4)),
         ),
     }
@@ -119,7 +175,9 @@ def answered(file, samples):
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(file, options)
     runs = [{port.name: x.numpy() for port, x in zip(session.get_inputs(), sample)} for sample in samples]
-    return file, [(inputs, dict(zip([port.name for port in session.get_outputs()], session.run(None, inputs)))) for inputs in runs]
+    return file, [
+        (inputs, dict(zip([port.name for port in session.get_outputs()], session.run(None, inputs)))) for inputs in runs
+    ]
 
 
 def exported(model, sample, **options):
@@ -127,7 +185,14 @@ def exported(model, sample, **options):
         torch.onnx.export(model.eval(), sample, f"{folder}/model.onnx", **options)
         proto = onnx.load(f"{folder}/model.onnx")
     # These hold the paths of the machine that made them.
-    for part in [*proto.graph.node, *proto.graph.value_info, *proto.graph.input, *proto.graph.output, *proto.graph.initializer, proto.graph]:
+    for part in [
+        *proto.graph.node,
+        *proto.graph.value_info,
+        *proto.graph.input,
+        *proto.graph.output,
+        *proto.graph.initializer,
+        proto.graph,
+    ]:
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
     return proto.SerializeToString()
@@ -144,14 +209,20 @@ def export_cases():
     for name, (model, inputs) in exports().items():
         samples = [inputs(2, 5), inputs(3, 4)]
         names = [f"x{index}" for index in range(len(samples[0]))]
-        axes = {name: {axis: f"{name}_{axis}" for axis, (a, b) in enumerate(zip(x.shape, y.shape)) if a != b} for name, x, y in zip(names, *samples)}
+        axes = {
+            name: {axis: f"{name}_{axis}" for axis, (a, b) in enumerate(zip(x.shape, y.shape)) if a != b}
+            for name, x, y in zip(names, *samples)
+        }
         for opset in [14, 20] if name in ("forecaster", "tagger") else [17]:
             file = exported(model, samples[0], dynamo=False, opset_version=opset, input_names=names, dynamic_axes=axes)
             # Tracing fixes the steps of multi-head attention.
             cases[f"{name}-traced-{opset}"] = answered(file, samples[:1] if name == "self_attention" else samples)
         if name in ("classifier", "crnn"):
             cases[f"{name}-quantised"] = answered(quantised(file), samples)
-            cases[f"{name}-open"] = answered(exported(model, samples[0], dynamo=False, opset_version=9, keep_initializers_as_inputs=True), samples[:1])
+            cases[f"{name}-open"] = answered(
+                exported(model, samples[0], dynamo=False, opset_version=9, keep_initializers_as_inputs=True),
+                samples[:1],
+            )
         # That exporter takes no packed sequences.
         if name != "packed":
             cases[f"{name}-dynamo"] = answered(exported(model, samples[0], dynamo=True), samples[:1])
@@ -187,8 +258,16 @@ def checkpoint_cases():
         return tensors
 
     def net():
-        return nn.ModuleDict({"encoder": nn.ModuleDict({"lstm": nn.LSTM(3, 2, 2, bidirectional=True)}), "cell": nn.LSTMCell(3, 2), "head": nn.Linear(2, 1)})
+        return nn.ModuleDict(
+            {
+                "encoder": nn.ModuleDict({"lstm": nn.LSTM(3, 2, 2, bidirectional=True)}),
+                "cell": nn.LSTMCell(3, 2),
+                "head": nn.Linear(2, 1),
+            }
+        )
 
+    # The legacy form would store the path and the source of each module's class.
+    torch.serialization.get_source_lines_and_file = lambda _: ([], 0, "module.py")
     cases = {}
     for form, options in {"zip": {}, "legacy": {"_use_new_zipfile_serialization": False}}.items():
         for dtype in [torch.float64, torch.float16, torch.bfloat16]:
@@ -199,14 +278,29 @@ def checkpoint_cases():
         optimiser = torch.optim.Adam(model.parameters())
         sum(x.sum() for x in model.parameters()).backward()
         optimiser.step()
-        others = [argparse.Namespace(rate=0.1), np.arange(3.0), Trap(), {1, 2}, b"\xff", 2**70, -(2**40), cycle, torch.ones(2, dtype=torch.complex64), torch.eye(2).to_sparse()]
+        others = [
+            argparse.Namespace(rate=0.1),
+            np.arange(3.0),
+            Trap(),
+            {1, 2},
+            b"\xff",
+            2**70,
+            -(2**40),
+            cycle,
+            torch.ones(2, dtype=torch.complex64),
+            torch.eye(2).to_sparse(),
+        ]
         content = {"others": others, "optimizer": optimiser.state_dict(), "state_dict": model.state_dict()}
         cases[f"{form}-training:encoder.lstm"] = case(model.encoder.lstm, content, **options)
         cases[f"{form}-protocol-5:state_dict.cell"] = case(model.cell, content, pickle_protocol=5, **options)
-        cases[f"{form}-averaged:ema.0.encoder.lstm"] = case(model.encoder.lstm, {"model": net().state_dict(), "ema": [model.state_dict()]}, **options)
+        cases[f"{form}-averaged:ema.0.encoder.lstm"] = case(
+            model.encoder.lstm, {"model": net().state_dict(), "ema": [model.state_dict()]}, **options
+        )
         stack = nn.LSTM(3, 4, proj_size=2)
         cases[f"{form}-views:"] = case(stack, views(stack), **options)
-        cases[f"{form}-subclass:"] = case(stack, {name: x.as_subclass(Tagged) for name, x in stack.state_dict().items()}, **options)
+        cases[f"{form}-subclass:"] = case(
+            stack, {name: x.as_subclass(Tagged) for name, x in stack.state_dict().items()}, **options
+        )
         stack = nn.RNN(3, 2, nonlinearity="relu")
         cases[f"{form}-module:1"] = case(stack, nn.Sequential(nn.Linear(1, 3), stack), **options)
     torch.serialization.set_crc32_options(False)

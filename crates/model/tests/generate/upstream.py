@@ -33,13 +33,26 @@ def stream(name, frames, every):
     session = onnxruntime.InferenceSession(FOLDER / name)
     main, *ports = session.get_inputs()
     rate = {port.name: np.array(16000) for port in ports if port.name == "sr"}
-    states = {port.name: np.zeros([size if isinstance(size, int) else 1 for size in port.shape], "f4") for port in ports if port.name != "sr"}
+    states = {
+        port.name: np.zeros([size if isinstance(size, int) else 1 for size in port.shape], "f4")
+        for port in ports
+        if port.name != "sr"
+    }
     runs = []
     for index, frame in enumerate(frames):
         outputs = session.run(None, {main.name: frame.astype("f4"), **rate, **states})
         states, is_last = dict(zip(states, outputs[1:])), index == len(frames) - 1
         if index % every == 0 or is_last:
-            runs.append(({}, {f"#{place}": array for place, array in enumerate(outputs) if place == 0 or is_last and array.size < 2000}))
+            runs.append(
+                (
+                    {},
+                    {
+                        f"#{place}": array
+                        for place, array in enumerate(outputs)
+                        if place == 0 or is_last and array.size < 2000
+                    },
+                )
+            )
     return b"", runs
 
 
@@ -53,7 +66,10 @@ def answered(module, tensors):
 def checkpoint(name, key, prefix, cell):
     tensors = torch.load(FOLDER / name, map_location="cpu")
     tensors = {own.removeprefix(prefix): x for own, x in tensors.get(key, tensors).items() if own.startswith(prefix)}
-    layers, sizes = sum(own.startswith("weight_ih") for own in tensors) // 2, [tensors[f"weight_{kind}_l0"].shape[1] for kind in ("ih", "hh")]
+    layers, sizes = (
+        sum(own.startswith("weight_ih") for own in tensors) // 2,
+        [tensors[f"weight_{kind}_l0"].shape[1] for kind in ("ih", "hh")],
+    )
     return answered(cell(*sizes, layers, bidirectional=True), tensors)
 
 
@@ -66,7 +82,9 @@ def keras_lstm(name, layer):
 
 def tagger(name):
     text = rng.integers(32, 127, (2, 40), np.uint8)
-    return b"", [({"input": text}, {"output": onnxruntime.InferenceSession(FOLDER / name).run(None, {"input": text})[0]})]
+    return b"", [
+        ({"input": text}, {"output": onnxruntime.InferenceSession(FOLDER / name).run(None, {"input": text})[0]})
+    ]
 
 
 speech = frames("silero-vad/test.wav", 576, 512)[:, None]

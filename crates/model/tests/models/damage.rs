@@ -47,10 +47,12 @@ fn survives(file: &[u8], case: &cases::Case) -> bool {
     model.session(1).run(&case.runs[0].inputs()).is_ok()
 }
 
-/// Small numbers are the likeliest to give a file that still parses.
+/// Small numbers are the likeliest to give a file that still parses. The upper bytes of a small integer are left, as
+/// a sound file may well pad a tensor to gigabytes.
 fn changed(file: &[u8], from: usize, rng: &mut fastrand::Rng) -> Vec<u8> {
     let (mut changed, choices) = (file.to_vec(), [rng.u8(..), rng.u8(..8), rng.u8(b'0'..=b'9')]);
-    changed[rng.usize(from..file.len())] = choices[rng.usize(..3)];
+    let place = std::iter::repeat_with(|| rng.usize(from..file.len())).find(|&place| !matches!(file[place], 0 | 0xff));
+    changed[place.unwrap()] = choices[rng.usize(..3)];
     changed
 }
 

@@ -1,7 +1,8 @@
 //! The order in which one direction visits the real tokens of a band of rows.
 //!
-//! A *position* counts a row's tokens, padding included, from the end that the direction starts at. Step `k` of the walk
-//! visits each row's `k`th real token, wherever that is, so the kernels see neither lengths nor masks nor directions.
+//! A *position* counts a row's tokens, padding included, from the end that the direction starts at. Step `k` of the
+//! walk visits each row's `k`th real token, wherever that is, so the kernels see neither lengths nor masks nor
+//! directions.
 
 use std::ops::Range;
 

@@ -111,7 +111,12 @@ fn load(pickle: &Pickle, options: &LoadOptions, read: Read) -> Result<Loaded> {
     let prefix = options.prefix.as_deref().map(|wanted| resolve(wanted, &found, &stacks));
     let picked = prefix.as_deref().or(stacks.first().copied());
     let relu = options.relu || picked.is_some_and(|name| found.relu.contains(name));
-    let tensors = found.tensors.iter().map(|(name, view)| (name.as_str(), Stored(view, read)));
+    // Scalars are scores and counters, which the warning about other tensors need not list.
+    let tensors = found
+        .tensors
+        .iter()
+        .filter(|(_, view)| !view.shape.is_empty())
+        .map(|(name, view)| (name.as_str(), Stored(view, read)));
     StateDict::new(tensors).into_stack(&LoadOptions { prefix, relu, ..options.clone() })
 }
 

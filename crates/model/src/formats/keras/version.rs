@@ -34,7 +34,10 @@ impl Version {
     pub(super) fn mask_warning(self, layer: &str) -> Option<String> {
         let [own, keeps, drops] = [self, KEEPS_MASK, DROPS_MASK].map(|Self(major, minor)| format!("{major}.{minor}"));
         (KEEPS_MASK < self && self < DROPS_MASK).then(|| {
-            format!("`{layer}` takes the mask that an earlier layer hands on, as in Keras {keeps}; Keras {drops} drops that, and the file is from {own}")
+            format!(
+                "`{layer}` takes the mask that an earlier layer hands on, as in Keras {keeps}; \
+                 Keras {drops} drops that, and the file is from {own}"
+            )
         })
     }
 

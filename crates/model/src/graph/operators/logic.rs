@@ -14,7 +14,8 @@ macro_rules! relation {
     ($name:literal, |$a:ident, $b:ident| $test:expr) => {
         one($name, 2, "", |planner, call| {
             let (a, b) = (call.input(0)?, call.input(1)?);
-            with_word!(b.expect_type(a.ty)?.ty, T => planner.each_pair(Type::Bool, [a, b], |$a: T, $b: T| i64::from($test)))
+            let ty = b.expect_type(a.ty)?.ty;
+            with_word!(ty, T => planner.each_pair(Type::Bool, [a, b], |$a: T, $b: T| i64::from($test)))
         })
     };
 }
@@ -57,7 +58,9 @@ fn connect(planner: &mut Planner, call: &Call, connective: fn(i64, i64) -> i64) 
 
 pub(super) fn select(planner: &mut Planner, condition: &Tensor, yes: &Tensor, no: &Tensor) -> Result<Tensor> {
     let operands = [condition.expect_type(Type::Bool)?, yes, no.expect_type(yes.ty)?];
-    with_word!(yes.ty, T => planner.try_each(yes.ty, operands, |flag: i64, yes: T, no: T| Ok(if flag != 0 { yes } else { no })))
+    with_word!(yes.ty, T => {
+        planner.try_each(yes.ty, operands, |flag: i64, yes: T, no: T| Ok(if flag != 0 { yes } else { no }))
+    })
 }
 
 fn cast(planner: &mut Planner, call: &Call) -> Result<Tensor> {

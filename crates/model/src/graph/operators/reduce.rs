@@ -106,7 +106,8 @@ fn extreme_index(planner: &mut Planner, call: &Call, is_max: bool) -> Result<Ten
     if x.shape[axis] == 0 {
         return Err(Error::shape("its input", format_args!("with values along axis {axis}"), &x.shape));
     }
-    let indices = with_word!(x.ty, T => planner.each_lane((x, axis), (Type::I64, 1), move |to: &mut [i64], lane: &[T], _| {
+    let result = (Type::I64, 1);
+    let indices = with_word!(x.ty, T => planner.each_lane((x, axis), result, move |to: &mut [i64], lane: &[T], _| {
         let beats = |new: T, best: T| if is_max { new > best } else { new < best } || takes_last && new == best;
         to[0] = (1..lane.len()).fold(0, |best, index| if beats(lane[index], lane[best]) { index } else { best }) as i64;
     }))?;
@@ -119,7 +120,8 @@ fn top_k(planner: &mut Planner, call: &Call) -> Result<Vec<Tensor>> {
     if count > x.shape[axis] {
         return Err(Error::invalid("k", format_args!("at most {}", x.shape[axis]), count));
     }
-    let indices = with_word!(x.ty, T => planner.each_lane((x, axis), (Type::I64, count), move |to: &mut [i64], lane: &[T], order| {
+    let result = (Type::I64, count);
+    let indices = with_word!(x.ty, T => planner.each_lane((x, axis), result, move |to: &mut [i64], lane: &[T], order| {
         // Equal values keep their order.
         let compare = |&a: &u32, &b: &u32| {
             let by_value = rank(lane[a as usize], lane[b as usize]);

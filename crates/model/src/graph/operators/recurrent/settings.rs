@@ -76,7 +76,8 @@ impl Settings {
         }
         for Parameters { name, values } in lists.iter().filter(|list| !list.values.is_empty()) {
             self.warnings.push(format!(
-                "{node}: `{name}` ends with {values:?}, which no activation takes; those that need one take the next in turn"
+                "{node}: `{name}` ends with {values:?}, which no activation takes; \
+                 those that need one take the next in turn"
             ));
         }
         Ok(())

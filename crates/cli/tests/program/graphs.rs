@@ -1,0 +1,134 @@
+//! Whole models, and running them over frames.
+
+use std::fs;
+use std::path::Path;
+
+use recurra_model::Array;
+use serde_json::Value;
+
+use crate::protobuf::Onnx;
+use crate::support::Folder;
+
+/// `y = x + state`, for frames of `[N, 3]`. `x.csv` counts from 1 to 7.
+fn folder() -> Folder {
+    let folder = Folder::new();
+    folder.write("add.onnx", Onnx::new("Add", &["y"]).shaped_input("x", &[0, 3]).shaped_input("state", &[0, 3]).file());
+    folder.write("x.csv", "1\n2\n3\n4\n5\n6\n7\n");
+    folder
+}
+
+#[test]
+fn frames_overlap_and_are_padded_unless_told_otherwise() {
+    let folder = folder();
+    for (options, expected) in [
+        ("", "1,2,3 4,5,6 7,0,0"),
+        ("--hop 2", "0,1,2 2,3,4 4,5,6 6,7,0"),
+        ("--hop 2 --no-padding", "1,2,3 3,4,5 5,6,7"),
+        ("--hop 4", "1,2,3 5,6,7"),
+        ("--hop 5", "1,2,3 6,7,0"),
+        ("--hop 5 --no-padding", "1,2,3"),
+    ] {
+        folder.succeed(&format!("run add.onnx --input x.csv --constant state=0 --window 3 {options} --output y.csv"));
+        assert_eq!(folder.text("y.csv").replace(".0", "").trim().replace('\n', " "), expected, "{options}");
+    }
+}
+
+#[test]
+fn feedback_starts_from_zeros_or_from_what_is_given() {
+    let folder = folder();
+    folder.succeed("run add.onnx --input x.csv --feedback y=state --window 3 --output y.csv");
+    assert_eq!(folder.text("y.csv"), "1.0,2.0,3.0\n5.0,7.0,9.0\n12.0,7.0,9.0\n");
+    folder.succeed("run add.onnx --input x.csv --constant state=10 --feedback y=state --window 3 --output y.csv");
+    assert!(folder.text("y.csv").ends_with("22.0,17.0,19.0\n"));
+
+    folder.fail("run add.onnx --input x.csv --feedback z=state --window 3 --output z.csv", 1, &["`y`", "found `z`"]);
+    folder.fail("run add.onnx --input x.csv --feedback y=state --window 4 --output z.csv", 1, &["[4]", "[free, 3]"]);
+    folder.fail("run add.onnx --input x=x.csv --window 3 --output z.csv", 1, &["state", "missing"]);
+    folder.fail("run add.onnx --input x.csv --feedback y=state --output z.csv", 2, &["--window"]);
+}
+
+#[test]
+fn audio_in_frames_with_feedback_is_the_whole_run() {
+    let folder = folder();
+    folder.succeed("run rnn.json --input guitar.wav --output whole.wav");
+    folder.succeed("run rnn.json --input guitar.wav --window 77 --feedback h_n=h_0 --output frames.wav");
+    assert_eq!(folder.read("frames.wav"), folder.read("whole.wav"));
+}
+
+#[test]
+fn each_channel_of_a_recording_is_a_row_of_the_frame() {
+    let folder = folder();
+    let spec = hound::WavSpec {
+        channels: 2,
+        sample_rate: 8000,
+        bits_per_sample: 32,
+        sample_format: hound::SampleFormat::Float,
+    };
+    let mut writer = hound::WavWriter::create(folder.path("x.wav"), spec).unwrap();
+    [1.0_f32, -1.0, 2.0, -2.0, 3.0, -3.0, 4.0, -4.0]
+        .into_iter()
+        .for_each(|sample| writer.write_sample(sample).unwrap());
+    writer.finalize().unwrap();
+    folder.succeed("run add.onnx --input x.wav --feedback y=state --window 3 --output y.wav");
+    let samples = hound::WavReader::open(folder.path("y.wav")).unwrap().into_samples::<f32>();
+    assert_eq!(Vec::from_iter(samples.map(Result::unwrap)), [1.0, -1.0, 2.0, -2.0, 3.0, -3.0, 5.0, -5.0]);
+    folder.fail(
+        "run add.onnx --input x.wav --feedback y=state --window 3 --hop 1 --output z.wav",
+        1,
+        &["WAV", "[2, 3]"],
+    );
+}
+
+#[test]
+fn integers_are_written_as_integers() {
+    let folder = folder();
+    folder.write("best.onnx", Onnx::new("ArgMax", &["y"]).input("x").file());
+    folder.succeed("run best.onnx --input x.csv --output y.csv");
+    folder.succeed("run best.onnx --input x.csv --output y.npy");
+    let array = folder.read("y.npy");
+    assert!(
+        folder.text("y.csv") == "6\n"
+            && array.ends_with(&6_i64.to_le_bytes())
+            && array.windows(3).any(|text| text == b"<i8")
+    );
+}
+
+#[test]
+fn inspect_lists_what_cannot_run_and_a_prefix_runs_a_layer_alone() {
+    let (folder, one) = (folder(), Array::from_f32([1, 1, 1], vec![1.0]).unwrap());
+    let rnn = Onnx::new("RNN", &["y"]).input("x").stored("W", &one).stored("R", &one).strings("activations", &["Relu"]);
+    folder.write("odd.onnx", rnn.then("STFT", &["y"], "a").then("Loop", &["a"], "b").file());
+    assert!(folder.succeed("inspect odd.onnx").0.ends_with("unsupported:\n  Loop\n  STFT\n"));
+    folder.fail("run odd.onnx --input x.csv --output y.csv", 1, &["Loop, STFT"]);
+    folder.succeed("run odd.onnx --prefix y --input x.csv --output y.csv");
+    assert!(folder.text("y.csv").ends_with("21.0\n28.0\n"));
+}
+
+#[test]
+fn inspect_lists_the_stacks_of_a_file_that_has_several() {
+    let folder = folder();
+    folder.write(
+        "two.json",
+        r#"{"a.weight_ih": [[1]], "a.weight_hh": [[1]], "b.weight_ih": [[1, 2]], "b.weight_hh": [[1]]}"#,
+    );
+    let report: Value = serde_json::from_str(&folder.succeed("inspect two.json --json").0).unwrap();
+    assert_eq!(
+        (&report["stacks"][0], &report["layers"][1]["name"], &report["layers"][1]["input_size"]),
+        (&"a".into(), &"b".into(), &2.into())
+    );
+}
+
+#[test]
+fn a_keras_model_takes_a_table_under_any_name_and_packs() {
+    let folder = folder();
+    let golden =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../reference/golden/keras/bidirectional_lstm_sum_dense.keras");
+    fs::copy(golden, folder.path("model.bin")).unwrap();
+    folder.write("x.csv", "1,0,0,0,0,0,0\n0,1,0,0,0,0,0\n");
+    folder.succeed("run model.bin --dtype f16 --input x.csv --output y.csv");
+    assert_eq!(Vec::from_iter(folder.text("y.csv").lines().map(|line| line.split(',').count())), [3, 3]);
+    folder.succeed("pack model.bin --dtype f16 --output model.recurra");
+    folder.succeed("run model.recurra --input x.csv --output z.csv");
+    assert_eq!(folder.text("z.csv"), folder.text("y.csv"));
+    assert!(folder.succeed("bench model.recurra --input x.csv --seconds 0").0.contains("f16"));
+}
