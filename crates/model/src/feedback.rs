@@ -11,6 +11,8 @@ pub(crate) struct Carried {
     output: usize,
     value: Array,
     holds: Holds,
+    /// The input that has the rows, and the axis.
+    rows: Option<(String, usize)>,
     /// Where the shape of its zeros is worked out, so that starting again allocates nothing.
     shape: Vec<usize>,
 }
@@ -35,7 +37,10 @@ impl Carried {
         if from.element_type() != to.element_type() {
             return Err(Error::invalid(what, "an output of its type", format_args!("`{from}`")));
         }
-        Ok(Self { input: to.clone(), output, value: Array::empty(), holds: Holds::Nothing, shape: Vec::new() })
+        let is_open = |port: &&Port| !matches!(port.shape(), Some([Dim::Fixed(_), ..]));
+        let rows = model.sequence().map(|port| (port.input_name, usize::from(!port.batch_first)));
+        let rows = rows.or_else(|| model.inputs().first().filter(is_open).map(|port| (port.name().to_owned(), 0)));
+        Ok(Self { input: to.clone(), output, rows, value: Array::empty(), holds: Holds::Nothing, shape: Vec::new() })
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -58,8 +63,11 @@ impl Carried {
         }
         let unknown =
             || Error::missing(format_args!("the first value of input `{name}`, whose shape is not declared,"));
+        let rows = self.rows.as_ref().and_then(|(input, axis)| given.get(input)?.shape().get(*axis).copied());
         self.shape.clear();
-        self.shape.extend(self.input.shape().ok_or_else(unknown)?.iter().map(|dim| size(dim, ports, given)));
+        self.shape.extend(
+            self.input.shape().ok_or_else(unknown)?.iter().map(|dim| size(dim, ports, given).or(rows).unwrap_or(1)),
+        );
         match self.input.element_type() {
             ElementType::F32 => self.value.overwrite::<f32>(&self.shape)?.fill(0.0),
             ElementType::I64 => self.value.overwrite::<i64>(&self.shape)?.fill(0),
@@ -85,14 +93,13 @@ fn find(kind: &str, ports: &[Port], name: &str) -> Result<usize> {
     })
 }
 
-/// An open axis of a state has the size of the given axis of its name. Failing that it is taken for the rows, which
-/// come first in the first input: as many as that has if it leaves them open, and otherwise 1.
-fn size(dim: &Dim, ports: &[Port], given: Inputs) -> usize {
-    let axes = || {
-        let shapes = ports.iter().filter_map(|port| Some((port.shape()?, given.get(port.name())?.shape())));
-        shapes.flat_map(|(declared, found)| declared.iter().zip(found))
-    };
-    let named = || axes().find(|(other, _)| matches!(dim, Dim::Symbol(_)) && *other == dim);
-    let rows = || axes().next().filter(|(first, _)| !matches!(first, Dim::Fixed(_)));
-    if let Dim::Fixed(size) = dim { *size } else { named().or_else(rows).map_or(1, |(_, &size)| size) }
+/// The size of an axis, if it is fixed or a given input has an axis of its name.
+fn size(dim: &Dim, ports: &[Port], given: Inputs) -> Option<usize> {
+    let shapes = ports.iter().filter_map(|port| Some((port.shape()?, given.get(port.name())?.shape())));
+    let mut axes = shapes.flat_map(|(declared, found)| declared.iter().zip(found));
+    match dim {
+        Dim::Fixed(size) => Some(*size),
+        Dim::Symbol(_) => axes.find(|(other, _)| *other == dim).map(|(_, &size)| size),
+        Dim::Free => None,
+    }
 }

@@ -28,7 +28,7 @@ impl Session {
     /// Makes each run's `output` the next run's `input`, as a streaming model's state needs.
     ///
     /// The input starts as the model's default for it, or else as zeros. An open axis of those has the size of the
-    /// axis of that name in another input, or else of the first input's first. A run that is given the input uses that.
+    /// axis of that name in another input, or else the rows of the main input. A run that is given the input uses that.
     pub fn with_feedback(mut self, output: &str, input: &str) -> Result<Self> {
         self.carried.push(Carried::new(&self.model, output, input, &self.carried)?);
         Ok(self)

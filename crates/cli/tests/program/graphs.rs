@@ -132,3 +132,12 @@ fn a_keras_model_takes_a_table_under_any_name_and_packs() {
     assert_eq!(folder.text("z.csv"), folder.text("y.csv"));
     assert!(folder.succeed("bench model.recurra --input x.csv --seconds 0").0.contains("f16"));
 }
+
+#[test]
+fn frames_warn_of_a_wrong_rate_and_of_an_amp() {
+    let folder = folder();
+    folder.write("rate.onnx", Onnx::new("CastLike", &["y"]).input("x").integer_input("sr").file());
+    let warnings = folder.succeed("run rate.onnx --input guitar.wav --constant sr=8000 --window 999 --output y.csv").1;
+    assert!(warnings.contains("`sr` is 8000"), "{warnings}");
+    assert!(folder.succeed("run amp.json --input x.csv --window 4 --output y.csv").1.contains("state again"));
+}

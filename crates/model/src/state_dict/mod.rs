@@ -96,10 +96,10 @@ impl<'a, T: Tensor> StateDict<'a, T> {
     }
 }
 
-/// Without a prefix, a name with a dot belongs to some other module.
+/// Without a prefix, a name with a dot belongs to some other module, and a script may have put its own beside them.
 fn is_under(prefix: &str, name: &str) -> bool {
     match prefix {
-        "" => !name.contains('.'),
+        "" => !name.contains('.') && ["weight", "bias"].iter().any(|stem| name.starts_with(stem)),
         _ => name.strip_prefix(prefix).is_some_and(|rest| rest.starts_with('.')),
     }
 }

@@ -56,6 +56,16 @@ def shared(x):
     return layer(L.Dense(3)(layer(x)))
 
 
+def inner(*layers):
+    return keras.Sequential(list(layers))
+
+
+def nested(x):
+    own = keras.Input((5, 3))
+    y, h = keras.Model(own, whole(L.GRU)(own))(L.Masking()(x))
+    return L.GRU(2)(inner(L.Dense(2))(y), initial_state=[h])
+
+
 def encoder_decoder(x):
     _, *state = L.LSTM(2, return_state=True)(x)
     return L.Dense(2)(L.LSTM(2, **SEQUENCES)(x, initial_state=state))
@@ -121,12 +131,18 @@ MODELS = {
     "hard_gates": lambda: chain(
         "x", L.GRU(2, activation="softsign", recurrent_activation="hard_sigmoid", go_backwards=True)
     ),
+    "cells": lambda: chain("x", L.RNN(L.LSTMCell(2), **SEQUENCES), L.Bidirectional(L.RNN(L.GRUCell(2)))),
+    "nested": lambda: chain("x", L.Masking(), inner(L.Dense(3), L.LSTM(2, **SEQUENCES)), L.GRU(2)),
+    "nested_dense": lambda: chain("x", L.Masking(), inner(L.Dense(3, trainable=False), L.Dense(3)), L.GRU(2)),
+    "nested_functional": lambda: functional("x", nested),
+    "nested_masking": lambda: chain("x", inner(L.Masking(), L.Dense(3)), L.GRU(2)),
+    "nested_steps": lambda: chain("x", L.TimeDistributed(inner(L.Dense(3), L.Dense(2))), L.GRU(2)),
     "shared": lambda: functional("x", shared),
     "encoder_decoder": lambda: functional("x", encoder_decoder),
     "hierarchical": lambda: chain("clips", L.TimeDistributed(L.LSTM(2)), L.LSTM(2)),
     "activations": lambda: functional("x", activations),
 }
-ALSO_LEGACY = ["tagger", "functional_masking", "unmerged"]
+ALSO_LEGACY = ["tagger", "functional_masking", "unmerged", "nested_dense", "nested_functional"]
 
 
 def saved(write, ending):

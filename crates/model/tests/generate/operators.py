@@ -223,6 +223,14 @@ def split(g, name):
     return g.node(name, g.data(along(9 - is_new)), axis=axis, outputs=3, num_outputs=3 if is_new else None)
 
 
+@case("SequenceAt", 11, 2)
+def sequence_at(g, name):
+    shape = g.shape(0, 2) + [5]
+    axis, split = g.signed(len(shape) - 1, len(shape)), g.pick([], [g.setting(2)], [g.setting([1, 3, 1])])
+    parts = g.node("SplitToSequence", g.floats(shape), *split, axis=axis, keepdims=None if split else g.flip())
+    return g.node(name, parts, g.setting(g.int(-3, 2)))
+
+
 @case("Pad", weight=3)
 def pad(g, name):
     shape, mode = g.shape(1, 3), "constant" if g.is_empty else g.pick("constant", "reflect", "edge", "wrap")

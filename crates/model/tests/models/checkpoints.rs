@@ -10,7 +10,7 @@ pub const CHECKPOINTS: &[u8] = include_bytes!("../files/checkpoints.zip");
 #[test]
 fn stacks_are_found_wherever_they_are_nested() {
     let cases = cases::read(CHECKPOINTS);
-    assert_eq!(cases.len(), 19);
+    assert_eq!(cases.len(), 21);
     for (name, case) in cases {
         let options = match name.split_once(':').unwrap().1 {
             "" => LoadOptions::new(),
@@ -29,4 +29,14 @@ fn a_choice_between_stacks_is_left_to_the_user() {
     assert_refused(pick("zip-averaged:ema.0.encoder.lstm", "cell"), &["`ema.0.cell`", "`model.cell`"]);
     let warnings = pick("legacy-training:encoder.lstm", "cell").unwrap().warnings().concat();
     assert!(warnings.contains("head.weight") && !warnings.contains("exp_avg"), "{warnings}");
+}
+
+#[test]
+fn torchscript_warns_that_it_does_not_tell_tanh_from_relu() {
+    // Its archive has one more pickle.
+    let file = cases::read(CHECKPOINTS).remove("zip-plain:").unwrap().file;
+    let mut archive = zip::ZipWriter::new_append(std::io::Cursor::new(file.clone())).unwrap();
+    archive.start_file("archive/constants.pkl", zip::write::SimpleFileOptions::default()).unwrap();
+    let scripted = archive.finish().unwrap().into_inner();
+    assert!(load(&file).unwrap().warnings().is_empty() && load(&scripted).unwrap().warnings()[0].contains("relu"));
 }

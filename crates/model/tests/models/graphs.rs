@@ -108,6 +108,12 @@ fn zeros_for_feedback_have_the_rows_of_the_input() {
 }
 
 #[test]
+fn zeros_for_feedback_do_not_take_the_steps_of_a_time_major_input_for_its_rows() {
+    let mut session = adder().session(1).with_feedback("Y_h", "h").unwrap();
+    assert_eq!(session.run(&[("X", &noise(&[4, 2, 1], 1))]).unwrap()[1].1.shape(), [1, 2, 1]);
+}
+
+#[test]
 fn all_that_cannot_run_is_listed_and_the_recurrent_layers_still_do() {
     let file = unit("LSTM", 1.0).then("STFT", &["Y"], "a").then("Loop", &["a"], "b").then("STFT", &["b"], "c").file();
     let (model, x) = (load(&file).unwrap(), array(&[1, 1, 1], &[1.0]));

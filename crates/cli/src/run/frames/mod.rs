@@ -13,7 +13,7 @@ use crate::data::{Format, array_of};
 use crate::inputs::{self, Opened};
 use crate::options::count;
 use crate::signal::Signal;
-use crate::terminal::Progress;
+use crate::terminal::{self, Progress};
 
 #[derive(clap::Args)]
 #[group(id = "frames")]
@@ -92,7 +92,25 @@ impl<'a> Frames<'a> {
             };
         let cutter = Cutter::new(source, window, args.hop.unwrap_or(window), !args.no_padding).context(origin)?;
         let others = opened.map(Opened::into_named_array).collect::<Result<_>>()?;
-        Ok(Some(Self { cutter, port, layout, others, feedback: &args.feedback }))
+        let frames = Self { cutter, port, layout, others, feedback: &args.feedback };
+        frames.warn(model);
+        Ok(Some(frames))
+    }
+
+    fn warn(&self, model: &Model) {
+        if model.is_amp() {
+            terminal::warn("each frame starts an amp model's state again; without --window it is played as a stream");
+        }
+        let rates = self.others.iter().filter(|(name, _)| matches!(&name[..], "sr" | "sample_rate" | "sampling_rate"));
+        for (name, array) in rates {
+            if let (Some(&[given]), Some(own)) = (array.as_i64(), self.source().sample_rate())
+                && given != i64::from(own)
+            {
+                terminal::warn(format_args!(
+                    "`{name}` is {given}, but the recording is at {own} Hz, and is not resampled"
+                ));
+            }
+        }
     }
 
     pub fn source(&self) -> &dyn Source {

@@ -7,6 +7,8 @@ mod tensor;
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 
+use recurra::{Activation, Cell};
+
 use self::pickle::Pickle;
 use self::search::{Found, join, search};
 use self::tensor::{Storage, View};
@@ -48,7 +50,7 @@ fn load_zip(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     let program = archive.require(&format!("{folder}data.pkl"))?;
     // The tensors of a stack often share one storage.
     let last = RefCell::new((None, Vec::new()));
-    load(&Pickle::read(&mut &program[..])?, options, &|view, what| {
+    let mut loaded = load(&Pickle::read(&mut &program[..])?, options, &|view, what| {
         let (key, bytes) = &mut *last.borrow_mut();
         if key.as_deref() != Some(view.storage.key) {
             *bytes =
@@ -56,7 +58,14 @@ fn load_zip(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
             *key = Some(view.storage.key.to_owned());
         }
         view.read(what, bytes)
-    })
+    })?;
+    let is_tanh = loaded.network.rnns().iter().any(|rnn| rnn.spec().cell() == Cell::rnn(Activation::Tanh));
+    if is_tanh && archive.folder_of("constants.pkl").is_some() {
+        let warning =
+            "TorchScript keeps a plain RNN's function in code, so tanh is taken, unless the relu option is given";
+        loaded.warnings.push(warning.to_owned());
+    }
+    Ok(loaded)
 }
 
 /// Five pickles hold a signature, a version, facts about the machine, the object and the keys of the storages. Each

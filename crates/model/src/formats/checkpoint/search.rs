@@ -26,7 +26,7 @@ pub(super) fn search<'a>(pickle: &Pickle<'a>) -> Found<'a> {
             found.tensors.entry(name).or_insert(view);
             continue;
         }
-        let is_optimiser = || pickle.get(object, "param_groups").is_some();
+        let is_optimiser = || ["state", "param_groups"].iter().all(|key| pickle.get(object, key).is_some());
         if std::mem::replace(&mut is_searched[object], true) || is_optimiser() {
             continue;
         }

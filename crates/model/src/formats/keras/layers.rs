@@ -4,7 +4,7 @@ use recurra::Activation;
 
 use super::builder::{Builder, Mask, Value, ints};
 use super::cell::CLASSES;
-use super::store::Store;
+use super::store::{Store, Weights};
 use super::topology::Layer;
 use super::version::Version;
 use crate::graph::element::Type;
@@ -55,8 +55,8 @@ pub(super) struct Arguments<'a> {
 }
 
 impl Translator<'_> {
-    /// Adds a call of `layer`, whose `weights` have these paths. One that cannot run is [`Error::Unsupported`].
-    pub(super) fn apply(&mut self, layer: &Layer, weights: &[String], arguments: &Arguments) -> Result<Vec<Value>> {
+    /// Adds a call of `layer`, with its `weights`. One that cannot run is [`Error::Unsupported`].
+    pub(super) fn apply(&mut self, layer: &Layer, weights: &Weights, arguments: &Arguments) -> Result<Vec<Value>> {
         let (class, config) = (layer.class, &layer.config);
         let refuse = |what: &str| Err(Error::unsupported(what, "it is not among the layers that run"));
         let x = arguments.inputs.first().ok_or_else(|| Error::missing("its input"))?;
@@ -67,17 +67,22 @@ impl Translator<'_> {
             return refuse(&format!("{class} called with training=True"));
         }
         Ok(vec![match class {
-            _ if class == "Bidirectional" || CLASSES.contains(&class) => {
-                return self.recurrent(layer, weights, arguments);
+            _ if matches!(class, "Bidirectional" | "RNN") || CLASSES.contains(&class) => {
+                return self.recurrent(layer, &weights.paths, arguments);
             }
             _ if DROPOUTS.contains(&class) => x.clone(),
-            "TimeDistributed" => self.distributed(&Layer::read(&config.require("layer")?)?, weights, arguments)?,
-            "Dense" => self.dense(config, weights, x)?,
+            "Sequential" | "Functional" | "Model" if arguments.mask.is_none() || arguments.inputs.len() == 1 => {
+                return self.nested(layer, weights, arguments);
+            }
+            "TimeDistributed" => {
+                self.distributed(&Layer::read(&config.require("layer")?)?, &self.store.wrapped(weights), arguments)?
+            }
+            "Dense" => self.dense(config, &weights.paths, x)?,
             "Activation" => {
                 let id = self.builder.cast(x, Type::Float);
                 Value { id: self.activate(class, config, id)?, ty: Type::Float, ..x.clone() }
             }
-            "Embedding" => self.embedding(config, weights, x)?,
+            "Embedding" => self.embedding(config, &weights.paths, x)?,
             "Masking" => {
                 let (id, value) = (
                     self.builder.cast(x, Type::Float),
@@ -101,7 +106,7 @@ impl Translator<'_> {
     }
 
     /// `layer` on each step, by making the steps rows.
-    fn distributed(&mut self, layer: &Layer, weights: &[String], arguments: &Arguments) -> Result<Value> {
+    fn distributed(&mut self, layer: &Layer, weights: &Weights, arguments: &Arguments) -> Result<Value> {
         let x = &arguments.inputs[0];
         let within = |error| match error {
             Error::Unsupported { what, reason } => Error::unsupported(format_args!("TimeDistributed({what})"), reason),
@@ -207,8 +212,8 @@ fn flags(id: Id) -> Value {
 /// Whether a recurrent layer, or one that wraps it, has dropout.
 fn drops_in_training(config: &Field) -> bool {
     let has = |key| config.get(key).is_some_and(|rate| rate.number().is_ok_and(|rate| rate > 0.0));
-    let inner = config.get("layer").and_then(|layer| layer.get("config"));
-    has("dropout") || has("recurrent_dropout") || inner.is_some_and(|inner| drops_in_training(&inner))
+    let mut inner = ["layer", "cell"].into_iter().filter_map(|key| config.get(key)?.get("config"));
+    has("dropout") || has("recurrent_dropout") || inner.any(|inner| drops_in_training(&inner))
 }
 
 pub(super) fn expect_count(weights: &[String], count: usize) -> Result<()> {

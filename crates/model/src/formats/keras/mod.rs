@@ -51,7 +51,8 @@ fn parse(name: &str, bytes: &[u8]) -> Result<Value> {
 }
 
 fn load(config: &Value, version: &str, store: &Store, options: &LoadOptions) -> Result<Loaded> {
-    let topology = match Topology::read(&Field::root(config)) {
+    let root = Field::root(config);
+    let topology = match Topology::read(root.require("class_name")?.text()?, root.require("config")?) {
         // A subclass of `Model` is code, which leaves only its weights.
         Err(Error::Unsupported { .. }) => return bare::load(store, options),
         topology => topology?,

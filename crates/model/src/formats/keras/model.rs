@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::builder::{Builder, Value};
+use super::builder::{Builder, Mask, Value};
 use super::layers::{Arguments, Translator};
-use super::store::Store;
+use super::store::{Store, Weights};
 use super::topology::{Call, Layer, Source, Topology};
 use super::version::Version;
 use crate::graph::element::Type;
@@ -19,69 +19,43 @@ enum Results {
     Unknown(Value),
 }
 
+/// The results of each layer's calls so far.
 #[derive(Default)]
 struct Values<'a>(HashMap<(&'a str, usize), Results>);
 
 impl<'a> Values<'a> {
-    fn get(&self, (layer, call, index): Source<'a>) -> Option<Value> {
-        // A model that is used as a layer counts its own definition as a call.
-        match self
-            .0
-            .get(&(layer, call))
-            .or_else(|| self.0.get(&(layer, 0)).filter(|results| matches!(results, Results::Unknown(_))))?
-        {
+    fn get(&self, layers: &[Layer], (name, call, index): Source<'a>) -> Option<Value> {
+        // Some versions count the definition of a model that is used as a layer as its first call.
+        let is_lone = layers.iter().any(|layer| layer.name == name && layer.calls.len() == 1);
+        match self.0.get(&(name, if is_lone { 0 } else { call }))? {
             Results::Known(values) => values.get(index).cloned(),
             Results::Unknown(value) => Some(value.clone()),
         }
     }
 
-    fn require(&self, source: Source<'a>) -> Result<Value> {
-        self.get(source).ok_or_else(|| Error::missing(format_args!("result {} of the layer `{}`", source.2, source.0)))
+    fn require(&self, layers: &[Layer], source: Source<'a>) -> Result<Value> {
+        let missing = || Error::missing(format_args!("result {} of the layer `{}`", source.2, source.0));
+        self.get(layers, source).ok_or_else(missing)
     }
-}
-
-fn sources<'a>(call: &Call<'a>) -> impl Iterator<Item = Source<'a>> {
-    call.inputs.iter().copied().chain(call.mask)
 }
 
 /// Returns warnings too. A layer that cannot run becomes a node that cannot, so that the others still load.
 pub(super) fn translate(topology: &Topology, store: &Store, version: Version) -> Result<(Graph, Vec<String>)> {
     let mut translator = Translator { builder: Builder::new(), store, version, warnings: Vec::new() };
-    let (mut values, layers) = (Values::default(), &topology.layers);
+    let mut inputs = Vec::new();
     for &(key, (name, ..)) in &topology.inputs {
-        let layer = layers
-            .iter()
-            .find(|layer| layer.name == name)
-            .ok_or_else(|| Error::missing(format_args!("the layer `{name}`")))?;
-        let value = input(&mut translator.builder, key.unwrap_or(name), layer, layers)?;
-        values.0.insert((name, 0), Results::Known(vec![value]));
+        let layer = topology.layers.iter().find(|layer| layer.name == name);
+        let layer = layer.ok_or_else(|| Error::missing(format_args!("the layer `{name}`")))?;
+        inputs.push(input(&mut translator.builder, key.unwrap_or(name), layer, &topology.layers)?);
     }
-
-    // A layer that is called twice may come before the input of its second call.
-    let mut waiting = Vec::from_iter(
-        layers.iter().enumerate().flat_map(|(place, layer)| (0..layer.calls.len()).map(move |call| (place, call))),
-    );
-    while !waiting.is_empty() {
-        let is_ready = |&(place, call): &(usize, usize)| {
-            sources(&layers[place].calls[call]).all(|source| values.get(source).is_some())
-        };
-        let (place, call) = waiting.remove(waiting.iter().position(is_ready).unwrap_or(0));
-        let layer = &layers[place];
-        let index = layers[..place].iter().filter(|other| other.class == layer.class).count();
-        let results = apply(&mut translator, (layer, index), &layer.calls[call], &values);
-        values.0.insert(
-            (layer.name, call),
-            results.map_err(|error| error.within(format_args!("the {} layer `{}`", layer.class, layer.name)))?,
-        );
-    }
+    let results = translator.model(topology, &store.root(), inputs)?;
 
     let Translator { builder: Builder { mut graph, .. }, warnings, .. } = translator;
-    for &(key, source) in &topology.outputs {
-        let (value, name) = (values.require(source)?, key.unwrap_or(source.0));
+    for (&(key, (layer, ..)), value) in topology.outputs.iter().zip(results) {
+        let name = key.unwrap_or(layer);
         let mut names = [name.to_owned()].into_iter().chain((1..).map(|number| format!("{name}.{number}")));
-        let name =
-            names.find(|name| graph.outputs.iter().all(|port| port.name() != name)).expect("there is no end of names");
-        graph.outputs.push(Port::declared(&name, value.ty.element_type(), value.shape));
+        let name = names.find(|name| graph.outputs.iter().all(|port| port.name() != name));
+        graph.outputs.push(Port::declared(&name.unwrap_or_default(), value.ty.element_type(), value.shape));
         graph.body.outputs.push(value.id);
     }
     let first = graph.outputs.first().ok_or_else(|| Error::missing("an output of the model"))?;
@@ -89,28 +63,66 @@ pub(super) fn translate(topology: &Topology, store: &Store, version: Version) ->
     Ok((graph, warnings))
 }
 
-/// The layer is number `index` among those of its class.
-fn apply<'a>(
-    translator: &mut Translator,
-    (layer, index): (&Layer, usize),
-    call: &Call<'a>,
-    values: &Values<'a>,
-) -> Result<Results> {
-    let inputs = call.inputs.iter().map(|&source| values.require(source)).collect::<Result<Vec<_>>>()?;
-    let mask = call.mask.map(|source| values.require(source)).transpose()?;
-    let weights = translator.store.layer(layer.name, layer.class, index)?;
-    layer.name.clone_into(&mut translator.builder.name);
-    match translator.apply(
-        layer,
-        &weights,
-        &Arguments { inputs: &inputs, mask, scalar: call.scalar, is_training: call.is_training },
-    ) {
-        Err(Error::Unsupported { what, .. }) => {
-            let ids = Vec::from_iter(inputs.iter().map(|value| value.id));
-            // The prefix keeps it from being taken for the ONNX operator of its name.
-            Ok(Results::Unknown(Value::floats(translator.builder.node(&format!("Keras's {what}"), &ids, &[]), None)))
+impl Translator<'_> {
+    /// A model that is used as a layer.
+    pub(super) fn nested(&mut self, layer: &Layer, weights: &Weights, arguments: &Arguments) -> Result<Vec<Value>> {
+        if layer.calls.len() > 1 || arguments.is_training {
+            let what = format_args!("{} called twice, or with training=True", layer.class);
+            return Err(Error::unsupported(what, "the calls of a model cannot be told apart"));
         }
-        results => results.map(Results::Known),
+        let (topology, mut inputs) = (Topology::read(layer.class, layer.config.clone())?, arguments.inputs.to_vec());
+        if let Some(mask) = &arguments.mask {
+            inputs[0].mask = Some(Mask { id: self.builder.cast(mask, Type::Bool), is_handed_on: false });
+        }
+        self.model(&topology, weights, inputs)
+    }
+
+    fn model(&mut self, topology: &Topology, weights: &Weights, inputs: Vec<Value>) -> Result<Vec<Value>> {
+        let (mut values, layers) = (Values::default(), &topology.layers[..]);
+        let names = topology.inputs.iter().map(|&(_, (name, ..))| (name, 0));
+        values.0.extend(names.zip(inputs.into_iter().map(|value| Results::Known(vec![value]))));
+
+        // A layer that is called twice may come before the input of its second call.
+        let calls = |place: usize| (0..layers[place].calls.len()).map(move |call| (place, call));
+        let mut waiting = Vec::from_iter((0..layers.len()).flat_map(calls));
+        while !waiting.is_empty() {
+            let is_ready = |&(place, call): &(usize, usize)| {
+                let Call { inputs, mask, .. } = &layers[place].calls[call];
+                inputs.iter().chain(mask).all(|&source| values.get(layers, source).is_some())
+            };
+            let (place, call) = waiting.remove(waiting.iter().position(is_ready).unwrap_or(0));
+            let Layer { name, class, .. } = layers[place];
+            let results = self.call(layers, (place, call), weights, &values);
+            values.0.insert(
+                (name, call),
+                results.map_err(|error| error.within(format_args!("the {class} layer `{name}`")))?,
+            );
+        }
+        topology.outputs.iter().map(|&(_, source)| values.require(layers, source)).collect()
+    }
+
+    /// Adds one of the calls of the layer at `place` in a model.
+    fn call<'a>(
+        &mut self,
+        layers: &[Layer<'a>],
+        (place, call): (usize, usize),
+        model: &Weights,
+        values: &Values<'a>,
+    ) -> Result<Results> {
+        let (layer, &Call { ref inputs, mask, scalar, is_training }) = (&layers[place], &layers[place].calls[call]);
+        let inputs = inputs.iter().map(|&source| values.require(layers, source)).collect::<Result<Vec<_>>>()?;
+        let mask = mask.map(|source| values.require(layers, source)).transpose()?;
+        let index = layers[..place].iter().filter(|other| other.class == layer.class).count();
+        let weights = self.store.layer(model, layer.name, layer.class, index)?;
+        layer.name.clone_into(&mut self.builder.name);
+        match self.apply(layer, &weights, &Arguments { inputs: &inputs, mask, scalar, is_training }) {
+            Err(Error::Unsupported { what, .. }) => {
+                let ids = Vec::from_iter(inputs.iter().map(|value| value.id));
+                // The prefix keeps it from being taken for the ONNX operator of its name.
+                Ok(Results::Unknown(Value::floats(self.builder.node(&format!("Keras's {what}"), &ids, &[]), None)))
+            }
+            results => results.map(Results::Known),
+        }
     }
 }
 

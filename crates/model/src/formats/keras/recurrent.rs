@@ -92,29 +92,27 @@ impl Translator<'_> {
 
     fn sides(&self, layers: &[&Layer], mut weights: &[String]) -> Result<Vec<Side>> {
         let mut cells = Vec::new();
-        for Layer { class, config, is_custom, .. } in layers {
-            if *is_custom || !CLASSES.contains(class) {
-                return Err(Error::unsupported(
-                    format_args!("Bidirectional({class})"),
-                    "it is not a standard recurrent layer",
-                ));
-            }
-            cells.push((
-                cell::configured(class, config, self.version)?,
-                2 + usize::from(config.flag("use_bias", true)?),
-            ));
+        for &layer in layers {
+            // `RNN` holds a cell, which has the options of the layer that it is named after.
+            let cell = (layer.class == "RNN").then(|| Layer::read(&layer.config.require("cell")?)).transpose()?;
+            let Layer { class, config, is_custom, .. } = cell.as_ref().unwrap_or(layer);
+            let Some(class) =
+                Some(class.trim_end_matches("Cell")).filter(|class| CLASSES.contains(class) && !is_custom)
+            else {
+                return Err(Error::unsupported(format_args!("recurrent layer of {class}"), "it is not a standard one"));
+            };
+            let count = 2 + usize::from(config.flag("use_bias", true)?);
+            cells.push((cell::configured(class, config, self.version)?, count, config.require("units")?.size()?));
         }
-        expect_count(weights, cells.iter().map(|(_, count)| count).sum())?;
-        let side = |(layer, (cell, count)): (&&Layer, _)| {
+        expect_count(weights, cells.iter().map(|(_, count, _)| count).sum())?;
+        let side = |(cell, count, units)| {
             let side = Side::read(cell, self.store, weights.split_off(..count).unwrap_or_default())?;
-            match (layer.config.require("units")?.size()?, side.spec().hidden_size()) {
-                (units, found) if units != found => {
-                    Err(Error::invalid("its weights", format_args!("{units} units"), found))
-                }
+            match side.spec().hidden_size() {
+                found if found != units => Err(Error::invalid("its weights", format_args!("{units} units"), found)),
                 _ => Ok(side),
             }
         };
-        layers.iter().zip(cells).map(side).collect()
+        cells.into_iter().map(side).collect()
     }
 
     /// Two sides run in opposite directions: as one layer of the engine, where it has such a one.

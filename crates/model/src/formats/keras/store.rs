@@ -25,6 +25,15 @@ pub(super) struct Store {
     size: usize,
 }
 
+/// The weights of a layer or of a model.
+#[derive(Clone)]
+pub(super) struct Weights {
+    /// Those of a layer's tensors, in Keras's order.
+    pub(super) paths: Vec<String>,
+    /// Its group, in Keras 3's layout.
+    group: Option<String>,
+}
+
 fn damaged(reason: impl ToString) -> Error {
     Error::damaged("HDF5 file", reason)
 }
@@ -91,28 +100,46 @@ impl Store {
         Array::from_f32(shape, dataset.read_f32().map_err(|error| damaged(error).within(what))?)
     }
 
-    /// The paths of a layer's weights, in Keras's order. It is number `index` among the layers of its `class`.
-    pub(super) fn layer(&self, name: &str, class: &str, index: usize) -> Result<Vec<String>> {
-        if self.groups.contains_key("model_weights") {
+    /// Where the layers of the whole model are.
+    pub(super) fn root(&self) -> Weights {
+        Weights { paths: Vec::new(), group: (!self.groups.contains_key("model_weights")).then(String::new) }
+    }
+
+    /// Those of a layer of `model`. It is number `index` among that model's layers of its `class`.
+    pub(super) fn layer(&self, model: &Weights, name: &str, class: &str, index: usize) -> Result<Weights> {
+        let Some(outer) = &model.group else {
             let group = join("model_weights", name);
-            return Ok(self.texts(&group, "weight_names")?.iter().map(|weight| join(&group, weight)).collect());
-        }
+            // A model within a model lists its frozen weights last, so only their names tell whose they are.
+            let is_own = |path: &&String| path.split('/').skip(2).any(|part| part == name);
+            let paths = match model.paths.is_empty() {
+                true => self.texts(&group, "weight_names")?.iter().map(|weight| join(&group, weight)).collect(),
+                false => model.paths.iter().filter(is_own).cloned().collect(),
+            };
+            return Ok(Weights { paths, group: None });
+        };
         // Early versions number them in steps of two, so only the order counts.
-        let stem = snake_case(class);
+        let stems =
+            ["layers", "_layer_checkpoint_dependencies"].map(|list| join(&join(outer, list), &snake_case(class)));
         let numbered = self.groups.keys().filter_map(|path| {
             let group = path.strip_suffix("/vars")?;
-            let own = group.strip_prefix("layers/").or(group.strip_prefix("_layer_checkpoint_dependencies/"))?;
-            let number = match own.strip_prefix(&stem)? {
+            let number = match stems.iter().find_map(|stem| group.strip_prefix(stem))? {
                 "" => 0,
                 rest => rest.strip_prefix('_')?.parse::<usize>().ok()?,
             };
             Some((number, group))
         });
-        let Some(group) = BTreeMap::from_iter(numbered).into_values().nth(index) else { return Ok(Vec::new()) };
+        Ok(self.group(BTreeMap::from_iter(numbered).into_values().nth(index).unwrap_or(&stems[0])))
+    }
+
+    /// Those of the layer that `TimeDistributed` wraps.
+    pub(super) fn wrapped(&self, wrapper: &Weights) -> Weights {
+        wrapper.group.as_ref().map_or_else(|| wrapper.clone(), |group| self.group(&join(group, "layer")))
+    }
+
+    fn group(&self, group: &str) -> Weights {
         let holders = ["", "/cell", "/forward_layer/cell", "/backward_layer/cell"];
-        let holders =
-            ["", "/layer"].into_iter().flat_map(|wrapper| holders.map(|holder| format!("{group}{wrapper}{holder}")));
-        Ok(holders.flat_map(|holder| self.variables(&holder)).collect())
+        let paths = holders.iter().flat_map(|holder| self.variables(&format!("{group}{holder}"))).collect();
+        Weights { paths, group: Some(group.to_owned()) }
     }
 
     /// The paths of the variables of a group in Keras 3's layout.

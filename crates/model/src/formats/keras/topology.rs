@@ -44,8 +44,7 @@ impl<'a> Layer<'a> {
 }
 
 impl<'a> Topology<'a> {
-    pub(super) fn read(model: &Field<'a>) -> Result<Self> {
-        let (class, config) = (model.require("class_name")?.text()?, model.require("config")?);
+    pub(super) fn read(class: &str, config: Field<'a>) -> Result<Self> {
         match class {
             // Before Keras 2.2.3, its configuration is the list itself.
             "Sequential" => Self::sequential(&config.get("layers").unwrap_or(config).items()?),

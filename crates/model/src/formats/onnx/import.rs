@@ -7,6 +7,7 @@ use super::proto::{AttributeProto, Dimension, GraphProto, ModelProto, NodeProto,
 use super::tensor;
 use crate::graph::element::Type;
 use crate::graph::ir::{ABSENT, Attribute, Block, Floats, Id, Ints, Node, Setting, Texts};
+use crate::graph::operators::PART;
 use crate::graph::tensor::Tensor;
 use crate::graph::{Graph, Input};
 use crate::{Dim, Error, Port, Result};
@@ -78,6 +79,7 @@ impl Importer<'_> {
         }
         let outputs = proto.output.iter().map(|output| self.find(&output.name)).collect::<Result<_>>()?;
         self.scopes.pop();
+        join_sequences(&mut nodes);
         Ok((inputs, Block { nodes: in_order(nodes)?, outputs }))
     }
 
@@ -168,6 +170,18 @@ impl Importer<'_> {
     fn find(&self, name: &str) -> Result<Id> {
         let id = self.scopes.iter().rev().find_map(|scope| scope.get(name));
         id.copied().ok_or_else(|| Error::missing(format_args!("tensor `{name}`")))
+    }
+}
+
+/// PyTorch's `unbind` becomes a `SplitToSequence`, and a `SequenceAt` for each part. Each of those then cuts its own
+/// part, so that no sequence is needed.
+fn join_sequences(nodes: &mut [Node]) {
+    let splits = nodes.iter().filter(|node| node.operator == "SplitToSequence");
+    let splits: HashMap<_, _> = splits.map(|node| (node.output(0), node.clone())).collect();
+    for node in nodes.iter_mut().filter(|node| node.operator == "SequenceAt") {
+        let Some(split) = splits.get(&node.input(0)) else { continue };
+        node.inputs = vec![split.input(0), split.input(1), node.input(1)];
+        (node.operator, node.attributes) = (PART.to_owned(), split.attributes.clone());
     }
 }
 

@@ -31,6 +31,7 @@ use crate::{Error, Result};
 
 pub(crate) use self::function::activation;
 pub(super) use self::normalize::batch_norm_terms;
+pub(crate) use self::shape::PART;
 
 const LISTS: [&[Operator]; 16] = [
     arithmetic::OPERATORS,

@@ -4,8 +4,11 @@ use super::{Call, Operator, one, several};
 use crate::graph::element::Type;
 use crate::graph::ir::invalid_attribute;
 use crate::graph::plan::Planner;
-use crate::graph::tensor::{Tensor, common_shape, distinct_axes, size, sizes};
+use crate::graph::tensor::{Tensor, common_shape, distinct_axes, position, size, sizes};
 use crate::{Error, Result};
+
+/// `SequenceAt` of `SplitToSequence`: it has the inputs and the attributes of the second, and then the position.
+pub(crate) const PART: &str = "recurra.Part";
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("Identity", 1, "", |_, call| call.input(0).cloned()),
@@ -18,6 +21,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Expand", 2, "", expand),
     one("Slice", 5, "starts ends axes", slice),
     several("Split", 2, "axis split num_outputs", split),
+    one(PART, 3, "axis keepdims", part),
 ];
 
 fn dropout(planner: &mut Planner, call: &Call) -> Result<Vec<Tensor>> {
@@ -146,4 +150,27 @@ fn split(planner: &mut Planner, call: &Call) -> Result<Vec<Tensor>> {
     }
     let starts = parts.iter().scan(0, |start, &len| Some(std::mem::replace(start, *start + len)));
     Ok(starts.zip(&parts).map(|(start, &len)| x.slice(axis, start, len, 1)).collect())
+}
+
+fn part(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+    let (x, axis, index) = (call.input(0)?, call.axis(0)?, planner.int(call.input(2)?)?);
+    let (whole, split) = (x.shape[axis], call.optional(1));
+    let (start, len) = match split.filter(|split| split.rank() > 0) {
+        Some(parts) => {
+            let parts = sizes("the size of a part", &planner.ints(parts)?)?;
+            if parts.iter().copied().fold(0, usize::saturating_add) != whole {
+                return Err(Error::invalid("its parts", format_args!("a sum of {whole}"), format_args!("{parts:?}")));
+            }
+            let index = position("its position", index, parts.len())?;
+            (parts[..index].iter().sum(), parts[index])
+        }
+        // Only the last part may be smaller.
+        None => {
+            let len = split.map_or(Ok(1), |len| size("the size of a part", planner.int(len)?))?;
+            let start = position("its position", index, if len > 0 { whole.div_ceil(len) } else { 0 })? * len;
+            (start, len.min(whole - start))
+        }
+    };
+    let part = x.slice(axis, start, len, 1);
+    Ok(if split.is_some() || call.node.flag("keepdims", true)? { part } else { without(&part, &[axis]) })
 }
