@@ -24,8 +24,8 @@ Examples:
   recurra bench --cell lstm --input-size 128 --hidden-size 256
 
 Environment:
-  RECURRA_ISA  Forces an instruction set: portable, avx2, avx2-vnni, avx512, avx512-vnni or
-               avx512-bf16
+  RECURRA_ISA  Forces an instruction set: portable, avx2, avx2-vnni, avx512, avx512-vnni,
+               avx512-bf16, neon, neon-dot or neon-bf16
 
 Exit status is 0 for success, 1 for a failure and 2 for wrong usage.";
 

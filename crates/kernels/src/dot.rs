@@ -11,7 +11,8 @@
 //! | `i8`, in pairs | 2 | two codes, 16 bits each | `i32` |
 //! | `i8`, in quads | 4 | four codes, 8 bits each | `i32` |
 //!
-//! Codes run from 0 to 255. Vectors and pointers are of `f32` throughout, and only carry the bits of the other types.
+//! Codes run from 0 to 255, unless they are [signed](Dot::SIGNED). Vectors and pointers are of `f32` throughout, and
+//! only carry the bits of the other types.
 
 use std::marker::PhantomData;
 
@@ -66,6 +67,12 @@ pub(crate) trait Dot {
     /// See [`Vector::ACCUMULATORS`].
     const ACCUMULATORS: usize = Self::Vector::ACCUMULATORS;
 
+    /// See [`Vector::BY_LANE`].
+    const BY_LANE: bool = Self::Vector::BY_LANE;
+
+    /// Whether it multiplies signed bytes, so that its codes run from -128 to 127.
+    const SIGNED: bool = false;
+
     /// Reads the weights that word `part` of a group multiplies.
     ///
     /// # Safety
@@ -80,6 +87,12 @@ pub(crate) trait Dot {
     #[inline(always)]
     fn mul_add(word: Self::Vector, weights: Self::Vector, sums: Self::Vector) -> Self::Vector {
         word.mul_add(weights, sums)
+    }
+
+    /// [`Dot::mul_add`] with the word in one `LANE` of `words`.
+    #[inline(always)]
+    fn mul_add_lane<const LANE: usize>(words: Self::Vector, weights: Self::Vector, sums: Self::Vector) -> Self::Vector {
+        Self::mul_add(words.spread::<LANE>(), weights, sums)
     }
 
     /// Writes a vector of an operand's terms as words. For integer weights, each has its code in its low bits.

@@ -1,6 +1,6 @@
 //! The floating-point mode that kernels run in.
 
-/// While this lives, the thread rounds to nearest, traps nothing, and treats subnormal numbers as zero.
+/// While this lives, the thread rounds to nearest and traps nothing. On x86-64 it treats subnormal numbers as zero.
 ///
 /// States decay into the subnormal range during silence, where some x86 cores take a hundred times as long for each
 /// operation. Fixing the whole mode also makes results independent of the caller's, and equal on every thread.
@@ -10,13 +10,66 @@
 pub(crate) struct FlushSubnormals {
     #[cfg(target_arch = "x86_64")]
     saved: u32,
+    #[cfg(target_arch = "aarch64")]
+    saved: u64,
 }
 
-#[cfg(not(target_arch = "x86_64"))]
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 impl FlushSubnormals {
-    /// Other architectures handle subnormals at full speed.
+    /// WebAssembly has only one mode, and the kernels set none elsewhere.
     pub(crate) fn new() -> Self {
         Self {}
+    }
+}
+
+/// Arm's cores take subnormals at full speed, so the kernels' mode is the default one, with every bit clear. Audio hosts
+/// often set another on their own threads.
+#[cfg(target_arch = "aarch64")]
+mod fpcr {
+    use std::arch::asm;
+
+    use super::FlushSubnormals;
+
+    fn read() -> u64 {
+        let value;
+        // SAFETY: it only reads the register.
+        unsafe { asm!("mrs {}, fpcr", out(reg) value, options(nomem, nostack, preserves_flags)) };
+        value
+    }
+
+    fn write(value: u64) {
+        // SAFETY: the mode is the default or the caller's own. The block may touch memory as far as the compiler knows,
+        // so no kernel's loads or stores move across it.
+        unsafe { asm!("msr fpcr, {}", in(reg) value, options(nostack)) };
+    }
+
+    impl FlushSubnormals {
+        pub(crate) fn new() -> Self {
+            let saved = read();
+            if saved != 0 {
+                write(0);
+            }
+            Self { saved }
+        }
+    }
+
+    impl Drop for FlushSubnormals {
+        fn drop(&mut self) {
+            if self.saved != 0 {
+                write(self.saved);
+            }
+        }
+    }
+
+    #[test]
+    fn the_callers_mode_is_left_inside_and_restored_after() {
+        const FLUSH_TO_ZERO: u64 = 1 << 24;
+        write(FLUSH_TO_ZERO);
+        let guard = FlushSubnormals::new();
+        let inside = read();
+        drop(guard);
+        assert_eq!((inside, read()), (0, FLUSH_TO_ZERO));
+        write(0);
     }
 }
 

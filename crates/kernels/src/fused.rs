@@ -64,7 +64,7 @@ impl<P: Phase, const SAVE: bool> Kernel for Fused<P, SAVE> {
     unsafe fn run<V: Vector>(args: &FusedArgs) {
         let FusedArgs { operands, ref matrix, packed, encoded, affine, roundings, rows, steps, mut backwards } = *args;
         let gates = P::GATES.end - P::GATES.start;
-        let groups = Shares::new(matrix.columns.blocks, GROUP);
+        let groups = Shares::new(matrix.columns.blocks, GROUP.min(V::SPAN / gates));
         let width = panel_width(gates, V::PANEL);
         let tiles = (matrix.tiles.scheme.weight != Weight::F32).then(|| matrix.tiles.for_width(width));
         let (packed, stride) = (packed.at(0, matrix.offset), matrix.height * width * V::LANES);
@@ -83,9 +83,9 @@ impl<P: Phase, const SAVE: bool> Kernel for Fused<P, SAVE> {
                     for row in 0..rows {
                         let (h, site) = (operand.at(row, 0), step.at(row, group.start * V::LANES, gates));
                         match group.len() {
-                            1 => step_group::<V, P, 1, SAVE>(h, panels, site),
-                            2 => step_group::<V, P, 2, SAVE>(h, panels, site),
-                            _ => step_group::<V, P, GROUP, SAVE>(h, panels, site),
+                            GROUP if GROUP * gates <= V::SPAN => step_group::<V, P, GROUP, SAVE>(h, panels, site),
+                            2 if 2 * gates <= V::SPAN => step_group::<V, P, 2, SAVE>(h, panels, site),
+                            _ => step_group::<V, P, 1, SAVE>(h, panels, site),
                         }
                     }
                 }
@@ -149,14 +149,25 @@ unsafe fn step_group<V: Vector, P: Phase, const N: usize, const SAVE: bool>(
                     sums[block][gate] = V::load(place(0, block * gates + gate));
                 }
             }
-            for k in 0..depth {
-                let value = V::splat(*h.start.add(k));
-                for block in 0..N {
-                    for gate in 0..gates {
-                        sums[block][gate] =
-                            value.mul_add(V::load(place(k + 1, block * gates + gate)), sums[block][gate]);
+            macro_rules! add {
+                ($blocks:expr) => {
+                    for k in 0..depth {
+                        let value = V::splat(*h.start.add(k));
+                        for block in $blocks {
+                            for gate in 0..gates {
+                                let weights = V::load(place(k + 1, block * gates + gate));
+                                sums[block][gate] = value.mul_add(weights, sums[block][gate]);
+                            }
+                        }
                     }
-                }
+                };
+            }
+            // Two blocks of an LSTM would need 17 registers.
+            if const { V::LOADS_FIRST && N > 1 && P::GATES.end - P::GATES.start > 3 } {
+                add!(0..1);
+                add!(1..N);
+            } else {
+                add!(0..N);
             }
         }
         let sums = sums; // a copy, so that the loop's sums never have an address

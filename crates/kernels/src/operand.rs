@@ -102,13 +102,14 @@ unsafe fn encode<D: Dot, const N: usize>(from: Strided, to: Strided, depth: usiz
             (factors[row], shifts[row], scales[row]) = quantization(low[row], high[row], affine);
         }
         let [lowest, highest] = if let Some(affine) = affine { affine.limits() } else { [0.0, 255.0] };
+        let origin = lowest + if D::SIGNED { 128.0 } else { 0.0 };
         for_each_vector!(from, depth, |row, start, terms| {
-            let codes = (terms * factors[row] + shifts[row]).clamp(lowest, highest) + splat(ROUNDER - lowest);
+            let codes = (terms * factors[row] + shifts[row]).clamp(lowest, highest) + splat(ROUNDER - origin);
             D::store_terms(codes, to.at(row, start / word_terms).start)
         });
         for row in 0..N {
             let trailer = to.at(row, depth.div_ceil(word_terms)).start.cast::<[f32; TRAILER]>();
-            trailer.write([scales[row], lowest - shifts[row].first()]);
+            trailer.write([scales[row], origin - shifts[row].first()]);
         }
     }
 }

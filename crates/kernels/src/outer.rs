@@ -23,7 +23,7 @@ use crate::dot::Dot;
 use crate::matrix::Matrix;
 use crate::product::Shares;
 use crate::strided::Strided;
-use crate::tile::add_word;
+use crate::tile::{LANE_OF_ROW, add_lanes, add_word};
 use crate::tiles::{MAX_ROWS, max_rows};
 use crate::vector::{Entry, Kernel, Vector};
 
@@ -213,7 +213,7 @@ unsafe fn put<V: Vector, const WIDTH: usize>(to: Strided, sums: [V; WIDTH], adds
 
 /// `C = Aᵀ B`, or `C += Aᵀ B`.
 struct TileArgs {
-    /// `ROWS` words for each of `words`, end to end.
+    /// `ROWS` words for each of `words`, end to end, and then [`OVERREAD`].
     a: Strided,
     /// `WIDTH` vectors for each of `words`, end to end.
     b: Strided,
@@ -247,18 +247,40 @@ impl<D: Dot, const ROWS: usize, const WIDTH: usize> Kernel for Tile<D, ROWS, WID
         let mut sums = [[[D::Vector::splat(0.0); WIDTH]]; ROWS];
         // SAFETY: every index stays within the extents that `TileArgs` states.
         unsafe {
-            for turn in 0..words / UNROLL {
+            let turns = if V::LOADS_FIRST { 0 } else { words / UNROLL };
+            for turn in 0..turns {
                 for word in 0..UNROLL {
                     let word = turn * UNROLL + word;
-                    add_word::<D, ROWS, 1, WIDTH>(&mut sums, a.at(0, word * ROWS), b.at(0, word * run), 0);
+                    Self::add(&mut sums, a.at(0, word * ROWS), b.at(0, word * run));
                 }
             }
-            for word in words - words % UNROLL..words {
-                add_word::<D, ROWS, 1, WIDTH>(&mut sums, a.at(0, word * ROWS), b.at(0, word * run), 0);
+            for word in turns * UNROLL..words {
+                Self::add(&mut sums, a.at(0, word * ROWS), b.at(0, word * run));
             }
             for (row, [sums]) in sums.into_iter().enumerate() {
                 put(c.at(0, row * run), sums, adds);
             }
+        }
+    }
+}
+
+impl<D: Dot, const ROWS: usize, const WIDTH: usize> Tile<D, ROWS, WIDTH> {
+    /// Adds the outer product of the first `ROWS` words of `a` and the first `WIDTH` vectors of `b`.
+    ///
+    /// # Safety
+    /// They must be readable, and so must the rest of the last vector of those words.
+    #[inline(always)]
+    unsafe fn add(sums: &mut [[[D::Vector; WIDTH]; 1]; ROWS], a: Strided, b: Strided) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if const { !D::BY_LANE } {
+                return add_word::<D, ROWS, 1, WIDTH>(sums, a, b, 0);
+            }
+            let mut column = [D::Vector::splat(0.0); ROWS];
+            for (row, words) in column.iter_mut().enumerate() {
+                *words = D::Vector::load(a.at(0, row - row % D::Vector::LANES).start);
+            }
+            add_lanes::<D, ROWS, 1, WIDTH, LANE_OF_ROW>(sums, column, b, 0);
         }
     }
 }

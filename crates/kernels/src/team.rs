@@ -42,7 +42,7 @@ pub struct Team {
 impl Team {
     /// The calling thread and up to `threads - 1` workers: fewer, if the system will not start more.
     pub fn crew(&mut self, threads: usize) -> Crew<'_> {
-        let wanted = threads.saturating_sub(1);
+        let wanted = if cfg!(target_family = "wasm") { 0 } else { threads.saturating_sub(1) };
         while self.workers.len() < wanted {
             let Some(worker) = Worker::spawn() else { break };
             self.workers.push(worker);
@@ -253,7 +253,7 @@ impl Drop for Worker {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, not(target_family = "wasm")))]
 mod tests {
     use std::sync::Barrier;
     use std::sync::atomic::AtomicUsize;

@@ -14,7 +14,7 @@ use crate::strided::Strided;
 use crate::vector::{Kernel, Vector};
 
 /// Words in one turn of the loop of a tile of many rows, whose addressing would otherwise be a third of its
-/// instructions.
+/// instructions. They are the lanes of a vector that multiplies [by lane](Dot::BY_LANE).
 const UNROLL: usize = 4;
 
 /// `C = start + A B` for `count` tiles, one below the other, of `ROWS` rows by `PANELS` panels of `WIDTH` vectors.
@@ -64,8 +64,11 @@ impl<D: Dot, const ROWS: usize, const PANELS: usize, const WIDTH: usize> Kernel 
                     sums = [load_runs(header); ROWS];
                 }
 
-                let unrolled = if PANELS == 1 { depth - depth % UNROLL } else { 0 };
-                if const { PANELS == 1 } {
+                let unrolls = const { !D::Vector::LOADS_FIRST && (PANELS == 1 || D::BY_LANE) };
+                let unrolled = if unrolls { depth - depth % UNROLL } else { 0 };
+                if const { PANELS > 1 && D::BY_LANE } {
+                    Self::add_turns(&mut sums, a, b, unrolled, &mut ahead, (0, 0));
+                } else if unrolls {
                     // A tile that is alone on its panel fetches every line itself. Two or more share the work.
                     let lines = const { (UNROLL * Self::PACE).div_ceil(LINE) };
                     if const { Self::PACE > LINE } && ahead.stride == pace {
@@ -145,14 +148,27 @@ impl<D: Dot, const ROWS: usize, const PANELS: usize, const WIDTH: usize> Tile<D,
         (prefetches, spacing): (usize, usize),
     ) {
         for turn in 0..depth / UNROLL {
+            let mut column = [D::Vector::splat(0.0); ROWS];
+            for (row, words) in column.iter_mut().enumerate().take(if D::BY_LANE { ROWS } else { 0 }) {
+                // SAFETY: the caller's promise.
+                *words = unsafe { D::Vector::load(a.at(row, turn * UNROLL).start) };
+            }
             // Written out, as the compiler leaves a large loop rolled, and then `part` is no constant.
             macro_rules! words {
                 ($($k:literal)*) => {$(
                     for index in ($k * prefetches).div_ceil(UNROLL)..(($k + 1) * prefetches).div_ceil(UNROLL) {
                         D::Vector::prefetch(ahead.at(0, index * spacing).start);
                     }
+                    let (word, part) = (turn * UNROLL + $k, const { $k % D::SCHEME.parts() });
                     // SAFETY: the caller's promise.
-                    unsafe { Self::add(sums, a, b, turn * UNROLL + $k, const { $k % D::SCHEME.parts() }) };
+                    unsafe {
+                        if const { D::BY_LANE } {
+                            let b = b.at(0, (word - part) * Self::PACE);
+                            add_lanes::<D, ROWS, PANELS, WIDTH, $k>(sums, column, b, part);
+                        } else {
+                            Self::add(sums, a, b, word, part);
+                        }
+                    }
                 )*};
             }
             words!(0 1 2 3);
@@ -188,6 +204,52 @@ unsafe fn dequantize<V: Vector>(sums: V, header: Strided, trailer: *const f32) -
         let (scale, minus_zero) = (V::splat(*trailer), V::splat(*trailer.add(1)));
         let centred = minus_zero.mul_add(V::load(header.at(Header::TOTAL, 0).start), sums.integers_to_floats());
         centred.mul_add(scale * V::load(header.at(Header::STEP, 0).start), V::load(header.at(Header::BIAS, 0).start))
+    }
+}
+
+/// As the `LANE` of [`add_lanes`], it gives the rows the lanes in turn.
+pub(crate) const LANE_OF_ROW: usize = UNROLL;
+
+/// [`add_word`], with each row's word in a `LANE` of its vector.
+///
+/// # Safety
+/// The first group of each panel of `b` must be readable.
+#[inline(always)]
+pub(crate) unsafe fn add_lanes<
+    D: Dot,
+    const ROWS: usize,
+    const PANELS: usize,
+    const WIDTH: usize,
+    const LANE: usize,
+>(
+    sums: &mut Sums<D, ROWS, PANELS, WIDTH>,
+    column: [D::Vector; ROWS],
+    b: Strided,
+    part: usize,
+) {
+    let words = const { D::SCHEME.group_words(D::Vector::LANES) };
+    for panel in 0..PANELS {
+        // All are loaded before one is used, as a core that runs in order would otherwise wait for each.
+        let mut run = [D::Vector::splat(0.0); WIDTH];
+        for (vector, weights) in run.iter_mut().enumerate() {
+            // SAFETY: the caller's promise.
+            *weights = unsafe { D::load(b.at(panel, vector * words).start, part) };
+        }
+        for (vector, weights) in run.into_iter().enumerate() {
+            // Written out, as a lane is part of the instruction.
+            macro_rules! rows {
+                ($($row:literal)*) => {$(
+                    if const { $row < ROWS } {
+                        let sum = &mut sums[$row][panel][vector];
+                        *sum = match const { LANE == LANE_OF_ROW } {
+                            true => D::mul_add_lane::<{ $row % UNROLL }>(column[$row], weights, *sum),
+                            false => D::mul_add_lane::<LANE>(column[$row], weights, *sum),
+                        };
+                    }
+                )*};
+            }
+            rows!(0 1 2 3 4 5 6 7);
+        }
     }
 }
 

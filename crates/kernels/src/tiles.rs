@@ -13,9 +13,6 @@ const MAX_WIDTH: usize = 4;
 pub(crate) const MAX_ROWS: usize = 8;
 /// The most panels in a tile.
 const MAX_PANELS: usize = 6;
-/// The most vectors across a tile. Eight independent sums hide the latency of two multiply-add units; the rest of the
-/// range lets any number of panels be shared out evenly.
-const MAX_VECTORS: usize = 12;
 
 pub(crate) struct Tiles {
     pub(crate) lanes: usize,
@@ -91,8 +88,9 @@ struct TileRow {
 impl TileRow {
     /// Only the tiles that end up in the table are compiled.
     const fn of<D: Dot, const ROWS: usize, const WIDTH: usize>() -> Self {
+        let span = D::Vector::SPAN;
         // A single row has only one word to hold, so it has registers to spare.
-        let fitting = if ROWS == 1 { MAX_VECTORS } else { min(D::ACCUMULATORS / ROWS, MAX_VECTORS) } / WIDTH;
+        let fitting = if ROWS == 1 { span } else { min(D::ACCUMULATORS / ROWS, span) } / WIDTH;
         // A narrower panel is only ever a matrix's last, and there is no wider one.
         let usual = WIDTH == D::Vector::PANEL || WIDTH == 3;
         let max_panels = min(fitting, if usual { MAX_PANELS } else { (WIDTH < D::Vector::PANEL) as usize });

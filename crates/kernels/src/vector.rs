@@ -16,6 +16,17 @@ pub(crate) trait Vector: Real {
     /// The width, in vectors, of the panel that suits a tile of many rows best.
     const PANEL: usize;
 
+    /// The most vectors across a tile. Eight independent sums hide the latency of two multiply-add units; the rest of
+    /// the range lets any number of panels be shared out evenly.
+    const SPAN: usize = 12;
+
+    /// Whether the last compiler puts all the loads of a loop's turn before its arithmetic, as V8 does. Each load then
+    /// takes a register, so turns must be short.
+    const LOADS_FIRST: bool = false;
+
+    /// Whether it has four lanes, and multiplies by any one of them as fast as by a whole vector.
+    const BY_LANE: bool = false;
+
     /// Reads `LANES` values.
     ///
     /// # Safety
@@ -72,6 +83,16 @@ pub(crate) trait Vector: Real {
         // SAFETY: a vector is `LANES` values.
         unsafe { (&raw const self).cast::<f32>().read() }
     }
+
+    /// One of its lanes, in every lane. Only a vector that multiplies [by lane](Vector::BY_LANE) needs to be fast at it.
+    #[inline(always)]
+    fn spread<const LANE: usize>(self) -> Self {
+        // SAFETY: a vector is `LANES` values.
+        Self::splat(unsafe { (&raw const self).cast::<f32>().add(LANE % Self::LANES).read() })
+    }
+
+    /// The sum of the lanes of each.
+    fn totals(vectors: [Self; 4]) -> [f32; 4];
 
     /// The square root, correctly rounded.
     fn sqrt(self) -> Self;

@@ -28,7 +28,7 @@
 //!
 //! [`Rnn::forward`] is the general call: it takes your own output, states and [`Workspace`]. To train, have it
 //! [record](Forward::record) on a [`Tape`], and call [`Rnn::backward`]: [`Backward`] shows a whole loop. For bf16, f16
-//! and int8, give [`Rnn::with_options`] a [`Precision`].
+//! and int8, give [`Rnn::with_options`] a [`Precision`]. A [`SingleStep`] runs one step on weights that are not packed.
 //!
 //! # Guarantees
 //! - **Same bits.** On one instruction set and in one precision, a row's results do not depend on the batch around it,
@@ -37,7 +37,8 @@
 //!   nothing and makes no system call.
 //! - **Never silently wrong.** Every option is honoured or refused by name. A call that fails has written nothing.
 //!
-//! On x86-64, subnormal numbers count as zero inside a call. The caller's floating-point mode is restored.
+//! On x86-64, subnormal numbers count as zero inside a call. The caller's floating-point mode has no effect on a call,
+//! and is restored.
 //!
 //! # Notation
 //! | | | | |
@@ -69,6 +70,7 @@ mod precision;
 mod quantization;
 mod recording;
 mod rnn;
+mod single_step;
 mod spec;
 mod state;
 mod stream;
@@ -96,6 +98,7 @@ pub use recording::Recording;
 pub use recurra_cells::{Activation, CellKind, Coupling};
 pub use recurra_kernels::Isa;
 pub use rnn::Rnn;
+pub use single_step::{Bias, SingleStep, StepInputs, StepOutputs};
 pub use spec::{Direction, Spec, Stacking};
 pub use state::State;
 pub use stream::Stream;

@@ -12,7 +12,7 @@ use recurra::{
     Workspace, bf16,
 };
 
-use super::{Measurement, timer};
+use super::{Measurement, single_step, timer};
 use crate::options::count;
 
 /// The stack and the size of a call.
@@ -51,6 +51,10 @@ pub struct Args {
     /// Time a training step: forward, and backward to the input, the initial state and the weights
     #[arg(long)]
     train: bool,
+
+    /// Time the single-step cell, which reads f32 weights as they are
+    #[arg(long, conflicts_with_all = ["layers", "bidirectional", "steps", "train", "dtype"])]
+    unpacked: bool,
 }
 
 fn cell_parser() -> impl TypedValueParser<Value = Cell> {
@@ -98,7 +102,7 @@ struct Arrays<Data = f32, CellState = f32> {
 }
 
 /// A type that random values can be rounded to.
-trait Number: Element {
+pub trait Number: Element {
     fn nearest(value: f32) -> Self;
 }
 
@@ -166,6 +170,9 @@ impl Arrays {
 
 /// Arrays are of `bf16` wherever the precision allows it.
 pub fn measure(args: &Args, precision: Precision, threads: usize, duration: Duration) -> Result<Measurement> {
+    if args.unpacked {
+        return single_step::measure(args.cell, [args.batch, args.input_size, args.hidden_size], duration);
+    }
     let measure = match precision {
         Precision::Bf16 => measure_with::<bf16, f32>,
         Precision::Bf16Cell => measure_with::<bf16, bf16>,
@@ -207,7 +214,7 @@ fn non_zero(rng: &mut Rng, bound: f32) -> f32 {
     if rng.bool() { magnitude } else { -magnitude }
 }
 
-fn random<T: Number>(shape: &[usize], rng: &mut Rng) -> Result<Vec<T>> {
+pub fn random<T: Number>(shape: &[usize], rng: &mut Rng) -> Result<Vec<T>> {
     filled(shape, || non_zero(rng, 0.5))
 }
 

@@ -1,6 +1,7 @@
 //! `recurra bench`: times a model, or a stack of cells with random weights.
 
 mod cell;
+mod single_step;
 mod timer;
 
 use std::collections::HashSet;

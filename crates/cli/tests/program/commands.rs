@@ -31,6 +31,7 @@ fn bench_times_every_cell_and_a_model() {
         let expected = per_weight * cell.kind().gates() * 5 * (3 + 5 + 10 + 5) * 2 * 7 * 4;
         assert!((flops / expected as f64 - 1.0).abs() < 0.01, "{found}");
     }
+    assert!(json(&folder, &format!("{BENCH} --cell gru --unpacked"))["kernel"].to_string().contains("unpacked"));
     let found = json(&folder, "bench amp.json --input guitar.wav --seconds 0.001 --json");
     assert!(found["median_us"].as_f64().unwrap() > 0.0 && found["kernel"].is_string(), "{found}");
 }
@@ -55,6 +56,7 @@ fn wrong_usage_exits_with_two() {
     folder.fail(&format!("{BENCH} --cell lstmm"), 2, &["lstmm", "gru-lbr"]);
     folder.fail(&format!("{BENCH} --cell lstm --threads 0"), 2, &["--threads"]);
     folder.fail("bench amp.json --input guitar.wav --train", 2, &["--train"]);
+    folder.fail(&format!("{BENCH} --cell lstm --unpacked --dtype f16"), 2, &["--unpacked", "--dtype"]);
 }
 
 #[test]

@@ -112,6 +112,15 @@ impl Vector for F32x8 {
     }
 
     #[inline(always)]
+    fn totals([a, b, c, d]: [Self; 4]) -> [f32; 4] {
+        // SAFETY: as in `splat`, and half a register is four `f32`.
+        unsafe {
+            let halves = _mm256_hadd_ps(_mm256_hadd_ps(a.0, b.0), _mm256_hadd_ps(c.0, d.0));
+            std::mem::transmute(_mm_add_ps(_mm256_castps256_ps128(halves), _mm256_extractf128_ps::<1>(halves)))
+        }
+    }
+
+    #[inline(always)]
     fn sqrt(self) -> Self {
         // SAFETY: as in `splat`.
         Self(unsafe { _mm256_sqrt_ps(self.0) })

@@ -4,7 +4,11 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
+#[cfg(target_arch = "wasm32")]
+mod simd128;
 
 use std::fmt;
 
@@ -30,14 +34,31 @@ pub enum Isa {
     Avx512Vnni,
     /// [`Isa::Avx512Vnni`] with the dot product for bf16.
     Avx512Bf16,
-    /// AArch64's NEON. It has no kernels of its own yet, so it is never available.
+    /// AArch64's NEON.
     Neon,
+    /// [`Isa::Neon`] with the dot product for int8.
+    NeonDot,
+    /// [`Isa::NeonDot`] with the dot product for bf16. Builds for Apple's systems leave it out, as on their cores it
+    /// is slower than widening.
+    NeonBf16,
+    /// WebAssembly's 128-bit SIMD. A module cannot test for it, so every build for `wasm32` needs it.
+    Simd128,
 }
 
 impl Isa {
     /// Every instruction set, the preferred ones last.
-    pub const ALL: &[Self] =
-        &[Self::Portable, Self::Neon, Self::Avx2, Self::Avx2Vnni, Self::Avx512, Self::Avx512Vnni, Self::Avx512Bf16];
+    pub const ALL: &[Self] = &[
+        Self::Portable,
+        Self::Simd128,
+        Self::Neon,
+        Self::NeonDot,
+        Self::NeonBf16,
+        Self::Avx2,
+        Self::Avx2Vnni,
+        Self::Avx512,
+        Self::Avx512Vnni,
+        Self::Avx512Bf16,
+    ];
 
     /// Those that this build can run on this CPU, the fastest last.
     pub fn available() -> impl Iterator<Item = Self> {
@@ -46,21 +67,29 @@ impl Isa {
 
     /// Whether this build can run it on this CPU.
     pub fn is_available(self) -> bool {
+        #[cfg(target_arch = "aarch64")]
+        use std::arch::is_aarch64_feature_detected as has;
         #[cfg(target_arch = "x86_64")]
-        {
-            use std::arch::is_x86_feature_detected as has;
-            match self {
-                Self::Portable => true,
-                Self::Avx2 => has!("avx2") && has!("fma") && has!("f16c"),
-                Self::Avx2Vnni => has!("avxvnni") && Self::Avx2.is_available(),
-                Self::Avx512 => has!("avx512f") && has!("avx512bw") && Self::Avx2.is_available(),
-                Self::Avx512Vnni => has!("avx512vnni") && Self::Avx512.is_available(),
-                Self::Avx512Bf16 => has!("avx512bf16") && Self::Avx512Vnni.is_available(),
-                Self::Neon => false,
-            }
+        use std::arch::is_x86_feature_detected as has;
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => has!("avx2") && has!("fma") && has!("f16c"),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2Vnni => has!("avxvnni") && Self::Avx2.is_available(),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => has!("avx512f") && has!("avx512bw") && Self::Avx2.is_available(),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Vnni => has!("avx512vnni") && Self::Avx512.is_available(),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512Bf16 => has!("avx512bf16") && Self::Avx512Vnni.is_available(),
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonDot => has!("dotprod"),
+            #[cfg(all(target_arch = "aarch64", not(target_vendor = "apple")))]
+            Self::NeonBf16 => has!("bf16") && has!("dotprod"),
+            Self::Neon => cfg!(target_arch = "aarch64"),
+            Self::Simd128 => cfg!(target_arch = "wasm32"),
+            _ => self == Self::Portable,
         }
-        #[cfg(not(target_arch = "x86_64"))]
-        (self == Self::Portable)
     }
 
     /// Its name in the `RECURRA_ISA` environment variable.
@@ -73,6 +102,9 @@ impl Isa {
             Self::Avx512Vnni => "avx512-vnni",
             Self::Avx512Bf16 => "avx512-bf16",
             Self::Neon => "neon",
+            Self::NeonDot => "neon-dot",
+            Self::NeonBf16 => "neon-bf16",
+            Self::Simd128 => "simd128",
         }
     }
 }
@@ -91,6 +123,10 @@ macro_rules! with_vector {
             Isa::Avx2 | Isa::Avx2Vnni => with_vector!(@ $V = avx2::F32x8, $body),
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512 | Isa::Avx512Vnni | Isa::Avx512Bf16 => with_vector!(@ $V = avx512::F32x16, $body),
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon | Isa::NeonDot | Isa::NeonBf16 => with_vector!(@ $V = neon::F32x4, $body),
+            #[cfg(target_arch = "wasm32")]
+            Isa::Simd128 => with_vector!(@ $V = simd128::F32x4, $body),
             _ => with_vector!(@ $V = portable::F32x4, $body),
         }
     };
@@ -132,6 +168,8 @@ impl Target {
             (Arithmetic::F16, isa) => with_vector!(isa, V => tiles!(WidenedF16<V>)),
             #[cfg(target_arch = "x86_64")]
             (Arithmetic::Bf16 { .. }, Isa::Avx512Bf16) => tiles!(avx512::Bf16),
+            #[cfg(target_arch = "aarch64")]
+            (Arithmetic::Bf16 { .. }, Isa::NeonBf16) => tiles!(neon::Bfdot),
             (Arithmetic::Bf16 { .. }, isa) => with_vector!(isa, V => tiles!(WidenedBf16<V>)),
             #[cfg(target_arch = "x86_64")]
             (_, Isa::Avx512Vnni | Isa::Avx512Bf16) => tiles!(avx512::Vnni),
@@ -145,17 +183,26 @@ impl Target {
             (Arithmetic::Int8, Isa::Avx2) => tiles!(avx2::Quads),
             #[cfg(target_arch = "x86_64")]
             (_, Isa::Avx2) => tiles!(avx2::Pairs),
+            #[cfg(target_arch = "aarch64")]
+            (_, Isa::NeonDot | Isa::NeonBf16) => tiles!(neon::Sdot),
+            #[cfg(target_arch = "aarch64")]
+            (_, Isa::Neon) => tiles!(neon::Pairs),
+            #[cfg(target_arch = "wasm32")]
+            (_, Isa::Simd128) => tiles!(simd128::Pairs),
             _ => tiles!(portable::Pairs),
         }
     }
 
     /// The kernel for the gradient of a matrix. Both its factors are `f32`, and are rounded only where that is faster.
+    #[inline(never)] // Or each crate that trains would compile these kernels again.
     pub(crate) fn outer(self, arithmetic: Arithmetic) -> Entry<OuterArgs> {
         match (arithmetic, self.0) {
             #[cfg(target_arch = "x86_64")]
             (Arithmetic::Bf16 { .. }, Isa::Avx512Bf16) => {
                 <avx512::Bf16 as crate::dot::Dot>::enter::<Outer<avx512::Bf16>>
             }
+            #[cfg(target_arch = "aarch64")]
+            (Arithmetic::Bf16 { .. }, Isa::NeonBf16) => <neon::Bfdot as crate::dot::Dot>::enter::<Outer<neon::Bfdot>>,
             (_, isa) => with_vector!(isa, V => V::enter::<Outer<Float<V>>>),
         }
     }
@@ -166,13 +213,14 @@ impl Target {
 }
 
 /// Implements `+`, `-`, `*` and `/` for a wrapped register from four intrinsics.
-#[cfg(target_arch = "x86_64")]
+#[allow(unused_macros, reason = "some targets have only the portable vector")]
 macro_rules! operators {
     ($vector:ty: $($operator:ident $method:ident $intrinsic:ident),*) => {$(
         impl std::ops::$operator for $vector {
             type Output = Self;
 
             #[inline(always)]
+            #[allow(unused_unsafe, reason = "WebAssembly's intrinsics are safe")]
             fn $method(self, other: Self) -> Self {
                 // SAFETY: the CPU has the feature; see `Vector`.
                 Self(unsafe { $intrinsic(self.0, other.0) })
@@ -180,5 +228,5 @@ macro_rules! operators {
         }
     )*};
 }
-#[cfg(target_arch = "x86_64")]
+#[allow(unused_imports, reason = "likewise")]
 use operators;

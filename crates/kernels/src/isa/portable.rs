@@ -1,4 +1,4 @@
-//! Four lanes in plain Rust. The compiler turns them into the target's baseline vectors, such as SSE2 or NEON.
+//! Four lanes in plain Rust. The compiler turns them into the target's baseline vectors, such as SSE2.
 //!
 //! There are no target features to lose, so inlining is left to the compiler. It then simplifies each operation before
 //! copying it, and takes a fraction of the time.
@@ -93,13 +93,9 @@ impl Vector for F32x4 {
     unsafe fn load_f16(from: *const f32) -> Self {
         // SAFETY: the caller's promise.
         let halves = unsafe { from.cast::<[u16; 4]>().read() }.map(u32::from);
-        Self::from_fn(|i| {
-            // Read as if it were normal, a subnormal `s` is `(s + LEAST) / 2`. It is then the smaller of the two.
-            const LEAST: f32 = 1.0 / 16384.0;
-            let normal = f32::from_bits(((halves[i] & 0x7fff) << 13) + ((127 - 15) << 23));
-            let subnormal = normal + normal - LEAST;
-            f32::from_bits(if subnormal < normal { subnormal } else { normal }.to_bits() | (halves[i] & 0x8000) << 16)
-        })
+        let magnitudes =
+            widen_f16(Self::from_fn(|i| f32::from_bits(((halves[i] & 0x7fff) << 13) + ((127 - 15) << 23))));
+        Self::from_fn(|i| f32::from_bits(magnitudes.0[i].to_bits() | (halves[i] & 0x8000) << 16))
     }
 
     #[inline]
@@ -114,6 +110,11 @@ impl Vector for F32x4 {
     unsafe fn store(self, to: *mut f32) {
         // SAFETY: as in `load`.
         unsafe { to.cast::<[f32; 4]>().write(self.0) }
+    }
+
+    #[inline]
+    fn totals(vectors: [Self; 4]) -> [f32; 4] {
+        vectors.map(|Self([a, b, c, d])| (a + c) + (b + d))
     }
 
     #[inline]
@@ -146,6 +147,14 @@ impl Vector for F32x4 {
         // SAFETY: the caller's promise.
         unsafe { K::run::<Self>(args) }
     }
+}
+
+/// The magnitude of an `f16`, from the value that its bits would have if it were normal.
+#[inline(always)]
+pub(super) fn widen_f16<V: Real>(normal: V) -> V {
+    // Read so, a subnormal `s` is `(s + LEAST) / 2`. It is then the smaller of the two.
+    const LEAST: f32 = 1.0 / 16384.0;
+    normal.at_most(normal + normal - V::splat(LEAST))
 }
 
 /// Exact for any weights, as they are widened to 16 bits.

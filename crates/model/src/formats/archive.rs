@@ -26,7 +26,7 @@ impl<'a> Archive<'a> {
     /// What stands before `name`, in an entry at the top or in one folder: nothing, or that folder and a slash.
     pub(super) fn folder_of(&self, name: &str) -> Option<String> {
         let is_folder = |folder: &&str| folder.find('/').map_or(0, |slash| slash + 1) == folder.len();
-        self.0.file_names().flatten().find_map(|entry| entry.strip_suffix(name).filter(is_folder).map(str::to_owned))
+        self.0.file_names().find_map(|entry| entry.strip_suffix(name).filter(is_folder).map(str::to_owned))
     }
 
     /// The contents of an entry, if there is one of that name.

@@ -3,13 +3,16 @@
 mod activations;
 mod allocation;
 mod dense;
+mod dispatch;
 mod errors;
 mod faults;
+#[cfg(not(target_family = "wasm"))] // It reads files.
 mod golden;
 mod memory;
 mod options;
 mod precision;
 mod same_bits;
+mod single_step;
 mod sizes;
 mod state;
 mod stream;

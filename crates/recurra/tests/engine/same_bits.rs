@@ -219,6 +219,7 @@ fn threads_sharing_hidden_units() {
 }
 
 #[test]
+#[cfg_attr(target_family = "wasm", ignore = "it starts threads")]
 fn callers_sharing_one_stack() {
     let rng = &mut Rng::with_seed(5);
     let model = Model::random(rng, Spec::new(Cell::new(CellKind::Lstm), 9, 40));

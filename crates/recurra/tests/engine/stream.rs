@@ -61,6 +61,7 @@ fn misuse_is_an_error_and_spares_the_state() {
 }
 
 #[test]
+#[cfg_attr(target_family = "wasm", ignore = "it starts threads")]
 fn streams_and_stacks_cross_threads() {
     let (rnn, input) = (seeded(SPEC), noise(20));
     let mut moved = Stream::new(&rnn, 1).unwrap();

@@ -4,6 +4,7 @@ mod arrays;
 mod calibration;
 mod errors;
 mod faults;
+#[cfg(not(target_family = "wasm"))] // It reads files.
 mod golden;
 mod products;
 mod stacks;

@@ -3,6 +3,7 @@
 mod dropout;
 mod errors;
 mod faults;
+#[cfg(not(target_family = "wasm"))] // It reads files.
 mod golden;
 mod memory;
 mod options;

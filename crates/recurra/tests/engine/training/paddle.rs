@@ -8,6 +8,7 @@ use super::step::{TOLERANCE, largest};
 use crate::support::{assert_close, assert_refused, assert_same_bits, noise};
 
 #[test]
+#[cfg_attr(target_family = "wasm", ignore = "it reads files")]
 fn golden() {
     for case in System::Paddle.cases() {
         let attributes = Attributes {
