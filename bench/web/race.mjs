@@ -1,6 +1,6 @@
 // @ts-check
 // Times Recurra's WebAssembly build beside onnxruntime-web, on one thread, for the table in docs/performance.md.
-// Usage: npm install --prefix bench/web && node bench/web/race.mjs MODULE.wasm
+// Usage: npm install --prefix bench/web && node bench/web/race.mjs MODULE.wasm [--check]
 
 import { readFileSync } from "node:fs";
 import * as ort from "onnxruntime-web";
@@ -8,6 +8,8 @@ import { open } from "../../examples/web/recurra.mjs";
 import { onnx, random, safetensors, weights } from "./files.mjs";
 
 const ROUNDS = 12;
+// With this, it only compares the answers.
+const CHECKS = process.argv.includes("--check");
 
 /**
  * The median time of a call in microseconds, over batches of at least 2 ms, for 0.1 s.
@@ -32,7 +34,7 @@ ort.env.wasm.numThreads = 1;
 const module = new WebAssembly.Module(readFileSync(process.argv[2]));
 const lines = readFileSync(new URL("shapes.tsv", import.meta.url), "utf8").trim().split("\n").slice(1);
 const speedups = [];
-console.log("| Case | onnxruntime-web | Recurra | Speedup |\n|---|--:|--:|--:|");
+if (!CHECKS) console.log("| Case | onnxruntime-web | Recurra | Speedup |\n|---|--:|--:|--:|");
 for (const [name, , cell, ...sizes] of lines.map((line) => line.split("\t"))) {
   const [input, hidden, layers, dirs, batch, steps] = sizes.map(Number);
   const shape = { cell, input, hidden, layers, dirs, batch, steps };
@@ -49,6 +51,7 @@ for (const [name, , cell, ...sizes] of lines.map((line) => line.split("\t"))) {
   if (found.length !== expected.length || !found.every((value, index) => Math.abs(value - Number(expected[index])) < 1e-4)) {
     throw new Error(`the two disagree on ${name}`);
   }
+  if (CHECKS) continue;
   let [theirs, ours] = [Infinity, Infinity];
   for (let round = 0; round < ROUNDS; round++) {
     theirs = Math.min(theirs, await time(() => session.run(feeds)));
@@ -58,4 +61,5 @@ for (const [name, , cell, ...sizes] of lines.map((line) => line.split("\t"))) {
   speedups.push(theirs / ours);
   console.log(`| ${name} | ${theirs.toFixed(1)} | ${ours.toFixed(1)} | ${(theirs / ours).toFixed(2)} |`);
 }
-console.log(`| Geometric mean | | | ${(speedups.reduce((a, b) => a * b) ** (1 / speedups.length)).toFixed(2)} |`);
+const mean = speedups.reduce((a, b) => a * b, 1) ** (1 / speedups.length);
+console.log(CHECKS ? `the two agree on ${lines.length} shapes` : `| Geometric mean | | | ${mean.toFixed(2)} |`);

@@ -1,5 +1,5 @@
 // @ts-check
-// Plays a second of a tone through an amp model, in the blocks of a browser's audio worklet, and prints the last one.
+// Plays a second of a tone through an amp model, in the blocks of a browser's audio worklet, and prints its level.
 // Usage: node examples/web/stream.mjs MODULE.wasm MODEL
 
 import { readFileSync } from "node:fs";
@@ -9,9 +9,8 @@ const [module, model] = process.argv.slice(2).map((path) => readFileSync(path));
 const play = open(new WebAssembly.Module(module), model);
 
 const tone = Float32Array.from({ length: 48000 }, (_, n) => 0.5 * Math.sin((2 * Math.PI * 220 * n) / 48000));
-/** @type {Float32Array} */
-let wet = new Float32Array();
+const wet = new Float32Array(tone.length);
 for (let start = 0; start < tone.length; start += 128) {
-  wet = play(tone.subarray(start, start + 128));
+  wet.set(play(tone.subarray(start, start + 128)), start);
 }
-console.log(wet.join("\n"));
+console.log(`RMS level: ${Math.sqrt(wet.reduce((sum, sample) => sum + sample * sample, 0) / wet.length).toFixed(5)}`);

@@ -2,6 +2,7 @@
 //!
 //! Here the lanes run along the sum, and are added up at its end. So the bits differ from those of a packed product.
 
+use crate::buffer::LINE;
 use crate::product::Shares;
 use crate::strided::Strided;
 use crate::vector::{Kernel, Vector};
@@ -18,7 +19,7 @@ const BAND: usize = 6144;
 pub(crate) struct UnpackedArgs {
     /// `rows` rows of `depth`.
     pub(crate) a: Strided,
-    /// `units` rows of `depth`.
+    /// `units` rows of `depth`, end to end.
     pub(crate) weights: Strided,
     /// `rows` rows of `units`. The stride may be 0.
     pub(crate) bias: Strided,
@@ -31,54 +32,89 @@ pub(crate) struct UnpackedArgs {
     pub(crate) depth: usize,
 }
 
+impl UnpackedArgs {
+    /// The same from `row` on.
+    #[inline(always)]
+    fn at(self, row: usize) -> Self {
+        Self { a: self.a.at(row, 0), bias: self.bias.at(row, 0), c: self.c.at(row, 0), ..self }
+    }
+}
+
 pub(crate) struct Unpacked;
 
 impl Kernel for Unpacked {
     type Args = UnpackedArgs;
 
     #[inline(always)]
-    unsafe fn run<V: Vector>(&args: &UnpackedArgs) {
-        let most = const { if V::ACCUMULATORS / OUTPUTS < MAX_ROWS { V::ACCUMULATORS / OUTPUTS } else { MAX_ROWS } };
-        for band in Shares::new(args.rows, most * (BAND / most / args.depth).max(4)).iter() {
-            let tiles = Shares::new(band.len(), most);
-            for unit in (0..args.units).step_by(OUTPUTS) {
-                for rows in tiles.iter() {
-                    let row = band.start + rows.start;
-                    // SAFETY: the rows and the unit exist.
-                    unsafe {
-                        match rows.len() {
-                            4 if most == 4 => tile::<V, 4>(args, row, unit),
-                            3 if most >= 3 => tile::<V, 3>(args, row, unit),
-                            2 => tile::<V, 2>(args, row, unit),
-                            _ => tile::<V, 1>(args, row, unit),
-                        }
-                    }
+    unsafe fn run<V: Vector>(args: &UnpackedArgs) {
+        const { assert!(V::ACCUMULATORS >= 2 * OUTPUTS, "only a single row may take the tile of one") };
+        let most = MAX_ROWS.min(V::ACCUMULATORS / OUTPUTS);
+        for rows in Shares::new(args.rows, most * (BAND / most / args.depth).max(4)).iter() {
+            let band = &UnpackedArgs { rows: rows.len(), ..args.at(rows.start) };
+            // SAFETY: the band has at least the rows of its tiles.
+            unsafe {
+                match Shares::new(band.rows, most).get(0).len() {
+                    4 if most == 4 => V::enter::<Band<4>>(band),
+                    3 if most >= 3 => V::enter::<Band<3>>(band),
+                    2 => V::enter::<Band<2>>(band),
+                    _ => V::enter::<Band<1>>(band),
                 }
             }
         }
     }
 }
 
+/// One pass over the weights, for at least `ROWS` rows, and for only one if that is 1.
+struct Band<const ROWS: usize>;
+
+impl<const ROWS: usize> Kernel for Band<ROWS> {
+    type Args = UnpackedArgs;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&args: &UnpackedArgs) {
+        // The last tile may overlap the one before.
+        let last = if ROWS == 1 { 0 } else { args.rows - ROWS };
+        let (tiles, whole) = (last.div_ceil(ROWS) + 1, args.units - args.units % OUTPUTS);
+        // SAFETY: the rows and the units exist.
+        unsafe {
+            for unit in (0..whole / OUTPUTS).map(|index| index * OUTPUTS) {
+                for index in 0..tiles {
+                    tile::<V, ROWS, OUTPUTS>(args.at(last.min(index * ROWS)), unit);
+                }
+            }
+            for unit in whole..args.units {
+                for index in 0..tiles {
+                    tile::<V, ROWS, 1>(args.at(last.min(index * ROWS)), unit);
+                }
+            }
+        }
+    }
+}
+
+/// The terms to take first, so that later loads of weights do not straddle cache lines. That only rotates the lanes by
+/// a multiple of four, so no result depends on where the weights lie.
+#[inline(always)]
+fn head<V: Vector>(args: &UnpackedArgs) -> usize {
+    let terms = (args.weights.start.addr() / size_of::<f32>()).wrapping_neg() % V::LANES;
+    if terms.is_multiple_of(4) && args.depth.is_multiple_of(V::LANES) { terms } else { 0 }
+}
+
 /// # Safety
-/// `ROWS` rows from `first` on must exist, and so must `unit`, which is a multiple of [`OUTPUTS`].
+/// There must be `ROWS` rows, and `UNITS` units of one block from `unit` on.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices address registers and memory alike")]
-unsafe fn tile<V: Vector, const ROWS: usize>(args: UnpackedArgs, first: usize, unit: usize) {
-    let UnpackedArgs { units, depth, .. } = args;
-    // Beyond the last unit, that one is computed again, into the padding of its vector.
-    let mut outputs = [unit; OUTPUTS];
-    for output in 0..OUTPUTS {
-        outputs[output] = (unit + output).min(units - 1);
-    }
-    let (a, mut sums) = (args.a.at(first, 0), [[V::splat(0.0); OUTPUTS]; ROWS]);
+unsafe fn tile<V: Vector, const ROWS: usize, const UNITS: usize>(args: UnpackedArgs, unit: usize) {
+    let (weights, head) = (args.weights.at(unit, 0), head::<V>(&args));
+    let (vectors, rest) = ((args.depth - head) / V::LANES, (args.depth - head) % V::LANES);
+    let mut sums = [[V::splat(0.0); OUTPUTS]; ROWS];
     macro_rules! add {
         ($term:expr, $load:ident $(, $count:expr)?) => {{
             let mut terms = [V::splat(0.0); ROWS];
             for row in 0..ROWS {
-                terms[row] = V::$load(a.at(row, $term).start $(, $count)?);
+                terms[row] = V::$load(args.a.at(row, $term).start $(, $count)?);
             }
-            for output in 0..OUTPUTS {
-                let weights = V::$load(args.weights.at(outputs[output], $term).start $(, $count)?);
+            for output in 0..UNITS {
+                let weights = V::$load(weights.at(output, $term).start $(, $count)?);
                 for row in 0..ROWS {
                     sums[row][output] = terms[row].mul_add(weights, sums[row][output]);
                 }
@@ -87,20 +123,27 @@ unsafe fn tile<V: Vector, const ROWS: usize>(args: UnpackedArgs, first: usize, u
     }
     // SAFETY: every term is within the depth, and the rest is the caller's promise.
     unsafe {
-        let rest = depth % V::LANES;
-        for vector in 0..depth / V::LANES {
-            add!(vector * V::LANES, load);
+        if head > 0 {
+            add!(0, load_last, head);
+        }
+        for term in (0..vectors).map(|vector| vector * V::LANES) {
+            // The core's own prefetcher loses four short streams, so the next tile's weights are asked for as one.
+            for line in 0..UNITS * V::LANES / LINE {
+                V::prefetch(weights.at(UNITS, UNITS * term + line * LINE).start);
+            }
+            add!(head + term, load);
         }
         if rest > 0 {
-            add!(depth - rest, load_first, rest);
+            add!(args.depth - rest, load_first, rest);
         }
         for row in 0..ROWS {
-            let (mut totals, bias) = (V::totals(sums[row]), args.bias.at(first + row, 0).start);
-            for output in 0..OUTPUTS {
-                totals[output] += *bias.add(outputs[output]);
+            let (totals, mut results) =
+                (V::totals(sums[row]), args.bias.at(row, unit).start.cast::<[f32; UNITS]>().read());
+            for output in 0..UNITS {
+                results[output] += totals[output];
             }
             let column = unit / V::LANES * args.block_stride + unit % V::LANES;
-            args.c.at(first + row, column).start.cast::<[f32; OUTPUTS]>().write(totals);
+            args.c.at(row, column).start.cast::<[f32; UNITS]>().write(results);
         }
     }
 }

@@ -39,6 +39,18 @@ pub(crate) trait Vector: Real {
     /// They must be readable.
     unsafe fn load_first(from: *const f32, count: usize) -> Self;
 
+    /// Likewise, into the last lanes.
+    ///
+    /// # Safety
+    /// The values must be readable.
+    #[inline(always)]
+    unsafe fn load_last(from: *const f32, count: usize) -> Self {
+        let mut vector = Self::splat(0.0);
+        // SAFETY: the caller's promise, and a vector is `LANES` values.
+        unsafe { from.copy_to_nonoverlapping((&raw mut vector).cast::<f32>().add(Self::LANES - count), count) };
+        vector
+    }
+
     /// Reads `LANES` finite values of `f16`.
     ///
     /// # Safety
@@ -91,7 +103,7 @@ pub(crate) trait Vector: Real {
         Self::splat(unsafe { (&raw const self).cast::<f32>().add(LANE % Self::LANES).read() })
     }
 
-    /// The sum of the lanes of each.
+    /// The sum of the lanes of each. Rotating the lanes by a multiple of four changes no bit of it.
     fn totals(vectors: [Self; 4]) -> [f32; 4];
 
     /// The square root, correctly rounded.

@@ -91,6 +91,15 @@ impl Vector for F32x8 {
     }
 
     #[inline(always)]
+    unsafe fn load_last(from: *const f32, count: usize) -> Self {
+        // SAFETY: as in `load_first`.
+        Self(unsafe {
+            let mask = _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(7, 6, 5, 4, 3, 2, 1, 0));
+            _mm256_maskload_ps(from.wrapping_sub(8 - count), mask)
+        })
+    }
+
+    #[inline(always)]
     unsafe fn load_f16(from: *const f32) -> Self {
         // SAFETY: the caller's promise.
         Self(unsafe { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) })

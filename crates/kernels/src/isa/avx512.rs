@@ -86,6 +86,12 @@ impl Vector for F32x16 {
     }
 
     #[inline(always)]
+    unsafe fn load_last(from: *const f32, count: usize) -> Self {
+        // SAFETY: as in `load_first`.
+        Self(unsafe { _mm512_maskz_loadu_ps(!(u16::MAX >> count), from.wrapping_sub(16 - count)) })
+    }
+
+    #[inline(always)]
     unsafe fn load_f16(from: *const f32) -> Self {
         // SAFETY: the caller's promise.
         Self(unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) })

@@ -93,8 +93,8 @@ impl Vector for F32x4 {
     unsafe fn load_f16(from: *const f32) -> Self {
         // SAFETY: the caller's promise.
         let halves = unsafe { from.cast::<[u16; 4]>().read() }.map(u32::from);
-        let magnitudes =
-            widen_f16(Self::from_fn(|i| f32::from_bits(((halves[i] & 0x7fff) << 13) + ((127 - 15) << 23))));
+        let normal = Self::from_fn(|i| f32::from_bits(((halves[i] & 0x7fff) << 13) + ((127 - 15) << 23)));
+        let magnitudes = normal.at_most(normal + normal - Self::splat(LEAST_F16));
         Self::from_fn(|i| f32::from_bits(magnitudes.0[i].to_bits() | (halves[i] & 0x8000) << 16))
     }
 
@@ -114,7 +114,8 @@ impl Vector for F32x4 {
 
     #[inline]
     fn totals(vectors: [Self; 4]) -> [f32; 4] {
-        vectors.map(|Self([a, b, c, d])| (a + c) + (b + d))
+        // If the compiler saw through this, it would transpose the whole loop before it.
+        std::hint::black_box(vectors).map(|Self([a, b, c, d])| (a + c) + (b + d))
     }
 
     #[inline]
@@ -149,13 +150,9 @@ impl Vector for F32x4 {
     }
 }
 
-/// The magnitude of an `f16`, from the value that its bits would have if it were normal.
-#[inline(always)]
-pub(super) fn widen_f16<V: Real>(normal: V) -> V {
-    // Read so, a subnormal `s` is `(s + LEAST) / 2`. It is then the smaller of the two.
-    const LEAST: f32 = 1.0 / 16384.0;
-    normal.at_most(normal + normal - V::splat(LEAST))
-}
+/// The least normal `f16`. Read as if it were normal, a subnormal `s` is `n = (s + LEAST_F16) / 2`. So a magnitude is
+/// the smaller of `n` and `2 n - LEAST_F16`.
+pub(super) const LEAST_F16: f32 = 1.0 / 16384.0;
 
 /// Exact for any weights, as they are widened to 16 bits.
 pub(super) struct Pairs;

@@ -4,7 +4,7 @@ use std::arch::wasm32::*;
 
 use recurra_cells::Real;
 
-use super::portable::widen_f16;
+use super::portable::LEAST_F16;
 use crate::arithmetic::Weight;
 use crate::dot::{Dot, Scheme};
 use crate::vector::{Kernel, Vector};
@@ -85,7 +85,8 @@ impl Vector for F32x4 {
         let halves = unsafe { i32x4_load_extend_i16x4(from.cast()) };
         let normal =
             i32x4_add(v128_and(i32x4_shl(halves, 13), u32x4_splat(0x7fff << 13)), u32x4_splat((127 - 15) << 23));
-        Self(v128_or(widen_f16(Self(normal)).0, v128_and(halves, u32x4_splat(1 << 31))))
+        let subnormal = f32x4_sub(f32x4_add(normal, normal), f32x4_splat(LEAST_F16));
+        Self(v128_or(i32x4_min(normal, subnormal), v128_and(halves, u32x4_splat(1 << 31))))
     }
 
     #[inline(always)]

@@ -30,6 +30,7 @@ fn exported(name: &str) -> (Model, cases::Run) {
 }
 
 #[test]
+#[cfg_attr(target_family = "wasm", ignore = "it starts threads")]
 fn sessions_on_several_threads_share_plans_through_more_shapes_than_are_kept() {
     let (model, _) = exported("forecaster-traced-20");
     let inputs = Vec::from_iter((2..90).map(|steps| noise(&[1 + steps % 3, steps, 3], 1)));
@@ -147,6 +148,7 @@ fn an_inconsistent_graph_names_its_node_or_tensor() {
 }
 
 #[test]
+#[cfg_attr(target_family = "wasm", ignore = "it reads files")]
 fn external_data_is_read_only_from_inside_the_folder() {
     let root = tempfile::tempdir().unwrap();
     let (folder, bytes) = (root.path().join("model"), [9.0_f32, 3.0].map(f32::to_le_bytes).concat());
@@ -168,15 +170,11 @@ fn external_data_is_read_only_from_inside_the_folder() {
     assert_refused(load(&file("data/weights", "0")), &["tensor `w`", "path"]);
 
     let private = root.path().join("private");
-    let mut outside = vec!["../private", private.to_str().unwrap(), "data"];
     #[cfg(unix)]
-    {
-        std::os::unix::fs::symlink(&private, folder.join("link")).unwrap();
-        outside.push("link");
+    std::os::unix::fs::symlink(&private, folder.join("link")).unwrap();
+    for location in ["../private", private.to_str().unwrap(), "data"].into_iter().chain(cfg!(unix).then_some("link")) {
+        assert_refused(open(location, "0"), &["tensor `w`", "inside the model's folder"]);
     }
-    outside
-        .into_iter()
-        .for_each(|location| assert_refused(open(location, "0"), &["tensor `w`", "inside the model's folder"]));
 }
 
 /// A convolution and a dense layer that are large enough to be narrowed.

@@ -35,6 +35,7 @@ fn golden_run(model: &Model, case: &Path) -> Run {
 }
 
 #[test]
+#[cfg_attr(target_family = "wasm", ignore = "it reads files")]
 fn golden_cases_reproduce() {
     let paths = fs::read_dir(GOLDEN).unwrap().map(|entry| entry.unwrap().path());
     let paths = Vec::from_iter(paths.filter(|path| path.extension().unwrap() != "safetensors"));
@@ -95,6 +96,7 @@ fn edited(file: &[u8], old: &str, new: &str) -> Vec<u8> {
 }
 
 #[test]
+#[cfg_attr(target_family = "wasm", ignore = "it reads files")]
 fn a_version_between_the_known_ones_keeps_the_mask_and_warns() {
     let path = Path::new(GOLDEN).join("masking_stacked_keras_3_10.keras");
     let model = load(&edited(&fs::read(&path).unwrap(), "3.10.0", "3.13.1")).unwrap();
@@ -104,6 +106,7 @@ fn a_version_between_the_known_ones_keeps_the_mask_and_warns() {
 }
 
 #[test]
+#[cfg_attr(target_family = "wasm", ignore = "it reads files")]
 fn a_configuration_that_does_not_suit_its_weights_names_the_layer() {
     let file = fs::read(Path::new(GOLDEN).join("embedding_lstm_softmax.keras")).unwrap();
     assert_refused(load(&edited(&file, "\"units\": 9", "\"units\": 8")), &["LSTM layer `lstm`", "8 units", "9"]);

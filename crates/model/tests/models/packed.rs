@@ -74,6 +74,7 @@ fn stored_models() -> Vec<(String, Model)> {
 }
 
 #[test]
+#[cfg_attr(target_family = "wasm", ignore = "it reads files")]
 fn files_of_version_1_open_whole() {
     for (name, expected) in stored_models() {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/files/v1-{name}.recurra"));
@@ -173,6 +174,7 @@ fn a_wrong_body_with_the_right_checksum_causes_no_panic() {
 }
 
 #[test]
+#[cfg_attr(target_family = "wasm", ignore = "it reads files")]
 fn saving_replaces_a_file_or_leaves_all_as_it_was() {
     let (folder, model) = (tempfile::tempdir().unwrap(), elaborate());
     let path = folder.path().join("model.recurra");

@@ -196,3 +196,24 @@ fn wrong_shapes_and_a_short_workspace_are_errors() {
     assert_refused(SingleStep::new(Cell::gru(), 1, usize::MAX), &["hidden size"]);
     assert_refused(SingleStep::new(Cell::gru_lbr(), 3, 2).unwrap().with_hx_size(3), &["hx", "LSTM"]);
 }
+
+#[test]
+fn no_bit_depends_on_where_the_weights_lie() {
+    let (values, mut room) = (noise(20 * 48), vec![f32::NAN; 20 * 48 + 32]);
+    for isa in isas() {
+        let step = SingleStep::with_isa(Cell::lstm(), 48, 5, isa).unwrap();
+        let (input, hx, weight_hh) = (&values[..3 * 48], &values[..3 * 5], &values[..20 * 5]);
+        let inputs = StepInputs { input, hx, cx: Some(hx), weight_ih: &values, weight_hh, ..PLAIN };
+        let expected = run(&step, [3, 5, 4], &inputs).unwrap();
+        for offset in 0..32 {
+            room.fill(f32::NAN);
+            let weight_ih = &mut room[offset..][..values.len()];
+            weight_ih.copy_from_slice(&values);
+            assert_eq!(
+                run(&step, [3, 5, 4], &StepInputs { weight_ih, ..inputs }).unwrap(),
+                expected,
+                "{offset} on {isa}"
+            );
+        }
+    }
+}

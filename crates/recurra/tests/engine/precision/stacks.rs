@@ -27,10 +27,16 @@ fn every_stack_stays_near_f32() {
     for _ in 0..150 {
         let ((model, sequences), call) = (arbitrary(rng), Call::arbitrary(rng));
         // Others are steep or unbounded, and can amplify any error.
-        let cells = [model.spec.cell].into_iter().chain(model.spec.reverse_cell);
-        let mut activations =
-            cells.flat_map(|cell| [cell.gate_activation, cell.candidate_activation, cell.cell_activation]);
-        if !activations.all(|activation| matches!(activation, Activation::Sigmoid | Activation::Tanh)) {
+        let mut cells = [model.spec.cell].into_iter().chain(model.spec.reverse_cell);
+        let is_gentle = |activation| matches!(activation, Activation::Sigmoid | Activation::Tanh);
+        // With tanh for its gates, a GRU's state is unbounded too.
+        let is_bounded = |cell: &recurra_reference::Cell| {
+            translate::cell(cell).kind().gates() != 3 || cell.gate_activation == Activation::Sigmoid
+        };
+        if !cells.all(|cell| {
+            is_bounded(&cell)
+                && [cell.gate_activation, cell.candidate_activation, cell.cell_activation].into_iter().all(is_gentle)
+        }) {
             continue;
         }
         let (spec, weights) = (translate::spec(&model.spec), model.weights());

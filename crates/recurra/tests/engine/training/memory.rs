@@ -11,8 +11,8 @@ const DIRECTIONS: [Direction; 3] = [Direction::Forward, Direction::Concat, Direc
 
 /// The values of tape, and of workspace, that one more token takes in a long batch.
 fn per_token(rnn: &Rnn, checkpoints: Option<usize>) -> [f64; 2] {
-    const TOKENS: usize = 10 * 100_000;
-    let [short, long] = [100_000, 200_000].map(|steps| rnn.training_size(steps, 10, 4, checkpoints).unwrap());
+    const TOKENS: usize = 10 * 5000;
+    let [short, long] = [5000, 10_000].map(|steps| rnn.training_size(steps, 10, 4, checkpoints).unwrap());
     [long.tape - short.tape, long.workspace - short.workspace].map(|bytes| bytes as f64 / (4 * TOKENS) as f64)
 }
 
