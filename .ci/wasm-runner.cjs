@@ -10,6 +10,6 @@ try {
 } catch (trap) {
   const bytes = Buffer.from(memory.buffer);
   const start = bytes.lastIndexOf("thread 'main'");
-  if (start >= 0) console.error(bytes.toString("utf8", start, start + 2000).split("\nnote:")[0]);
+  if (start >= 0) console.error(bytes.toString("latin1", start, start + 2000).split(/[^\n -~]/)[0]);
   throw trap;
 }

@@ -215,6 +215,7 @@ pub(crate) const LANE_OF_ROW: usize = UNROLL;
 /// # Safety
 /// The first group of each panel of `b` must be readable.
 #[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "the indices address registers and memory alike")]
 pub(crate) unsafe fn add_lanes<
     D: Dot,
     const ROWS: usize,

@@ -4,6 +4,7 @@ use fastrand::Rng;
 use recurra::{Convention, Rnn, Role, Workspace};
 use recurra_reference::{Cell, CellKind, Direction, Spec};
 
+use crate::support::random::Sizes;
 use crate::support::translate::named_cells;
 use crate::support::{Call, Irregular, Model, Sequences, assert_same_outcomes, isas, random};
 
@@ -105,7 +106,7 @@ fn an_owned_workspace_serves_any_stack() {
     let rng = &mut Rng::with_seed(5);
     let mut workspace = Workspace::new();
     for _ in 0..50 {
-        let (spec, steps, rows) = (random::spec(rng), rng.usize(1..9), rng.usize(1..9));
+        let (spec, steps, rows) = (random::spec(rng), rng.size(1..9), rng.size(1..9));
         let (model, sequences) = (Model::random(rng, spec), Sequences::random(rng, spec, steps, rows, Irregular::ALL));
         for isa in isas() {
             let rnn = model.rnn(isa);

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use recurra::Convention;
 use recurra_reference::{Cell, CellKind, Padding, Spec, Stacking};
 
-use crate::support::random::{self, DIRECTIONS};
+use crate::support::random::{self, DIRECTIONS, Sizes};
 use crate::support::translate::named_cells;
 use crate::support::{Call, Irregular, Layout, Model, Sequences, assert_matches_reference, cells, holds};
 
@@ -16,7 +16,7 @@ fn random_mixes() {
         let rng = &mut Rng::with_seed(seed);
         let spec = random::spec(rng);
         let model = Model::arbitrary(rng, spec);
-        let (steps, rows, irregular) = (rng.usize(1..=7), rng.usize(1..=10), Irregular::arbitrary(rng));
+        let (steps, rows, irregular) = (rng.size(1..=7), rng.size(1..=10), Irregular::arbitrary(rng));
         let mut sequences = Sequences::random(rng, spec, steps, rows, irregular);
         if random::one_in(rng, 4) {
             sequences.clear_initial_states();

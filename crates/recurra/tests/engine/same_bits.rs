@@ -4,6 +4,7 @@ use fastrand::Rng;
 use recurra::{Rnn, Workspace};
 use recurra_reference::{Cell, CellKind, Direction, Padding, Spec, Stacking};
 
+use crate::support::random::Sizes;
 use crate::support::translate::named_cells;
 use crate::support::{
     Call, Grid, Irregular, Layout, Model, Outcome, Output, Sequences, States, assert_same_outcomes, isas, random,
@@ -18,7 +19,7 @@ fn for_each_case(adjust: impl Fn(Spec) -> Spec, check: impl Fn(&mut Rng, &Rnn, &
     }
     for (spec, irregular) in cases {
         let model = Model::arbitrary(rng, adjust(spec));
-        let (steps, rows) = (rng.usize(2..=9), rng.usize(2..=14));
+        let (steps, rows) = (rng.size(2..=9), rng.size(2..=14));
         let sequences = Sequences::random(rng, model.spec, steps, rows, irregular);
         for isa in isas() {
             check(rng, &model.rnn(isa), &sequences);
@@ -101,7 +102,7 @@ fn poisoned_neighbours() {
     for_each_case(
         |spec| spec,
         |rng, rnn, sequences| {
-            let kept = rng.usize(..sequences.rows.len());
+            let kept = rng.size(..sequences.rows.len());
             let mut poisoned = sequences.clone();
             for (index, row) in poisoned.rows.iter_mut().enumerate().filter(|&(index, _)| index != kept) {
                 let poison = [f64::NAN, f64::INFINITY, -1e30][index % 3];
@@ -117,7 +118,7 @@ fn cutting_into_calls() {
     for_each_case(one_direction, |rng, rnn, sequences| {
         let call = Call { padding: random::pick(rng, &[Padding::Zero, Padding::Hold]), ..Call::PLAIN };
         check_chunks(rnn, sequences, call, 1);
-        check_chunks(rnn, &sequences.select(&[0]), call, rng.usize(1..=4));
+        check_chunks(rnn, &sequences.select(&[0]), call, rng.size(1..=4));
     });
 }
 

@@ -4,6 +4,7 @@ use fastrand::Rng;
 use recurra::{Activation, Cell, Convention, Direction, Rnn, Role, Spec, Stacking, Weights};
 use recurra_reference as reference;
 
+use crate::support::random::Sizes;
 use crate::support::{
     Call, Irregular, Model, Sequences, assert_close, assert_same_bits, assert_same_outcomes, holds, isas, random,
     translate,
@@ -60,7 +61,7 @@ fn converting_keeps_the_results() {
     let rng = &mut Rng::with_seed(3);
     for _ in 0..150 {
         // Premultiplied input is left to the next test: its gate order changes with the convention.
-        let spec = reference::Spec { input_size: Some(rng.usize(1..9)), ..random::spec(rng) };
+        let spec = reference::Spec { input_size: Some(rng.size(1..9)), ..random::spec(rng) };
         let (model, sequences) = (Model::arbitrary(rng, spec), Sequences::random(rng, spec, 3, 2, Irregular::NONE));
         for isa in isas() {
             let rnn = model.rnn(isa);

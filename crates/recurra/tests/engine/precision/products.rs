@@ -4,6 +4,7 @@ use fastrand::Rng;
 use recurra::{Activation, Batch, Cell, Convention, Precision, Quantization, Role, Spec, Weights, Workspace, bf16};
 
 use super::{initial_weights, pack};
+use crate::support::random::Sizes;
 use crate::support::{around, assert_close, assert_same_bits, noise, tiers};
 
 /// Inputs, outputs and rows: around groups, vectors, panels, the slices of a sum, and the rows of a tile.
@@ -82,7 +83,7 @@ fn integer_sums_are_exact_and_equal_on_every_tier() {
     for (precision, lowest) in precisions.chain([(Precision::Int8, 0)]) {
         for [inputs, outputs, rows] in [[2, 3, 1], [64, 40, 1], [255, 33, 4], [500, 17, 13]] {
             // Half of all values are at their limits.
-            let mut draw = |low: i32, high: i32| [low, high, rng.i32(low..=high), rng.i32(low..=high)][rng.usize(..4)];
+            let mut draw = |low: i32, high: i32| [low, high, rng.i32(low..=high), rng.i32(low..=high)][rng.size(..4)];
             let mut x = Vec::from_iter((0..rows * inputs).map(|_| draw(lowest, lowest + 255)));
             let mut w = Vec::from_iter((0..inputs * outputs).map(|_| draw(-128, 127)));
             if precision == Precision::Int8 {

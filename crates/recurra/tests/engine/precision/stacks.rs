@@ -6,14 +6,14 @@ use recurra::{Batch, Cell, Convention, Direction, Precision, Rnn, Role, Spec, St
 use recurra_reference::Activation;
 
 use super::{initial_weights, largest_difference, pack, precisions};
-use crate::support::random::{self, pick};
+use crate::support::random::{self, Sizes, pick};
 use crate::support::{
     Call, Irregular, Model, Outcome, Sequences, assert_same_bits, assert_same_outcomes, noise, tiers, translate,
 };
 
 fn arbitrary(rng: &mut Rng) -> (Model, Sequences) {
     let spec = random::spec(rng);
-    let (steps, rows, irregular) = (rng.usize(1..7), pick(rng, &[1, 2, 5, 9, 30]), Irregular::arbitrary(rng));
+    let (steps, rows, irregular) = (rng.size(1..7), pick(rng, &[1, 2, 5, 9, 30]), Irregular::arbitrary(rng));
     (Model::arbitrary(rng, spec), Sequences::random(rng, spec, steps, rows, irregular))
 }
 
@@ -27,16 +27,10 @@ fn every_stack_stays_near_f32() {
     for _ in 0..150 {
         let ((model, sequences), call) = (arbitrary(rng), Call::arbitrary(rng));
         // Others are steep or unbounded, and can amplify any error.
-        let mut cells = [model.spec.cell].into_iter().chain(model.spec.reverse_cell);
-        let is_gentle = |activation| matches!(activation, Activation::Sigmoid | Activation::Tanh);
-        // With tanh for its gates, a GRU's state is unbounded too.
-        let is_bounded = |cell: &recurra_reference::Cell| {
-            translate::cell(cell).kind().gates() != 3 || cell.gate_activation == Activation::Sigmoid
-        };
-        if !cells.all(|cell| {
-            is_bounded(&cell)
-                && [cell.gate_activation, cell.candidate_activation, cell.cell_activation].into_iter().all(is_gentle)
-        }) {
+        let cells = [model.spec.cell].into_iter().chain(model.spec.reverse_cell);
+        let mut activations =
+            cells.flat_map(|cell| [cell.gate_activation, cell.candidate_activation, cell.cell_activation]);
+        if !activations.all(|activation| matches!(activation, Activation::Sigmoid | Activation::Tanh)) {
             continue;
         }
         let (spec, weights) = (translate::spec(&model.spec), model.weights());
@@ -83,10 +77,10 @@ fn a_row_keeps_its_bits_alone_and_in_pieces() {
             precisions(&spec).iter().flat_map(|precision| tiers().into_iter().map(move |isa| (precision, isa)))
         {
             let (rnn, context) = (pack(&spec, &weights, precision, isa), format!("{precision} on {isa}, {sequences}"));
-            let (whole, row) = (Call::PLAIN.run(&rnn, &sequences), rng.usize(..sequences.rows.len()));
+            let (whole, row) = (Call::PLAIN.run(&rnn, &sequences), rng.size(..sequences.rows.len()));
             assert_same_outcomes(&Call::PLAIN.run(&rnn, &sequences.select(&[row])), &whole[row..=row], &context);
             if spec.direction() == Direction::Forward {
-                let cut = rng.usize(..=sequences.steps);
+                let cut = rng.size(..=sequences.steps);
                 let first = Call::PLAIN.run(&rnn, &sequences.window(0..cut, None));
                 let mut second = Call::PLAIN.run(&rnn, &sequences.window(cut..sequences.steps, Some(&first)));
                 second.iter_mut().zip(first).for_each(|(second, first)| drop(second.output.splice(..0, first.output)));

@@ -5,7 +5,7 @@ use recurra::{Batch, Cell, Gradients, Precision, Rnn, Spec, Tape, Workspace, bf1
 use recurra_reference::{Activation, CellKind};
 
 use super::{initial_weights, largest_difference, pack};
-use crate::support::random::{self, pick};
+use crate::support::random::{self, Sizes, pick};
 use crate::support::{Irregular, Model, Sequences, assert_refused, noise, tiers, translate};
 use crate::training::step::{Step, assert_same_gradients};
 
@@ -45,7 +45,7 @@ fn gradients_of_any_smooth_stack_stay_near_f32() {
             ..smooth
         };
         let spec = recurra_reference::Spec { cell, reverse_cell: None, ..spec };
-        let (steps, rows, irregular) = (rng.usize(1..6), pick(rng, &[1, 3, 14]), Irregular::arbitrary(rng));
+        let (steps, rows, irregular) = (rng.size(1..6), pick(rng, &[1, 3, 14]), Irregular::arbitrary(rng));
         let (model, sequences) = (Model::arbitrary(rng, spec), Sequences::random(rng, spec, steps, rows, irregular));
         compare(&model, &sequences, Step::arbitrary(rng));
     }

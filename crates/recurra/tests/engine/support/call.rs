@@ -5,7 +5,7 @@ use recurra::{Error, Forward, Rnn, State, Workspace};
 use recurra_reference::{Network, Padding, Token};
 
 use super::layout::{Arranged, poisoned_array};
-use super::random::{one_in, pick};
+use super::random::{Sizes, one_in, pick};
 use super::{Grid, Layout, Outcome, Sequences, translate};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,7 +47,7 @@ impl Call {
 
     pub fn arbitrary(rng: &mut Rng) -> Self {
         let layout = if one_in(rng, 4) { Layout::Padded(Grid::arbitrary(rng)) } else { pick(rng, &Layout::DENSE) };
-        let output = match rng.usize(..6) {
+        let output = match rng.size(..6) {
             0 => Output::Omitted,
             1 | 2 if layout.is_padded() => Output::Strided(Grid::arbitrary(rng)),
             _ => Output::Dense,

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use fastrand::Rng;
 use recurra::{Batch, Packing};
 
+use super::random::Sizes;
 use super::{Sequences, translate};
 
 /// A padded `[T, N, width]` or `[N, T, width]` array, perhaps a view into a larger one.
@@ -19,7 +20,7 @@ pub struct Grid {
 
 impl Grid {
     pub fn arbitrary(rng: &mut Rng) -> Self {
-        Self { batch_first: rng.bool(), inner_gap: rng.usize(..4), outer_gap: rng.usize(..4) }
+        Self { batch_first: rng.bool(), inner_gap: rng.size(..4), outer_gap: rng.size(..4) }
     }
 
     /// The step and row strides.

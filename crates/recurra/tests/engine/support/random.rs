@@ -1,5 +1,7 @@
 //! Seeded choices of values, cells and stacks.
 
+use std::ops::RangeBounds;
+
 use fastrand::Rng;
 use recurra_reference::{Activation, Cell, CellKind, Coupling, Direction, Spec, Stacking};
 
@@ -7,17 +9,29 @@ use super::translate::named_cells;
 
 pub const DIRECTIONS: [Direction; 4] = [Direction::Forward, Direction::Reverse, Direction::Concat, Direction::Sum];
 
+pub trait Sizes {
+    /// Unlike `Rng::usize`, it draws the same on every target.
+    fn size(&mut self, range: impl RangeBounds<usize>) -> usize;
+}
+
+impl Sizes for Rng {
+    fn size(&mut self, range: impl RangeBounds<usize>) -> usize {
+        let [start, end] = [range.start_bound(), range.end_bound()].map(|bound| bound.map(|&size| size as u64));
+        self.u64((start, end)) as usize
+    }
+}
+
 /// Uniform in `±bound`, and exact in f32 so that the engine and the reference start from the same numbers.
 pub fn values(rng: &mut Rng, count: usize, bound: f32) -> Vec<f64> {
     (0..count).map(|_| f64::from((2.0 * rng.f32() - 1.0) * bound)).collect()
 }
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
+    choices[rng.size(..choices.len())]
 }
 
 pub fn one_in(rng: &mut Rng, n: usize) -> bool {
-    rng.usize(..n) == 0
+    rng.size(..n) == 0
 }
 
 /// A small stack with any mix of options.
@@ -30,9 +44,9 @@ pub fn spec(rng: &mut Rng) -> Spec {
     Spec {
         cell,
         reverse_cell: (direction.count() == 2 && one_in(rng, 4)).then(|| with_activations(rng, cell)),
-        input_size: (!one_in(rng, 5)).then(|| rng.usize(1..=largest)),
-        hidden_size: rng.usize(1..=largest),
-        projection: (cell.kind == CellKind::Lstm && one_in(rng, 3)).then(|| rng.usize(1..=largest)),
+        input_size: (!one_in(rng, 5)).then(|| rng.size(1..=largest)),
+        hidden_size: rng.size(1..=largest),
+        projection: (cell.kind == CellKind::Lstm && one_in(rng, 3)).then(|| rng.size(1..=largest)),
         layers: pick(rng, &[1, 1, 2, 3]),
         direction,
         stacking: pick(rng, &[Stacking::Merged, Stacking::Independent]),

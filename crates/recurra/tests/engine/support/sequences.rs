@@ -6,7 +6,7 @@ use std::ops::Range;
 use fastrand::Rng;
 use recurra_reference::{Spec, State, Token};
 
-use super::random::{one_in, values};
+use super::random::{Sizes, one_in, values};
 use super::{Outcome, translate};
 
 /// The ways in which a batch departs from a full rectangle of ordinary steps.
@@ -57,9 +57,9 @@ impl Sequences {
             hidden: values(rng, spec.state_size(), 1.0),
             cell: values(rng, spec.cell_size(), 1.0),
         };
-        let never_empty = rng.usize(..rows);
+        let never_empty = rng.size(..rows);
         let row = |row: usize| {
-            let length = if irregular.lengths { rng.usize(usize::from(row == never_empty)..=steps) } else { steps };
+            let length = if irregular.lengths { rng.size(usize::from(row == never_empty)..=steps) } else { steps };
             let tokens = (0..length).map(|_| token(rng)).collect();
             Row { tokens, initial: (0..spec.slots()).map(|_| state(rng)).collect() }
         };

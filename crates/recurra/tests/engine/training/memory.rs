@@ -40,6 +40,7 @@ fn an_lstm_takes_at_most_seven_vectors_for_each_token_and_slot() {
 }
 
 #[test]
+#[cfg_attr(target_pointer_width = "32", ignore = "its sizes need 64 bits")]
 fn checkpoints_make_a_long_step_small() {
     for direction in DIRECTIONS {
         let spec = Spec::new(Cell::lstm(), 8, 64).with_layers(3).with_direction(direction);
@@ -54,6 +55,7 @@ fn checkpoints_make_a_long_step_small() {
 }
 
 #[test]
+#[cfg_attr(target_pointer_width = "32", ignore = "its sizes need 64 bits")]
 fn sizes_never_shrink_as_the_batch_or_the_threads_grow() {
     const SIZES: [usize; 15] = [0, 1, 2, 3, 5, 8, 15, 16, 32, 33, 64, 96, 97, 257, 600];
     let rng = &mut Rng::with_seed(1);

@@ -6,7 +6,7 @@ use recurra_reference::{Cell, CellKind, Padding, Spec, Stacking};
 
 use super::step::{Step, assert_same_gradients, trainable};
 use crate::support::layout::Arranged;
-use crate::support::random::{self, DIRECTIONS};
+use crate::support::random::{self, DIRECTIONS, Sizes};
 use crate::support::translate::named_cells;
 use crate::support::{Call, Irregular, Layout, Model, Sequences, assert_same_bits, cells, holds, isas, noise};
 
@@ -18,7 +18,7 @@ fn random_mixes() {
         let rng = &mut Rng::with_seed(seed);
         let spec = random::spec(rng);
         let model = Model::arbitrary(rng, spec);
-        let (steps, rows, irregular) = (rng.usize(1..=7), rng.usize(1..=8), Irregular::arbitrary(rng));
+        let (steps, rows, irregular) = (rng.size(1..=7), rng.size(1..=8), Irregular::arbitrary(rng));
         let sequences = Sequences::random(rng, spec, steps, rows, irregular);
         if model.stays_bounded(&sequences) {
             Step::arbitrary(rng).assert_matches_reference(&model, &sequences);

@@ -6,6 +6,7 @@ use recurra_reference::{Cell, CellKind, Direction, Spec};
 
 use super::step::{Step, assert_same_gradients, trainable};
 use crate::support::layout::Arranged;
+use crate::support::random::Sizes;
 use crate::support::{
     Call, Irregular, Layout, Model, Sequences, assert_same_bits, assert_same_outcomes, isas, noise, random,
 };
@@ -36,8 +37,7 @@ fn a_recording_gives_what_an_ordinary_call_does() {
 fn checkpoints_change_no_gradient() {
     let rng = &mut Rng::with_seed(2);
     for _ in 0..40 {
-        let (spec, irregular) =
-            (Spec { hidden_size: rng.usize(1..20), ..random::spec(rng) }, Irregular::arbitrary(rng));
+        let (spec, irregular) = (Spec { hidden_size: rng.size(1..20), ..random::spec(rng) }, Irregular::arbitrary(rng));
         let [steps, rows] = random::pick(rng, &[[600, 1], [100, 9], [20, 100]]);
         let (model, sequences) = (Model::random(rng, spec), Sequences::random(rng, spec, steps, rows, irregular));
         let (step, isa) = (Step { checkpoints: None, ..Step::arbitrary(rng) }, random::pick(rng, &isas()));
@@ -79,7 +79,7 @@ fn backward_leaves_the_tape_as_it_is() {
     let (mut tapes, workspace) = ([Tape::new(), Tape::new()], &mut Workspace::new());
     for _ in 0..50 {
         let spec = random::spec(rng);
-        let (model, steps, rows) = (Model::random(rng, spec), rng.usize(1..9), rng.usize(1..9));
+        let (model, steps, rows) = (Model::random(rng, spec), rng.size(1..9), rng.size(1..9));
         let sequences = [(); 2].map(|()| Sequences::random(rng, spec, steps, rows, Irregular::ALL));
         let arranged = sequences.each_ref().map(|sequences| Arranged::new(sequences, Layout::BATCH_FIRST));
         let (rnn, batches) = (trainable(&model, random::pick(rng, &isas())), arranged.each_ref().map(Arranged::batch));

@@ -7,7 +7,7 @@ use recurra::{Gradients, Isa, Rnn, Role, State, Tape, Weights, Workspace};
 use recurra_reference::{Padding, Stacking, Token};
 
 use crate::support::layout::{Arranged, poisoned_array};
-use crate::support::random::{self, one_in, pick};
+use crate::support::random::{self, Sizes, one_in, pick};
 use crate::support::{Call, Model, Output, Sequences, assert_close, assert_same_bits, isas, translate};
 
 /// Of a gradient's largest value.
@@ -39,7 +39,7 @@ impl Step {
             backward_threads: call.threads,
             final_states: call.output == Output::Omitted || !one_in(rng, 4),
             dropout: (pick(rng, &[0.0, 0.0, 0.25]), rng.u64(..)),
-            checkpoints: one_in(rng, 3).then(|| rng.usize(1..5)),
+            checkpoints: one_in(rng, 3).then(|| rng.size(1..5)),
         }
     }
 
