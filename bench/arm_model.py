@@ -73,7 +73,10 @@ def share_of_peak(tile: Tile, core: str) -> str:
 
 def main() -> None:
     found = sorted(tiles(assembly()))
-    largest = {tile.dot: tile for tile in sorted(found, key=lambda tile: (tile.rows * tile.vectors, tile.vectors < 5, tile.vectors))}
+    largest = {
+        tile.dot: tile
+        for tile in sorted(found, key=lambda tile: (tile.rows * tile.vectors, tile.vectors < 5, tile.vectors))
+    }
     print("| Product | Tile | Multiplies | Instructions | Spills |", " | ".join(PIPES), "|")
     for tile in found if "--all" in sys.argv else largest.values():
         cells = [tile.dot, f"{tile.rows}x{tile.vectors}", products(tile.loop), len(tile.loop), tile.spills()]

@@ -8,7 +8,10 @@ let seed = 1;
 
 /** @type {(length: number, bound: number) => Float32Array} */
 export const random = (length, bound) =>
-  Float32Array.from({ length }, () => ((seed = (seed * 48271) % 2147483647) / 2147483647 - 0.5) * 2 * bound);
+  Float32Array.from({ length }, () => {
+    seed = (seed * 48271) % 2147483647;
+    return (seed / 2147483647 - 0.5) * 2 * bound;
+  });
 
 /** @type {(values: Float32Array) => Buffer} */
 const raw = (values) => Buffer.from(values.buffer, values.byteOffset, values.byteLength);
@@ -42,7 +45,8 @@ export function safetensors(layers) {
       for (const [name, values] of Object.entries(slot)) {
         const rows = slot.bias_ih.length;
         const shape = name.startsWith("bias") ? [rows] : [rows, values.length / rows];
-        const offsets = [end, (end += values.byteLength)];
+        const offsets = [end, end + values.byteLength];
+        end += values.byteLength;
         header[`${name}_l${layer}${direction ? "_reverse" : ""}`] = { dtype: "F32", shape, data_offsets: offsets };
         parts.push(raw(values));
       }
