@@ -39,7 +39,8 @@ for (const [name, , cell, ...sizes] of lines.map((line) => line.split("\t"))) {
   const [input, hidden, layers, dirs, batch, steps] = sizes.map(Number);
   const shape = { cell, input, hidden, layers, dirs, batch, steps };
   const [tensors, x] = [weights(shape), random(steps * batch * input, 1)];
-  const [play, { file, states }] = [open(module, safetensors(tensors), batch), onnx(shape, tensors)];
+  const play = await open(module, safetensors(tensors), { rows: batch, whole: dirs === 2 });
+  const { file, states } = onnx(shape, tensors);
   const session = await ort.InferenceSession.create(file, { executionProviders: ["wasm"] });
   const feeds = Object.fromEntries([
     ["x0", new ort.Tensor(x, [steps, batch, input])],

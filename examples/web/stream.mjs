@@ -6,7 +6,7 @@ import { readFileSync } from "node:fs";
 import { open } from "./recurra.mjs";
 
 const [module, model] = process.argv.slice(2).map((path) => readFileSync(path));
-const play = open(new WebAssembly.Module(module), model);
+const play = await open(await WebAssembly.compile(module), model);
 
 const tone = Float32Array.from({ length: 48000 }, (_, n) => 0.5 * Math.sin((2 * Math.PI * 220 * n) / 48000));
 const wet = new Float32Array(tone.length);

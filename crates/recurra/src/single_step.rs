@@ -228,9 +228,6 @@ impl SingleStep {
                 workspace.len(),
             ));
         }
-        if rows == 0 {
-            return Ok(());
-        }
 
         let (first, rest) = workspace.split_at_mut(rows * width);
         let (second, scratch) = rest.split_at_mut(rows * width);
@@ -238,6 +235,9 @@ impl SingleStep {
             inputs.bias_ih.rows("bias_ih", [rows, width], first)?,
             inputs.bias_hh.rows("bias_hh", [rows, width], second)?,
         );
+        if rows == 0 {
+            return Ok(());
+        }
         let sides = [
             Side { values: inputs.input, depth: self.input_size, weights: inputs.weight_ih, bias: bias_ih },
             Side { values: inputs.hx, depth: self.hx_size, weights: inputs.weight_hh, bias: bias_hh },

@@ -6,14 +6,15 @@
 #![expect(unsafe_code, reason = "exports have fixed names, which no other symbol in the module has")]
 
 use std::cell::RefCell;
+use std::ptr::NonNull;
 
-use recurra_model::{Array, Error, LoadOptions, Model, ModelStream, SequencePort, Session};
+use recurra_model::{Array, LoadOptions, Model, ModelStream, SequencePort, Session};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 enum Player {
     Stream(ModelStream),
-    /// For a model that looks ahead, which takes each block as a whole sequence of this many rows.
+    /// It takes each block as a whole sequence of this many rows.
     Whole(Session, SequencePort, usize),
 }
 
@@ -29,11 +30,11 @@ struct Module {
 thread_local!(static MODULE: RefCell<Module> = RefCell::default());
 
 impl Module {
-    fn open(&mut self, rows: usize) -> Result<usize> {
+    fn open(&mut self, rows: usize, whole: bool) -> Result<usize> {
         let model = Model::from_bytes(&std::mem::take(&mut self.bytes), &LoadOptions::new())?;
-        self.player = Some(match (model.stream(rows), model.sequence()) {
-            (Err(Error::Unsupported { .. }), Some(port)) => Player::Whole(model.session(1), port, rows),
-            (stream, _) => Player::Stream(stream?),
+        self.player = Some(match whole {
+            true => Player::Whole(model.session(1), model.sequence().ok_or("the model has no one sequence")?, rows),
+            false => Player::Stream(model.stream(rows)?),
         });
         Ok(0)
     }
@@ -41,19 +42,31 @@ impl Module {
     fn process(&mut self) -> Result<usize> {
         match self.player.as_mut().ok_or("no model is open")? {
             Player::Stream(stream) => {
-                self.output.resize(self.input.len() / stream.input_size() * stream.output_size(), 0.0);
+                let len = (self.input.len() / stream.input_size()).saturating_mul(stream.output_size());
+                resize(&mut self.output, len).ok_or("the output does not fit in memory")?;
                 stream.process(&self.input, &mut self.output)?;
             }
             Player::Whole(session, port, rows) => {
                 let width = port.input_size().ok_or("the model does not declare the size of a step")?;
-                let shape = [self.input.len() / (*rows * width).max(1), *rows, width];
-                let input = port.arrange_input(Array::from_f32(shape, self.input.clone())?)?;
+                let (len, step) = (self.input.len(), rows.saturating_mul(width));
+                if step == 0 || len % step != 0 {
+                    return Err(format!("expected whole steps of {rows} x {width} values, found {len}").into());
+                }
+                let input = Array::from_f32([len / step, *rows, width], std::mem::take(&mut self.input))?;
+                let input = port.arrange_input(input)?;
                 let output = port.arrange_output(&session.run(&[(port.input_name(), &input)])?[0].1)?;
                 output.as_f32().ok_or("the model gives integers")?.clone_into(&mut self.output);
             }
         }
         Ok(self.output.len())
     }
+}
+
+/// The address of `buffer` once it has `len` values, if there is room for them.
+fn resize<T: Clone + Default>(buffer: &mut Vec<T>, len: usize) -> Option<NonNull<T>> {
+    buffer.try_reserve(len.saturating_sub(buffer.len())).ok()?;
+    buffer.resize(len, T::default());
+    NonNull::new(buffer.as_mut_ptr())
 }
 
 /// The count that `action` returns. An error leaves its text in the bytes, and gives the complement of its length.
@@ -68,28 +81,22 @@ fn report(action: impl FnOnce(&mut Module) -> Result<usize>) -> isize {
         .cast_signed()
 }
 
-/// Sizes the buffer for a file or for an error's text, and gives its address.
+/// Sizes the buffer for a file or for an error's text, and gives its address or null.
 #[unsafe(no_mangle)]
-pub extern "C" fn bytes(len: usize) -> *mut u8 {
-    MODULE.with_borrow_mut(|module| {
-        module.bytes.resize(len, 0);
-        module.bytes.as_mut_ptr()
-    })
+pub extern "C" fn bytes(len: usize) -> Option<NonNull<u8>> {
+    MODULE.with_borrow_mut(|module| resize(&mut module.bytes, len))
 }
 
-/// Loads the file in the bytes, for `rows` independent sequences.
+/// Loads the file in the bytes, for `rows` independent sequences. If `whole` is not 0, no state is carried.
 #[unsafe(no_mangle)]
-pub extern "C" fn open(rows: usize) -> isize {
-    report(|module| module.open(rows))
+pub extern "C" fn open(rows: usize, whole: u32) -> isize {
+    report(|module| module.open(rows, whole != 0))
 }
 
-/// Sizes the buffer for a block of `[steps, rows, features]`, and gives its address.
+/// Sizes the buffer for a block of `[steps, rows, features]`, and gives its address or null.
 #[unsafe(no_mangle)]
-pub extern "C" fn input(len: usize) -> *mut f32 {
-    MODULE.with_borrow_mut(|module| {
-        module.input.resize(len, 0.0);
-        module.input.as_mut_ptr()
-    })
+pub extern "C" fn input(len: usize) -> Option<NonNull<f32>> {
+    MODULE.with_borrow_mut(|module| resize(&mut module.input, len))
 }
 
 /// Runs the block, and gives the length of its output.

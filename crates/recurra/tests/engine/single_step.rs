@@ -185,6 +185,9 @@ fn wrong_shapes_and_a_short_workspace_are_errors() {
     assert_refused(call(StepInputs { weight_hh: &[0.0; 24], ..PLAIN }), &["weight_hh", "[8, 2]"]);
     assert_refused(call(StepInputs { bias_ih: Bias::vector(&[0.0; 16]), ..PLAIN }), &["bias_ih", "[2, 8]", "[16]"]);
     assert_refused(call(StepInputs { bias_hh: Bias::new(&[0.0; 8], &[2, 8]), ..PLAIN }), &["bias_hh", "found 8"]);
+    let empty = StepInputs { input: &[], hx: &[], cx: Some(&[]), ..PLAIN };
+    assert!(run(&step, [0, 2, 4], &empty).is_ok());
+    assert_refused(run(&step, [0, 2, 4], &StepInputs { bias_ih: Bias::vector(&[0.0; 7]), ..empty }), &["bias_ih"]);
     assert_refused(run(&step, [2, 2, 3], &PLAIN), &["gates", "[2, 8]"]);
 
     let (mut h, mut c) = ([7.0; 4], [7.0; 4]);
