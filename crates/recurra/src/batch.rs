@@ -15,7 +15,7 @@ use crate::spec::Spec;
 /// Padding is never read, so it may hold anything, and the state passes over it unchanged.
 #[derive(Clone, Copy, Debug)]
 pub struct Batch<'a> {
-    input: Source<'a>,
+    pub(crate) input: Source<'a>,
     layout: Layout<'a>,
     strides: Option<[usize; 2]>,
     lengths: Option<&'a [usize]>,
@@ -107,9 +107,15 @@ impl<'a> Batch<'a> {
     }
 
     /// Checks all but the types and the state rows.
+    #[inline]
     pub(crate) fn check(&self, spec: &Spec) -> Result<Extent> {
+        self.check_for(spec, self.input.len())
+    }
+
+    /// Likewise, if its input has `len` values.
+    pub(crate) fn check_for(&self, spec: &Spec, len: usize) -> Result<Extent> {
         let extent = self.extent()?;
-        self.check_array("the input", self.input.len(), spec.input_size(), self.strides)?;
+        self.check_array("the input", len, spec.input_size(), self.strides)?;
         if let Some(lengths) = self.lengths {
             self.grid("a list of lengths")?;
             check_len("the lengths", &[extent.rows], lengths.len())?;

@@ -48,6 +48,8 @@
 //! | `L` | layers | `P` | values in `h`: the projection's size, or else `H` |
 //! | `D` | directions | `G` | gates: 1 in an RNN, 3 in a GRU, 4 in an LSTM |
 
+#[doc(hidden)]
+pub mod backend;
 mod backward;
 mod batch;
 mod calibration;

@@ -1,0 +1,107 @@
+//! A stack with its weights on a device.
+
+use std::fmt;
+use std::sync::Arc;
+
+use recurra::{Batch, Convention, Precision, Rnn, Role, Spec, Weights, backend};
+
+use crate::device::Gpu;
+use crate::error::Result;
+use crate::forward::Forward;
+use crate::kernel::Kernel;
+use crate::layer::{Geometry, Layer};
+use crate::options::Options;
+
+/// A stack of recurrent layers, packed on a [`Gpu`]. Clones share its weights, which no call changes.
+#[derive(Clone)]
+pub struct Context(Arc<Packed>);
+
+struct Packed {
+    gpu: Gpu,
+    spec: Spec,
+    options: Options,
+    convention: Convention,
+    /// The tensors that it was given.
+    roles: Vec<Role>,
+    /// One for each slot.
+    layers: Vec<Layer>,
+}
+
+impl Context {
+    /// Packs `weights` on `gpu`. No copy stays on the host.
+    ///
+    /// # Errors
+    /// As for [`Rnn::new`], or if an option cannot be honoured, or the device cannot hold the weights.
+    pub fn new(gpu: &Gpu, spec: &Spec, weights: &Weights, options: Options) -> Result<Self> {
+        options.check()?;
+        let stored = Rnn::with_options(spec, weights, options.precision().clone())?.stored_weights()?;
+        let (mut rest, convention) = (&stored[..], weights.convention());
+        let weight = if *options.precision() == Precision::F16 { 2 } else { 4 };
+        let layers = backend::shapes(spec, convention).map(|shape| {
+            let geometry = Geometry { shape, weight };
+            options.kernel().map_or(Ok(()), |kernel| kernel.check(gpu, &geometry))?;
+            Layer::new(gpu, geometry, &mut rest)
+        });
+        let layers = gpu.scoped(|| layers.collect())?;
+        let roles = Role::ALL.iter().copied().filter(|&role| weights.pieces(role).len() > 0).collect();
+        Ok(Self(Arc::new(Packed { gpu: gpu.clone(), spec: *spec, options, convention, roles, layers })))
+    }
+
+    /// Its device.
+    pub fn gpu(&self) -> &Gpu {
+        &self.0.gpu
+    }
+
+    /// Its description.
+    pub fn spec(&self) -> &Spec {
+        &self.0.spec
+    }
+
+    /// The options that it was packed with.
+    pub fn options(&self) -> &Options {
+        &self.0.options
+    }
+
+    /// Reads its weights back, in the convention that they came in and with one piece for each slot. They have the same
+    /// bits, unless `f16` rounded them, and biases that were left out are left out again.
+    ///
+    /// # Errors
+    /// If the device is lost.
+    pub fn weights(&self) -> Result<Weights<'static>> {
+        let (Packed { gpu, spec, options, convention, roles, layers }, mut stored) = (&*self.0, Vec::new());
+        layers.iter().try_for_each(|layer| layer.unpack(gpu, &mut stored))?;
+        let all = Rnn::from_stored(spec, *convention, &stored, options.precision().clone())?.weights(*convention)?;
+        let pieces = roles.iter().flat_map(|&role| all.pieces(role).map(move |piece| (role, piece.to_vec())));
+        Ok(pieces.fold(Weights::new(*convention), |weights, (role, piece)| weights.with(role, piece)))
+    }
+
+    /// The kernel that takes a batch of `rows` rows through time.
+    pub fn kernel(&self, rows: usize) -> Kernel {
+        // All layers have one shape of `R`.
+        self.options().kernel().unwrap_or_else(|| Kernel::select(self.gpu(), &self.0.layers[0].geometry, rows))
+    }
+
+    /// A batch whose first two axes have these sizes: `[T, N]`, or `[N, T]` if the options say batch-first.
+    pub fn batch<'a>(&self, input: &'a [f32], [outer, inner]: [usize; 2]) -> Batch<'a> {
+        if self.options().is_batch_first() {
+            Batch::batch_first(input, outer, inner)
+        } else {
+            Batch::time_major(input, outer, inner)
+        }
+    }
+
+    /// Starts to describe a call on `batch`.
+    pub fn forward<'a>(&'a self, batch: &'a Batch<'a>) -> Forward<'a> {
+        Forward::new(self, batch)
+    }
+
+    pub(crate) fn layer(&self, layer: usize, direction: usize) -> &Layer {
+        &self.0.layers[layer * self.spec().direction().count() + direction]
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context").field("spec", self.spec()).field("options", self.options()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,262 @@
+//! Cuts a call into bounded dispatches.
+//!
+//! A *pass* is one direction of the layers that tokens can go through before all steps have been seen. It takes rows in
+//! *bands*, and a band through time in *chunks*. A chunk is gathered into the arena, passes each layer, and is
+//! scattered. Layouts, lengths, masks, resets and directions are all in the chunk's table, so kernels know none of them.
+
+use std::ops::Range;
+
+use recurra::backend::{Side, Tokens};
+use recurra::{Direction, Padding};
+
+use crate::array::{Mirror, Window, addressable};
+use crate::context::Context;
+use crate::error::{Result, unsupported};
+use crate::kernel::{Program, Variant};
+use crate::workspace::{Dispatches, ENTRIES, Entry};
+
+/// The most rows in a band, and steps in a chunk. The second bounds the loop of a persistent kernel.
+const BAND: usize = 1024;
+const CHUNK: usize = 128;
+/// The most values in the arena, unless one token needs more.
+const ARENA: usize = 8 << 20;
+/// The threads in a workgroup of `shaders/transfer.wgsl`.
+const TRANSFER_THREADS: usize = 64;
+
+/// As in `shaders/transfer.wgsl`.
+#[derive(Clone, Copy)]
+enum Mode {
+    Clear,
+    Gather,
+    Scatter,
+    Add,
+}
+
+/// The sizes of a band and a chunk, and the places in the arena that `shaders/weights.wgsl` describes.
+#[derive(Clone, Copy)]
+struct Plan {
+    rows: usize,
+    steps: usize,
+    products: usize,
+    /// Layers take turns at these.
+    outputs: [usize; 2],
+    middle: usize,
+    /// Each layer has a carry, and then two `h`, at which chunks take turns.
+    states: usize,
+    sizes: [usize; 2],
+    len: usize,
+}
+
+impl Plan {
+    fn new(context: &Context, tokens: &Tokens) -> Result<Self> {
+        let (spec, most) = (context.spec(), ARENA.min(context.gpu().window()));
+        let [hidden, state, columns] = [spec.hidden_size(), spec.state_size(), context.layer(0, 0).geometry.columns()];
+        let features = context.layer(0, 0).geometry.features().unwrap_or(0).max(spec.output_size());
+        let (per_token, per_row) =
+            (features + columns + 2 * state, hidden + Side::new(spec, 0).pass_layers * (hidden + 2 * state));
+        let rows = tokens.rows.min(BAND).min(most / (per_token + per_row)).max(1);
+        let steps = tokens
+            .steps
+            .min(CHUNK)
+            .min(ENTRIES / rows - 1)
+            .min((most / rows).saturating_sub(per_row) / per_token)
+            .max(1);
+
+        let len = rows * (steps * per_token + per_row);
+        if len > context.gpu().window() {
+            return unsupported(format_args!("a step of {len} values"), "this GPU cannot bind so many; use the CPU");
+        }
+        let products = rows * steps * features;
+        let outputs = [0, 1].map(|index| products + rows * steps * (columns + index * state));
+        let middle = rows * steps * per_token;
+        Ok(Self { rows, steps, products, outputs, middle, states: middle + rows * hidden, sizes: [hidden, state], len })
+    }
+
+    /// The carry of a pass's layer, and its `h` after so many `chunks`.
+    fn state(&self, layer: usize, chunks: usize) -> [usize; 2] {
+        let [carry, hidden] = self.sizes.map(|size| self.rows * size);
+        let start = self.states + layer * (carry + 2 * hidden);
+        [start, start + carry + chunks % 2 * hidden]
+    }
+}
+
+/// A checked call.
+pub(crate) struct Call<'a> {
+    pub(crate) context: &'a Context,
+    pub(crate) tokens: Tokens<'a>,
+    pub(crate) padding: Padding,
+    pub(crate) state_rows: usize,
+    /// The sequence, `h` and `c`.
+    pub(crate) from: [Option<Vec<Window>>; 3],
+    pub(crate) to: [Option<Vec<Window>>; 3],
+}
+
+impl Call<'_> {
+    pub(crate) fn run(&self, queue: &mut Dispatches, between: &mut [Mirror; 2]) -> Result<()> {
+        let (spec, plan) = (self.context.spec(), Plan::new(self.context, &self.tokens)?);
+        let layers = Side::new(spec, 0).pass_layers;
+        queue.begin(plan.len)?;
+        let mut source = self.from[0].clone();
+        for first in (0..spec.layers()).step_by(layers) {
+            let mut destination = self.to[0].clone();
+            if first + layers < spec.layers() {
+                let len = addressable("a layer's output", self.tokens.len as u64 * spec.output_size() as u64)?;
+                destination = Some(between[first % 2].reserve(self.context.gpu(), len)?);
+            }
+            for direction in 0..spec.direction().count() {
+                let (side, arrays) = (Side::new(spec, direction), [source.as_deref(), destination.as_deref()]);
+                let pass = Pass { call: self, plan, layers: first..first + layers, direction, side, arrays };
+                for start in (0..self.tokens.rows).step_by(plan.rows) {
+                    pass.band(queue, start..self.tokens.rows.min(start + plan.rows))?;
+                }
+            }
+            source = destination;
+        }
+        queue.submit();
+        Ok(())
+    }
+}
+
+struct Pass<'a> {
+    call: &'a Call<'a>,
+    plan: Plan,
+    layers: Range<usize>,
+    direction: usize,
+    side: Side,
+    /// The sequences that it reads and writes.
+    arrays: [Option<&'a [Window]>; 2],
+}
+
+impl Pass<'_> {
+    fn band(&self, queue: &mut Dispatches, rows: Range<usize>) -> Result<()> {
+        let (Call { tokens, from, to, .. }, plan) = (self.call, &self.plan);
+        let state_entry = |row| {
+            let row = tokens.state_rows().map_or(row, |list| list[row]) as u32;
+            Entry { source: row, destination: row, flags: Entry::SHOWN, attention: 0 }
+        };
+        let (mut table, mut boundaries) = (Vec::from_iter(rows.clone().map(state_entry)), vec![false; rows.len()]);
+        let chunks = tokens.steps.div_ceil(plan.steps);
+        // Without steps, the states still pass from the initial arrays to the final ones.
+        for chunk in 0..chunks.max(1) {
+            let steps = chunk * plan.steps..tokens.steps.min((chunk + 1) * plan.steps);
+            table.truncate(rows.len());
+            for step in steps.clone() {
+                table.extend(rows.clone().zip(&mut boundaries).map(|(row, boundary)| self.entry(step, row, boundary)));
+            }
+            queue.set_table(&table);
+            if chunk == 0 {
+                self.move_states(queue, Mode::Gather, from, rows.len(), 0);
+            }
+            if !steps.is_empty() {
+                self.chunk(queue, chunk, steps.len(), rows.len())?;
+            }
+        }
+        self.move_states(queue, Mode::Scatter, to, rows.len(), chunks);
+        Ok(())
+    }
+
+    /// In reverse, a reset is crossed only on the way to the next real token, and `boundary` remembers it until then.
+    fn entry(&self, step: usize, row: usize, boundary: &mut bool) -> Entry {
+        let (Call { tokens, context, padding, .. }, is_reverse) = (self.call, self.side.is_reverse);
+        let Some(token) = tokens.get(if is_reverse { tokens.steps - 1 - step } else { step }, row) else {
+            return Entry { source: Entry::NOWHERE, destination: Entry::NOWHERE, flags: 0, attention: 0 };
+        };
+        let between = token.index * context.spec().output_size();
+        let source = if self.layers.start == 0 { token.input + self.side.columns[0] } else { between };
+        let destination = if self.layers.end == context.spec().layers() { token.output } else { between };
+        let destination = (destination + self.side.columns[1]) as u32;
+        if !token.is_real {
+            let flags = if *padding == Padding::Hold { Entry::SHOWN } else { 0 };
+            return Entry { source: Entry::NOWHERE, destination, flags, attention: 0 };
+        }
+        let reset = if is_reverse { std::mem::replace(boundary, token.reset) } else { token.reset };
+        let flags = Entry::REAL | Entry::SHOWN | if reset { Entry::RESET } else { 0 };
+        Entry { source: source as u32, destination, flags, attention: token.attention.to_bits() }
+    }
+
+    fn chunk(&self, queue: &mut Dispatches, chunk: usize, steps: usize, rows: usize) -> Result<()> {
+        let (context, plan, entries) = (self.call.context, &self.plan, rows..rows + steps * rows);
+        let (gpu, spec, first) =
+            (context.gpu(), context.spec(), context.layer(self.layers.start, self.direction).geometry);
+        let (dense, width) = first.features().map_or((plan.products, first.columns()), |features| (0, features));
+        Transfer { entries: entries.clone(), width, dense, base: 0, scale: 1 }.run(queue, Mode::Gather, self.arrays[0]);
+
+        let all_rows = self.call.tokens.rows;
+        let (variant, mut inputs) = (Variant::new(context.kernel(all_rows), all_rows), dense);
+        for (index, layer) in self.layers.clone().map(|layer| context.layer(layer, self.direction)).enumerate() {
+            let ([carry, initial], [_, last]) = (plan.state(index, chunk), plan.state(index, chunk + 1));
+            let outputs = plan.outputs[index % 2];
+            let parameters =
+                |step| [rows, steps, step, inputs, plan.products, outputs, initial, last, carry, plan.middle];
+            if layer.geometry.features().is_some() {
+                let grid = Program::Product.workgroups(layer.geometry.columns(), entries.len());
+                queue.push(&layer.pipelines(gpu, Program::Product)?[0], &layer.weights, &parameters(0), grid);
+            }
+            let program = Program::Recurrence(variant);
+            let pipelines = layer.pipelines(gpu, program)?;
+            for step in 0..if variant.is_persistent() { 1 } else { steps } {
+                for (pipeline, units) in pipelines.iter().zip(layer.geometry.units()) {
+                    queue.push(pipeline, &layer.weights, &parameters(step), program.workgroups(units, rows));
+                }
+            }
+            inputs = outputs;
+        }
+        let mode = if spec.direction() == Direction::Sum && self.direction == 1 { Mode::Add } else { Mode::Scatter };
+        Transfer { entries, width: spec.state_size(), dense: inputs, base: 0, scale: 1 }.run(
+            queue,
+            mode,
+            self.arrays[1],
+        );
+        Ok(())
+    }
+
+    /// Moves each layer's `h` and `c`, as they are after so many `chunks`.
+    fn move_states(
+        &self,
+        queue: &mut Dispatches,
+        mode: Mode,
+        arrays: &[Option<Vec<Window>>; 3],
+        rows: usize,
+        chunks: usize,
+    ) {
+        let spec = self.call.context.spec();
+        for (index, layer) in self.layers.clone().enumerate() {
+            let ([carry, hidden], slot) =
+                (self.plan.state(index, chunks), layer * spec.direction().count() + self.direction);
+            let cell = spec.cell().kind().has_cell_state().then_some((2, carry, spec.hidden_size()));
+            for (part, dense, width) in [(1, hidden, spec.state_size())].into_iter().chain(cell) {
+                let base = slot * self.call.state_rows * width;
+                Transfer { entries: 0..rows, width, dense, base, scale: width }.run(
+                    queue,
+                    mode,
+                    arrays[part].as_deref(),
+                );
+            }
+        }
+    }
+}
+
+/// As in `shaders/transfer.wgsl`, but with `base` counted from the array's start.
+struct Transfer {
+    entries: Range<usize>,
+    width: usize,
+    dense: usize,
+    base: usize,
+    scale: usize,
+}
+
+impl Transfer {
+    /// An array that is left out reads as zeros.
+    fn run(&self, queue: &mut Dispatches, mode: Mode, array: Option<&[Window]>) {
+        let (pipeline, grid) = (queue.transfer.clone(), [self.width.div_ceil(TRANSFER_THREADS), self.entries.len()]);
+        let parameters = |mode: Mode, start: usize, len| {
+            [mode as usize, self.entries.start, self.width, self.dense, self.base.wrapping_sub(start), self.scale, len]
+        };
+        if let (Mode::Gather, None) = (mode, array) {
+            queue.push(&pipeline, &queue.no_window.clone(), &parameters(Mode::Clear, 0, 0), grid);
+        }
+        for window in array.unwrap_or_default() {
+            queue.push(&pipeline, &window.binding, &parameters(mode, window.start, window.len), grid);
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Writes a cell's equations in WGSL, by running them on values that record what is done to them.
+
+use std::cell::RefCell;
+use std::fmt::{self, Display};
+use std::ops::{Add, Div, Mul, Sub};
+
+use recurra_cells::{Options, Phase, Real, Unit};
+
+thread_local! {
+    /// The expression of each value so far. [`Real::splat`] has no argument that could carry it.
+    static EXPRESSIONS: RefCell<Vec<String>> = RefCell::default();
+}
+
+#[derive(Clone, Copy)]
+struct Value(usize);
+
+impl Value {
+    fn new(expression: impl Display) -> Self {
+        EXPRESSIONS.with_borrow_mut(|expressions| {
+            expressions.push(expression.to_string());
+            Self(expressions.len() - 1)
+        })
+    }
+}
+
+impl Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "v{}", self.0)
+    }
+}
+
+macro_rules! operators {
+    ($($operator:ident $method:ident $sign:literal),*) => {$(
+        impl $operator for Value {
+            type Output = Self;
+
+            fn $method(self, other: Self) -> Self {
+                Self::new(format_args!("{self} {} {other}", $sign))
+            }
+        }
+    )*};
+}
+operators!(Add add '+', Sub sub '-', Mul mul '*', Div div '/');
+
+impl Real for Value {
+    /// WGSL has no literal for infinity, which only a clip could ask for.
+    fn splat(value: f32) -> Self {
+        Self::new(format_args!("{:e}f", f64::from(value.clamp(f32::MIN, f32::MAX))))
+    }
+
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        Self::new(format_args!("fma({self}, {factor}, {addend})"))
+    }
+
+    /// WGSL's `min` and `max` would drop a NaN.
+    fn at_most(self, bound: Self) -> Self {
+        bound.select_below(self, bound, self)
+    }
+
+    fn at_least(self, bound: Self) -> Self {
+        self.select_below(bound, bound, self)
+    }
+
+    fn select_below(self, bound: Self, below: Self, otherwise: Self) -> Self {
+        Self::new(format_args!("select({otherwise}, {below}, {self} < {bound})"))
+    }
+
+    /// It takes any number, so `exp` stays right where a driver optimises its rounding away.
+    fn exp2_integer(self) -> Self {
+        Self::new(format_args!("exp2({self})"))
+    }
+}
+
+/// The `Unit` of `shaders/cell.wgsl`.
+struct Recorder {
+    carry: Value,
+}
+
+impl Unit<Value> for Recorder {
+    fn input(&self, gate: usize) -> Value {
+        Value::new(format_args!("unit.input[{gate}]"))
+    }
+
+    fn recurrent(&self, gate: usize) -> Value {
+        Value::new(format_args!("unit.recurrent[{gate}]"))
+    }
+
+    fn hidden(&self) -> Value {
+        Value::new("unit.hidden")
+    }
+
+    fn carry(&self) -> Value {
+        self.carry
+    }
+
+    fn set_carry(&mut self, value: Value) {
+        self.carry = value;
+    }
+
+    fn peephole(&self, index: usize) -> Value {
+        Value::new(format_args!("unit.peepholes[{index}]"))
+    }
+
+    fn attention(&self) -> Value {
+        Value::new("unit.attention")
+    }
+
+    fn save(&mut self, _: usize, _: Value) {}
+}
+
+/// Statements that take a `unit`, and return the phase's result and the new carry.
+pub(crate) fn record<P: Phase>(options: &Options) -> String {
+    let mut unit = Recorder { carry: Value::new("unit.carry") };
+    let result = P::forward(&mut unit, options);
+    let lines =
+        EXPRESSIONS.take().into_iter().enumerate().map(|(index, text)| format!("let {} = {text};\n", Value(index)));
+    lines.chain([format!("return vec2({result}, {});\n", unit.carry)]).collect()
+}

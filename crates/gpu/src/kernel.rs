@@ -1,0 +1,196 @@
+//! The kernels, what each supports, and the choice among them.
+
+use std::fmt::{self, Write};
+use std::str::FromStr;
+
+use crate::device::Gpu;
+use crate::error::{Error, Result, invalid, unsupported};
+use crate::layer::{Geometry, QUAD};
+
+/// The registers, of 32 bits, that a persistent workgroup may fill with weights: in all, and in each thread.
+const KEPT_REGISTERS: [usize; 2] = [48 * 1024, 128];
+/// Beyond this, one workgroup cannot hold enough of `R`, or multiply it fast enough.
+const PERSISTENT_WEIGHTS: usize = 4 * 128 * 128;
+/// The rows up to which each gets a persistent workgroup of its own, as a large GPU has about as many cores.
+const PERSISTENT_ALONE: usize = 128;
+/// The rows that share a persistent workgroup beyond that.
+const PERSISTENT_ROWS: usize = 4;
+/// The rows up to which reading the weights for each is faster than leaving most of a tile idle.
+const SUBGROUP_ROWS: usize = 4;
+
+/// A way to take a layer through time. The input's product is always a tiled one, over many steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Kernel {
+    /// One workgroup takes a few rows through many steps, with `R` on the chip. It is for small layers.
+    Persistent,
+    /// A dispatch for each step, in which subgroups share out the sum of a matrix-vector product. It is for a few rows.
+    Subgroup,
+    /// A dispatch for each step, with the gates fused into a tiled product. It runs any layer.
+    Step,
+}
+
+impl Kernel {
+    /// Every kernel, in the order of their priority.
+    pub const ALL: &[Self] = &[Self::Persistent, Self::Subgroup, Self::Step];
+
+    /// Its name, which `parse` takes.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Persistent => "persistent",
+            Self::Subgroup => "subgroup",
+            Self::Step => "step",
+        }
+    }
+
+    /// Checks that it can run a layer on a device.
+    pub(crate) fn check(self, gpu: &Gpu, geometry: &Geometry) -> Result<()> {
+        let limits = gpu.limits();
+        let threads = limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x) as usize;
+        let reason = match self {
+            Self::Persistent if geometry.columns() * geometry.state() > PERSISTENT_WEIGHTS => "the layer is too large",
+            Self::Persistent if persistent_threads(geometry) > threads => "a workgroup has too few threads",
+            Self::Persistent if persistent_bytes(geometry) > limits.max_compute_workgroup_storage_size as usize => {
+                "a workgroup has too little memory"
+            }
+            Self::Subgroup if !gpu.device().features().contains(wgpu::Features::SUBGROUP) => {
+                "the device has no subgroups"
+            }
+            _ => return Ok(()),
+        };
+        unsupported(format_args!("the {self} kernel"), reason)
+    }
+
+    /// The first that suits a layer and a number of rows.
+    pub(crate) fn select(gpu: &Gpu, geometry: &Geometry, rows: usize) -> Self {
+        let suits =
+            |&kernel: &Self| (kernel != Self::Subgroup || rows <= SUBGROUP_ROWS) && kernel.check(gpu, geometry).is_ok();
+        Self::ALL.iter().copied().find(suits).unwrap_or(Self::Step)
+    }
+}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for Kernel {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let names = || Vec::from_iter(Self::ALL.iter().map(|kernel| kernel.name())).join(", ");
+        let found = Self::ALL.iter().copied().find(|kernel| kernel.name() == text);
+        found.map_or_else(|| invalid("the kernel", format_args!("one of {}", names()), format_args!("{text:?}")), Ok)
+    }
+}
+
+/// A [`Kernel`], with the choices that depend on the batch.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Variant {
+    PersistentAlone,
+    PersistentShared,
+    Subgroup,
+    Step,
+}
+
+impl Variant {
+    pub(crate) const COUNT: usize = 4;
+
+    pub(crate) fn new(kernel: Kernel, rows: usize) -> Self {
+        match kernel {
+            Kernel::Persistent if rows <= PERSISTENT_ALONE => Self::PersistentAlone,
+            Kernel::Persistent => Self::PersistentShared,
+            Kernel::Subgroup => Self::Subgroup,
+            Kernel::Step => Self::Step,
+        }
+    }
+
+    /// Whether one dispatch takes all steps and phases.
+    pub(crate) fn is_persistent(self) -> bool {
+        matches!(self, Self::PersistentAlone | Self::PersistentShared)
+    }
+}
+
+/// One module of WGSL for a layer.
+#[derive(Clone, Copy)]
+pub(crate) enum Program {
+    Product,
+    Recurrence(Variant),
+}
+
+impl Program {
+    pub(crate) fn index(self) -> usize {
+        if let Self::Recurrence(variant) = self { variant as usize } else { Variant::COUNT }
+    }
+
+    /// The units, or columns, and the rows that one workgroup takes.
+    fn tile(self) -> [usize; 2] {
+        match self {
+            Self::Product => [64, 64],
+            Self::Recurrence(Variant::PersistentAlone) => [usize::MAX, 1],
+            Self::Recurrence(Variant::PersistentShared) => [usize::MAX, PERSISTENT_ROWS],
+            Self::Recurrence(Variant::Subgroup) => [4, 1],
+            Self::Recurrence(Variant::Step) => [32, 16],
+        }
+    }
+
+    pub(crate) fn workgroups(self, units: usize, rows: usize) -> [usize; 2] {
+        [units.div_ceil(self.tile()[0]), rows.div_ceil(self.tile()[1])]
+    }
+
+    pub(crate) fn entries(self, geometry: &Geometry) -> &'static [&'static str] {
+        match self {
+            Self::Recurrence(variant) if !variant.is_persistent() => &["first", "last"][..geometry.units().count()],
+            _ => &["main"],
+        }
+    }
+
+    pub(crate) fn source(self, geometry: &Geometry) -> String {
+        let [units, rows] = self.tile();
+        let tile =
+            format!("const TILE_UNITS = {}u;\nconst TILE_ROWS = {rows}u;\n", units.min(geometry.columns().max(64)));
+        let cell = |body: &str| [&geometry.cell_source(), include_str!("shaders/cell.wgsl"), body].concat();
+        let body = match self {
+            Self::Product => geometry.input_source() + include_str!("shaders/product.wgsl"),
+            Self::Recurrence(Variant::Step) => cell(include_str!("shaders/step.wgsl")),
+            Self::Recurrence(Variant::Subgroup) => cell(include_str!("shaders/subgroup.wgsl")),
+            Self::Recurrence(_) => persistent_source(geometry) + &cell(include_str!("shaders/persistent.wgsl")),
+        };
+        let shared = [include_str!("shaders/workspace.wgsl"), include_str!("shaders/weights.wgsl")].concat();
+        [shared, geometry.weights_source(), tile, body].concat()
+    }
+}
+
+/// One for each column of `R`, and of the projection.
+fn persistent_threads(geometry: &Geometry) -> usize {
+    geometry.columns().max(geometry.state())
+}
+
+/// The most terms in a phase's operand, in whole quads.
+fn persistent_depth(geometry: &Geometry) -> usize {
+    geometry.state().max(geometry.shape.hidden).next_multiple_of(QUAD)
+}
+
+fn persistent_bytes(geometry: &Geometry) -> usize {
+    let values = PERSISTENT_ROWS * (persistent_threads(geometry) + 2 * persistent_depth(geometry));
+    values * size_of::<f32>()
+}
+
+/// The declarations that `shaders/persistent.wgsl` needs. An array stays in registers only if each index is a constant,
+/// so its loops are written out.
+fn persistent_source(geometry: &Geometry) -> String {
+    let (threads, depth) = (persistent_threads(geometry), persistent_depth(geometry));
+    let registers = (KEPT_REGISTERS[0] / threads).min(KEPT_REGISTERS[1]);
+    let kept = geometry.state().div_ceil(QUAD).min(registers / geometry.weight);
+    let (mut keep, mut multiply) = (String::new(), String::new());
+    for quad in 0..kept {
+        let _ = writeln!(keep, "kept[{quad}] = stored(FIRST.matrix, {quad}, column);");
+        let _ = writeln!(multiply, "sum = add_quad(sum, widen(kept[{quad}]), operand_quad(start, {quad}));");
+    }
+    format!(
+        "const THREADS = {threads}u;\nconst DEPTH = {depth}u;\nconst KEPT = {kept}u;\n\
+         fn keep(column: u32) {{\n{keep}}}\n\
+         fn multiply_kept(start: u32) -> f32 {{\nvar sum = 0.0;\n{multiply}return sum;\n}}\n"
+    )
+}

@@ -1,0 +1,215 @@
+//! One direction of one layer, on the device.
+//!
+//! A matrix is stored in *quads* of four neighbouring terms, with zeros after the last. Threads that take neighbouring
+//! columns then read neighbouring memory:
+//!
+//! ```text
+//! matrices:  | W: terms 0-3 of column 0, of column 1, ... | terms 4-7 of each | ... | R | the projection |
+//! vectors:   | the input bias | the recurrent bias | the peepholes |
+//! ```
+
+use std::fmt::Write;
+use std::sync::OnceLock;
+
+use recurra_cells::{Backward, PhaseVisitor, Projection};
+use recurra_kernels::{LayerInput, LayerShape};
+use wgpu::{BindGroup, Buffer, BufferUsages, ComputePipeline};
+
+use crate::device::{Gpu, Group};
+use crate::equations::record;
+use crate::error::{Result, unsupported};
+use crate::kernel::{Program, Variant};
+
+/// Terms in a quad.
+pub(crate) const QUAD: usize = 4;
+
+#[derive(Clone, Copy)]
+struct Matrix {
+    /// In quads.
+    start: usize,
+    columns: usize,
+    depth: usize,
+}
+
+impl Matrix {
+    fn end(self) -> usize {
+        self.start + self.depth.div_ceil(QUAD) * self.columns
+    }
+
+    /// The start and the terms of each quad, first in a row-major matrix and then here, counted in weights.
+    fn quads(self) -> impl Iterator<Item = (usize, usize, usize)> {
+        (0..self.columns).flat_map(move |column| {
+            (0..self.depth).step_by(QUAD).map(move |term| {
+                let place = self.start + term / QUAD * self.columns + column;
+                (column * self.depth + term, place * QUAD, QUAD.min(self.depth - term))
+            })
+        })
+    }
+
+    fn literal(self) -> String {
+        format!("Matrix({}, {}, {})", self.start, self.columns, self.depth)
+    }
+}
+
+/// All that a layer's kernels are compiled for.
+#[derive(Clone, Copy)]
+pub(crate) struct Geometry {
+    pub(crate) shape: LayerShape,
+    /// The bytes of a weight.
+    pub(crate) weight: usize,
+}
+
+impl Geometry {
+    /// `G H`.
+    pub(crate) fn columns(&self) -> usize {
+        self.shape.kind.gates() * self.shape.hidden
+    }
+
+    /// `P`.
+    pub(crate) fn state(&self) -> usize {
+        self.shape.projection.unwrap_or(self.shape.hidden)
+    }
+
+    /// The columns of `W`, if it has one.
+    pub(crate) fn features(&self) -> Option<usize> {
+        if let LayerInput::Features(features) = self.shape.input { Some(features) } else { None }
+    }
+
+    /// `W`, `R` and the projection. One that it lacks is empty.
+    fn matrices(&self) -> [Matrix; 3] {
+        let input = Matrix { start: 0, columns: self.columns(), depth: self.features().unwrap_or(0) };
+        let recurrent = Matrix { start: input.end(), columns: self.columns(), depth: self.state() };
+        let columns = self.shape.projection.unwrap_or(0);
+        [input, recurrent, Matrix { start: recurrent.end(), columns, depth: self.shape.hidden }]
+    }
+
+    /// The bytes of the matrices, and of the vectors.
+    fn bytes(&self) -> [usize; 2] {
+        let peepholes = if self.shape.options.peepholes { 3 * self.shape.hidden } else { 0 };
+        [self.matrices()[2].end() * QUAD * self.weight, (2 * self.columns() + peepholes) * size_of::<f32>()]
+    }
+
+    /// The units of each phase.
+    pub(crate) fn units(&self) -> impl Iterator<Item = usize> + use<> {
+        let has_two = self.shape.kind.gates() == 3 && !self.shape.kind.is_linear_before_reset();
+        [self.shape.hidden].into_iter().chain(self.shape.projection.or(has_two.then_some(self.shape.hidden)))
+    }
+
+    /// The declarations that `shaders/weights.wgsl` needs.
+    pub(crate) fn weights_source(&self) -> String {
+        let (quad, widened) = match self.weight {
+            2 => ("vec2<u32>", "vec4(unpack2x16float(quad.x), unpack2x16float(quad.y))"),
+            _ => ("vec4<f32>", "quad"),
+        };
+        format!("alias Quad = {quad};\nfn widen(quad: Quad) -> vec4<f32> {{ return {widened}; }}\n")
+    }
+
+    pub(crate) fn input_source(&self) -> String {
+        format!("const INPUT = {};\n", self.matrices()[0].literal())
+    }
+
+    /// The declarations that `shaders/cell.wgsl` needs.
+    pub(crate) fn cell_source(&self) -> String {
+        let (LayerShape { kind, options, hidden, .. }, [_, recurrent, projection]) = (self.shape, self.matrices());
+        let mut phases = Phases { geometry: self, matrix: recurrent, list: Vec::new() };
+        kind.visit_phases(&mut phases);
+        if projection.columns > 0 {
+            phases.matrix = projection;
+            phases.phase::<Projection>();
+        }
+        let [a, b, c, d] =
+            if let LayerInput::Premultiplied { places } = self.shape.input { places } else { [0, 1, 2, 3] };
+        let (count, state, columns) = (phases.list.len(), self.state(), self.columns());
+        let ([(first, _), .., (last, _)] | [(first @ last, _)]) = &phases.list[..] else {
+            unreachable!("a cell has a phase")
+        };
+        let mut source = format!(
+            "const HIDDEN = {hidden}u;\nconst STATE = {state}u;\nconst COLUMNS = {columns}u;\n\
+             const PLACES = vec4<u32>({a}, {b}, {c}, {d});\nconst PEEPHOLES = {};\nconst PROJECTS = {};\n\
+             const PHASES = {count}u;\nconst FIRST = {first};\nconst LAST = {last};\n\
+             fn equations(phase: u32, unit: Unit) -> vec2<f32> {{\nif phase == 0 {{\n",
+            options.peepholes,
+            projection.columns > 0,
+        );
+        let _ = write!(source, "{}}}\n{}}}\n", phases.list[0].1, phases.list[count - 1].1);
+        source
+    }
+}
+
+/// Collects each phase's `Phase` literal and equations.
+struct Phases<'a> {
+    geometry: &'a Geometry,
+    matrix: Matrix,
+    list: Vec<(String, String)>,
+}
+
+impl PhaseVisitor for Phases<'_> {
+    fn phase<P: Backward>(&mut self) {
+        let (index, gates) = (self.list.len(), P::GATES);
+        let units = self.geometry.units().nth(index).expect("each phase has its units");
+        let literal = format!("Phase({index}, {}, {}, {}, {units})", self.matrix.literal(), gates.start, gates.len());
+        self.list.push((literal, record::<P>(&self.geometry.shape.options)));
+    }
+}
+
+pub(crate) struct Layer {
+    pub(crate) geometry: Geometry,
+    pub(crate) weights: BindGroup,
+    buffers: [Buffer; 2],
+    /// The pipelines of each [`Program`] that has been used.
+    pipelines: [OnceLock<Vec<ComputePipeline>>; Variant::COUNT + 1],
+}
+
+impl Layer {
+    /// Takes its part from the front of a stack's [stored weights](recurra::Rnn::stored_weights).
+    pub(crate) fn new(gpu: &Gpu, geometry: Geometry, stored: &mut &[u8]) -> Result<Self> {
+        let ([matrices, vectors], most, size) = (geometry.bytes(), gpu.window() * size_of::<f32>(), geometry.weight);
+        if matrices.max(vectors) > most {
+            let reason = format_args!("this GPU binds at most {most} bytes; use f16 weights, or the CPU");
+            return unsupported(format_args!("a layer of {matrices} bytes"), reason);
+        }
+        let (mut take, mut packed) = (|len| stored.split_off(..len).expect("they are this stack's"), vec![0; matrices]);
+        for matrix in geometry.matrices() {
+            let rows = take(matrix.columns * matrix.depth * size);
+            for (from, to, terms) in matrix.quads() {
+                packed[to * size..][..terms * size].copy_from_slice(&rows[from * size..][..terms * size]);
+            }
+        }
+        let upload = |bytes: &[u8]| {
+            let buffer = gpu.storage(bytes.len() / size_of::<f32>())?;
+            gpu.queue().write_buffer(&buffer, 0, bytes);
+            Ok::<_, crate::Error>(buffer)
+        };
+        let buffers = [upload(&packed)?, upload(take(vectors))?];
+        // This frees the copy that the upload went through.
+        gpu.queue().submit([]);
+        let weights = gpu.bind(Group::Weights, buffers.each_ref().map(Buffer::as_entire_buffer_binding));
+        Ok(Self { geometry, weights, buffers, pipelines: Default::default() })
+    }
+
+    /// Reads back what [`Layer::new`] took, onto the end of `stored`.
+    pub(crate) fn unpack(&self, gpu: &Gpu, stored: &mut Vec<u8>) -> Result<()> {
+        let ([mut packed, mut vectors], size) = (self.geometry.bytes().map(|len| vec![0; len]), self.geometry.weight);
+        let staging = gpu.buffer(packed.len() / size_of::<f32>(), BufferUsages::MAP_READ)?;
+        gpu.read(&self.buffers[0], &staging, &mut packed)?;
+        gpu.read(&self.buffers[1], &staging, &mut vectors)?;
+        for (_, from, terms) in self.geometry.matrices().into_iter().flat_map(Matrix::quads) {
+            stored.extend(&packed[from * size..][..terms * size]);
+        }
+        stored.extend(vectors);
+        Ok(())
+    }
+
+    /// A pipeline for each of the program's entry points.
+    pub(crate) fn pipelines(&self, gpu: &Gpu, program: Program) -> Result<&[ComputePipeline]> {
+        let place = &self.pipelines[program.index()];
+        if let Some(pipelines) = place.get() {
+            return Ok(pipelines);
+        }
+        let source = program.source(&self.geometry);
+        let pipelines =
+            program.entries(&self.geometry).iter().map(|entry| gpu.pipeline(&source, entry, Group::Weights));
+        let pipelines = pipelines.collect::<Result<_>>()?;
+        Ok(place.get_or_init(|| pipelines))
+    }
+}
