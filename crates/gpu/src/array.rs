@@ -72,6 +72,11 @@ impl Input<'_> {
         addressable(what, len)
     }
 
+    /// Whether both are the same part of one buffer.
+    pub(crate) fn is(self, other: Input) -> bool {
+        matches!((self, other), (Input::Device(a), Input::Device(b)) if a == b)
+    }
+
     /// Whether both are on the device, and have a byte in common.
     pub(crate) fn overlaps(self, other: Input) -> bool {
         let (Input::Device(a), Input::Device(b)) = (self, other) else { return false };
@@ -111,7 +116,7 @@ impl Window {
     }
 
     /// Those that cover a caller's array.
-    pub(crate) fn over(gpu: &Gpu, slice: BufferSlice) -> Vec<Self> {
+    fn over(gpu: &Gpu, slice: BufferSlice) -> Vec<Self> {
         let len = (slice.size() / 4) as usize;
         let window = |start| {
             Self::new(gpu, slice.buffer(), slice.offset() + 4 * start as u64, start, gpu.window().min(len - start))
@@ -139,7 +144,17 @@ impl Mirror {
         Ok(self.0[..len.div_ceil(gpu.window())].iter().map(|(_, window)| window.clone()).collect())
     }
 
-    pub(crate) fn upload(&mut self, gpu: &Gpu, values: &[f32]) -> Result<Vec<Window>> {
+    /// The windows on an array. One on the host is given room here, with its values if `copies`.
+    pub(crate) fn windows(&mut self, gpu: &Gpu, array: Option<Input>, copies: bool) -> Result<Option<Vec<Window>>> {
+        let windows = array.map(|array| match array {
+            Input::Host(values) if copies => self.upload(gpu, values),
+            Input::Host(values) => self.reserve(gpu, values.len()),
+            Input::Device(slice) => Ok(Window::over(gpu, slice)),
+        });
+        windows.transpose()
+    }
+
+    fn upload(&mut self, gpu: &Gpu, values: &[f32]) -> Result<Vec<Window>> {
         let windows = self.reserve(gpu, values.len())?;
         for ((buffer, _), values) in self.0.iter().zip(values.chunks(gpu.window())) {
             gpu.queue().write_buffer(buffer, 0, bytemuck::cast_slice(values));
@@ -147,7 +162,9 @@ impl Mirror {
         Ok(windows)
     }
 
-    pub(crate) fn download(&self, gpu: &Gpu, staging: &Buffer, values: &mut [f32]) -> Result<()> {
+    /// Fills an array, if it is on the host.
+    pub(crate) fn download(&self, gpu: &Gpu, staging: &Buffer, array: Output) -> Result<()> {
+        let Output::Host(values) = array else { return Ok(()) };
         let mut pieces = self.0.iter().zip(values.chunks_mut(gpu.window()));
         pieces.try_for_each(|((buffer, _), values)| gpu.read(buffer, staging, bytemuck::cast_slice_mut(values)))
     }

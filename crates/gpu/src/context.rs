@@ -14,12 +14,14 @@ use crate::options::Options;
 
 /// A stack of recurrent layers, packed on a [`Gpu`]. Clones share its weights, which no call changes.
 #[derive(Clone)]
-pub struct Context(Arc<Packed>);
+pub struct Context {
+    packed: Arc<Packed>,
+    options: Options,
+}
 
 struct Packed {
     gpu: Gpu,
     spec: Spec,
-    options: Options,
     convention: Convention,
     /// The tensors that it was given.
     roles: Vec<Role>,
@@ -44,22 +46,22 @@ impl Context {
         });
         let layers = gpu.scoped(|| layers.collect())?;
         let roles = Role::ALL.iter().copied().filter(|&role| weights.pieces(role).len() > 0).collect();
-        Ok(Self(Arc::new(Packed { gpu: gpu.clone(), spec: *spec, options, convention, roles, layers })))
+        Ok(Self { packed: Arc::new(Packed { gpu: gpu.clone(), spec: *spec, convention, roles, layers }), options })
     }
 
     /// Its device.
     pub fn gpu(&self) -> &Gpu {
-        &self.0.gpu
+        &self.packed.gpu
     }
 
     /// Its description.
     pub fn spec(&self) -> &Spec {
-        &self.0.spec
+        &self.packed.spec
     }
 
     /// The options that it was packed with.
     pub fn options(&self) -> &Options {
-        &self.0.options
+        &self.options
     }
 
     /// Reads its weights back, in the convention that they came in and with one piece for each slot. They have the same
@@ -68,9 +70,10 @@ impl Context {
     /// # Errors
     /// If the device is lost.
     pub fn weights(&self) -> Result<Weights<'static>> {
-        let (Packed { gpu, spec, options, convention, roles, layers }, mut stored) = (&*self.0, Vec::new());
+        let (Packed { gpu, spec, convention, roles, layers }, mut stored) = (&*self.packed, Vec::new());
         layers.iter().try_for_each(|layer| layer.unpack(gpu, &mut stored))?;
-        let all = Rnn::from_stored(spec, *convention, &stored, options.precision().clone())?.weights(*convention)?;
+        let all =
+            Rnn::from_stored(spec, *convention, &stored, self.options.precision().clone())?.weights(*convention)?;
         let pieces = roles.iter().flat_map(|&role| all.pieces(role).map(move |piece| (role, piece.to_vec())));
         Ok(pieces.fold(Weights::new(*convention), |weights, (role, piece)| weights.with(role, piece)))
     }
@@ -78,7 +81,7 @@ impl Context {
     /// The kernel that takes a batch of `rows` rows through time.
     pub fn kernel(&self, rows: usize) -> Kernel {
         // All layers have one shape of `R`.
-        self.options().kernel().unwrap_or_else(|| Kernel::select(self.gpu(), &self.0.layers[0].geometry, rows))
+        self.options().kernel().unwrap_or_else(|| Kernel::select(self.gpu(), &self.packed.layers[0].geometry, rows))
     }
 
     /// A batch whose first two axes have these sizes: `[T, N]`, or `[N, T]` if the options say batch-first.
@@ -95,8 +98,14 @@ impl Context {
         Forward::new(self, batch)
     }
 
+    /// The same stack on `kernel`, if that supports it.
+    pub(crate) fn forced(&self, kernel: Kernel) -> Result<Self> {
+        kernel.check(self.gpu(), &self.layer(0, 0).geometry)?;
+        Ok(Self { packed: Arc::clone(&self.packed), options: self.options.clone().with_kernel(kernel) })
+    }
+
     pub(crate) fn layer(&self, layer: usize, direction: usize) -> &Layer {
-        &self.0.layers[layer * self.spec().direction().count() + direction]
+        &self.packed.layers[layer * self.spec().direction().count() + direction]
     }
 }
 

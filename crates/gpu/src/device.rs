@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
 use pollster::block_on;
 use wgpu::{BindGroup, BindGroupLayout, Buffer, BufferBinding, BufferBindingType, BufferUsages, ComputePipeline};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unsupported};
 
 /// A wgpu device and its queue. Clones share them, and one cache of pipelines.
 #[derive(Clone)]
@@ -153,6 +153,20 @@ impl Gpu {
 
     pub(crate) fn storage(&self, len: usize) -> Result<Buffer> {
         self.buffer(len, BufferUsages::STORAGE | BufferUsages::COPY_SRC)
+    }
+
+    /// A buffer of weights.
+    pub(crate) fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
+        let most = self.window() * size_of::<f32>();
+        if bytes.len() > most {
+            let reason = format_args!("this GPU binds at most {most} bytes; use f16 weights, or the CPU");
+            return unsupported(format_args!("a layer of {} bytes", bytes.len()), reason);
+        }
+        let buffer = self.storage(bytes.len() / size_of::<f32>())?;
+        self.queue().write_buffer(&buffer, 0, bytes);
+        // This frees the copy that the bytes go through.
+        self.queue().submit([]);
+        Ok(buffer)
     }
 
     pub(crate) fn bind<const N: usize>(&self, group: Group, buffers: [BufferBinding; N]) -> BindGroup {

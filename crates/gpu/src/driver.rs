@@ -11,7 +11,7 @@ use recurra::{Direction, Padding};
 
 use crate::array::{Mirror, Window, addressable};
 use crate::context::Context;
-use crate::error::{Result, unsupported};
+use crate::error::Result;
 use crate::kernel::{Program, Variant};
 use crate::workspace::{Dispatches, ENTRIES, Entry};
 
@@ -19,13 +19,13 @@ use crate::workspace::{Dispatches, ENTRIES, Entry};
 const BAND: usize = 1024;
 const CHUNK: usize = 128;
 /// The most values in the arena, unless one token needs more.
-const ARENA: usize = 8 << 20;
+pub(crate) const ARENA: usize = 8 << 20;
 /// The threads in a workgroup of `shaders/transfer.wgsl`.
 const TRANSFER_THREADS: usize = 64;
 
 /// As in `shaders/transfer.wgsl`.
 #[derive(Clone, Copy)]
-enum Mode {
+pub(crate) enum Mode {
     Clear,
     Gather,
     Scatter,
@@ -48,7 +48,7 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(context: &Context, tokens: &Tokens) -> Result<Self> {
+    fn new(context: &Context, tokens: &Tokens) -> Self {
         let (spec, most) = (context.spec(), ARENA.min(context.gpu().window()));
         let [hidden, state, columns] = [spec.hidden_size(), spec.state_size(), context.layer(0, 0).geometry.columns()];
         let features = context.layer(0, 0).geometry.features().unwrap_or(0).max(spec.output_size());
@@ -63,13 +63,10 @@ impl Plan {
             .max(1);
 
         let len = rows * (steps * per_token + per_row);
-        if len > context.gpu().window() {
-            return unsupported(format_args!("a step of {len} values"), "this GPU cannot bind so many; use the CPU");
-        }
         let products = rows * steps * features;
         let outputs = [0, 1].map(|index| products + rows * steps * (columns + index * state));
         let middle = rows * steps * per_token;
-        Ok(Self { rows, steps, products, outputs, middle, states: middle + rows * hidden, sizes: [hidden, state], len })
+        Self { rows, steps, products, outputs, middle, states: middle + rows * hidden, sizes: [hidden, state], len }
     }
 
     /// The carry of a pass's layer, and its `h` after so many `chunks`.
@@ -93,7 +90,7 @@ pub(crate) struct Call<'a> {
 
 impl Call<'_> {
     pub(crate) fn run(&self, queue: &mut Dispatches, between: &mut [Mirror; 2]) -> Result<()> {
-        let (spec, plan) = (self.context.spec(), Plan::new(self.context, &self.tokens)?);
+        let (spec, plan) = (self.context.spec(), Plan::new(self.context, &self.tokens));
         let layers = Side::new(spec, 0).pass_layers;
         queue.begin(plan.len)?;
         let mut source = self.from[0].clone();
@@ -237,17 +234,17 @@ impl Pass<'_> {
 }
 
 /// As in `shaders/transfer.wgsl`, but with `base` counted from the array's start.
-struct Transfer {
-    entries: Range<usize>,
-    width: usize,
-    dense: usize,
-    base: usize,
-    scale: usize,
+pub(crate) struct Transfer {
+    pub(crate) entries: Range<usize>,
+    pub(crate) width: usize,
+    pub(crate) dense: usize,
+    pub(crate) base: usize,
+    pub(crate) scale: usize,
 }
 
 impl Transfer {
     /// An array that is left out reads as zeros.
-    fn run(&self, queue: &mut Dispatches, mode: Mode, array: Option<&[Window]>) {
+    pub(crate) fn run(&self, queue: &mut Dispatches, mode: Mode, array: Option<&[Window]>) {
         let (pipeline, grid) = (queue.transfer.clone(), [self.width.div_ceil(TRANSFER_THREADS), self.entries.len()]);
         let parameters = |mode: Mode, start: usize, len| {
             [mode as usize, self.entries.start, self.width, self.dense, self.base.wrapping_sub(start), self.scale, len]

@@ -6,7 +6,7 @@ use recurra::backend::{self, Tokens};
 use recurra::{Batch, Padding, State};
 use wgpu::BufferSlice;
 
-use crate::array::{Input, Mirror, Output, Window};
+use crate::array::{Input, Output};
 use crate::context::Context;
 use crate::device::Gpu;
 use crate::driver::Call;
@@ -95,9 +95,7 @@ impl<'a> Forward<'a> {
     pub fn run(self, workspace: &mut Workspace) -> Result<()> {
         let Self { context, batch, padding, output_strides, state, mut read, mut written } = self;
         let (gpu, spec) = (context.gpu(), context.spec());
-        if !workspace.queue.gpu.is(gpu) {
-            return invalid("the workspace", "one of the context's own `Gpu`", "another's");
-        }
+        workspace.check(gpu)?;
         match (backend::input(batch)?, read[0]) {
             (input, None) => read[0] = Some(input.into()),
             ([], Some(_)) => {}
@@ -135,21 +133,17 @@ impl<'a> Forward<'a> {
             for part in 0..3 {
                 // What the call does not write must come back as it was.
                 let is_kept = if part == 0 { output_strides.is_some() } else { in_place };
-                to[part] = windows(gpu, results[part], &mut destinations[part], is_kept)?;
+                to[part] = destinations[part].windows(gpu, results[part], is_kept)?;
                 from[part] = if in_place && part > 0 {
                     to[part].clone()
                 } else {
-                    windows(gpu, read[part], &mut sources[part], true)?
+                    sources[part].windows(gpu, read[part], true)?
                 };
             }
             Call { context, tokens, padding, state_rows, from, to }.run(queue, between)
         })?;
-        for (array, mirror) in written.into_iter().zip(destinations) {
-            if let Some(Output::Host(values)) = array {
-                mirror.download(gpu, staging, values)?;
-            }
-        }
-        Ok(())
+        let mut results = written.into_iter().zip(destinations).filter_map(|(array, mirror)| Some((array?, mirror)));
+        results.try_for_each(|(array, mirror)| mirror.download(gpu, staging, array))
     }
 }
 
@@ -161,7 +155,7 @@ fn lens(gpu: &Gpu, arrays: [Option<Input>; 3], names: [&str; 3]) -> Result<[Opti
 /// Only a final state may overlap anything, and then only by being its own initial one.
 fn check_overlaps(read: [Option<Input>; 3], written: [Option<Input>; 3]) -> Result<()> {
     for (part, array) in written.iter().enumerate().filter_map(|(part, array)| Some((part, (*array)?))) {
-        let is_own = |other| matches!((array, other), (Input::Device(a), Input::Device(b)) if part > 0 && a == b);
+        let is_own = |other| part > 0 && array.is(other);
         let sources =
             (0..3).filter_map(|other| Some((READ[other], read[other].filter(|&a| other != part || !is_own(a))?)));
         let results = (0..part).filter_map(|other| Some((WRITTEN[other], written[other]?)));
@@ -180,14 +174,4 @@ fn check_state_rows(tokens: &Tokens, rows: usize) -> Result<()> {
     let mut seen = HashSet::new();
     let wrong = list.iter().find(|&&row| row >= rows || !seen.insert(row));
     wrong.map_or(Ok(()), |row| invalid("the state rows", format_args!("distinct rows below {rows}"), row))
-}
-
-/// The windows on an array. One on the host is given room in `mirror`, with its values if `copies`.
-fn windows(gpu: &Gpu, array: Option<Input>, mirror: &mut Mirror, copies: bool) -> Result<Option<Vec<Window>>> {
-    let windows = array.map(|array| match array {
-        Input::Host(values) if copies => mirror.upload(gpu, values),
-        Input::Host(values) => mirror.reserve(gpu, values.len()),
-        Input::Device(slice) => Ok(Window::over(gpu, slice)),
-    });
-    windows.transpose()
 }

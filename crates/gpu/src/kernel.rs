@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use crate::device::Gpu;
 use crate::error::{Error, Result, invalid, unsupported};
-use crate::layer::{Geometry, QUAD};
+use crate::layer::{Geometry, Matrix, QUAD};
 
 /// The registers, of 32 bits, that a persistent workgroup may fill with weights: in all, and in each thread.
 const KEPT_REGISTERS: [usize; 2] = [48 * 1024, 128];
@@ -147,19 +147,45 @@ impl Program {
     }
 
     pub(crate) fn source(self, geometry: &Geometry) -> String {
-        let [units, rows] = self.tile();
-        let tile =
-            format!("const TILE_UNITS = {}u;\nconst TILE_ROWS = {rows}u;\n", units.min(geometry.columns().max(64)));
-        let cell = |body: &str| [&geometry.cell_source(), include_str!("shaders/cell.wgsl"), body].concat();
-        let body = match self {
-            Self::Product => geometry.input_source() + include_str!("shaders/product.wgsl"),
-            Self::Recurrence(Variant::Step) => cell(include_str!("shaders/step.wgsl")),
-            Self::Recurrence(Variant::Subgroup) => cell(include_str!("shaders/subgroup.wgsl")),
-            Self::Recurrence(_) => persistent_source(geometry) + &cell(include_str!("shaders/persistent.wgsl")),
-        };
-        let shared = [include_str!("shaders/workspace.wgsl"), include_str!("shaders/weights.wgsl")].concat();
-        [shared, geometry.weights_source(), tile, body].concat()
+        match self {
+            Self::Product => product_source(geometry.matrices()[0], geometry.weight, false, false),
+            Self::Recurrence(Variant::Step) => cell_module(geometry, self.tile(), include_str!("shaders/step.wgsl")),
+            Self::Recurrence(Variant::Subgroup) => {
+                cell_module(geometry, self.tile(), include_str!("shaders/subgroup.wgsl"))
+            }
+            Self::Recurrence(_) => {
+                let body = persistent_source(geometry) + include_str!("shaders/persistent.wgsl");
+                cell_module(geometry, [geometry.shape.hidden, self.tile()[1]], &body)
+            }
+        }
     }
+}
+
+/// `body`, after all that a kernel on weights of `size` bytes has.
+fn module(size: usize, [units, rows]: [usize; 2], body: &str) -> String {
+    let (quad, widened) = match size {
+        2 => ("vec2<u32>", "vec4(unpack2x16float(quad.x), unpack2x16float(quad.y))"),
+        _ => ("vec4<f32>", "quad"),
+    };
+    let shared = concat!(include_str!("shaders/workspace.wgsl"), include_str!("shaders/weights.wgsl"));
+    format!(
+        "{shared}alias Quad = {quad};\nfn widen(quad: Quad) -> vec4<f32> {{ return {widened}; }}\n\
+         const TILE_UNITS = {units}u;\nconst TILE_ROWS = {rows}u;\n{body}"
+    )
+}
+
+fn cell_module(geometry: &Geometry, tile: [usize; 2], body: &str) -> String {
+    module(geometry.weight, tile, &[&geometry.cell_source(), include_str!("shaders/cell.wgsl"), body].concat())
+}
+
+/// A product that may start from a bias, and may add to its destination.
+pub(crate) fn product_source(matrix: Matrix, size: usize, is_biased: bool, adds: bool) -> String {
+    let constants = format!("const INPUT = {};\nconst BIASED = {is_biased};\nconst ADDS = {adds};\n", matrix.literal());
+    module(size, Program::Product.tile(), &(constants + include_str!("shaders/product.wgsl")))
+}
+
+pub(crate) fn pointwise_source(geometry: &Geometry, units: usize) -> String {
+    cell_module(geometry, [units, 1], include_str!("shaders/pointwise.wgsl"))
 }
 
 /// One for each column of `R`, and of the projection.

@@ -17,18 +17,18 @@ use wgpu::{BindGroup, Buffer, BufferUsages, ComputePipeline};
 
 use crate::device::{Gpu, Group};
 use crate::equations::record;
-use crate::error::{Result, unsupported};
+use crate::error::Result;
 use crate::kernel::{Program, Variant};
 
 /// Terms in a quad.
 pub(crate) const QUAD: usize = 4;
 
 #[derive(Clone, Copy)]
-struct Matrix {
+pub(crate) struct Matrix {
     /// In quads.
-    start: usize,
-    columns: usize,
-    depth: usize,
+    pub(crate) start: usize,
+    pub(crate) columns: usize,
+    pub(crate) depth: usize,
 }
 
 impl Matrix {
@@ -46,7 +46,19 @@ impl Matrix {
         })
     }
 
-    fn literal(self) -> String {
+    /// The bytes up to its end, for weights of `size` bytes.
+    pub(crate) fn bytes(self, size: usize) -> usize {
+        self.end() * QUAD * size
+    }
+
+    /// Takes it from row-major weights of `size` bytes.
+    pub(crate) fn pack(self, packed: &mut [u8], rows: &[u8], size: usize) {
+        for (from, to, terms) in self.quads() {
+            packed[to * size..][..terms * size].copy_from_slice(&rows[from * size..][..terms * size]);
+        }
+    }
+
+    pub(crate) fn literal(self) -> String {
         format!("Matrix({}, {}, {})", self.start, self.columns, self.depth)
     }
 }
@@ -76,7 +88,7 @@ impl Geometry {
     }
 
     /// `W`, `R` and the projection. One that it lacks is empty.
-    fn matrices(&self) -> [Matrix; 3] {
+    pub(crate) fn matrices(&self) -> [Matrix; 3] {
         let input = Matrix { start: 0, columns: self.columns(), depth: self.features().unwrap_or(0) };
         let recurrent = Matrix { start: input.end(), columns: self.columns(), depth: self.state() };
         let columns = self.shape.projection.unwrap_or(0);
@@ -86,26 +98,13 @@ impl Geometry {
     /// The bytes of the matrices, and of the vectors.
     fn bytes(&self) -> [usize; 2] {
         let peepholes = if self.shape.options.peepholes { 3 * self.shape.hidden } else { 0 };
-        [self.matrices()[2].end() * QUAD * self.weight, (2 * self.columns() + peepholes) * size_of::<f32>()]
+        [self.matrices()[2].bytes(self.weight), (2 * self.columns() + peepholes) * size_of::<f32>()]
     }
 
     /// The units of each phase.
     pub(crate) fn units(&self) -> impl Iterator<Item = usize> + use<> {
         let has_two = self.shape.kind.gates() == 3 && !self.shape.kind.is_linear_before_reset();
         [self.shape.hidden].into_iter().chain(self.shape.projection.or(has_two.then_some(self.shape.hidden)))
-    }
-
-    /// The declarations that `shaders/weights.wgsl` needs.
-    pub(crate) fn weights_source(&self) -> String {
-        let (quad, widened) = match self.weight {
-            2 => ("vec2<u32>", "vec4(unpack2x16float(quad.x), unpack2x16float(quad.y))"),
-            _ => ("vec4<f32>", "quad"),
-        };
-        format!("alias Quad = {quad};\nfn widen(quad: Quad) -> vec4<f32> {{ return {widened}; }}\n")
-    }
-
-    pub(crate) fn input_source(&self) -> String {
-        format!("const INPUT = {};\n", self.matrices()[0].literal())
     }
 
     /// The declarations that `shaders/cell.wgsl` needs.
@@ -163,26 +162,12 @@ pub(crate) struct Layer {
 impl Layer {
     /// Takes its part from the front of a stack's [stored weights](recurra::Rnn::stored_weights).
     pub(crate) fn new(gpu: &Gpu, geometry: Geometry, stored: &mut &[u8]) -> Result<Self> {
-        let ([matrices, vectors], most, size) = (geometry.bytes(), gpu.window() * size_of::<f32>(), geometry.weight);
-        if matrices.max(vectors) > most {
-            let reason = format_args!("this GPU binds at most {most} bytes; use f16 weights, or the CPU");
-            return unsupported(format_args!("a layer of {matrices} bytes"), reason);
-        }
+        let ([matrices, vectors], size) = (geometry.bytes(), geometry.weight);
         let (mut take, mut packed) = (|len| stored.split_off(..len).expect("they are this stack's"), vec![0; matrices]);
         for matrix in geometry.matrices() {
-            let rows = take(matrix.columns * matrix.depth * size);
-            for (from, to, terms) in matrix.quads() {
-                packed[to * size..][..terms * size].copy_from_slice(&rows[from * size..][..terms * size]);
-            }
+            matrix.pack(&mut packed, take(matrix.columns * matrix.depth * size), size);
         }
-        let upload = |bytes: &[u8]| {
-            let buffer = gpu.storage(bytes.len() / size_of::<f32>())?;
-            gpu.queue().write_buffer(&buffer, 0, bytes);
-            Ok::<_, crate::Error>(buffer)
-        };
-        let buffers = [upload(&packed)?, upload(take(vectors))?];
-        // This frees the copy that the upload went through.
-        gpu.queue().submit([]);
+        let buffers = [gpu.upload(&packed)?, gpu.upload(take(vectors))?];
         let weights = gpu.bind(Group::Weights, buffers.each_ref().map(Buffer::as_entire_buffer_binding));
         Ok(Self { geometry, weights, buffers, pipelines: Default::default() })
     }

@@ -7,7 +7,7 @@ use wgpu::{BindGroup, Buffer, BufferBinding, BufferUsages, ComputePipeline};
 
 use crate::array::Mirror;
 use crate::device::{Gpu, Group};
-use crate::error::Result;
+use crate::error::{Result, invalid, unsupported};
 
 /// The most dispatches in one submission.
 const DISPATCHES: usize = 512;
@@ -56,6 +56,10 @@ impl Workspace {
         let (mirrors, between) = Default::default();
         Ok(Self { queue: gpu.scoped(|| Dispatches::new(gpu))?, mirrors, between, staging })
     }
+
+    pub(crate) fn check(&self, gpu: &Gpu) -> Result<()> {
+        if self.queue.gpu.is(gpu) { Ok(()) } else { invalid("the workspace", "one of the same `Gpu`", "another's") }
+    }
 }
 
 impl fmt::Debug for Workspace {
@@ -94,6 +98,9 @@ impl Dispatches {
 
     /// Starts a call whose arena has `len` values, and drops whatever a failed one left.
     pub(crate) fn begin(&mut self, len: usize) -> Result<()> {
+        if len > self.gpu.window() {
+            return unsupported(format_args!("a step of {len} values"), "this GPU cannot bind so many; use the CPU");
+        }
         self.pending.clear();
         self.parameters.clear();
         if self.buffers[2].size() < 4 * len as u64 {

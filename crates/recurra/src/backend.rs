@@ -20,6 +20,10 @@ pub fn check_len(what: impl Display, shape: &[usize], found: usize) -> Result<()
     crate::error::check_len(what, shape, found)
 }
 
+pub fn check(spec: &Spec) -> Result<()> {
+    spec.check()
+}
+
 /// The shape of each slot of a checked stack.
 pub fn shapes(spec: &Spec, convention: Convention) -> impl Iterator<Item = LayerShape> {
     (0..spec.slots()).map(move |slot| spec.shape(slot, convention, Arithmetic::F32))

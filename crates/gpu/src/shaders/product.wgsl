@@ -11,7 +11,11 @@ fn store(token: u32, first: u32, sums: vec4<f32>) {
     for (var index = 0u; index < 4; index++) {
         let column = first + index * SIDE;
         if token < call.rows * call.steps && column < INPUT.columns {
-            arena[call.products + token * INPUT.columns + column] = sums[index];
+            let at = call.products + token * INPUT.columns + column;
+            var sum = sums[index];
+            if BIASED { sum += vectors[column]; }
+            if ADDS { sum += arena[at]; }
+            arena[at] = sum;
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use recurra::{Batch, Cell, Convention, Precision, Role, Spec, State, Weights};
-use recurra_gpu::{Context, Error, Gpu, Kernel, Options, Workspace};
+use recurra_gpu::{Context, Error, Gpu, Kernel, Options, Tuning, Workspace};
 
 use crate::harness::{assert_refused, gpu, modest_gpu, pack};
 use crate::support::{Model, random};
@@ -90,4 +90,21 @@ fn a_lost_device_is_an_error() {
         );
         assert_refused(context.weights(), &["lost"]);
     }
+}
+
+#[test]
+fn tuning_picks_a_kernel_and_remembers_it() {
+    let Some(gpu) = gpu() else { return };
+    let (context, mut tuning) = (plain(&gpu, Cell::augru(), 5, Options::new()).unwrap(), Tuning::new());
+    let winner = context.tune(4, 2, &mut tuning).unwrap().options().kernel().unwrap();
+    let text = tuning.to_string();
+    assert!(text.starts_with(winner.name()) && text.contains(&gpu.device().adapter_info().name), "{text}");
+
+    for kernel in [Kernel::Persistent, Kernel::Step] {
+        let mut stored = text.replacen(winner.name(), kernel.name(), 1).replace('\n', "\r\n").parse().unwrap();
+        assert_eq!(context.tune(7, 3, &mut stored).unwrap().kernel(3), kernel);
+    }
+    context.tune(0, 0, &mut tuning).unwrap();
+    assert_eq!(tuning.to_string().lines().count(), 2);
+    assert_refused("step".parse::<Tuning>(), &["a line of a tuning"]);
 }

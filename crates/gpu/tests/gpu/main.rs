@@ -2,6 +2,7 @@
 
 mod buffers;
 mod context;
+mod halves;
 mod harness;
 mod kernels;
 #[path = "../../../recurra/tests/engine/support/mod.rs"]
