@@ -32,10 +32,11 @@ async function time(call) {
 
 ort.env.wasm.numThreads = 1;
 const module = new WebAssembly.Module(readFileSync(process.argv[2]));
-const lines = readFileSync(new URL("shapes.tsv", import.meta.url), "utf8").trim().split("\n").slice(1);
+const lines = readFileSync(new URL("../shapes.tsv", import.meta.url), "utf8").trim().split("\n").slice(1);
 const speedups = [];
 if (!CHECKS) console.log("| Case | onnxruntime-web | Recurra | Speedup |\n|---|--:|--:|--:|");
-for (const [name, , cell, ...sizes] of lines.map((line) => line.split("\t"))) {
+for (const [name, group, cell, ...sizes] of lines.map((line) => line.split("\t"))) {
+  if (group !== "stream" && group !== "latency") continue;
   const [input, hidden, layers, dirs, batch, steps] = sizes.map(Number);
   const shape = { cell, input, hidden, layers, dirs, batch, steps };
   const [tensors, x] = [weights(shape), random(steps * batch * input, 1)];

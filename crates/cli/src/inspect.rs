@@ -8,7 +8,7 @@ use recurra::Direction;
 use recurra_model::{Dim, Error, LayerInfo, Model, Port};
 use serde_json::{Value, json};
 
-use crate::options::{self, Backend, Loading, MODEL_HELP};
+use crate::options::{self, DataType, Loading, MODEL_HELP};
 use crate::terminal;
 
 const EXAMPLES: &str = "\
@@ -30,14 +30,13 @@ pub struct Args {
     loading: Loading,
 
     #[command(flatten)]
-    backend: Backend,
+    dtype: DataType,
 }
 
 pub fn execute(args: &Args) -> Result<()> {
-    args.backend.check()?;
     let model = match Model::open(&args.model, &args.loading.options()) {
         Err(Error::SeveralStacks { prefixes, .. }) => return list_stacks(args, &prefixes),
-        result => args.backend.convert(&options::report(&args.model, result)?)?,
+        result => args.dtype.convert(&options::report(&args.model, result)?)?,
     };
     if args.json { terminal::print_json(&model_json(&model)) } else { terminal::print(summary(&model)) }
 }
@@ -48,7 +47,7 @@ fn list_stacks(args: &Args, prefixes: &[String]) -> Result<()> {
     for prefix in prefixes {
         match Model::open(&args.model, &args.loading.options().with_prefix(prefix)) {
             Ok(model) => {
-                layers.extend(args.backend.convert(&model)?.layers());
+                layers.extend(args.dtype.convert(&model)?.layers());
                 format = Some(model.format().to_owned());
             }
             Err(error) => terminal::warn(format_args!("cannot load `{prefix}`: {error}")),

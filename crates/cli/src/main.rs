@@ -2,6 +2,7 @@
 
 mod bench;
 mod data;
+mod device;
 mod inputs;
 mod inspect;
 mod options;
@@ -51,6 +52,8 @@ enum Command {
 
 impl Command {
     fn execute(&self) -> Result<()> {
+        // Checked here so that a wrong RECURRA_ISA is not blamed on the model.
+        recurra::default_isa()?;
         match self {
             Self::Run(args) => run::execute(args),
             Self::Inspect(args) => inspect::execute(args),

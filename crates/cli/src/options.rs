@@ -6,7 +6,6 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::ValueEnum;
 use clap::builder::PossibleValuesParser;
 use recurra::Precision;
 use recurra_model::{Error, LoadOptions, Model};
@@ -53,17 +52,13 @@ pub fn report(path: &Path, result: recurra_model::Result<Model>) -> Result<Model
     Ok(model)
 }
 
-/// Where and in what type the arithmetic is done.
+/// In what type the arithmetic is done.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Back end")]
-pub struct Backend {
+pub struct DataType {
     /// The type of the recurrent layers, and of the large products in a graph [default: f32, or a packed file's own]
     #[arg(long, value_name = "TYPE", value_parser = dtype_parser())]
     dtype: Option<String>,
-
-    /// Where to run; this version supports cpu, and auto, which picks it
-    #[arg(long, default_value = "auto", hide_possible_values = true)]
-    device: Device,
 }
 
 /// The one type that has scales, which only `pack` can derive.
@@ -73,22 +68,7 @@ fn dtype_parser() -> PossibleValuesParser {
     PossibleValuesParser::new(Precision::PLAIN.iter().map(Precision::name).chain([STATIC_INT8]))
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Device {
-    Cpu,
-    Gpu,
-    Auto,
-}
-
-impl Backend {
-    /// Refuses the choices that cannot be honoured.
-    pub fn check(&self) -> Result<()> {
-        // Checked here so that a wrong RECURRA_ISA is not blamed on the model.
-        recurra::default_isa()?;
-        ensure!(self.device != Device::Gpu, "`--device gpu` is not supported by this version; use cpu or auto");
-        Ok(())
-    }
-
+impl DataType {
     /// Whether the type that was asked for has to be calibrated for `model`.
     pub fn needs_calibration(&self, model: &Model) -> bool {
         self.dtype.as_deref() == Some(STATIC_INT8) && model.precision().name() != STATIC_INT8

@@ -8,7 +8,7 @@ use recurra::Precision;
 use recurra_model::{Array, LayerInfo, Model};
 
 use crate::inputs::{self, Inputs};
-use crate::options::{Backend, Loading, MODEL_HELP};
+use crate::options::{DataType, Loading, MODEL_HELP};
 use crate::output_file::OutputFile;
 use crate::terminal;
 
@@ -37,7 +37,7 @@ pub struct Args {
     loading: Loading,
 
     #[command(flatten)]
-    backend: Backend,
+    dtype: DataType,
 }
 
 /// Insisting on the extension keeps a slip from replacing the model or its input.
@@ -48,15 +48,14 @@ fn packed_path(text: &str) -> Result<PathBuf> {
 }
 
 pub fn execute(args: &Args) -> Result<()> {
-    args.backend.check()?;
     let original = args.loading.open(&args.model)?;
     let mut file = OutputFile::create(&args.output)?;
     let arrays = args.data.is_given().then(|| sample(&original, &args.data)).transpose()?;
     let model = match &arrays {
-        Some(arrays) if args.backend.needs_calibration(&original) => {
+        Some(arrays) if args.dtype.needs_calibration(&original) => {
             original.with_precision(&calibrate(&original, arrays).context("cannot calibrate the model")?)?
         }
-        _ => args.backend.convert(&original)?,
+        _ => args.dtype.convert(&original)?,
     };
     let errors = arrays.map_or(Ok(Vec::new()), |arrays| errors(&original, &model, &arrays))?;
 

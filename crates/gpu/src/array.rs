@@ -73,12 +73,12 @@ impl Input<'_> {
     }
 
     /// Whether both are the same part of one buffer.
-    pub(crate) fn is(self, other: Input) -> bool {
+    fn is(self, other: Input) -> bool {
         matches!((self, other), (Input::Device(a), Input::Device(b)) if a == b)
     }
 
     /// Whether both are on the device, and have a byte in common.
-    pub(crate) fn overlaps(self, other: Input) -> bool {
+    fn overlaps(self, other: Input) -> bool {
         let (Input::Device(a), Input::Device(b)) = (self, other) else { return false };
         a.buffer() == b.buffer() && a.offset().max(b.offset()) < (a.offset() + a.size()).min(b.offset() + b.size())
     }
@@ -91,6 +91,25 @@ impl Output<'_> {
             Self::Device(slice) => Input::Device(*slice),
         }
     }
+}
+
+/// Checks that no named array that is `written` overlaps another, unless it is the very one that is `read` and
+/// `may_replace` allows that for their indices.
+pub(crate) fn check_apart(
+    read: &[(&str, Option<Input>)],
+    written: &[(&str, Option<Input>)],
+    may_replace: impl Fn(usize, usize) -> bool,
+) -> Result<()> {
+    for (target, &(what, array)) in written.iter().enumerate() {
+        let Some(array) = array else { continue };
+        for (index, &(name, other)) in read.iter().chain(&written[..target]).enumerate() {
+            let is_replaced = |other| index < read.len() && may_replace(index, target) && array.is(other);
+            if other.is_some_and(|other| array.overlaps(other) && !is_replaced(other)) {
+                return invalid(what, "memory of its own", format_args!("some of {name}"));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Kernels count values in 32 bits.

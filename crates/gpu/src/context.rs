@@ -36,8 +36,20 @@ impl Context {
     /// As for [`Rnn::new`], or if an option cannot be honoured, or the device cannot hold the weights.
     pub fn new(gpu: &Gpu, spec: &Spec, weights: &Weights, options: Options) -> Result<Self> {
         options.check()?;
-        let stored = Rnn::with_options(spec, weights, options.precision().clone())?.stored_weights()?;
-        let (mut rest, convention) = (&stored[..], weights.convention());
+        let rnn = Rnn::with_options(spec, weights, options.precision().clone())?;
+        let roles = Role::ALL.iter().copied().filter(|&role| weights.pieces(role).len() > 0).collect();
+        Self::pack(gpu, &rnn, roles, options)
+    }
+
+    /// For a stack in the precision of `options`.
+    pub(crate) fn from_rnn(gpu: &Gpu, rnn: &Rnn, options: Options) -> Result<Self> {
+        options.check()?;
+        Self::pack(gpu, rnn, Role::ALL.to_vec(), options)
+    }
+
+    fn pack(gpu: &Gpu, rnn: &Rnn, roles: Vec<Role>, options: Options) -> Result<Self> {
+        let (spec, convention, stored) = (rnn.spec(), rnn.convention(), rnn.stored_weights()?);
+        let mut rest = &stored[..];
         let weight = if *options.precision() == Precision::F16 { 2 } else { 4 };
         let layers = backend::shapes(spec, convention).map(|shape| {
             let geometry = Geometry { shape, weight };
@@ -45,7 +57,6 @@ impl Context {
             Layer::new(gpu, geometry, &mut rest)
         });
         let layers = gpu.scoped(|| layers.collect())?;
-        let roles = Role::ALL.iter().copied().filter(|&role| weights.pieces(role).len() > 0).collect();
         Ok(Self { packed: Arc::new(Packed { gpu: gpu.clone(), spec: *spec, convention, roles, layers }), options })
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
 
 use pollster::block_on;
@@ -21,6 +22,8 @@ struct Shared {
     layouts: [BindGroupLayout; 3],
     /// By their source and entry point.
     pipelines: Mutex<HashMap<(String, &'static str), ComputePipeline>>,
+    /// How many buffers it has created.
+    buffers: AtomicUsize,
     lost: Arc<OnceLock<String>>,
 }
 
@@ -76,8 +79,8 @@ impl Gpu {
         let layouts = scoped(&device, || {
             Ok([&[BufferBindingType::Uniform, read, write][..], &[read, read], &[write]].map(layout))
         })?;
-        let (limits, (pipelines, lost)) = (device.limits(), Default::default());
-        Ok(Self(Arc::new(Shared { device, queue, limits, layouts, pipelines, lost })))
+        let (limits, (pipelines, buffers, lost)) = (device.limits(), Default::default());
+        Ok(Self(Arc::new(Shared { device, queue, limits, layouts, pipelines, buffers, lost })))
     }
 
     /// Its device.
@@ -93,6 +96,14 @@ impl Gpu {
     /// Whether the adapter is a program on the CPU, such as lavapipe.
     pub fn is_software(&self) -> bool {
         self.device().adapter_info().device_type == wgpu::DeviceType::Cpu
+    }
+
+    /// A buffer that calls can read and write, and that starts with `values`. It has room for at least four.
+    ///
+    /// # Errors
+    /// If the device cannot hold it.
+    pub fn to_device(&self, values: &[f32]) -> Result<Buffer> {
+        self.filled(bytemuck::cast_slice(values))
     }
 
     /// Waits for all calls so far.
@@ -148,6 +159,7 @@ impl Gpu {
     pub(crate) fn buffer(&self, len: usize, usage: BufferUsages) -> Result<Buffer> {
         let (size, usage) = (4 * len.max(4) as u64, usage | BufferUsages::COPY_DST);
         let descriptor = wgpu::BufferDescriptor { label: Some("recurra"), size, usage, mapped_at_creation: false };
+        self.0.buffers.fetch_add(1, Relaxed);
         self.scoped(|| Ok(self.device().create_buffer(&descriptor)))
     }
 
@@ -162,11 +174,17 @@ impl Gpu {
             let reason = format_args!("this GPU binds at most {most} bytes; use f16 weights, or the CPU");
             return unsupported(format_args!("a layer of {} bytes", bytes.len()), reason);
         }
-        let buffer = self.storage(bytes.len() / size_of::<f32>())?;
-        self.queue().write_buffer(&buffer, 0, bytes);
-        // This frees the copy that the bytes go through.
-        self.queue().submit([]);
-        Ok(buffer)
+        self.filled(bytes)
+    }
+
+    fn filled(&self, bytes: &[u8]) -> Result<Buffer> {
+        self.scoped(|| {
+            let buffer = self.storage(bytes.len() / size_of::<f32>())?;
+            self.queue().write_buffer(&buffer, 0, bytes);
+            // This frees the copy that the bytes go through.
+            self.queue().submit([]);
+            Ok(buffer)
+        })
     }
 
     pub(crate) fn bind<const N: usize>(&self, group: Group, buffers: [BufferBinding; N]) -> BindGroup {
@@ -244,6 +262,18 @@ fn scoped<T>(device: &wgpu::Device, work: impl FnOnce() -> Result<T>) -> Result<
 
 impl fmt::Debug for Gpu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Gpu").field(&self.device().adapter_info().name).finish()
+        f.debug_struct("Gpu")
+            .field("adapter", &self.to_string())
+            .field("buffers_created", &self.0.buffers)
+            .field("pipelines", &self.0.pipelines.lock().unwrap_or_else(PoisonError::into_inner).len())
+            .finish()
+    }
+}
+
+/// The adapter's name, and the interface that it is used through.
+impl fmt::Display for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let adapter = self.device().adapter_info();
+        write!(f, "{} on {}", adapter.name, adapter.backend)
     }
 }

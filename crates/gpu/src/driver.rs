@@ -12,7 +12,7 @@ use recurra::{Direction, Padding};
 use crate::array::{Mirror, Window, addressable};
 use crate::context::Context;
 use crate::error::Result;
-use crate::kernel::{Program, Variant};
+use crate::kernel::{Parameters, Program, Variant};
 use crate::workspace::{Dispatches, ENTRIES, Entry};
 
 /// The most rows in a band, and steps in a chunk. The second bounds the loop of a persistent kernel.
@@ -127,10 +127,7 @@ struct Pass<'a> {
 impl Pass<'_> {
     fn band(&self, queue: &mut Dispatches, rows: Range<usize>) -> Result<()> {
         let (Call { tokens, from, to, .. }, plan) = (self.call, &self.plan);
-        let state_entry = |row| {
-            let row = tokens.state_rows().map_or(row, |list| list[row]) as u32;
-            Entry { source: row, destination: row, flags: Entry::SHOWN, attention: 0 }
-        };
+        let state_entry = |row| Entry::row(tokens.state_rows().map_or(row, |list| list[row]));
         let (mut table, mut boundaries) = (Vec::from_iter(rows.clone().map(state_entry)), vec![false; rows.len()]);
         let chunks = tokens.steps.div_ceil(plan.steps);
         // Without steps, the states still pass from the initial arrays to the final ones.
@@ -183,8 +180,10 @@ impl Pass<'_> {
         for (index, layer) in self.layers.clone().map(|layer| context.layer(layer, self.direction)).enumerate() {
             let ([carry, initial], [_, last]) = (plan.state(index, chunk), plan.state(index, chunk + 1));
             let outputs = plan.outputs[index % 2];
-            let parameters =
-                |step| [rows, steps, step, inputs, plan.products, outputs, initial, last, carry, plan.middle];
+            let Plan { products, middle, .. } = *plan;
+            let parameters = |step| {
+                Parameters { rows, steps, step, inputs, products, outputs, initial, last, carry, middle }.words()
+            };
             if layer.geometry.features().is_some() {
                 let grid = Program::Product.workgroups(layer.geometry.columns(), entries.len());
                 queue.push(&layer.pipelines(gpu, Program::Product)?[0], &layer.weights, &parameters(0), grid);

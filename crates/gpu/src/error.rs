@@ -25,6 +25,12 @@ pub enum Error {
     Refused(String),
 }
 
+impl From<Error> for recurra::Error {
+    fn from(error: Error) -> Self {
+        if let Error::Engine(error) = error { error } else { recurra::backend::device_error(error) }
+    }
+}
+
 pub(crate) fn invalid<T>(what: impl Display, expected: impl Display, found: impl Display) -> Result<T> {
     Err(recurra::backend::invalid(what, expected, found).into())
 }

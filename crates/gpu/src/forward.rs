@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 
-use recurra::backend::{self, Tokens};
+use recurra::backend::{self, Request, Tokens};
 use recurra::{Batch, Padding, State};
 use wgpu::BufferSlice;
 
-use crate::array::{Input, Output};
+use crate::array::{Input, Output, check_apart};
 use crate::context::Context;
 use crate::device::Gpu;
 use crate::driver::Call;
@@ -35,6 +35,13 @@ impl<'a> Forward<'a> {
     pub(crate) fn new(context: &'a Context, batch: &'a Batch<'a>) -> Self {
         let (read, written) = Default::default();
         Self { context, batch, padding: Padding::Zero, output_strides: None, state: None, read, written }
+    }
+
+    /// Takes all but the stack and the batch from a call of the engine's.
+    pub(crate) fn like<'r: 'a>(self, request: Request<'r>) -> Self {
+        let Request { padding, output_strides, state, initial: [hidden, cell], results, .. } = request;
+        let read = [None, hidden, cell].map(|values| values.map(Input::from));
+        Self { padding, output_strides, state, read, written: results.map(|values| values.map(Output::from)), ..self }
     }
 
     /// Reads the input from a buffer. The batch, which must be of [`ON_DEVICE`](crate::ON_DEVICE), gives its layout.
@@ -112,7 +119,10 @@ impl<'a> Forward<'a> {
 
         let results = written.each_ref().map(|array| array.as_ref().map(Output::as_input));
         let (lens_read, lens_written) = (lens(gpu, read, READ)?, lens(gpu, results, WRITTEN)?);
-        check_overlaps(read, results)?;
+        // Only a final state may overlap anything, and then only by being its own initial one.
+        let [sources, targets] =
+            [(READ, read), (WRITTEN, results)].map(|(names, all)| [0, 1, 2].map(|i| (names[i], all[i])));
+        check_apart(&sources, &targets, |source, target| source == target && source > 0)?;
         let tokens = Tokens::new(spec, batch, lens_read[0].unwrap_or(0), lens_written[0], output_strides)?;
         let (in_place, state_rows) = (state_rows.is_some(), state_rows.unwrap_or(tokens.rows));
         check_state_rows(&tokens, state_rows)?;
@@ -150,20 +160,6 @@ impl<'a> Forward<'a> {
 fn lens(gpu: &Gpu, arrays: [Option<Input>; 3], names: [&str; 3]) -> Result<[Option<usize>; 3]> {
     let [a, b, c] = [0, 1, 2].map(|part| arrays[part].map(|array| array.checked_len(names[part], gpu)).transpose());
     Ok([a?, b?, c?])
-}
-
-/// Only a final state may overlap anything, and then only by being its own initial one.
-fn check_overlaps(read: [Option<Input>; 3], written: [Option<Input>; 3]) -> Result<()> {
-    for (part, array) in written.iter().enumerate().filter_map(|(part, array)| Some((part, (*array)?))) {
-        let is_own = |other| part > 0 && array.is(other);
-        let sources =
-            (0..3).filter_map(|other| Some((READ[other], read[other].filter(|&a| other != part || !is_own(a))?)));
-        let results = (0..part).filter_map(|other| Some((WRITTEN[other], written[other]?)));
-        if let Some((other, _)) = sources.chain(results).find(|&(_, other)| array.overlaps(other)) {
-            return invalid(WRITTEN[part], "memory of its own", format_args!("some of {other}"));
-        }
-    }
-    Ok(())
 }
 
 fn check_state_rows(tokens: &Tokens, rows: usize) -> Result<()> {

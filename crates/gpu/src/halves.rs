@@ -3,11 +3,11 @@
 use recurra::{Cell, CellKind, Convention, Spec, backend};
 use wgpu::{BindGroup, ComputePipeline};
 
-use crate::array::{Input, Output};
+use crate::array::{Input, Output, check_apart};
 use crate::device::{Gpu, Group};
 use crate::driver::{ARENA, Mode, Transfer};
 use crate::error::{Result, invalid, unsupported};
-use crate::kernel::{Program, pointwise_source, product_source};
+use crate::kernel::{Parameters, Program, pointwise_source, product_source};
 use crate::layer::{Geometry, Matrix};
 use crate::workspace::{Dispatches, ENTRIES, Entry, Workspace};
 
@@ -45,6 +45,7 @@ impl GateProduct {
                 );
             }
             let matrix = Matrix { start: 0, columns: outputs, depth: weights.len() / outputs };
+            matrix.check()?;
             let mut packed = vec![0; matrix.bytes(size_of::<f32>())];
             matrix.pack(&mut packed, bytemuck::cast_slice(weights), size_of::<f32>());
             let [matrices, vectors] = [gpu.upload(&packed)?, gpu.upload(bytemuck::cast_slice(bias.unwrap_or(&[0.0])))?];
@@ -80,7 +81,8 @@ impl GateProduct {
         by_rows(&self.gpu, rows, &read, vec![("the gates", gates, self.outputs)], workspace, |queue, rows, places| {
             for (&inputs, (_, pipeline, weights)) in places[..read.len()].iter().zip(&self.sides) {
                 let grid = Program::Product.workgroups(self.outputs, rows);
-                queue.push(pipeline, weights, &[rows, 1, 0, inputs, places[read.len()]], grid);
+                let parameters = Parameters { inputs, products: places[read.len()], ..Parameters::one_step(rows) };
+                queue.push(pipeline, weights, &parameters.words(), grid);
             }
         })
     }
@@ -129,8 +131,9 @@ impl LstmGates {
         let read = [("the gates", Some(gates), 4 * self.hidden), ("the cell state", cell, self.hidden)];
         let written = vec![("the new hidden state", h, self.hidden), ("the new cell state", c, self.hidden)];
         by_rows(&self.gpu, rows, &read, written, workspace, |queue, rows, places| {
-            let parameters = [rows, 1, 0, 0, places[0], places[2], places[1], 0, places[3]];
-            queue.push(&self.pipeline, &self.no_weights, &parameters, [self.hidden.div_ceil(UNITS), rows]);
+            let &[products, initial, outputs, carry] = places else { unreachable!("there are four arrays") };
+            let parameters = Parameters { products, initial, outputs, carry, ..Parameters::one_step(rows) };
+            queue.push(&self.pipeline, &self.no_weights, &parameters.words(), [self.hidden.div_ceil(UNITS), rows]);
         })
     }
 }
@@ -147,16 +150,13 @@ fn by_rows(
     workspace.check(gpu)?;
     let results = written.iter().map(|(what, array, width)| (*what, Some(array.as_input()), *width));
     let arrays = Vec::from_iter(read.iter().copied().chain(results));
-    for (index, &(what, array, width)) in arrays.iter().enumerate() {
+    for &(what, array, width) in &arrays {
         let Some(array) = array else { continue };
         backend::check_len(what, &[rows, width], array.checked_len(what, gpu)?)?;
-        // A band is read whole before it is written, so a result may be one of the operands.
-        let clashes =
-            |other: usize| arrays[other].1.is_some_and(|a| array.overlaps(a) && !(other < read.len() && array.is(a)));
-        if let Some(other) = (0..index).find(|&other| index >= read.len() && clashes(other)) {
-            return invalid(what, "memory of its own", format_args!("some of {}", arrays[other].0));
-        }
     }
+    // A band is read whole before it is written, so a result may be one of the operands.
+    let named = Vec::from_iter(arrays.iter().map(|&(what, array, _)| (what, array)));
+    check_apart(&named[..read.len()], &named[read.len()..], |_, _| true)?;
     let per_row: usize = arrays.iter().map(|&(.., width)| width).sum();
     let band = rows.min(ENTRIES).min(ARENA.min(gpu.window()) / per_row).max(1);
     let places = Vec::from_iter(
@@ -169,8 +169,7 @@ fn by_rows(
         let windows = arrays.iter().zip(&mut *mirrors).enumerate();
         let windows = windows.map(|(index, (array, mirror))| mirror.windows(gpu, array.1, index < read.len()));
         let windows = windows.collect::<Result<Vec<_>>>()?;
-        let entry = |row| Entry { source: row, destination: row, flags: Entry::SHOWN, attention: 0 };
-        queue.set_table(&Vec::from_iter((0..band as u32).map(entry)));
+        queue.set_table(&Vec::from_iter((0..band).map(Entry::row)));
         for first in (0..rows).step_by(band) {
             let rows = band.min(rows - first);
             let transfer = |queue: &mut Dispatches, index: usize, mode| {

@@ -112,6 +112,32 @@ impl Variant {
     }
 }
 
+/// The `Call` of `shaders/weights.wgsl`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Parameters {
+    pub(crate) rows: usize,
+    pub(crate) steps: usize,
+    pub(crate) step: usize,
+    pub(crate) inputs: usize,
+    pub(crate) products: usize,
+    pub(crate) outputs: usize,
+    pub(crate) initial: usize,
+    pub(crate) last: usize,
+    pub(crate) carry: usize,
+    pub(crate) middle: usize,
+}
+
+impl Parameters {
+    pub(crate) fn one_step(rows: usize) -> Self {
+        Self { rows, steps: 1, ..Self::default() }
+    }
+
+    pub(crate) fn words(self) -> [usize; 10] {
+        let Self { rows, steps, step, inputs, products, outputs, initial, last, carry, middle } = self;
+        [rows, steps, step, inputs, products, outputs, initial, last, carry, middle]
+    }
+}
+
 /// One module of WGSL for a layer.
 #[derive(Clone, Copy)]
 pub(crate) enum Program {

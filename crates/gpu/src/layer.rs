@@ -17,11 +17,13 @@ use wgpu::{BindGroup, Buffer, BufferUsages, ComputePipeline};
 
 use crate::device::{Gpu, Group};
 use crate::equations::record;
-use crate::error::Result;
+use crate::error::{Result, unsupported};
 use crate::kernel::{Program, Variant};
 
 /// Terms in a quad.
 pub(crate) const QUAD: usize = 4;
+/// The most terms in a sum. Some drivers silently end a thread's loops after 65,535 turns in all, which this stays below.
+const MAX_DEPTH: usize = 1 << 17;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Matrix {
@@ -32,6 +34,14 @@ pub(crate) struct Matrix {
 }
 
 impl Matrix {
+    pub(crate) fn check(self) -> Result<()> {
+        if self.depth <= MAX_DEPTH {
+            return Ok(());
+        }
+        let reason = format_args!("its kernels take at most {MAX_DEPTH}; use the CPU");
+        unsupported(format_args!("a sum of {} terms on a GPU", self.depth), reason)
+    }
+
     fn end(self) -> usize {
         self.start + self.depth.div_ceil(QUAD) * self.columns
     }
@@ -126,11 +136,14 @@ impl Geometry {
             "const HIDDEN = {hidden}u;\nconst STATE = {state}u;\nconst COLUMNS = {columns}u;\n\
              const PLACES = vec4<u32>({a}, {b}, {c}, {d});\nconst PEEPHOLES = {};\nconst PROJECTS = {};\n\
              const PHASES = {count}u;\nconst FIRST = {first};\nconst LAST = {last};\n\
-             fn equations(phase: u32, unit: Unit) -> vec2<f32> {{\nif phase == 0 {{\n",
+             fn equations(phase: u32, unit: Unit) -> vec2<f32> {{\n",
             options.peepholes,
             projection.columns > 0,
         );
-        let _ = write!(source, "{}}}\n{}}}\n", phases.list[0].1, phases.list[count - 1].1);
+        if count > 1 {
+            let _ = writeln!(source, "if phase == 0 {{\n{}}}", phases.list[0].1);
+        }
+        let _ = writeln!(source, "{}}}", phases.list[count - 1].1);
         source
     }
 }
@@ -162,6 +175,7 @@ pub(crate) struct Layer {
 impl Layer {
     /// Takes its part from the front of a stack's [stored weights](recurra::Rnn::stored_weights).
     pub(crate) fn new(gpu: &Gpu, geometry: Geometry, stored: &mut &[u8]) -> Result<Self> {
+        geometry.matrices().into_iter().try_for_each(Matrix::check)?;
         let ([matrices, vectors], size) = (geometry.bytes(), geometry.weight);
         let (mut take, mut packed) = (|len| stored.split_off(..len).expect("they are this stack's"), vec![0; matrices]);
         for matrix in geometry.matrices() {

@@ -1,7 +1,8 @@
 //! Recurra's recurrent layers on a GPU, through [wgpu]: Vulkan, Metal or DX12.
 //!
 //! A [`Context`] holds a stack's weights on the device. Its calls take the engine's own [`Batch`](recurra::Batch), and
-//! each of their arrays may be a slice or part of a buffer of yours.
+//! each of their arrays may be a slice or part of a buffer of yours. An [`Offload`] instead takes the calls of the CPU
+//! engine, and so runs the recurrent layers of whole models.
 //!
 //! ```no_run
 //! use recurra::{Batch, Cell, Convention, Spec, State, Weights};
@@ -30,6 +31,7 @@ mod forward;
 mod halves;
 mod kernel;
 mod layer;
+mod offload;
 mod options;
 mod tuning;
 mod workspace;
@@ -41,6 +43,7 @@ pub use error::Error;
 pub use forward::Forward;
 pub use halves::{GateProduct, LstmGates};
 pub use kernel::Kernel;
+pub use offload::Offload;
 pub use options::Options;
 pub use tuning::Tuning;
 pub use wgpu;

@@ -33,6 +33,11 @@ impl Entry {
     pub(crate) const REAL: u32 = 1;
     pub(crate) const RESET: u32 = 2;
     pub(crate) const SHOWN: u32 = 4;
+
+    /// A row that is read and written in its own place.
+    pub(crate) fn row(row: usize) -> Self {
+        Self { source: row as u32, destination: row as u32, flags: Self::SHOWN, attention: 0 }
+    }
 }
 
 /// Scratch on a [`Gpu`], for one call at a time of any of its contexts. It grows to fit, so a call that is no larger

@@ -2,17 +2,20 @@
 
 use std::{fmt, fs, path::Path, sync::Arc};
 
-use recurra::{Precision, Rnn};
+use recurra::{Accelerator, Precision, Rnn};
 
 use crate::formats::{self, Loaded, packed};
-use crate::network::View;
 use crate::network::sequential::Recurrent;
 use crate::network::stack::Stack;
+use crate::network::{Resources, View};
 use crate::{Error, LayerInfo, LoadOptions, ModelStream, Port, Result, SequencePort, Session, atomic};
 
 /// A model file, checked and packed. It is immutable: clones, sessions and streams share one copy of the weights.
 #[derive(Clone)]
-pub struct Model(Arc<Shared>);
+pub struct Model {
+    shared: Arc<Shared>,
+    accelerator: Option<Accelerator>,
+}
 
 struct Shared {
     format: &'static str,
@@ -46,7 +49,7 @@ impl Model {
 
     fn new(format: &'static str, loaded: Loaded) -> Self {
         let (inputs, outputs) = (loaded.network.inputs(), loaded.network.outputs());
-        Self(Arc::new(Shared { format, loaded, inputs, outputs }))
+        Self { shared: Arc::new(Shared { format, loaded, inputs, outputs }), accelerator: None }
     }
 
     /// The same model with its recurrent layers in `precision`, and in a graph its larger dense layers and convolutions
@@ -54,7 +57,7 @@ impl Model {
     ///
     /// A model that is in another precision than `f32` already is refused, as its weights were rounded.
     pub fn with_precision(&self, precision: &Precision) -> Result<Self> {
-        let (own, loaded) = (self.precision(), &self.0.loaded);
+        let (own, loaded) = (self.precision(), &self.shared.loaded);
         if own == precision {
             return Ok(self.clone());
         }
@@ -63,16 +66,24 @@ impl Model {
             return Err(Error::unsupported(format_args!("converting a model from {own} to {precision}"), reason));
         }
         let network = loaded.network.with_precision(precision)?;
-        Ok(Self::new(self.0.format, Loaded { network, precision: precision.clone(), ..loaded.clone() }))
+        let converted =
+            Self::new(self.shared.format, Loaded { network, precision: precision.clone(), ..loaded.clone() });
+        Ok(converted.with_accelerator(self.accelerator.clone()))
+    }
+
+    /// The same model, whose sessions and streams offer their recurrent layers to `accelerator`. All else runs on the CPU.
+    #[must_use]
+    pub fn with_accelerator(&self, accelerator: impl Into<Option<Accelerator>>) -> Self {
+        Self { shared: Arc::clone(&self.shared), accelerator: accelerator.into() }
     }
 
     pub(crate) fn view(&self) -> View<'_> {
-        self.0.loaded.network.view()
+        self.shared.loaded.network.view()
     }
 
     /// The precision of its recurrent layers.
     pub fn precision(&self) -> &Precision {
-        &self.0.loaded.precision
+        &self.shared.loaded.precision
     }
 
     /// Writes it to a `.recurra` file, which appears whole or not at all. That loads on any CPU with no conversion or
@@ -84,28 +95,28 @@ impl Model {
 
     /// The contents of the file that [`Model::save`] writes.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        packed::write(&self.0.loaded)
+        packed::write(&self.shared.loaded)
     }
 
     /// The file's format: `onnx`, `pytorch`, `safetensors`, `pytorch-json`, `keras`, `keras-h5`, `nam`, `rtneural`,
     /// `guitarml` or `recurra`.
     pub fn format(&self) -> &str {
-        self.0.format
+        self.shared.format
     }
 
     /// What a run takes.
     pub fn inputs(&self) -> &[Port] {
-        &self.0.inputs
+        &self.shared.inputs
     }
 
     /// What a run gives, in order.
     pub fn outputs(&self) -> &[Port] {
-        &self.0.outputs
+        &self.shared.outputs
     }
 
     /// The layers, in the order they run.
     pub fn layers(&self) -> Vec<LayerInfo> {
-        let Loaded { network, prefix, .. } = &self.0.loaded;
+        let Loaded { network, prefix, .. } = &self.shared.loaded;
         network.layers().into_iter().map(|layer| prefix.iter().fold(layer, |layer, name| layer.named(name))).collect()
     }
 
@@ -113,7 +124,7 @@ impl Model {
     /// A state dict has exactly one. A graph gives its own even if the rest of it cannot run, except those whose
     /// weights are inputs.
     pub fn rnns(&self) -> Vec<Rnn> {
-        self.0.loaded.network.rnns()
+        self.shared.loaded.network.rnns()
     }
 
     /// Every ONNX operator or Keras layer in it that cannot run. A run fails if it needs one.
@@ -123,27 +134,28 @@ impl Model {
 
     /// Whether it models an amplifier or a pedal: its first input is audio, and any others are knobs.
     pub fn is_amp(&self) -> bool {
-        self.0.loaded.is_amp
+        self.shared.loaded.is_amp
     }
 
     /// The sample rate it was trained at, in hertz, if the file says.
     pub fn sample_rate(&self) -> Option<f64> {
-        self.0.loaded.sample_rate
+        self.shared.loaded.sample_rate
     }
 
     /// What the user should know about the load, such as tensors that are not run.
     pub fn warnings(&self) -> &[String] {
-        &self.0.loaded.warnings
+        &self.shared.loaded.warnings
     }
 
     /// How to run it over plain time-major data, if one of its inputs is a sequence.
     pub fn sequence(&self) -> Option<SequencePort> {
-        self.0.loaded.network.sequence()
+        self.shared.loaded.network.sequence()
     }
 
     /// Makes a session that runs whole arrays on at most `threads` threads.
     pub fn session(&self, threads: usize) -> Session {
-        Session::new(self.clone(), Arc::clone(&self.0.loaded.network).runner(threads.max(1)))
+        let resources = Resources { threads: threads.max(1), accelerator: self.accelerator.clone() };
+        Session::new(self.clone(), Arc::clone(&self.shared.loaded.network).runner(resources))
     }
 
     /// Makes a stream of `rows` independent sequences, which gives the model's first output block by block.
@@ -151,8 +163,8 @@ impl Model {
     /// Models that look ahead are refused with [`Error::Unsupported`]. So is any graph but a lone recurrent node:
     /// graphs stream through [`Session::with_feedback`].
     pub fn stream(&self, rows: usize) -> Result<ModelStream> {
-        let sequential = self.0.loaded.network.sequential()?;
-        ModelStream::new(&sequential, rows)
+        let sequential = self.shared.loaded.network.sequential()?;
+        ModelStream::new(&sequential, rows, self.accelerator.as_ref())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, mem};
 
-use recurra::{State, Stream};
+use recurra::{Accelerator, State, Stream};
 
 use crate::array::zeros;
 use crate::network::conv::{CausalConv, History};
@@ -39,7 +39,7 @@ pub struct StreamState {
 }
 
 impl ModelStream {
-    pub(crate) fn new(model: &Sequential, rows: usize) -> Result<Self> {
+    pub(crate) fn new(model: &Sequential, rows: usize, accelerator: Option<&Accelerator>) -> Result<Self> {
         if rows == 0 {
             return Err(Error::invalid("rows of a stream", "at least 1", rows));
         }
@@ -48,7 +48,7 @@ impl ModelStream {
         let block_tokens = BLOCK_VALUES.checked_div(block_width).unwrap_or(usize::MAX);
         let block_steps = (block_tokens.max(MIN_BLOCK_TOKENS) / rows).max(1);
         let buffer = || zeros(&[buffer_width, block_steps, rows]);
-        let stages = model.chain().iter().map(|layer| Stage::new(layer, block_steps, rows));
+        let stages = model.chain().iter().map(|layer| Stage::new(layer, block_steps, rows, accelerator));
         let mut stream = Self {
             buffers: [buffer()?, buffer()?],
             stages: stages.collect::<Result<_>>()?,
@@ -200,13 +200,15 @@ enum Stage {
 }
 
 impl Stage {
-    fn new(layer: &Layer, block_steps: usize, rows: usize) -> Result<Self> {
+    fn new(layer: &Layer, block_steps: usize, rows: usize, accelerator: Option<&Accelerator>) -> Result<Self> {
         Ok(match layer {
             Layer::Stateless(layer) => Self::Stateless(layer.clone()),
             Layer::Conv(conv) => {
                 Self::Conv(conv.clone(), conv.history(rows)?, zeros(&[block_steps, rows, conv.window_size()])?)
             }
-            Layer::Recurrent(layer) => Self::Recurrent(layer.clone(), Box::new(layer.stream(rows)?)),
+            Layer::Recurrent(layer) => {
+                Self::Recurrent(layer.clone(), Box::new(layer.stream(rows)?.with_accelerator(accelerator.cloned())))
+            }
         })
     }
 

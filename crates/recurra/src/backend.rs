@@ -1,12 +1,69 @@
 //! What a back end in another crate needs of the engine. It is internal, and has no stable interface.
 
-use std::fmt::Display;
+use std::fmt::{Debug, Display};
+use std::sync::Arc;
 
 use recurra_kernels::{Arithmetic, LayerShape};
 
-use crate::element::Source;
+use crate::element::{Destination, Source};
 use crate::error::{Error, Result};
-use crate::{Batch, Convention, Spec};
+pub use crate::rnn::Identity;
+use crate::{Accelerator, Batch, Convention, Padding, Rnn, Spec, State, Workspace};
+
+/// What stands behind an [`Accelerator`].
+pub trait Device: Debug + Send + Sync {
+    /// Whether leaving recurrent work to the CPU would go against the user's choice.
+    fn is_forced(&self) -> bool;
+
+    /// Whether it wants a call. The CPU runs the others.
+    fn takes(&self, rnn: &Rnn, load: Load) -> Result<bool>;
+
+    /// Checks and runs a call that it has taken.
+    fn run(&self, request: Request) -> Result<()>;
+}
+
+/// The size of a call.
+#[derive(Clone, Copy, Debug)]
+pub struct Load {
+    pub steps: usize,
+    pub rows: usize,
+    /// Those that the CPU could use.
+    pub threads: usize,
+    /// Multiply-adds for one token.
+    pub token_work: usize,
+}
+
+/// The parts of a [`Forward`](crate::Forward) call, unchecked.
+pub struct Request<'a> {
+    pub rnn: &'a Rnn,
+    pub batch: &'a Batch<'a>,
+    pub load: Load,
+    pub padding: Padding,
+    pub output_strides: Option<[usize; 2]>,
+    pub state: Option<&'a mut State>,
+    /// `h` and `c`.
+    pub initial: [Option<&'a [f32]>; 2],
+    /// The output, `h` and `c`.
+    pub results: [Option<&'a mut [f32]>; 3],
+}
+
+pub fn accelerator(device: Arc<dyn Device>) -> Accelerator {
+    Accelerator(device)
+}
+
+/// Checks that `what`, which only the CPU can do, has not been asked of another device.
+pub fn require_cpu(workspace: &Workspace, what: &str) -> Result<()> {
+    match &workspace.accelerator {
+        Some(Accelerator(device)) if device.is_forced() => {
+            Err(Error::unsupported(format_args!("{what} on a GPU"), "run it on the CPU"))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn device_error(message: impl Display) -> Error {
+    Error::Device { message: message.to_string() }
+}
 
 pub fn invalid(what: impl Display, expected: impl Display, found: impl Display) -> Error {
     Error::invalid(what, expected, found)
@@ -69,8 +126,13 @@ pub struct Tokens<'a> {
     pub len: usize,
 }
 
-fn floats<'a>(what: &str, values: Source<'a>) -> Result<&'a [f32]> {
+pub(crate) fn floats<'a>(what: &str, values: Source<'a>) -> Result<&'a [f32]> {
     let Source::F32(values) = values else { return Err(Error::invalid(what, "values of f32", "a narrower type")) };
+    Ok(values)
+}
+
+pub(crate) fn floats_mut<'a>(what: &str, values: Destination<'a>) -> Result<&'a mut [f32]> {
+    let Destination::F32(values) = values else { return Err(Error::invalid(what, "values of f32", "a narrower type")) };
     Ok(values)
 }
 

@@ -1,5 +1,6 @@
 //! The backward call of a training step: which gradients it takes and gives, and the checks before it runs.
 
+use crate::backend::require_cpu;
 use crate::batch::Batch;
 use crate::driver::training::{self, Flow};
 use crate::driver::{Call, Ports, Sink};
@@ -133,6 +134,7 @@ impl<'a, 'g> Backward<'a, 'g> {
     pub fn run(self, workspace: &mut Workspace) -> Result<()> {
         let Self { rnn, batch, tape, output, output_strides, input, input_strides, hidden, cell, attention, weights } =
             self;
+        require_cpu(workspace, "training")?;
         let spec = rnn.spec();
         let extent = batch.check(spec)?;
         let stamp = training::Stamp::of(tape, rnn, extent)?;

@@ -37,6 +37,13 @@ pub enum Error {
         /// Its size, or `usize::MAX` if that overflows.
         bytes: usize,
     },
+    /// An [`Accelerator`](crate::Accelerator) failed.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Device {
+        /// What happened, and what to do.
+        message: String,
+    },
 }
 
 impl Error {

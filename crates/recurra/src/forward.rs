@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::backend::{self, Device, Load, Request};
 use crate::batch::Batch;
 use crate::driver::{self, Call, Initial, Ports, Sink, StatePort};
 use crate::element::{Content, Destination, Element, Source};
@@ -119,8 +120,31 @@ impl<'a> Forward<'a> {
     /// If a slice has the wrong size or type, an option does not fit the stack or the layout, or the workspace is
     /// too small. Nothing has been written then.
     pub fn run(self, workspace: &mut Workspace) -> Result<()> {
+        if let Some(accelerator) = &workspace.accelerator
+            && let Some(load) = self.offer(&*accelerator.0, workspace.limits.threads)?
+        {
+            return self.hand_over(&*accelerator.0, load);
+        }
         let (call, ports) = self.check()?;
         driver::run(&call, ports, workspace)
+    }
+
+    /// The size of the call, if `device` takes it.
+    #[cold]
+    fn offer(&self, device: &dyn Device, threads: usize) -> Result<Option<Load>> {
+        let extent = self.batch.check(self.rnn.spec())?;
+        let load = Load { steps: extent.steps, rows: extent.rows, threads, token_work: self.rnn.work() };
+        Ok(device.takes(self.rnn, load)?.then_some(load))
+    }
+
+    #[cold]
+    fn hand_over(self, device: &dyn Device, load: Load) -> Result<()> {
+        let Self { rnn, batch, padding, output, output_strides, state, hidden, cell } = self;
+        let read = |values: Option<_>| values.map(|values| backend::floats("an initial state", values)).transpose();
+        let written = |values: Option<_>| values.map(|values| backend::floats_mut("a result", values)).transpose();
+        let initial = [read(hidden.from)?, read(cell.from)?];
+        let results = [written(output)?, written(hidden.to)?, written(cell.to)?];
+        device.run(Request { rnn, batch, load, padding, output_strides, state, initial, results })
     }
 
     #[inline(always)]

@@ -48,6 +48,7 @@
 //! | `L` | layers | `P` | values in `h`: the projection's size, or else `H` |
 //! | `D` | directions | `G` | gates: 1 in an RNN, 3 in a GRU, 4 in an LSTM |
 
+mod accelerator;
 #[doc(hidden)]
 pub mod backend;
 mod backward;
@@ -80,6 +81,7 @@ mod tape;
 mod weights;
 mod workspace;
 
+pub use accelerator::Accelerator;
 pub use backward::Backward;
 pub use batch::Batch;
 pub use calibration::Calibration;

@@ -1,5 +1,6 @@
 //! The forward call of a training step.
 
+use crate::backend::require_cpu;
 use crate::driver::training::{self, Settings};
 use crate::dropout::Dropout;
 use crate::error::Result;
@@ -42,6 +43,7 @@ impl Recording<'_, '_> {
     /// probability is not from 0 to 1, or checkpoints are 0 steps apart. The tape is then empty.
     pub fn run(self, workspace: &mut Workspace) -> Result<()> {
         self.tape.stamp = None;
+        require_cpu(workspace, "training")?;
         let (call, ports) = self.forward.check()?;
         training::record(&call, self.settings, ports, self.tape, workspace)
     }

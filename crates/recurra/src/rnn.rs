@@ -1,9 +1,9 @@
 //! A stack with its weights packed.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 use recurra_kernels::{BrokenRule, Isa, PackedLayer};
 
@@ -36,6 +36,27 @@ struct Packed {
     work: usize,
     convention: Convention,
     version: usize,
+}
+
+/// Recognises a stack and its clones, without keeping their weights. One that is repacked becomes another.
+#[derive(Debug)]
+pub struct Identity(Weak<Packed>);
+
+impl Identity {
+    /// That of `rnn`.
+    pub fn of(rnn: &Rnn) -> Self {
+        Self(Arc::downgrade(&rnn.0))
+    }
+
+    /// Whether it is that of `rnn`.
+    pub fn is(&self, rnn: &Rnn) -> bool {
+        self.0.as_ptr() == Arc::as_ptr(&rnn.0)
+    }
+
+    /// Whether the stack still exists.
+    pub fn is_alive(&self) -> bool {
+        self.0.strong_count() > 0
+    }
 }
 
 /// A number that no other weights in this process have.

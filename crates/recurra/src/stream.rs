@@ -1,5 +1,6 @@
 //! Sequences that arrive a piece at a time.
 
+use crate::accelerator::Accelerator;
 use crate::batch::Batch;
 use crate::driver::{Extent, Plan};
 use crate::element::Element;
@@ -53,8 +54,14 @@ impl Stream {
         self.limited(limits)
     }
 
+    /// As [`Workspace::with_accelerator`]. The state stays on the host.
+    #[must_use]
+    pub fn with_accelerator(self, accelerator: impl Into<Option<Accelerator>>) -> Self {
+        Self { workspace: self.workspace.with_accelerator(accelerator), ..self }
+    }
+
     fn limited(mut self, limits: Limits) -> Result<Self> {
-        self.workspace = Workspace::new();
+        self.workspace = Workspace::new().with_accelerator(self.workspace.accelerator.take());
         self.workspace.limits = limits;
         let plan = Plan::new(&self.rnn, Extent::padded(usize::MAX, self.state.rows()), limits);
         self.workspace.memory.get("the workspace", plan.len())?;

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use recurra_kernels::{Buffer, LINE, Team};
 
+use crate::accelerator::Accelerator;
 use crate::error::{Error, Result};
 
 const LINE_BYTES: usize = LINE * size_of::<f32>();
@@ -16,6 +17,7 @@ pub struct Workspace<'a> {
     pub(crate) limits: Limits,
     /// Whether the last call left the end of the weights in the cache.
     pub(crate) backwards: bool,
+    pub(crate) accelerator: Option<Accelerator>,
 }
 
 pub(crate) enum Memory<'a> {
@@ -36,7 +38,7 @@ impl Limits {
 
 impl<'a> Workspace<'a> {
     fn with_memory(memory: Memory<'a>) -> Self {
-        Self { memory, team: Team::default(), limits: Limits::DEFAULT, backwards: false }
+        Self { memory, team: Team::default(), limits: Limits::DEFAULT, backwards: false, accelerator: None }
     }
 
     /// A workspace that allocates whenever a call needs more than the ones before.
@@ -56,6 +58,12 @@ impl<'a> Workspace<'a> {
     pub fn with_threads(mut self, threads: usize) -> Self {
         self.limits.threads = threads;
         self
+    }
+
+    /// Offers its inference calls to `accelerator`, or with `None` keeps them on the CPU, which is the default.
+    #[must_use]
+    pub fn with_accelerator(self, accelerator: impl Into<Option<Accelerator>>) -> Self {
+        Self { accelerator: accelerator.into(), ..self }
     }
 
     /// The bytes, at any alignment, that hold `len` values starting on a cache line.

@@ -13,6 +13,7 @@ use recurra::{
 };
 
 use super::{Measurement, single_step, timer};
+use crate::device::Device;
 use crate::options::count;
 
 /// The stack and the size of a call.
@@ -75,7 +76,18 @@ impl Args {
         directions * gates * hidden * columns
     }
 
-    fn pack(&self, precision: Precision, rng: &mut Rng) -> Result<(Rnn, Option<Gradients<'static>>)> {
+    /// The steps and the rows of a call.
+    #[cfg(feature = "gpu")]
+    pub(super) fn extent(&self) -> [usize; 2] {
+        [self.steps, self.batch]
+    }
+
+    /// The operations in the products of a call. Backward has two products for each one of forward.
+    pub(super) fn flops(&self) -> f64 {
+        (if self.train { 6.0 } else { 2.0 }) * self.weights() * self.steps as f64 * self.batch as f64
+    }
+
+    pub(super) fn random_stack(&self, rng: &mut Rng) -> Result<(Spec, Weights<'static>)> {
         // Each tensor may fit although all do not, so first ask for room for them and their copies at once.
         let bytes = if self.train { 4.0 } else { 2.0 } * self.weights() * size_of::<f32>() as f64;
         let fits = Vec::<u8>::new().try_reserve_exact(bytes as usize).is_ok();
@@ -85,20 +97,24 @@ impl Args {
         let spec = spec.with_layers(self.layers).with_direction(self.direction());
         // PyTorch's initial range, in which states neither blow up nor die away.
         let bound = (self.hidden_size as f32).sqrt().recip();
-        let weights = Weights::from_fn(&spec, Convention::OneDnn, || non_zero(rng, bound))?;
+        Ok((spec, Weights::from_fn(&spec, Convention::OneDnn, || non_zero(rng, bound))?))
+    }
+
+    fn pack(&self, precision: Precision, rng: &mut Rng) -> Result<(Rnn, Option<Gradients<'static>>)> {
+        let (spec, weights) = self.random_stack(rng)?;
         let rnn = Rnn::with_options(&spec, &weights, precision)?;
         Ok(if self.train { (rnn.trainable()?, Some(Gradients::zeros_like(&weights)?)) } else { (rnn, None) })
     }
 }
 
 /// A call's arrays, or their gradients. Those that the cell does not have are `None`.
-struct Arrays<Data = f32, CellState = f32> {
-    input: Vec<Data>,
-    output: Vec<Data>,
+pub(super) struct Arrays<Data = f32, CellState = f32> {
+    pub(super) input: Vec<Data>,
+    pub(super) output: Vec<Data>,
     /// The initial state and the final one.
-    hidden: [Vec<Data>; 2],
-    cell: Option<[Vec<CellState>; 2]>,
-    attention: Option<Vec<Data>>,
+    pub(super) hidden: [Vec<Data>; 2],
+    pub(super) cell: Option<[Vec<CellState>; 2]>,
+    pub(super) attention: Option<Vec<Data>>,
 }
 
 /// A type that random values can be rounded to.
@@ -119,7 +135,7 @@ impl Number for bf16 {
 }
 
 impl<Data: Number, CellState: Number> Arrays<Data, CellState> {
-    fn random(args: &Args, rng: &mut Rng) -> Result<Self> {
+    pub(super) fn random(args: &Args, rng: &mut Rng) -> Result<Self> {
         let &Args { cell, input_size, hidden_size, layers, batch: rows, steps, .. } = args;
         let directions = args.direction().count();
         let state = [layers, directions, rows, hidden_size];
@@ -169,7 +185,18 @@ impl Arrays {
 }
 
 /// Arrays are of `bf16` wherever the precision allows it.
-pub fn measure(args: &Args, precision: Precision, threads: usize, duration: Duration) -> Result<Measurement> {
+pub fn measure(
+    args: &Args,
+    precision: Precision,
+    threads: usize,
+    device: &Device,
+    duration: Duration,
+) -> Result<Measurement> {
+    #[cfg(feature = "gpu")]
+    if device.is_forced() {
+        ensure!(!args.train && !args.unpacked, "--train and --unpacked are not supported on a GPU; use --device cpu");
+        return super::resident::measure(args, precision, device, duration);
+    }
     if args.unpacked {
         return single_step::measure(args.cell, [args.batch, args.input_size, args.hidden_size], duration);
     }
@@ -178,19 +205,23 @@ pub fn measure(args: &Args, precision: Precision, threads: usize, duration: Dura
         Precision::Bf16Cell => measure_with::<bf16, bf16>,
         _ => measure_with::<f32, f32>,
     };
-    measure(args, precision, threads, duration)
+    measure(
+        args,
+        precision,
+        &mut Workspace::new().with_threads(threads).with_accelerator(device.accelerator()),
+        duration,
+    )
 }
 
 fn measure_with<Data: Number, CellState: Number>(
     args: &Args,
     precision: Precision,
-    threads: usize,
+    workspace: &mut Workspace,
     duration: Duration,
 ) -> Result<Measurement> {
     let mut rng = Rng::with_seed(0);
     let (rnn, weight_gradients) = args.pack(precision, &mut rng)?;
-    let (mut arrays, workspace) =
-        (Arrays::<Data, CellState>::random(args, &mut rng)?, &mut Workspace::new().with_threads(threads));
+    let mut arrays = Arrays::<Data, CellState>::random(args, &mut rng)?;
 
     let timing = if let Some(mut weights) = weight_gradients {
         let (mut gradients, mut tape) = (Arrays::random(args, &mut rng)?, Tape::new());
@@ -203,9 +234,11 @@ fn measure_with<Data: Number, CellState: Number>(
     } else {
         timer::measure(duration, || arrays.call(&rnn, args, |forward, _| forward.run(workspace)))?
     };
-    // Backward has two products for each one of forward.
-    let flops = if args.train { 6.0 } else { 2.0 } * args.weights() * args.steps as f64 * args.batch as f64;
-    Ok(Measurement { timing, flops, kernels: (0..args.layers).filter_map(|layer| rnn.kernel(layer)).collect() })
+    Ok(Measurement {
+        timing,
+        flops: args.flops(),
+        kernels: (0..args.layers).filter_map(|layer| rnn.kernel(layer)).collect(),
+    })
 }
 
 /// A value of either sign, whose magnitude is between a hundredth of `bound` and `bound`.

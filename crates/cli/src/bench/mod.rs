@@ -1,6 +1,8 @@
 //! `recurra bench`: times a model, or a stack of cells with random weights.
 
 mod cell;
+#[cfg(feature = "gpu")]
+mod resident;
 mod single_step;
 mod timer;
 
@@ -14,8 +16,9 @@ use clap::ArgGroup;
 use serde_json::json;
 
 use self::timer::Timing;
+use crate::device::{self, Device};
 use crate::inputs::{self, Inputs};
-use crate::options::{self, Backend, Loading, MODEL_HELP};
+use crate::options::{self, DataType, Loading, MODEL_HELP};
 use crate::terminal;
 
 const USAGE: &str = "\
@@ -62,7 +65,10 @@ pub struct Args {
     loading: Loading,
 
     #[command(flatten)]
-    backend: Backend,
+    dtype: DataType,
+
+    #[command(flatten)]
+    device: device::Args,
 }
 
 /// What was timed, and how long it took.
@@ -75,18 +81,22 @@ struct Measurement {
 }
 
 pub fn execute(args: &Args) -> Result<()> {
-    args.backend.check()?;
     let threads = options::usable_threads(args.threads);
-    let measurement = match (&args.stack, &args.model) {
-        (Some(stack), _) => cell::measure(stack, args.backend.precision()?, threads, args.seconds)?,
-        (None, Some(path)) => measure_model(path, args, threads)?,
+    let device = Device::open(&args.device)?;
+    let mut measurement = match (&args.stack, &args.model) {
+        (Some(stack), _) => cell::measure(stack, args.dtype.precision()?, threads, &device, args.seconds)?,
+        (None, Some(path)) => measure_model(path, args, threads, &device)?,
         (None, None) => unreachable!("the argument parser requires a model or a cell"),
     };
-    report(measurement, threads, args.json)
+    if let Some(kernels) = device.kernels() {
+        measurement.kernels = vec![kernels];
+    }
+    report(measurement, threads, args.json)?;
+    device.finish()
 }
 
-fn measure_model(path: &Path, args: &Args, threads: usize) -> Result<Measurement> {
-    let model = args.backend.convert(&args.loading.open(path)?)?;
+fn measure_model(path: &Path, args: &Args, threads: usize, device: &Device) -> Result<Measurement> {
+    let model = args.dtype.convert(&args.loading.open(path)?)?.with_accelerator(device.accelerator());
     let arrays = Inputs::open(&args.data, &model)?.into_arrays()?;
     let inputs = inputs::borrow(&arrays);
     let mut session = model.session(threads);

@@ -16,8 +16,9 @@ use self::frames::Frames;
 use self::player::Player;
 use crate::data::source::{Buffered, Source};
 use crate::data::{DataPath, Format};
+use crate::device::{self, Device};
 use crate::inputs::{self, Inputs};
-use crate::options::{self, Backend, Loading, MODEL_HELP};
+use crate::options::{self, DataType, Loading, MODEL_HELP};
 use crate::signal::{Axes, Signal};
 use crate::terminal;
 
@@ -67,12 +68,15 @@ pub struct Args {
     loading: Loading,
 
     #[command(flatten)]
-    backend: Backend,
+    dtype: DataType,
+
+    #[command(flatten)]
+    device: device::Args,
 }
 
 pub fn execute(args: &Args) -> Result<()> {
-    args.backend.check()?;
-    let model = args.backend.convert(&args.loading.open(&args.model)?)?;
+    let device = Device::open(&args.device)?;
+    let model = args.dtype.convert(&args.loading.open(&args.model)?)?.with_accelerator(device.accelerator());
     let started = Instant::now();
     let threads = options::usable_threads(args.threads.unwrap_or(usize::MAX));
     let audio_seconds = match Frames::open(&args.frames, &args.data, &model)? {
@@ -80,7 +84,10 @@ pub fn execute(args: &Args) -> Result<()> {
         None => run_once(args, &model, threads)?,
     };
     audio_seconds.into_iter().for_each(|seconds| report_speed(seconds, started.elapsed().as_secs_f64()));
-    Ok(())
+    if let Some(kernels) = device.kernels() {
+        terminal::note(format_args!("recurrent layers ran on {kernels}"));
+    }
+    device.finish()
 }
 
 /// Returns the length of the audio in seconds, if the input is audio.

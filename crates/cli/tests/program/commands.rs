@@ -66,6 +66,5 @@ fn failures_exit_with_one() {
     folder.fail("inspect guitar.wav", 1, &["guitar.wav", "RIFF"]);
     folder.fail("inspect amp.json --prefix rec", 1, &["prefix"]);
     folder.fail("run amp.json --input guitar.wav --output absent/out.wav", 1, &["absent/out.wav"]);
-    folder.fail("run amp.json --input guitar.wav --output out.wav --device gpu", 1, &["gpu"]);
     folder.fail(&format!("{BENCH} --cell lstm --dtype int8 --train"), 1, &["training in int8"]);
 }

@@ -3,6 +3,8 @@
 mod arrays;
 mod audio;
 mod commands;
+#[cfg(feature = "gpu")]
+mod gpu;
 mod graphs;
 mod packing;
 #[allow(dead_code)]

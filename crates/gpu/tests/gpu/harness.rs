@@ -1,5 +1,6 @@
 //! Devices, and calls on them.
 
+use std::fmt::Display;
 use std::io::Write;
 use std::sync::OnceLock;
 
@@ -16,10 +17,14 @@ pub fn gpu() -> Option<Gpu> {
     let gpu = GPU.get_or_init(Gpu::new).clone();
     if let Err(error) = &gpu {
         assert!(std::env::var_os("RECURRA_TEST_GPU").is_none(), "{error}");
-        // The test harness would swallow `eprintln!`.
-        writeln!(std::io::stderr().lock(), "skipped {}: {error}", std::thread::current().name().unwrap()).unwrap();
+        skip(error);
     }
     gpu.ok()
+}
+
+pub fn skip(reason: impl Display) {
+    // The test harness would swallow `eprintln!`.
+    writeln!(std::io::stderr().lock(), "skipped {}: {reason}", std::thread::current().name().unwrap()).unwrap();
 }
 
 /// A caller's own device, with WebGPU's least limits, no subgroups, and bindings of at most `bytes`.

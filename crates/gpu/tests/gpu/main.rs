@@ -5,6 +5,7 @@ mod context;
 mod halves;
 mod harness;
 mod kernels;
+mod offload;
 #[path = "../../../recurra/tests/engine/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the engine's own tests use the rest")]
 mod support;

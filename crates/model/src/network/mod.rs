@@ -9,7 +9,7 @@ pub(crate) mod stateless;
 
 use std::sync::Arc;
 
-use recurra::{Precision, Rnn};
+use recurra::{Accelerator, Precision, Rnn, Workspace};
 
 pub(crate) use self::inputs::{Extent, Inputs, Lengths, read_lengths};
 use self::sequential::Sequential;
@@ -27,7 +27,7 @@ pub(crate) trait Network: Send + Sync {
 
     fn rnns(&self) -> Vec<Rnn>;
 
-    fn runner(self: Arc<Self>, threads: usize) -> Box<dyn Runner>;
+    fn runner(self: Arc<Self>, resources: Resources) -> Box<dyn Runner>;
 
     /// The network as a chain of causal layers, or the reason why it cannot stream.
     fn sequential(&self) -> Result<Sequential>;
@@ -36,6 +36,18 @@ pub(crate) trait Network: Send + Sync {
     fn with_precision(&self, precision: &Precision) -> Result<Arc<dyn Network>>;
 
     fn view(&self) -> View<'_>;
+}
+
+/// What a session's recurrent layers may use.
+pub(crate) struct Resources {
+    pub(crate) threads: usize,
+    pub(crate) accelerator: Option<Accelerator>,
+}
+
+impl Resources {
+    pub(crate) fn workspace(self) -> Workspace<'static> {
+        Workspace::new().with_threads(self.threads).with_accelerator(self.accelerator)
+    }
 }
 
 /// A network as its own type.

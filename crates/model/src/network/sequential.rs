@@ -6,7 +6,7 @@ use recurra::{Precision, Rnn, State, Stream};
 
 use super::conv::CausalConv;
 use super::stateless::Stateless;
-use super::{Extent, Inputs, Network, Runner, View, convert};
+use super::{Extent, Inputs, Network, Resources, Runner, View, convert};
 use crate::{Array, Error, LayerInfo, ModelStream, Port, Result, SequencePort};
 
 #[derive(Clone)]
@@ -212,9 +212,9 @@ impl Network for Sequential {
         self.layers.iter().filter_map(rnn).collect()
     }
 
-    fn runner(self: Arc<Self>, threads: usize) -> Box<dyn Runner> {
+    fn runner(self: Arc<Self>, resources: Resources) -> Box<dyn Runner> {
         let flops_per_token = self.layers().iter().map(LayerInfo::flops).sum();
-        Box::new(SequentialRunner { model: self, threads, flops_per_token, stream: None })
+        Box::new(SequentialRunner { model: self, resources, flops_per_token, stream: None })
     }
 
     fn sequential(&self) -> Result<Sequential> {
@@ -242,7 +242,7 @@ impl Network for Sequential {
 /// Runs a whole sequence as one call of a fresh stream.
 struct SequentialRunner {
     model: Arc<Sequential>,
-    threads: usize,
+    resources: Resources,
     flops_per_token: u64,
     /// Kept while the number of rows stays the same.
     stream: Option<ModelStream>,
@@ -254,7 +254,10 @@ impl Runner for SequentialRunner {
         let extent @ Extent { steps, rows } = Extent::time_major("input", input, self.model.input_size)?;
         let stream = match &mut self.stream {
             Some(stream) if stream.rows() == rows => stream,
-            other => other.insert(ModelStream::new(&self.model, rows)?.with_threads(self.threads)?),
+            other => {
+                let Resources { threads, accelerator } = &self.resources;
+                other.insert(ModelStream::new(&self.model, rows, accelerator.as_ref())?.with_threads(*threads)?)
+            }
         };
         let shape: &[usize] = match (input.shape().len(), stream.output_size()) {
             (1, 1) => &[steps],

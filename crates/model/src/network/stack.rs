@@ -5,7 +5,7 @@ use std::sync::Arc;
 use recurra::{Batch, CellKind, Direction, Precision, Rnn, Workspace};
 
 use super::sequential::{Layer, Recurrent, Sequential};
-use super::{Extent, Inputs, Lengths, Network, Runner, View};
+use super::{Extent, Inputs, Lengths, Network, Resources, Runner, View};
 use crate::layer_info::stack_flops;
 use crate::{Array, Dim, ElementType, Error, LayerInfo, Port, Result, SequencePort};
 
@@ -73,9 +73,8 @@ impl Network for Stack {
         vec![self.layer.rnn().clone()]
     }
 
-    fn runner(self: Arc<Self>, threads: usize) -> Box<dyn Runner> {
-        let workspace = Workspace::new().with_threads(threads);
-        Box::new(StackRunner { stack: self, workspace, lengths: Lengths::default() })
+    fn runner(self: Arc<Self>, resources: Resources) -> Box<dyn Runner> {
+        Box::new(StackRunner { stack: self, workspace: resources.workspace(), lengths: Lengths::default() })
     }
 
     fn sequential(&self) -> Result<Sequential> {

@@ -40,9 +40,8 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    pub(crate) fn new(threads: usize) -> Self {
-        let engine = Engine { workspace: Workspace::new().with_threads(threads), ..Engine::default() };
-        Self { buffer: Buffer::default(), engine }
+    pub(crate) fn new(workspace: Workspace<'static>) -> Self {
+        Self { buffer: Buffer::default(), engine: Engine { workspace, ..Engine::default() } }
     }
 }
 

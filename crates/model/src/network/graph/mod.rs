@@ -10,7 +10,7 @@ use recurra::{Precision, Rnn};
 use recurra_kernels::Target;
 
 use super::sequential::Sequential;
-use super::{Inputs, Network, Runner, View};
+use super::{Inputs, Network, Resources, Runner, View};
 use crate::graph::plan::{Memory, Plan};
 use crate::graph::{Graph, Layer};
 use crate::{Array, LayerInfo, Port, Result, SequencePort};
@@ -109,8 +109,8 @@ impl Network for GraphNetwork {
         self.graph().layers.iter().filter_map(Layer::recurrent).map(|layer| layer.rnn().clone()).collect()
     }
 
-    fn runner(self: Arc<Self>, threads: usize) -> Box<dyn Runner> {
-        Box::new(GraphRunner { network: self, last: None, memory: Memory::new(threads) })
+    fn runner(self: Arc<Self>, resources: Resources) -> Box<dyn Runner> {
+        Box::new(GraphRunner { network: self, last: None, memory: Memory::new(resources.workspace()) })
     }
 
     fn sequential(&self) -> Result<Sequential> {

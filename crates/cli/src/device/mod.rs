@@ -1,0 +1,43 @@
+//! Where the recurrent layers run.
+
+#[cfg_attr(not(feature = "gpu"), path = "cpu_only.rs")]
+mod gpu;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+pub use self::gpu::Device;
+
+#[derive(clap::Args)]
+#[group(id = "placement")]
+#[command(next_help_heading = "Back end")]
+pub struct Args {
+    /// Where the recurrent layers run; auto takes a real GPU only for work that is large enough to gain
+    #[arg(long, default_value = "cpu")]
+    device: Choice,
+
+    /// Force a GPU kernel: persistent, subgroup or step
+    #[arg(long, value_name = "NAME")]
+    gpu_kernel: Option<String>,
+
+    /// Time the GPU kernels, and remember the winners in FILE
+    #[arg(long, value_name = "FILE", conflicts_with = "gpu_kernel")]
+    gpu_tuning: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Choice {
+    Cpu,
+    Gpu,
+    Auto,
+}
+
+impl Args {
+    fn check(&self) -> Result<()> {
+        ensure!(self.gpu_kernel.is_none() || self.device == Choice::Gpu, "--gpu-kernel needs --device gpu");
+        ensure!(self.gpu_tuning.is_none() || self.device != Choice::Cpu, "--gpu-tuning needs --device gpu or auto");
+        Ok(())
+    }
+}
