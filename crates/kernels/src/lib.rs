@@ -66,5 +66,5 @@ pub use stencil::{Stencil, Taps};
 pub use stored::BrokenRule;
 pub use strided::row_stride;
 pub use sweep::{Block, FREE_ROWS};
-pub use team::{Crew, Team};
+pub use team::{Crew, Seat, Team};
 pub use weights::{Part, Placement, Scales};

@@ -39,7 +39,25 @@ pub struct Team {
     workers: Vec<Worker>,
 }
 
+/// A worker's place in a team, for a thread of another pool to take.
+pub struct Seat(Arc<Mailbox>);
+
+impl Seat {
+    /// Works for the team until that is dropped. It never sleeps.
+    pub fn serve(self) {
+        self.0.serve(Duration::MAX);
+    }
+}
+
 impl Team {
+    /// A team whose workers are borrowed from another pool, which would otherwise spin on the cores that they need. A
+    /// seat that is never served only costs time.
+    pub fn of_guests(threads: usize) -> (Self, Vec<Seat>) {
+        let workers = Vec::from_iter((1..threads).map(|_| Worker { mailbox: Mailbox::new(), thread: None }));
+        let seats = workers.iter().map(|worker| Seat(Arc::clone(&worker.mailbox))).collect();
+        (Self { workers }, seats)
+    }
+
     /// The calling thread and up to `threads - 1` workers: fewer, if the system will not start more.
     pub fn crew(&mut self, threads: usize) -> Crew<'_> {
         let wanted = if cfg!(target_family = "wasm") { 0 } else { threads.saturating_sub(1) };
@@ -165,15 +183,20 @@ unsafe impl Sync for Mailbox {}
 unsafe impl Send for Mailbox {}
 
 impl Mailbox {
+    fn new() -> Arc<Self> {
+        let letter = UnsafeCell::new(Letter { job: None, part: 0, panic: None });
+        Arc::new(Self { state: AtomicU8::new(IDLE), letter })
+    }
+
     /// Withdraws a job that has not been started, and says whether there was one.
     fn take_back(&self) -> bool {
         self.state.load(Relaxed) == POSTED && self.state.compare_exchange(POSTED, IDLE, Relaxed, Relaxed).is_ok()
     }
 
-    /// The worker's life.
-    fn serve(&self) {
+    /// The life of a worker that stays awake for `linger` after a job.
+    fn serve(&self, linger: Duration) {
         loop {
-            self.wait_for_post();
+            self.wait_for_post(linger);
             match self.state.compare_exchange(POSTED, RUNNING, Acquire, Relaxed) {
                 Ok(_) => {
                     // SAFETY: the state is `RUNNING`, so the letter is ours, and the leader keeps the job alive.
@@ -192,14 +215,14 @@ impl Mailbox {
     }
 
     /// Returns when there may be a job. After being woken too late for one, the worker lingers for the next.
-    fn wait_for_post(&self) {
+    fn wait_for_post(&self, linger: Duration) {
         let posted = || self.state.load(Relaxed) != IDLE;
         if spin_until(posted) {
             return;
         }
         let start = Instant::now();
         while !posted() {
-            if start.elapsed() > LINGER {
+            if start.elapsed() > linger {
                 return thread::park();
             }
             thread::yield_now();
@@ -209,18 +232,16 @@ impl Mailbox {
 
 struct Worker {
     mailbox: Arc<Mailbox>,
-    thread: Option<JoinHandle<()>>,
-    /// The process that the thread lives in.
-    process: u32,
+    /// The thread and the process that it lives in, unless it is a guest.
+    thread: Option<(JoinHandle<()>, u32)>,
 }
 
 impl Worker {
     fn spawn() -> Option<Self> {
-        let letter = UnsafeCell::new(Letter { job: None, part: 0, panic: None });
-        let mailbox = Arc::new(Mailbox { state: AtomicU8::new(IDLE), letter });
+        let mailbox = Mailbox::new();
         let theirs = Arc::clone(&mailbox);
-        let thread = thread::Builder::new().name("recurra".into()).spawn(move || theirs.serve()).ok()?;
-        Some(Self { mailbox, thread: Some(thread), process: std::process::id() })
+        let thread = thread::Builder::new().name("recurra".into()).spawn(move || theirs.serve(LINGER)).ok()?;
+        Some(Self { mailbox, thread: Some((thread, std::process::id())) })
     }
 
     /// # Safety
@@ -232,7 +253,7 @@ impl Worker {
             *self.mailbox.letter.get() = Letter { job: Some(job), part, panic: None };
         }
         self.mailbox.state.store(POSTED, Release);
-        if let Some(thread) = &self.thread {
+        if let Some((thread, _)) = &self.thread {
             thread.thread().unpark(); // no system call unless it is parked
         }
     }
@@ -240,9 +261,9 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        let Some(thread) = self.thread.take() else { return };
-        if self.process == std::process::id() {
-            self.mailbox.state.store(STOPPED, Release);
+        self.mailbox.state.store(STOPPED, Release);
+        let Some((thread, process)) = self.thread.take() else { return };
+        if process == std::process::id() {
             thread.thread().unpark();
             // A worker catches its jobs' panics, so there is nothing to report.
             let _ = thread.join();
@@ -296,6 +317,21 @@ mod tests {
             assert_eq!(panic.downcast_ref(), Some(&culprit));
         }
         team.crew(2).spread(2, &|_| _ = barrier.wait());
+    }
+
+    #[test]
+    fn guests_work_until_the_team_is_dropped_and_an_empty_seat_is_covered() {
+        let ((mut team, mut seats), barrier, visits) = (Team::of_guests(3), Barrier::new(2), AtomicUsize::new(0));
+        thread::scope(|scope| {
+            let seat = seats.remove(0);
+            scope.spawn(|| seat.serve());
+            team.crew(2).spread(2, &|_| _ = barrier.wait());
+            team.crew(3).spread(3, &|_| _ = visits.fetch_add(1, Relaxed));
+            drop(team);
+        });
+        // One that comes late leaves at once.
+        seats.remove(0).serve();
+        assert_eq!(visits.into_inner(), 3);
     }
 
     #[test]

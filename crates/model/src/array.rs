@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::array_view::{ArrayView, Slice};
 use crate::{Error, Result};
 
 /// The largest size that a file may declare for a layer. Such sizes are multiplied before any weights back them up.
@@ -63,45 +64,31 @@ impl Array {
 
     /// The type of the values.
     pub fn element_type(&self) -> ElementType {
-        match self.values {
-            Values::F32(_) => ElementType::F32,
-            Values::I64(_) => ElementType::I64,
-        }
+        self.view().element_type()
     }
 
     /// The values, if they are floats.
     pub fn as_f32(&self) -> Option<&[f32]> {
-        match &self.values {
-            Values::F32(values) => Some(values),
-            Values::I64(_) => None,
-        }
+        self.view().as_f32()
     }
 
     /// The values, if they are integers.
     pub fn as_i64(&self) -> Option<&[i64]> {
-        match &self.values {
-            Values::I64(values) => Some(values),
-            Values::F32(_) => None,
-        }
+        self.view().as_i64()
+    }
+
+    /// Borrows it.
+    #[inline]
+    pub fn view(&self) -> ArrayView<'_> {
+        let values = match &self.values {
+            Values::F32(values) => Slice::F32(values),
+            Values::I64(values) => Slice::I64(values),
+        };
+        ArrayView { shape: &self.shape, values }
     }
 
     pub(crate) fn empty() -> Self {
         Self { shape: vec![0], values: Values::F32(Vec::new()) }
-    }
-
-    /// The values of a float array; `what` names it in the error.
-    pub(crate) fn floats(&self, what: impl Display) -> Result<&[f32]> {
-        self.as_f32().ok_or_else(|| Error::invalid(what, "floating-point values", "integers"))
-    }
-
-    /// The values of a float array that must have the given shape.
-    pub(crate) fn floats_shaped(&self, what: impl Display, shape: &[usize]) -> Result<&[f32]> {
-        self.check_shape(&what, shape)?;
-        self.floats(what)
-    }
-
-    pub(crate) fn check_shape(&self, what: impl Display, shape: &[usize]) -> Result<()> {
-        if self.shape == shape { Ok(()) } else { Err(Error::shape(what, format_args!("{shape:?}"), &self.shape)) }
     }
 
     /// Turns this into an array of the given shape for the caller to fill, reusing its memory.
@@ -115,21 +102,12 @@ impl Array {
     }
 
     /// Like `clone_from`, reusing its memory.
-    pub(crate) fn assign(&mut self, other: &Self) -> Result<()> {
-        match &other.values {
-            Values::F32(values) => self.overwrite(&other.shape)?.copy_from_slice(values),
-            Values::I64(values) => self.overwrite(&other.shape)?.copy_from_slice(values),
+    pub(crate) fn assign(&mut self, other: ArrayView) -> Result<()> {
+        match other.values {
+            Slice::F32(values) => self.overwrite(other.shape)?.copy_from_slice(values),
+            Slice::I64(values) => self.overwrite(other.shape)?.copy_from_slice(values),
         }
         Ok(())
-    }
-
-    /// Like `==`, but a NaN equals itself and the two zeros differ.
-    pub(crate) fn same_bits(&self, other: &Self) -> bool {
-        self.shape == other.shape
-            && match (self.as_f32(), other.as_f32()) {
-                (Some(a), Some(b)) => bytemuck::cast_slice::<_, u32>(a) == bytemuck::cast_slice::<_, u32>(b),
-                _ => self.values == other.values,
-            }
     }
 }
 
@@ -140,7 +118,7 @@ pub(crate) trait Word: Pod + PartialOrd + Send + Sync {
     fn array(shape: &[usize], values: Vec<Self>) -> Result<Array>;
 
     /// The values of an array that is known to be of this type.
-    fn of(array: &Array) -> &[Self];
+    fn of(array: ArrayView<'_>) -> &[Self];
 
     fn storage(array: &mut Array) -> &mut Vec<Self>;
 }
@@ -155,8 +133,8 @@ macro_rules! word {
             }
 
             #[inline]
-            fn of(array: &Array) -> &[Self] {
-                let Values::$variant(values) = &array.values else { unreachable!("the type was checked") };
+            fn of(array: ArrayView<'_>) -> &[Self] {
+                let Slice::$variant(values) = array.values else { unreachable!("the type was checked") };
                 values
             }
 

@@ -21,14 +21,14 @@ impl Model {
         };
         // Swapping the first two axes is its own inverse.
         let sample = if sample.shape().len() == 3 { &port.arrange_input(sample.clone())? } else { sample };
-        let Extent { steps, rows } = Extent::time_major(port.input_name(), sample, rnn.spec().input_size())?;
+        let Extent { steps, rows } = Extent::time_major(port.input_name(), sample.view(), rnn.spec().input_size())?;
 
         let mut initial = State::new(rnn.spec(), rows)?;
         if let Some(stored) = first.initial_state() {
             (0..rows).try_for_each(|row| initial.copy_row(row, stored, row % stored.rows()))?;
         }
         let mut calibration = Calibration::new(rnn);
-        calibration.observe_from(&Batch::time_major(sample.floats("the sample")?, steps, rows), &initial)?;
+        calibration.observe_from(&Batch::time_major(sample.view().floats("the sample")?, steps, rows), &initial)?;
         Ok(calibration)
     }
 }

@@ -96,6 +96,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// The error itself, or for one that names a node, what is wrong with that.
+    pub fn innermost(&self) -> &Self {
+        if let Self::Node { error, .. } = self { error.innermost() } else { self }
+    }
+
     pub(crate) fn damaged(what: impl ToString, reason: impl ToString) -> Self {
         Self::Damaged { what: what.to_string(), reason: reason.to_string() }
     }

@@ -2,7 +2,7 @@
 
 use crate::error::quoted_list;
 use crate::network::Inputs;
-use crate::{Array, Dim, ElementType, Error, Model, Port, Result};
+use crate::{Array, ArrayView, Dim, ElementType, Error, Model, Port, Result};
 
 /// An input that an output feeds.
 pub(crate) struct Carried {
@@ -47,8 +47,8 @@ impl Carried {
         self.input.name()
     }
 
-    pub(crate) fn value_for(&self, name: &str) -> Option<&Array> {
-        (self.holds != Holds::Nothing && self.input.name() == name).then_some(&self.value)
+    pub(crate) fn value_for(&self, name: &str) -> Option<ArrayView<'_>> {
+        (self.holds != Holds::Nothing && self.input.name() == name).then(|| self.value.view())
     }
 
     pub(crate) fn reset(&mut self) {
@@ -78,7 +78,7 @@ impl Carried {
 
     pub(crate) fn carry(&mut self, outputs: &[(String, Array)]) -> Result<()> {
         self.holds = Holds::Output;
-        self.value.assign(&outputs[self.output].1)
+        self.value.assign(outputs[self.output].1.view())
     }
 }
 

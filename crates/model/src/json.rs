@@ -112,7 +112,7 @@ impl<'a> Field<'a> {
 
     /// The values of a tensor that must have the given shape.
     pub(crate) fn floats_shaped(&self, shape: &[usize]) -> Result<Vec<f32>> {
-        Ok(self.tensor()?.floats_shaped(self, shape)?.to_vec())
+        Ok(self.tensor()?.view().floats_shaped(self, shape)?.to_vec())
     }
 
     pub(crate) fn invalid(&self, expected: impl Display) -> Error {

@@ -28,6 +28,7 @@
 //! ```
 
 mod array;
+mod array_view;
 mod atomic;
 mod calibration;
 mod encoding;
@@ -47,6 +48,7 @@ mod state_dict;
 mod stream;
 
 pub use array::{Array, ElementType};
+pub use array_view::ArrayView;
 pub use error::{Error, Result};
 pub use formats::onnx::read_onnx_tensor;
 pub use layer_info::LayerInfo;

@@ -78,6 +78,6 @@ impl SequencePort {
 
 fn swapped(array: &Array, axes: [usize; 3], shape: [usize; 3]) -> Result<Array> {
     let mut result = Array::empty();
-    swap_axes(array.floats("sequence")?, axes, result.overwrite(&shape)?);
+    swap_axes(array.view().floats("sequence")?, axes, result.overwrite(&shape)?);
     Ok(result)
 }

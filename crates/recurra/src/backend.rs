@@ -1,10 +1,12 @@
-//! What a back end in another crate needs of the engine. It is internal, and has no stable interface.
+//! What a back end or a binding in another crate needs of the engine. It is internal, and has no stable interface.
 
 use std::fmt::{Debug, Display};
 use std::sync::Arc;
 
-use recurra_kernels::{Arithmetic, LayerShape};
+pub use recurra_kernels::Seat;
+use recurra_kernels::{Arithmetic, LayerShape, Team};
 
+use crate::driver::{Extent, useful_threads};
 use crate::element::{Destination, Source};
 use crate::error::{Error, Result};
 pub use crate::rnn::Identity;
@@ -59,6 +61,23 @@ pub fn require_cpu(workspace: &Workspace, what: &str) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// The most threads that a call of this size would use.
+pub fn threads_for(rnn: &Rnn, steps: usize, rows: usize, tokens: usize) -> usize {
+    useful_threads(rnn, Extent { steps, rows, tokens }).max(1)
+}
+
+/// Has `workspace` use the threads that will serve the seats, for as long as its team is not replaced again.
+pub fn seat_guests(workspace: &mut Workspace, threads: usize) -> Vec<Seat> {
+    let seats;
+    ((workspace.team, seats), workspace.limits.threads) = (Team::of_guests(threads), threads);
+    seats
+}
+
+/// Lets the threads in the seats of `workspace` go.
+pub fn dismiss_guests(workspace: &mut Workspace) {
+    workspace.team = Team::default();
 }
 
 pub fn device_error(message: impl Display) -> Error {

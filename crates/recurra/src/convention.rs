@@ -4,11 +4,12 @@
 //! written, and gradients written, by the same placements, so they cannot disagree.
 
 use std::fmt;
+use std::str::FromStr;
 
 use recurra_cells::CellKind;
 use recurra_kernels::{Part, Placement};
 
-use crate::error::{Error, Result, volume};
+use crate::error::{Error, Result, find_named, volume};
 use crate::spec::Spec;
 
 /// A framework's layout of one direction of one layer. All are row-major.
@@ -239,5 +240,14 @@ impl fmt::Display for Convention {
             Self::MegEngine => "MegEngine",
             Self::OpenVino => "OpenVINO",
         })
+    }
+}
+
+/// Reads the name that it displays, in any case.
+impl FromStr for Convention {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        find_named("the convention", Self::ALL, text)
     }
 }

@@ -63,6 +63,13 @@ impl Error {
     }
 }
 
+/// The one of `all` that displays as `text`, in any case.
+pub(crate) fn find_named<T: Clone + Display>(what: &str, all: &[T], text: &str) -> Result<T> {
+    let names = Vec::from_iter(all.iter().map(T::to_string));
+    let found = names.iter().position(|name| name.eq_ignore_ascii_case(text)).map(|index| all[index].clone());
+    found.ok_or_else(|| Error::invalid(what, format_args!("one of {}", names.join(", ")), format_args!("{text:?}")))
+}
+
 /// The values in an array of `shape`, or `usize::MAX`, which no slice has, if there are more.
 #[inline]
 pub(crate) fn volume(shape: &[usize]) -> usize {

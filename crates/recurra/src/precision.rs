@@ -7,7 +7,7 @@ use half::f16;
 use recurra_kernels::Arithmetic;
 
 use crate::convention::Role;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, find_named};
 use crate::quantization::Quantization;
 use crate::spec::Spec;
 use crate::weights::Weights;
@@ -113,9 +113,6 @@ impl FromStr for Precision {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Self::PLAIN.iter().find(|plain| plain.name().eq_ignore_ascii_case(text)).cloned().ok_or_else(|| {
-            let names: Vec<_> = Self::PLAIN.iter().map(Self::name).collect();
-            Error::invalid("the precision", format!("one of {}", names.join(", ")), format!("{text:?}"))
-        })
+        find_named("the precision", Self::PLAIN, text)
     }
 }

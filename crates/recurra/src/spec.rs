@@ -1,10 +1,13 @@
 //! The description of a stack of layers.
 
+use std::fmt;
+use std::str::FromStr;
+
 use recurra_kernels::{Arithmetic, LayerInput, LayerShape};
 
 use crate::cell::Cell;
 use crate::convention::Convention;
-use crate::error::{Error, Result, volume};
+use crate::error::{Error, Result, find_named, volume};
 
 const MAX_SIZE: usize = 1 << 24;
 const MAX_LAYERS: usize = 1 << 16;
@@ -33,6 +36,26 @@ impl Direction {
             Self::Forward | Self::Reverse => 1,
             Self::Concat | Self::Sum => 2,
         }
+    }
+}
+
+impl fmt::Display for Direction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Forward => "forward",
+            Self::Reverse => "reverse",
+            Self::Concat => "concat",
+            Self::Sum => "sum",
+        })
+    }
+}
+
+/// Reads the name that it displays, in any case.
+impl FromStr for Direction {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        find_named("the direction", &[Self::Forward, Self::Reverse, Self::Concat, Self::Sum], text)
     }
 }
 

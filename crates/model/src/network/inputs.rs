@@ -3,29 +3,51 @@
 use std::fmt::Display;
 
 use crate::feedback::Carried;
-use crate::{Array, Error, Result};
+use crate::{Array, ArrayView, Error, Result};
 
 /// The arrays given to a run, by name.
 #[derive(Clone, Copy)]
 pub(crate) struct Inputs<'a> {
-    pub(crate) given: &'a [(&'a str, &'a Array)],
+    pub(crate) given: Given<'a>,
     /// These stand in for any that are not given.
     pub(crate) carried: &'a [Carried],
 }
 
-impl<'a> Inputs<'a> {
-    pub(crate) const NONE: Self = Self { given: &[], carried: &[] };
+/// The caller's own list, as one of views could not be made from arrays without allocating.
+#[derive(Clone, Copy)]
+pub(crate) enum Given<'a> {
+    Arrays(&'a [(&'a str, &'a Array)]),
+    Views(&'a [(&'a str, ArrayView<'a>)]),
+}
 
-    pub(crate) fn get(self, name: &str) -> Option<&'a Array> {
-        let given = self.given.iter().find(|(given, _)| *given == name).map(|&(_, array)| array);
-        given.or_else(|| self.carried.iter().find_map(|carried| carried.value_for(name)))
+impl<'a> Given<'a> {
+    fn get(self, name: &str) -> Option<ArrayView<'a>> {
+        match self {
+            Self::Arrays(list) => list.iter().find(|(given, _)| *given == name).map(|(_, array)| array.view()),
+            Self::Views(list) => list.iter().find(|(given, _)| *given == name).map(|&(_, view)| view),
+        }
     }
 
     pub(crate) fn names(self) -> impl Iterator<Item = &'a str> {
-        self.given.iter().map(|&(name, _)| name).chain(self.carried.iter().map(Carried::name))
+        (0..).map_while(move |index| match self {
+            Self::Arrays(list) => Some(list.get(index)?.0),
+            Self::Views(list) => Some(list.get(index)?.0),
+        })
+    }
+}
+
+impl<'a> Inputs<'a> {
+    pub(crate) const NONE: Self = Self { given: Given::Views(&[]), carried: &[] };
+
+    pub(crate) fn get(self, name: &str) -> Option<ArrayView<'a>> {
+        self.given.get(name).or_else(|| self.carried.iter().find_map(|carried| carried.value_for(name)))
     }
 
-    pub(crate) fn require(self, name: &str) -> Result<&'a Array> {
+    pub(crate) fn names(self) -> impl Iterator<Item = &'a str> {
+        self.given.names().chain(self.carried.iter().map(Carried::name))
+    }
+
+    pub(crate) fn require(self, name: &str) -> Result<ArrayView<'a>> {
         self.get(name).ok_or_else(|| Error::missing(format_args!("input `{name}`")))
     }
 }
@@ -39,7 +61,7 @@ pub(crate) struct Extent {
 
 impl Extent {
     /// An empty array could claim any number of rows, and states would be allocated for them all, so it is refused.
-    pub(crate) fn new(name: &str, array: &Array, steps: usize, rows: usize) -> Result<Self> {
+    pub(crate) fn new(name: &str, array: ArrayView, steps: usize, rows: usize) -> Result<Self> {
         if steps == 0 || rows == 0 {
             return Err(Error::shape(format_args!("input `{name}`"), "with at least one step and row", array.shape()));
         }
@@ -47,7 +69,7 @@ impl Extent {
     }
 
     /// Reads `[T, N, width]`, or one row as `[T, width]` or, if the width is 1, as `[T]`.
-    pub(crate) fn time_major(name: &str, array: &Array, width: usize) -> Result<Self> {
+    pub(crate) fn time_major(name: &str, array: ArrayView, width: usize) -> Result<Self> {
         match *array.shape() {
             [steps, rows, found] if found == width => Self::new(name, array, steps, rows),
             [steps, found] if found == width => Self::new(name, array, steps, 1),
@@ -70,7 +92,7 @@ impl Extent {
 pub(crate) struct Lengths(Vec<usize>);
 
 impl Lengths {
-    pub(crate) fn read(&mut self, name: &str, array: &Array, extent: Extent) -> Result<&[usize]> {
+    pub(crate) fn read(&mut self, name: &str, array: ArrayView, extent: Extent) -> Result<&[usize]> {
         let what = format_args!("input `{name}`");
         array.check_shape(what, &[extent.rows])?;
         let lengths = array.as_i64().ok_or_else(|| Error::invalid(what, "integers", "floating-point values"))?;

@@ -66,7 +66,7 @@ impl<'a, T: Tensor> StateDict<'a, T> {
     pub(crate) fn take(&mut self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
         let what = describe(name);
         let tensor = self.0.remove(name).ok_or_else(|| Error::missing(&what))?;
-        Ok(tensor.read(&what)?.floats_shaped(&what, shape)?.to_vec())
+        Ok(tensor.read(&what)?.view().floats_shaped(&what, shape)?.to_vec())
     }
 
     pub(crate) fn contains(&self, name: &str) -> bool {

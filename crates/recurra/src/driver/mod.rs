@@ -22,7 +22,7 @@ use std::mem;
 
 use pass::Pass;
 use plan::Arena;
-pub(crate) use plan::{Extent, Plan};
+pub(crate) use plan::{Extent, Plan, useful_threads};
 pub(crate) use ports::{Initial, Ports, StatePort};
 pub(crate) use sink::Sink;
 

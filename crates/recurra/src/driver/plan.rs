@@ -116,7 +116,7 @@ impl Plan {
 }
 
 /// The threads that a call has enough work for, and enough ways to split it.
-pub(super) fn useful_threads(rnn: &Rnn, Extent { steps, rows, tokens }: Extent) -> usize {
+pub(crate) fn useful_threads(rnn: &Rnn, Extent { steps, rows, tokens }: Extent) -> usize {
     let work = tokens.max(steps.saturating_mul(FREE_ROWS)).saturating_mul(rnn.work() + TOKEN_WORK);
     let [bottom, top] = [0, rnn.spec().layers() - 1].map(|layer| rnn.slot(layer, 0).useful_threads(steps, rows));
     let directions = if rnn.spec().direction() == Direction::Concat { 2 } else { 1 };

@@ -65,7 +65,7 @@ impl Side {
         let is_cudnn = matches!(cell.kind(), CellKind::Lstm | CellKind::GruLbr)
             && arrays.get(2).is_some_and(|bias| bias.shape() == [2 * width]);
         if let Some(bias) = arrays.get_mut(2).filter(|_| is_cudnn) {
-            let halves = bias.floats("the bias")?;
+            let halves = bias.view().floats("the bias")?;
             *bias = match cell.kind() {
                 CellKind::Lstm => {
                     Array::from_f32([width], (0..width).map(|unit| halves[unit] + halves[width + unit]).collect())?
@@ -78,7 +78,7 @@ impl Side {
             [Vec::new(), Vec::new(), vec![0.0; if cell.kind() == CellKind::GruLbr { 2 * width } else { width }]];
         for (index, role) in ROLES.into_iter().enumerate().take(paths.len()) {
             let shape = Convention::Keras.shape(&spec, role, 0)?.unwrap_or_default();
-            let values = arrays[index].floats_shaped(format_args!("tensor `{}`", paths[index]), &shape)?;
+            let values = arrays[index].view().floats_shaped(format_args!("tensor `{}`", paths[index]), &shape)?;
             tensors[index] =
                 if is_cudnn && role != Role::Bias { from_cudnn(values, hidden, width) } else { values.to_vec() };
         }

@@ -150,7 +150,7 @@ impl Translator<'_> {
         let mut id = self.builder.node("MatMul", &operands, &[]);
         if let Some(path) = weights.get(1) {
             let bias = self.store.read(path)?;
-            bias.check_shape(format_args!("tensor `{path}`"), &[units])?;
+            bias.view().check_shape(format_args!("tensor `{path}`"), &[units])?;
             let bias = self.builder.weights(bias)?;
             id = self.builder.node("Add", &[id, bias], &[]);
         }
@@ -168,7 +168,9 @@ impl Translator<'_> {
 
     fn matrix(&self, path: &str, width: usize) -> Result<Array> {
         let matrix = self.store.read(path)?;
-        matrix.check_shape(format_args!("tensor `{path}`"), &[matrix.shape().first().copied().unwrap_or(0), width])?;
+        matrix
+            .view()
+            .check_shape(format_args!("tensor `{path}`"), &[matrix.shape().first().copied().unwrap_or(0), width])?;
         Ok(matrix)
     }
 

@@ -106,7 +106,7 @@ impl Planner {
             return Err(Error::invalid("an operand", "a constant", "one that depends on the inputs"));
         };
         let mut values = zeros(&tensor.shape)?;
-        values.copy_from_slice(&T::of(array)[tensor.offset..][..tensor.len()]);
+        values.copy_from_slice(&T::of(array.view())[tensor.offset..][..tensor.len()]);
         Ok(values)
     }
 

@@ -70,7 +70,7 @@ impl<'a> Reads<'a> {
     pub(crate) fn get<T: Word>(self, index: usize) -> &'a [T] {
         let Operand { storage, offset } = &self.operands[index];
         let values = match *storage {
-            Storage::Constant(ref array) => T::of(array),
+            Storage::Constant(ref array) => T::of(array.view()),
             Storage::Input(ref name) => T::of(self.inputs.get(name).expect("the plan is for these inputs")),
             Storage::Arena(start) if start < self.below.len() => cast_slice(&self.below[start..]),
             Storage::Arena(start) => cast_slice(&self.above.1[start - self.above.0..]),

@@ -1,0 +1,232 @@
+// Recurra's C interface. Generated from crates/c/src by `RECURRA_WRITE_HEADER=1 cargo test --test c`.
+//
+// - A function that can fail returns a status, and recurra_error_message() then gives the cause.
+// - A null pointer is an error unless it is said to be optional, or its length is 0. Any other must be valid for its
+//   length, and strings are UTF-8 with a final zero.
+// - Whatever is created is freed by its own function, in any order. Those functions ignore null.
+// - A model may be shared by threads. A stream or a session may be used by one thread at a time.
+
+#ifndef RECURRA_H
+#define RECURRA_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// How a call ended. Later versions may add kinds of failure.
+typedef enum RecurraStatus {
+  // It succeeded.
+  RECURRA_STATUS_OK = 0,
+  // A pointer is null, or a length, shape, name or value is wrong, in an argument or in the model.
+  RECURRA_STATUS_INVALID = 1,
+  // The model or an option asks for something that cannot be honoured.
+  RECURRA_STATUS_UNSUPPORTED = 2,
+  // A file could not be read.
+  RECURRA_STATUS_IO = 3,
+  // A file is cut short, or does not parse.
+  RECURRA_STATUS_DAMAGED = 4,
+  // An allocation failed.
+  RECURRA_STATUS_OUT_OF_MEMORY = 5,
+  // The library has a fault. Reset or free the object that was in use.
+  RECURRA_STATUS_INTERNAL = 6,
+} RecurraStatus;
+
+// The type of an array's values.
+typedef enum RecurraType {
+  // float.
+  RECURRA_TYPE_F32 = 0,
+  // int64_t, for integers and flags of any width.
+  RECURRA_TYPE_I64 = 1,
+} RecurraType;
+
+// Packed weights, which never change.
+typedef struct RecurraModel RecurraModel;
+
+// The memory to run a model, and whatever its feedback carries from run to run.
+typedef struct RecurraSession RecurraSession;
+
+// The state of some independent rows, such as the channels of a recording, and the memory to advance it.
+typedef struct RecurraStream RecurraStream;
+
+// One kind of tensor, for every layer and direction end to end. A length of 0 leaves it out.
+typedef struct RecurraFloats {
+  // The values, in row-major order.
+  const float *data;
+  // How many there are.
+  size_t length;
+} RecurraFloats;
+
+// A stack of recurrent layers. Zeros are the defaults of all that is optional.
+typedef struct RecurraLayer {
+  // "lstm", "gru" (reset before the product), "gru-lbr" (PyTorch's), "augru", "augru-lbr", "rnn-tanh", "rnn-relu" or
+  // "rnn-sigmoid".
+  const char *cell;
+  // Whose layout the weights have: "pytorch", "onnx", "keras", "onednn", "paddle", "megengine" or "openvino".
+  const char *convention;
+  // Optional: "forward", "reverse", or both ways with the outputs joined by "concat" or "sum".
+  const char *direction;
+  // Optional, as in RecurraOptions.
+  const char *dtype;
+  // The values in a step of input, or 0 if the input is already multiplied by its weights, as in Paddle.
+  size_t input_size;
+  // The units in a layer.
+  size_t hidden_size;
+  // Optional: the number of layers.
+  size_t layers;
+  // Optional: the size that an LSTM projects its output to.
+  size_t projection_size;
+  // Whether an LSTM has peepholes.
+  bool peepholes;
+  // The weights of the input.
+  struct RecurraFloats input_weights;
+  // The weights of the state.
+  struct RecurraFloats recurrent_weights;
+  // Optional: the input bias, or the one tensor that holds all the biases.
+  struct RecurraFloats bias;
+  // Optional: the recurrent bias, where it is a tensor of its own.
+  struct RecurraFloats recurrent_bias;
+  // The peepholes, where they are a tensor of their own.
+  struct RecurraFloats peephole_weights;
+  // The weights of the projection, if there is one.
+  struct RecurraFloats projection_weights;
+} RecurraLayer;
+
+// How to load a file. Zeros are the defaults.
+typedef struct RecurraOptions {
+  // Optional: "f32", "f16", "bf32", "bf16", "bf16-cell" or "int8".
+  const char *dtype;
+  // Optional: picks one recurrent stack, by the start of its keys in a checkpoint or by its name in a graph.
+  const char *prefix;
+  // A checkpoint's plain RNN was built with ReLU, which PyTorch does not save.
+  bool relu;
+} RecurraOptions;
+
+// An output that becomes an input of the next run. That input starts as zeros.
+typedef struct RecurraFeedback {
+  // The name of the output.
+  const char *output;
+  // The name of the input.
+  const char *input;
+} RecurraFeedback;
+
+// An array for a run to read.
+typedef struct RecurraInput {
+  // The model's name for it.
+  const char *name;
+  // A RecurraType.
+  uint32_t element_type;
+  // The size of each axis.
+  const size_t *shape;
+  // The number of axes, which is 0 for a scalar.
+  size_t rank;
+  // The values, in row-major order.
+  const void *data;
+  // How many there are.
+  size_t length;
+} RecurraInput;
+
+// An array for a run to write.
+typedef struct RecurraOutput {
+  // The model's name for it.
+  const char *name;
+  // A RecurraType.
+  uint32_t element_type;
+  // Where its values go, in row-major order. It may be the memory of an input.
+  void *data;
+  // How many there are.
+  size_t length;
+} RecurraOutput;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Packs a copy of the weights. The model's inputs are "input" [T, N, I], an AUGRU's "attention" [T, N], and the optional
+// "h_0", "c_0" and "lengths". Its outputs are "output", "h_n" and an LSTM's "c_n".
+enum RecurraStatus recurra_model_from_layer(const struct RecurraLayer *layer,
+                                            struct RecurraModel **model);
+
+// Loads a model file of any format. `options` is optional.
+enum RecurraStatus recurra_model_open(const char *path,
+                                      const struct RecurraOptions *options,
+                                      struct RecurraModel **model);
+
+// Loads the contents of a model file, which are not needed afterwards. `options` is optional.
+enum RecurraStatus recurra_model_from_bytes(const void *bytes,
+                                            size_t length,
+                                            const struct RecurraOptions *options,
+                                            struct RecurraModel **model);
+
+// The rate that it was trained at, in hertz, or 0 if the file does not say.
+double recurra_model_sample_rate(const struct RecurraModel *model);
+
+// What the user should know about the load, such as tensors that are not run: a line for each, or "". Like the names
+// below, it lasts as long as the model.
+const char *recurra_model_warnings(const struct RecurraModel *model);
+
+// The name of an input, or null after the last.
+const char *recurra_model_input_name(const struct RecurraModel *model, size_t index);
+
+// The name of an output, or null after the last.
+const char *recurra_model_output_name(const struct RecurraModel *model, size_t index);
+
+// Frees a model. Its streams and sessions keep the weights that they need.
+void recurra_model_free(struct RecurraModel *model);
+
+// Creates a session that uses at most `threads` threads. With feedback, it streams any model.
+enum RecurraStatus recurra_session_new(const struct RecurraModel *model,
+                                       size_t threads,
+                                       const struct RecurraFeedback *feedback,
+                                       size_t feedback_count,
+                                       struct RecurraSession **session);
+
+// Runs the model, and writes the outputs that are listed. An output's size is known only after the run, so an error
+// about one comes when feedback has advanced, and gives the right shape.
+//
+// On one thread and with up to 64 inputs, it is real-time safe once two runs have had inputs of the same shapes.
+enum RecurraStatus recurra_session_run(struct RecurraSession *session,
+                                       const struct RecurraInput *inputs,
+                                       size_t input_count,
+                                       const struct RecurraOutput *outputs,
+                                       size_t output_count);
+
+// Forgets what feedback has carried. It is real-time safe.
+enum RecurraStatus recurra_session_reset(struct RecurraSession *session);
+
+// Frees a session.
+void recurra_session_free(struct RecurraSession *session);
+
+// Why the last call that failed on this thread did so, or "". It is valid until the next one fails.
+const char *recurra_error_message(void);
+
+// Creates a stream of `rows` rows, for an amp model or a forward stack. Other models stream through a session.
+enum RecurraStatus recurra_stream_new(const struct RecurraModel *model, size_t rows, struct RecurraStream **stream);
+
+// The values that a row takes at each step, or 0 for null. In an amp model the first is audio, and the rest are knobs.
+size_t recurra_stream_input_size(const struct RecurraStream *stream);
+
+// The values that a row gives at each step, or 0 for null.
+size_t recurra_stream_output_size(const struct RecurraStream *stream);
+
+// Advances by any number of steps, from [steps, rows, input size] to [steps, rows, output size]. Lengths count floats.
+// The output may be the input itself, but must not overlap it otherwise.
+//
+// It is real-time safe: a call that succeeds allocates nothing, locks nothing and makes no system call. One that fails
+// changes nothing.
+enum RecurraStatus recurra_stream_run(struct RecurraStream *stream,
+                                      const float *input,
+                                      size_t input_length,
+                                      float *output,
+                                      size_t output_length);
+
+// Returns every row to the model's initial state. It is real-time safe.
+enum RecurraStatus recurra_stream_reset(struct RecurraStream *stream);
+
+// Frees a stream.
+void recurra_stream_free(struct RecurraStream *stream);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* RECURRA_H */
