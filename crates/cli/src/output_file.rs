@@ -88,7 +88,18 @@ pub fn cannot_write(path: &Path) -> String {
 /// A signal ends the program without running destructors, which would leave `path` behind.
 #[cfg(unix)]
 fn remove_on_interrupt(path: PathBuf) -> io::Result<()> {
+    use std::sync::{Mutex, PoisonError};
+
     use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+    // One thread removes them all, as a second could end the program before the first had finished.
+    static PATHS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+    let lock = || PATHS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut paths = lock();
+    paths.push(path);
+    if paths.len() > 1 {
+        return Ok(());
+    }
 
     // A signal that is ignored, as under `nohup`, must stay so. Only Linux tells which are, in safe code.
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
@@ -97,8 +108,10 @@ fn remove_on_interrupt(path: PathBuf) -> io::Result<()> {
     let mut signals = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGTERM].into_iter().filter(is_heeded))?;
     std::thread::Builder::new().spawn(move || {
         if let Some(signal) = signals.forever().next() {
-            // The file may already be committed, and there is nobody left to report a failure to.
-            let _ = fs::remove_file(path);
+            for path in lock().iter() {
+                // The file may already be committed, and there is nobody left to report a failure to.
+                let _ = fs::remove_file(path);
+            }
             let _ = signal_hook::low_level::emulate_default_handler(signal);
         }
     })?;

@@ -176,7 +176,7 @@ impl Mirror {
     fn upload(&mut self, gpu: &Gpu, values: &[f32]) -> Result<Vec<Window>> {
         let windows = self.reserve(gpu, values.len())?;
         for ((buffer, _), values) in self.0.iter().zip(values.chunks(gpu.window())) {
-            gpu.queue().write_buffer(buffer, 0, bytemuck::cast_slice(values));
+            gpu.write(buffer, bytemuck::cast_slice(values))?;
         }
         Ok(windows)
     }

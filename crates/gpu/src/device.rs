@@ -10,6 +10,9 @@ use wgpu::{BindGroup, BindGroupLayout, Buffer, BufferBinding, BufferBindingType,
 
 use crate::error::{Error, Result, unsupported};
 
+/// The most bytes that cross to or from the device at once.
+pub(crate) const STAGING_BYTES: usize = 4 << 20;
+
 /// A wgpu device and its queue. Clones share them, and one cache of pipelines.
 #[derive(Clone)]
 pub struct Gpu(Arc<Shared>);
@@ -53,6 +56,7 @@ impl Gpu {
         let (device, queue) = block_on(adapter.request_device(&wgpu::DeviceDescriptor {
             required_features,
             required_limits,
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
         }))
         .map_err(|error| Error::NoAdapter(error.to_string()))?;
@@ -171,7 +175,8 @@ impl Gpu {
     pub(crate) fn upload(&self, bytes: &[u8]) -> Result<Buffer> {
         let most = self.window() * size_of::<f32>();
         if bytes.len() > most {
-            let reason = format_args!("this GPU binds at most {most} bytes; use f16 weights, or the CPU");
+            let reason =
+                format_args!("this GPU binds at most {most} bytes; use the CPU, or f16 weights in place of f32");
             return unsupported(format_args!("a layer of {} bytes", bytes.len()), reason);
         }
         self.filled(bytes)
@@ -180,11 +185,26 @@ impl Gpu {
     fn filled(&self, bytes: &[u8]) -> Result<Buffer> {
         self.scoped(|| {
             let buffer = self.storage(bytes.len() / size_of::<f32>())?;
-            self.queue().write_buffer(&buffer, 0, bytes);
-            // This frees the copy that the bytes go through.
+            self.write(&buffer, bytes)?;
+            // This frees the copy that the last bytes go through.
             self.queue().submit([]);
             Ok(buffer)
         })
+    }
+
+    /// wgpu copies the bytes, and keeps the copy until it has been used. So many go a piece at a time.
+    pub(crate) fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
+        for (index, piece) in bytes.chunks(STAGING_BYTES).enumerate() {
+            if index > 0 {
+                self.queue().submit([]);
+                self.wait()?;
+            }
+            self.scoped(|| {
+                self.queue().write_buffer(buffer, (index * STAGING_BYTES) as u64, piece);
+                Ok(())
+            })?;
+        }
+        Ok(())
     }
 
     pub(crate) fn bind<const N: usize>(&self, group: Group, buffers: [BufferBinding; N]) -> BindGroup {

@@ -48,7 +48,9 @@ impl Kernel {
         let limits = gpu.limits();
         let threads = limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x) as usize;
         let reason = match self {
-            Self::Persistent if geometry.columns() * geometry.state() > PERSISTENT_WEIGHTS => "the layer is too large",
+            Self::Persistent if geometry.columns() * geometry.state() > PERSISTENT_WEIGHTS => {
+                "it takes recurrent matrices of up to 65,536 weights"
+            }
             Self::Persistent if persistent_threads(geometry) > threads => "a workgroup has too few threads",
             Self::Persistent if persistent_bytes(geometry) > limits.max_compute_workgroup_storage_size as usize => {
                 "a workgroup has too little memory"
@@ -58,7 +60,7 @@ impl Kernel {
             }
             _ => return Ok(()),
         };
-        unsupported(format_args!("the {self} kernel"), reason)
+        unsupported(format_args!("the {self} kernel"), format_args!("{reason}; the step kernel runs any layer"))
     }
 
     /// The first that suits a layer and a number of rows.

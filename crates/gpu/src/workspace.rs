@@ -6,15 +6,13 @@ use bytemuck::{Pod, Zeroable};
 use wgpu::{BindGroup, Buffer, BufferBinding, BufferUsages, ComputePipeline};
 
 use crate::array::Mirror;
-use crate::device::{Gpu, Group};
+use crate::device::{Gpu, Group, STAGING_BYTES};
 use crate::error::{Result, invalid, unsupported};
 
 /// The most dispatches in one submission.
 const DISPATCHES: usize = 512;
 /// The words from one dispatch's parameters to the next's: the most alignment that a device may ask for.
 const PARAMETER_WORDS: usize = 64;
-/// The most values that are read back at once.
-const STAGING: usize = 1 << 20;
 /// The most entries in the table.
 pub(crate) const ENTRIES: usize = 1 << 14;
 
@@ -57,7 +55,7 @@ impl Workspace {
     /// # Errors
     /// If the device is lost, or out of memory.
     pub fn new(gpu: &Gpu) -> Result<Self> {
-        let staging = gpu.buffer(STAGING.min(gpu.window()), BufferUsages::MAP_READ)?;
+        let staging = gpu.buffer((STAGING_BYTES / size_of::<f32>()).min(gpu.window()), BufferUsages::MAP_READ)?;
         let (mirrors, between) = Default::default();
         Ok(Self { queue: gpu.scoped(|| Dispatches::new(gpu))?, mirrors, between, staging })
     }

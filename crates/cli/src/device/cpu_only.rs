@@ -1,9 +1,14 @@
 //! The device of a program that is built without the `gpu` feature.
 
 use anyhow::{Result, ensure};
+use clap::builder::StringValueParser;
 use recurra::Accelerator;
 
 use super::{Args, Choice};
+
+pub fn kernel_parser() -> StringValueParser {
+    StringValueParser::new()
+}
 
 pub struct Device;
 

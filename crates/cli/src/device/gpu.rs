@@ -6,11 +6,17 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use anyhow::{Context as _, Result};
+use clap::builder::PossibleValuesParser;
 use recurra::{Accelerator, Precision, Spec, Weights};
 use recurra_gpu::{Context, Gpu, Kernel, Offload, Options, Tuning};
 
 use super::{Args, Choice};
 use crate::output_file::OutputFile;
+use crate::terminal;
+
+pub fn kernel_parser() -> PossibleValuesParser {
+    PossibleValuesParser::new(Kernel::ALL.iter().map(|kernel| kernel.name()))
+}
 
 pub struct Device {
     choice: Choice,
@@ -18,8 +24,8 @@ pub struct Device {
     kernel: Option<Kernel>,
     /// The file, and what it held.
     tuning: Option<(PathBuf, Tuning)>,
-    /// What [`Device::pack`] found.
-    tuned: OnceLock<Tuning>,
+    /// Set by [`Device::pack`], with the winners if it tuned.
+    packed: OnceLock<Option<Tuning>>,
 }
 
 impl Device {
@@ -27,6 +33,7 @@ impl Device {
         args.check()?;
         let kernel = args.gpu_kernel.as_deref().map(str::parse).transpose()?;
         let tuning = args.gpu_tuning.as_deref().map(read_tuning).transpose()?;
+        args.gpu_tuning.as_deref().map(OutputFile::create).transpose()?;
         let offload = match args.device {
             Choice::Cpu => None,
             Choice::Gpu => Some(Offload::new(&Gpu::new()?)),
@@ -35,7 +42,7 @@ impl Device {
         let offload = offload.map(|offload| kernel.into_iter().fold(offload, Offload::with_kernel));
         let offload = offload.map(|offload| tuning.iter().cloned().fold(offload, Offload::with_tuning));
         let tuning = args.gpu_tuning.clone().zip(tuning);
-        Ok(Self { choice: args.device, offload, kernel, tuning, tuned: OnceLock::new() })
+        Ok(Self { choice: args.device, offload, kernel, tuning, packed: OnceLock::new() })
     }
 
     pub fn is_forced(&self) -> bool {
@@ -63,21 +70,26 @@ impl Device {
         let gpu = self.offload.as_ref().and_then(Offload::gpu).context("no GPU is open")?;
         let options = self.kernel.into_iter().fold(Options::new().with_precision(precision), Options::with_kernel);
         let mut context = Context::new(&gpu, spec, weights, options)?;
-        if let Some((_, tuning)) = &self.tuning {
-            let mut tuning = tuning.clone();
-            context = context.tune(steps, rows, &mut tuning)?;
-            self.tuned.get_or_init(|| tuning);
+        let mut tuning = self.tuning.as_ref().map(|(_, tuning)| tuning.clone());
+        if let Some(tuning) = &mut tuning {
+            context = context.tune(steps, rows, tuning)?;
         }
+        self.packed.get_or_init(|| tuning);
         let description = describe(&gpu, &[context.kernel(rows)]);
         Ok((context, description))
     }
 
-    /// Stores any new winners.
+    /// Warns if a GPU that was forced had no work, and stores any new winners.
     pub fn finish(self) -> Result<()> {
-        let now = self.tuned.into_inner().or_else(|| self.offload?.tuning());
+        if self.is_forced() && self.packed.get().is_none() && self.kernels().is_none() {
+            terminal::warn("no recurrent layer was run, so all the work was done on the CPU");
+        }
+        let now = self.packed.into_inner().flatten().or_else(|| self.offload?.tuning());
         let Some(((path, _), now)) = self.tuning.zip(now).filter(|((_, before), now)| before != now) else {
             return Ok(());
         };
+        // The run may have written its output there.
+        read_tuning(&path)?;
         let mut file = OutputFile::create(&path)?;
         file.write_all(now.to_string().as_bytes())?;
         file.commit()

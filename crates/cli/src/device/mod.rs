@@ -18,12 +18,12 @@ pub struct Args {
     #[arg(long, default_value = "cpu")]
     device: Choice,
 
-    /// Force a GPU kernel: persistent, subgroup or step
-    #[arg(long, value_name = "NAME")]
+    /// Force a GPU kernel
+    #[arg(long, value_name = "NAME", requires = "device", value_parser = gpu::kernel_parser())]
     gpu_kernel: Option<String>,
 
     /// Time the GPU kernels, and remember the winners in FILE
-    #[arg(long, value_name = "FILE", conflicts_with = "gpu_kernel")]
+    #[arg(long, value_name = "FILE", requires = "device", conflicts_with = "gpu_kernel")]
     gpu_tuning: Option<PathBuf>,
 }
 

@@ -69,8 +69,11 @@ fn what_a_gpu_cannot_do_is_refused() {
     let Some(folder) = folder() else { return };
     let run = "run amp.json --input x.csv --output y.csv";
     folder.fail(&format!("{run} --device gpu --dtype int8"), 1, &["int8 on a GPU"]);
-    folder.fail(&format!("{run} --device gpu --gpu-kernel fast"), 1, &["fast", "subgroup"]);
-    folder.fail(&format!("{run} --gpu-kernel step"), 1, &["--device gpu"]);
+    folder.fail(&format!("{run} --device gpu --gpu-kernel fast"), 2, &["fast", "subgroup"]);
+    folder.fail(&format!("{run} --gpu-kernel step"), 2, &["--device"]);
+    folder.fail(&format!("{run} --device auto --gpu-kernel step"), 1, &["--device gpu"]);
+    folder.fail(&format!("{run} --device gpu --gpu-tuning absent/winners.txt"), 1, &["absent"]);
+    assert!(folder.succeed("run copy1.json --input x.csv --output z.csv --device gpu").1.contains("on the CPU"));
     folder.fail(&format!("{run} --device gpu --gpu-tuning x.csv"), 1, &["x.csv", "tuning"]);
     folder.fail(&format!("{BENCH} --cell lstm --device gpu --train"), 1, &["--train", "GPU"]);
 }

@@ -5,7 +5,7 @@ use recurra_gpu::wgpu::{self, Buffer, BufferUsages};
 use recurra_gpu::{Gpu, ON_DEVICE, Options, Workspace};
 
 use crate::context::plain;
-use crate::harness::{assert_refused, modest_gpu};
+use crate::harness::{assert_refused, gpu, modest_gpu};
 use crate::support::{TOLERANCE, assert_close, noise};
 
 fn buffer(gpu: &Gpu, values: &[f32], usage: BufferUsages) -> Buffer {
@@ -80,4 +80,10 @@ fn a_buffer_that_cannot_serve_is_an_error() {
     good.destroy();
     assert_refused(call().input(good.slice(..8)).run(workspace), &["refused", "destroyed"]);
     assert!(context.forward(&Batch::time_major(&[0.0; 2], 1, 1)).output(&mut [0.0; 2][..]).run(workspace).is_ok());
+}
+
+#[test]
+fn an_upload_of_several_pieces_arrives_whole() {
+    let (Some(gpu), values) = (gpu(), Vec::from_iter((0..2_500_000).map(|index| index as f32))) else { return };
+    assert!(read(&gpu, &gpu.to_device(&values).unwrap()) == values);
 }

@@ -51,7 +51,7 @@ fn the_selector_follows_the_layer_the_rows_and_the_device() {
     assert_eq!([kernel(&modest, 64, 1), kernel(&modest, 65, 1)], [Kernel::Persistent, Kernel::Step]);
 
     let force = |gpu, hidden, name: &str| plain(gpu, Cell::lstm(), hidden, Options::new().with_kernel(name.parse()?));
-    assert_refused(force(&gpu, 200, "persistent"), &["persistent", "too large"]);
+    assert_refused(force(&gpu, 200, "persistent"), &["persistent", "65,536 weights"]);
     assert_refused(force(&modest, 8, "subgroup"), &["no subgroups"]);
     assert_refused(force(&gpu, 8, "fast"), &["\"fast\"", "step"]);
 }
