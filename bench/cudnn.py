@@ -57,8 +57,8 @@ def main() -> None:
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
 
     print(f"| Case | {peer}, us | Recurra, us | Speedup | Target | Kernel |\n|---|--:|--:|--:|--:|---|")
-    for shape in shapes.read():
-        if shape.group == "train" or (args.only and not {shape.name, shape.group} & set(args.only)):
+    for shape in shapes.read(args.only):
+        if shape.group == "train":
             continue
         rounds = range(args.rounds)
         if shape.torch_class is None:

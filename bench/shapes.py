@@ -25,8 +25,11 @@ class Shape:
         return {"lstm": "LSTM", "gru-lbr": "GRU", "rnn-tanh": "RNN"}.get(self.cell)
 
 
-def read() -> list[Shape]:
-    """Every shape, in the file's order."""
+def read(only: list[str] | None = None) -> list[Shape]:
+    """The shapes in the file's order: all, or those of some names and groups."""
     with Path(__file__).with_name("shapes.tsv").open(newline="") as file:
         _, *rows = csv.reader(file, delimiter="\t")
-    return [Shape(name, group, cell, *map(int, sizes)) for name, group, cell, *sizes, _ in rows]
+    shapes = [Shape(name, group, cell, *map(int, sizes)) for name, group, cell, *sizes, _ in rows]
+    if unknown := set(only or []) - {word for shape in shapes for word in (shape.name, shape.group)}:
+        raise SystemExit(f"no such case or group: {', '.join(sorted(unknown))}")
+    return [shape for shape in shapes if not only or shape.name in only or shape.group in only]

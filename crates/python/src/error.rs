@@ -1,0 +1,51 @@
+//! The exception for each of the library's errors.
+
+use std::fmt::Display;
+use std::io;
+
+use pyo3::PyErr;
+use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyTypeError, PyValueError};
+use recurra_model::Error;
+
+pub(crate) type Result<T> = std::result::Result<T, Exception>;
+
+/// A `PyErr` that the library's errors convert to.
+pub(crate) struct Exception(PyErr);
+
+pub(crate) fn wrong_value(what: impl Display, expected: impl Display, found: impl Display) -> Exception {
+    recurra::backend::invalid(what, expected, found).into()
+}
+
+pub(crate) fn wrong_type(what: impl Display, expected: impl Display, found: impl Display) -> Exception {
+    Exception(PyTypeError::new_err(recurra::backend::invalid(what, expected, found).to_string()))
+}
+
+impl From<Error> for Exception {
+    fn from(error: Error) -> Self {
+        let message = error.to_string();
+        Self(match error.innermost() {
+            Error::Io { error, .. } | Error::Write { error, .. } => io::Error::new(error.kind(), message).into(),
+            Error::Engine(recurra::Error::OutOfMemory { .. }) => PyMemoryError::new_err(message),
+            Error::Engine(recurra::Error::Device { .. }) => PyRuntimeError::new_err(message),
+            _ => PyValueError::new_err(message),
+        })
+    }
+}
+
+impl From<recurra::Error> for Exception {
+    fn from(error: recurra::Error) -> Self {
+        Error::from(error).into()
+    }
+}
+
+impl From<PyErr> for Exception {
+    fn from(error: PyErr) -> Self {
+        Self(error)
+    }
+}
+
+impl From<Exception> for PyErr {
+    fn from(exception: Exception) -> Self {
+        exception.0
+    }
+}

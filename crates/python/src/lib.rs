@@ -1,0 +1,23 @@
+//! `recurra._native`, the compiled part of the Python package. `python/recurra/_native.pyi` gives its types.
+
+mod arrays;
+mod error;
+mod layer;
+mod model;
+mod stream;
+mod torch;
+
+#[pyo3::pymodule(gil_used = true)]
+mod _native {
+    #[pymodule_export]
+    use crate::layer::layer;
+    #[pymodule_export]
+    use crate::model::{Model, Port, load};
+    #[pymodule_export]
+    use crate::stream::Stream;
+    #[pymodule_export]
+    use crate::torch::{Recording, Stack, share_openmp_threads};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,221 @@
+//! Loading, describing and running models.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pyo3::exceptions::PyUserWarning;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
+use recurra_gpu::{Gpu, Offload};
+use recurra_model::{Array, Dim, ElementType, LoadOptions, Session};
+
+use crate::arrays::{Inputs, to_numpy};
+use crate::error::{Result, wrong_value};
+use crate::stream::Stream;
+
+/// Opens a model: a path, or the bytes of a file.
+///
+/// It may be ONNX, Keras, a PyTorch checkpoint (also as safetensors or JSON), an amp model or a packed file.
+///
+/// Args:
+///     dtype: "f32", "f16", "bf32", "bf16", "bf16-cell" or "int8", for the weights. Arrays are always float32.
+///     threads: The most threads that a run uses.
+///     device: Where the recurrent layers run: "cpu", "gpu", or "auto" for a GPU where it gains.
+///     prefix: Picks one recurrent stack, by the start of its keys in a checkpoint or by its name in a graph.
+///     relu: A checkpoint's plain RNN was built with ReLU, which PyTorch does not save.
+#[pyfunction]
+#[pyo3(signature = (source, *, dtype=None, threads=1, device="cpu", prefix=None, relu=false))]
+pub(crate) fn load(
+    source: &Bound<PyAny>,
+    dtype: Option<&str>,
+    threads: usize,
+    device: &str,
+    prefix: Option<&str>,
+    relu: bool,
+) -> Result<Model> {
+    let (py, options) =
+        (source.py(), prefix.into_iter().fold(LoadOptions::new().with_relu(relu), LoadOptions::with_prefix));
+    let mut model = if let Ok(bytes) = source.cast::<PyBytes>().map(|bytes| bytes.as_bytes()) {
+        py.detach(|| recurra_model::Model::from_bytes(bytes, &options))?
+    } else {
+        let path: PathBuf = source.extract()?;
+        py.detach(|| recurra_model::Model::open(path, &options))?
+    };
+    for warning in model.warnings() {
+        py.import("warnings")?.call_method1("warn", (warning, py.get_type::<PyUserWarning>()))?;
+    }
+    if let Some(dtype) = dtype.filter(|&dtype| dtype != model.precision().name()) {
+        let precision = dtype.parse()?;
+        model = py.detach(|| model.with_precision(&precision))?;
+    }
+    Model::new(py, &model, threads, device)
+}
+
+/// A model with its weights packed. Threads may share it.
+#[pyclass(frozen, module = "recurra")]
+pub(crate) struct Model {
+    pub(crate) model: recurra_model::Model,
+    pub(crate) threads: usize,
+    output_names: Vec<Py<PyString>>,
+    /// Those that no run is using. It is locked only while the GIL is held, and so never across a fork.
+    sessions: Mutex<Vec<Session>>,
+}
+
+impl Model {
+    pub(crate) fn new(py: Python, model: &recurra_model::Model, threads: usize, device: &str) -> Result<Self> {
+        if threads == 0 {
+            return Err(wrong_value("the threads", "at least 1", threads));
+        }
+        let offload = match device {
+            "cpu" => None,
+            "gpu" => Some(Offload::new(&py.detach(Gpu::new).map_err(recurra::Error::from)?)),
+            "auto" => Some(Offload::auto()),
+            _ => return Err(wrong_value("the device", "cpu, gpu or auto", format_args!("{device:?}"))),
+        };
+        if device == "gpu" && model.layers().iter().all(|layer| layer.hidden_size().is_none()) {
+            PyErr::warn(
+                py,
+                &py.get_type::<PyUserWarning>(),
+                c"the model has no recurrent layer, so it runs on the CPU",
+                1,
+            )?;
+        }
+        let output_names = model.outputs().iter().map(|port| PyString::intern(py, port.name()).unbind()).collect();
+        let model = model.with_accelerator(offload.map(|offload| offload.accelerator()));
+        Ok(Self { model, threads, output_names, sessions: Mutex::default() })
+    }
+
+    fn idle_sessions(&self) -> MutexGuard<'_, Vec<Session>> {
+        self.sessions.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Copies a run's outputs out.
+    pub(crate) fn by_name<'py>(&self, py: Python<'py>, outputs: &[(String, Array)]) -> Result<Bound<'py, PyDict>> {
+        let dict = PyDict::new(py);
+        for (name, (_, array)) in self.output_names.iter().zip(outputs) {
+            dict.set_item(name, to_numpy(py, array)?)?;
+        }
+        Ok(dict)
+    }
+}
+
+#[pymethods]
+impl Model {
+    /// Runs it on arrays by name, or on its one required input, and returns new arrays by name. No state is kept.
+    ///
+    /// Contiguous float32 and int64 arrays are read where they are. Other floats and integers are converted.
+    fn run<'py>(&self, inputs: &Bound<'py, PyAny>) -> Result<Bound<'py, PyDict>> {
+        let (py, inputs) = (inputs.py(), Inputs::new(&self.model, inputs, &[])?);
+        let (views, idle) = (inputs.views()?, self.idle_sessions().pop());
+        let mut session = idle.unwrap_or_else(|| self.model.session(self.threads));
+        let outputs = py.detach(|| session.run_views(&views)).map_err(Into::into);
+        let outputs = outputs.and_then(|outputs| self.by_name(py, outputs));
+        self.idle_sessions().push(session);
+        outputs
+    }
+
+    /// Makes a stream, which carries state from call to call.
+    ///
+    /// Args:
+    ///     rows: The independent sequences, for an amp model or a forward stack. The default is 1.
+    ///     feedback: For any model, the input that each of some outputs becomes, such as {"stateN": "state"}. Those
+    ///         inputs start as zeros, and the rows follow from the other inputs.
+    #[pyo3(signature = (rows=None, *, feedback=None))]
+    fn stream(this: Bound<Self>, rows: Option<usize>, feedback: Option<BTreeMap<String, String>>) -> Result<Stream> {
+        match (rows, feedback) {
+            (Some(rows), Some(_)) => {
+                Err(wrong_value("the rows", "none beside feedback, as the inputs give them", rows))
+            }
+            (None, Some(feedback)) => Stream::with_feedback(this, &feedback),
+            (rows, None) => Stream::of_chain(this, rows.unwrap_or(1)),
+        }
+    }
+
+    /// Writes it to a .recurra file, in its own type.
+    fn save(&self, py: Python, path: PathBuf) -> Result<()> {
+        Ok(py.detach(|| self.model.save(path))?)
+    }
+
+    /// What a run takes.
+    #[getter]
+    fn inputs(&self) -> Vec<Port> {
+        self.model.inputs().iter().cloned().map(Port).collect()
+    }
+
+    /// What a run gives, in order.
+    #[getter]
+    fn outputs(&self) -> Vec<Port> {
+        self.model.outputs().iter().cloned().map(Port).collect()
+    }
+
+    /// A line about each layer, in the order they run.
+    #[getter]
+    fn layers(&self) -> Vec<String> {
+        self.model.layers().iter().map(ToString::to_string).collect()
+    }
+
+    /// The file's format, such as "onnx".
+    #[getter]
+    fn format(&self) -> &str {
+        self.model.format()
+    }
+
+    /// The type of its weights, such as "f32".
+    #[getter]
+    fn dtype(&self) -> &str {
+        self.model.precision().name()
+    }
+
+    /// The rate that it was trained at, in hertz, if the file says.
+    #[getter]
+    fn sample_rate(&self) -> Option<f64> {
+        self.model.sample_rate()
+    }
+
+    fn __repr__(&self) -> String {
+        let names = |ports: &[recurra_model::Port]| Vec::from_iter(ports.iter().map(|port| port.name())).join(", ");
+        let (inputs, outputs) = (names(self.model.inputs()), names(self.model.outputs()));
+        format!("<recurra.Model, {} in {}: {inputs} -> {outputs}>", self.format(), self.dtype())
+    }
+}
+
+/// One input or output of a model.
+#[pyclass(frozen, module = "recurra")]
+pub(crate) struct Port(recurra_model::Port);
+
+#[pymethods]
+impl Port {
+    /// Its key in a run's inputs or outputs.
+    #[getter]
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    /// For each axis its size, the name of a size that a run chooses, or None. It is None if even the rank is open.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
+        let size = |dim: &Dim| match dim {
+            Dim::Fixed(size) => pyo3::types::PyInt::new(py, *size).into_any(),
+            Dim::Symbol(name) => PyString::new(py, name).into_any(),
+            _ => py.None().into_bound(py),
+        };
+        self.0.shape().map(|shape| PyTuple::new(py, shape.iter().map(size))).transpose()
+    }
+
+    /// "float32" or "int64".
+    #[getter]
+    fn dtype(&self) -> &str {
+        if self.0.element_type() == ElementType::I64 { "int64" } else { "float32" }
+    }
+
+    /// Whether a run must be given it.
+    #[getter]
+    fn required(&self) -> bool {
+        self.0.is_required()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<recurra.Port {}>", self.0)
+    }
+}

@@ -1,0 +1,11 @@
+//! What `recurra.torch` calls. Tensors arrive as DLPack capsules, and results are written into tensors of PyTorch's.
+
+mod recording;
+mod sequences;
+mod stack;
+mod tensor;
+mod threads;
+
+pub(crate) use recording::Recording;
+pub(crate) use stack::Stack;
+pub(crate) use threads::share_openmp_threads;

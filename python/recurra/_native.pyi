@@ -1,0 +1,111 @@
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, Final, Literal, TypeAlias, final
+
+from numpy.typing import ArrayLike, NDArray
+
+__all__ = ["VERSION", "Model", "Port", "Recording", "Stack", "Stream", "layer", "load", "share_openmp_threads"]
+
+_Device: TypeAlias = Literal["cpu", "gpu", "auto"]
+_Inputs: TypeAlias = Mapping[str, ArrayLike] | ArrayLike
+
+VERSION: Final[str]
+
+def load(
+    source: str | PathLike[str] | bytes,
+    *,
+    dtype: str | None = None,
+    threads: int = 1,
+    device: _Device = "cpu",
+    prefix: str | None = None,
+    relu: bool = False,
+) -> Model: ...
+def layer(
+    cell: str,
+    input_size: int | None,
+    hidden_size: int,
+    weights: dict[str, Any],
+    *,
+    convention: str,
+    layers: int = 1,
+    direction: str = "forward",
+    independent: bool = False,
+    projection: int | None = None,
+    peepholes: bool = False,
+    activations: dict[str, Any] | None = None,
+    gate_clip: float | None = None,
+    cell_clip: float | None = None,
+    coupling: str | None = None,
+    dtype: str = "f32",
+    threads: int = 1,
+    device: _Device = "cpu",
+) -> Model: ...
+
+@final
+class Model:
+    def run(self, inputs: _Inputs) -> dict[str, NDArray[Any]]: ...
+    def stream(self, rows: int | None = None, *, feedback: dict[str, str] | None = None) -> Stream: ...
+    def save(self, path: str | PathLike[str]) -> None: ...
+    @property
+    def inputs(self) -> list[Port]: ...
+    @property
+    def outputs(self) -> list[Port]: ...
+    @property
+    def layers(self) -> list[str]: ...
+    @property
+    def format(self) -> str: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def sample_rate(self) -> float | None: ...
+
+@final
+class Port:
+    @property
+    def name(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int | str | None, ...] | None: ...
+    @property
+    def dtype(self) -> Literal["float32", "int64"]: ...
+    @property
+    def required(self) -> bool: ...
+
+@final
+class Stream:
+    def process(self, inputs: _Inputs) -> NDArray[Any]: ...
+    def run(self, inputs: _Inputs) -> dict[str, NDArray[Any]]: ...
+    def reset(self) -> None: ...
+
+# The rest serves `recurra.torch` alone.
+
+_Capsule: TypeAlias = object
+_Sequences: TypeAlias = tuple[_Capsule, bool, _Capsule | None, _Capsule | None, _Capsule | None, _Capsule | None]
+
+def share_openmp_threads() -> bool: ...
+
+@final
+class Stack:
+    def __new__(cls) -> Stack: ...
+    def forward(
+        self,
+        description: tuple[str, int, int, int, bool, bool, int],
+        parameters: Sequence[_Capsule],
+        in_bf16: bool,
+        sequences: _Sequences,
+        initial: Sequence[_Capsule | None],
+        output: _Capsule,
+        last: Sequence[_Capsule | None],
+        record: tuple[float, int] | None,
+        threads: int,
+    ) -> Recording | None: ...
+
+@final
+class Recording:
+    def backward(
+        self,
+        sequences: _Sequences,
+        given: Sequence[_Capsule | None],
+        wanted: Sequence[_Capsule | None],
+        parameters: Sequence[_Capsule] | None,
+        threads: int,
+    ) -> None: ...

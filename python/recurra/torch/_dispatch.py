@@ -1,0 +1,142 @@
+"""Decides who computes a call, and brings its arguments into the one form that the engine takes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.autograd import forward_ad
+from torch.nn.utils.rnn import PackedSequence
+
+from recurra.torch._autograd import run
+from recurra.torch._call import Call, is_in_memory
+
+_TYPES = (torch.float32, torch.bfloat16)
+
+
+def forward(
+    module: nn.RNNBase,
+    cell: str,
+    pytorch_forward: Callable[[Any, Any], tuple[Any, Any]] | None,
+    input: object,
+    hx: object,
+    resets: object,
+    attention: object = None,
+) -> tuple[Any, Any]:
+    """The module's results: the engine's if it can give them, and otherwise PyTorch's."""
+    result = "export" if torch.compiler.is_exporting() else _try_engine(module, cell, input, hx, resets, attention)
+    if not isinstance(result, str):
+        return result
+    if pytorch_forward is None or resets is not None:
+        extra = "AUGRU" if pytorch_forward is None else "`resets`"
+        raise NotImplementedError(
+            f"{extra} cannot be used with {result}: Recurra leaves that to PyTorch, which lacks it"
+        )
+    return pytorch_forward(input, hx)
+
+
+# A decorator without types would erase the signature.
+_untraced: Callable[[Callable[..., tuple[Any, Any] | str]], Callable[..., tuple[Any, Any] | str]] = (
+    torch.compiler.disable
+)
+
+
+@_untraced
+def _try_engine(
+    module: nn.RNNBase, cell: str, input: object, hx: object, resets: object, attention: object
+) -> tuple[Any, Any] | str:
+    """The results, or what stands in their way."""
+    if isinstance(input, fx.Proxy) and isinstance(input.tracer, fx.Tracer):
+        arguments = (input, hx) if attention is None else (input, attention, hx)
+        path, keywords = input.tracer.path_of_module(module), {} if resets is None else {"resets": resets}
+        results: Any = input.tracer.create_proxy("call_module", path, arguments, keywords)
+        return results[0], results[1]
+
+    packed = input if isinstance(input, PackedSequence) else None
+    data = _tensor("the input", input if packed is None else packed.data)
+    # By name, as pruning and weight norm put new tensors there.
+    parameters = [getattr(module, name) for name in module._flat_weights_names]
+    states = _states(cell, hx)
+    flags = None if resets is None else _of_tokens("the resets", resets, data, packed)
+    scores = None if attention is None else _of_tokens("the attention", attention, data, packed)
+    floats = [data, *states, *parameters] if scores is None else [data, scores, *states, *parameters]
+    if obstacle := _obstacle(floats):
+        return obstacle
+
+    autocast = torch.is_autocast_enabled("cpu")
+    if not autocast and any(tensor.dtype != data.dtype for tensor in floats):
+        found = " and ".join(sorted({str(tensor.dtype) for tensor in floats}))
+        raise TypeError(f"the input, state and parameters: expected one type, found {found}")
+    if flags is not None and flags.dtype != torch.bool:
+        raise TypeError(f"the resets: expected torch.bool, found {flags.dtype}")
+
+    unbatched = packed is None and data.dim() == 2
+    if unbatched:
+        if any(state.dim() != 2 for state in states):
+            raise ValueError(f"the state of unbatched input: expected 2 axes, found {[s.dim() for s in states]}")
+        data, states = data.unsqueeze(1), [state.unsqueeze(1) for state in states]
+        flags, scores = (None if tensor is None else tensor.unsqueeze(1) for tensor in (flags, scores))
+
+    # Under autocast, PyTorch's GRU alone keeps the type of its input.
+    dtype = torch.bfloat16 if autocast and module.mode != "GRU" else data.dtype
+    batch_first = module.batch_first and packed is None and not unbatched
+    call = Call.of(module, cell, autocast or dtype == torch.bfloat16, dtype, batch_first, packed, flags)
+    output, *last = run(call, data, scores, states, parameters)
+
+    if unbatched:
+        output, last = output.squeeze(1), [state.squeeze(1) for state in last]
+    return output if packed is None else PackedSequence(output, *packed[1:]), tuple(last) if last[1:] else last[0]
+
+
+def _obstacle(tensors: list[Tensor]) -> str | None:
+    """What keeps the engine from a call, if anything does."""
+    if torch._C._is_tracing():
+        return "tracing"
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return "a function transform or forward-mode differentiation"
+    if torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") != torch.bfloat16:
+        return f"autocast to {torch.get_autocast_dtype('cpu')}"
+    for tensor in tensors:
+        if not tensor.is_cpu:
+            return f"a tensor on {tensor.device}"
+        if not is_in_memory(tensor):
+            return f"a {type(tensor).__name__} that is not a plain dense tensor"
+        if tensor.dtype not in _TYPES:
+            if not tensor.is_floating_point() and not tensor.is_complex():
+                raise TypeError(f"the input and state: expected floating-point values, found {tensor.dtype}")
+            return str(tensor.dtype)
+    return None
+
+
+def _tensor(what: str, value: object) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{what}: expected a tensor, found {type(value).__name__}")
+    return value
+
+
+def _states(cell: str, hx: object) -> list[Tensor]:
+    if hx is None:
+        return []
+    if cell != "lstm":
+        return [_tensor("the state", hx)]
+    # PyTorch indexes it, so a tensor that stacks the two serves as well.
+    if not isinstance(hx, tuple | list | Tensor) or len(hx) != 2:
+        raise TypeError(f"an LSTM's state: expected the pair (h_0, c_0), found {type(hx).__name__}")
+    return [_tensor("h_0", hx[0]), _tensor("c_0", hx[1])]
+
+
+def _of_tokens(what: str, value: object, data: Tensor, packed: PackedSequence | None) -> Tensor:
+    """A value for each token, laid out as the input is. It may have a last axis of 1."""
+    if packed is not None:
+        if not isinstance(value, PackedSequence):
+            raise TypeError(f"{what}: expected a PackedSequence, as the input is, found {type(value).__name__}")
+        if not torch.equal(value.batch_sizes, packed.batch_sizes) or _order(value) != _order(packed):
+            raise ValueError(f"{what}: expected the input's lengths and order of rows, found others")
+        value = value.data
+    tensor = _tensor(what, value)
+    return tensor.squeeze(-1) if tensor.dim() == data.dim() else tensor
+
+
+def _order(packed: PackedSequence) -> list[int]:
+    indices = packed.sorted_indices
+    return list(range(int(packed.batch_sizes[0]))) if indices is None else indices.tolist()
