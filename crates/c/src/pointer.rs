@@ -28,12 +28,11 @@ pub(crate) unsafe fn exclusive<'a, T>(what: &str, pointer: *mut T) -> Result<&'a
 }
 
 pub(crate) unsafe fn slice<'a, T>(what: &str, pointer: *const T, len: usize) -> Result<&'a [T]> {
-    // SAFETY: it is not null, so it is valid for `len`.
     if len == 0 {
-        Ok(&[])
-    } else {
-        check(what, pointer, len).map(|()| unsafe { std::slice::from_raw_parts(pointer, len) })
+        return Ok(&[]);
     }
+    // SAFETY: it is not null, so it is valid for `len`.
+    check(what, pointer, len).map(|()| unsafe { std::slice::from_raw_parts(pointer, len) })
 }
 
 /// Nothing else may use the values meanwhile.
