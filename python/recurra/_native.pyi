@@ -7,12 +7,12 @@ from numpy.typing import ArrayLike, NDArray
 __all__ = ["VERSION", "Model", "Port", "Recording", "Stack", "Stream", "layer", "load", "share_openmp_threads"]
 
 _Device: TypeAlias = Literal["cpu", "gpu", "auto"]
-_Inputs: TypeAlias = Mapping[str, ArrayLike] | ArrayLike
+_Inputs: TypeAlias = Mapping[str, ArrayLike | None] | ArrayLike
 
 VERSION: Final[str]
 
 def load(
-    source: str | PathLike[str] | bytes,
+    source: str | PathLike[str] | bytes | bytearray,
     *,
     dtype: str | None = None,
     threads: int = 1,

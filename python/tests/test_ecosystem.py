@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from support import KINDS, Forecaster, assert_alike, assert_close, delays, flat, is_ours, pair, results_and_gradients
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import parametrizations, prune
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.checkpoint import checkpoint
@@ -105,6 +106,7 @@ EXPORTS = {
     "trace": torch.jit.trace,
     "script": lambda model, _: torch.jit.script(model),
     "fx": lambda model, _: torch.fx.symbolic_trace(model),
+    "make_fx": lambda model, x: make_fx(model)(x),
 }
 
 
@@ -114,6 +116,45 @@ EXPORTS = {
 def test_an_export_computes_on_new_input(kind, export):
     (theirs, ours, x), other = forecasters(kind), delays(4, 1)[0]
     assert_close([EXPORTS[export](ours, x)(other)], [theirs(other)])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("kind", KINDS)
+def test_onnx_export_of_a_bare_layer(kind):
+    (theirs, ours), x = pair(kind, 3, 4), torch.randn(5, 2, 3)
+    torch.onnx.export(ours, (x,), file := io.BytesIO(), dynamo=False, input_names=["x"])
+    assert_close(map(torch.from_numpy, recurra.load(file.getvalue()).run(x).values()), flat(theirs(x)))
+
+
+def test_an_export_keeps_hooks_and_subclasses():
+    theirs, ours, x = forecasters("GRU")
+    for model in (theirs, ours):
+        model.rnn.register_forward_hook(lambda _, __, results: (results[0] * 2, results[1]))
+    assert_close([torch.fx.symbolic_trace(ours)(x)], [theirs(x)])
+    assert torch.equal(torch.jit.script(torch.nn.Sequential(Doubler(2, 2)))(x), 2 * x)
+
+
+class Doubler(recurra.torch.GRU):
+    def forward(self, x):
+        return 2 * x
+
+
+def test_a_parametrised_layer_is_accelerated_and_restored():
+    theirs, x = parametrizations.weight_norm(torch.nn.GRU(3, 4), "weight_hh_l0"), torch.randn(5, 2, 3)
+    ours = recurra.torch.accelerate(copy.deepcopy(theirs))
+    assert_alike(theirs, ours, x)
+    assert not is_ours(theirs(x)) and not is_ours(recurra.torch.restore(ours)(x))
+    assert type(recurra.torch.restore(recurra.torch.RNN(2, 3))) is torch.nn.RNN
+
+
+def test_rounded_saved_tensors_zero_tensors_and_inference_tensors():
+    theirs, ours = pair("GRU", 3, 4, batch_first=True)
+    with torch.inference_mode():
+        x = torch.randn(2, 5, 3)
+    assert_alike(theirs, ours, x)
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: t.half().float() if t.dim() else t, lambda t: t):
+        assert_alike(theirs, ours, x, tolerance=0.01)
+    assert not torch.autograd.grad(ours(x)[0].sgn().sum(), ours.weight_hh_l0)[0].any()
 
 
 def test_other_types_and_devices_go_to_pytorch():

@@ -165,6 +165,15 @@ def test_autocast(kind):
     assert_alike(theirs, ours, x)
 
 
+@pytest.mark.parametrize(("kind", "options"), [("GRU", {}), ("RNN", {}), ("LSTM", {}), ("LSTM", {"proj_size": 2})])
+def test_autocast_gives_pytorchs_types(kind, options):
+    for dtype in (torch.float32, torch.bfloat16):
+        x = pack_padded_sequence(torch.randn(6, 2, 3, dtype=dtype), [6, 3])
+        with torch.autocast("cpu"):
+            expected, found = ([result.dtype for result in flat(layer(x))] for layer in pair(kind, 3, 4, **options))
+        assert found == expected
+
+
 def test_bad_arguments_name_their_fault():
     layer, x, state = recurra.torch.LSTM(3, 4), torch.zeros(5, 2, 3), torch.zeros(1, 2, 4)
     packed = pack_padded_sequence(x, [5, 2])

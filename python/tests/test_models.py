@@ -72,7 +72,7 @@ def test_each_format_gives_its_own_programs_answers(archive, name, device, tmp_p
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("f16", 0.01), ("bf16", 0.1), ("int8", 0.2)])
 def test_a_narrower_type_survives_a_packed_file(dtype, tolerance, tmp_path):
-    x, model = noise(200), recurra.load(AMP.read_bytes(), dtype=dtype)
+    x, model = noise(200), recurra.load(bytearray(AMP.read_bytes()), dtype=dtype)
     model.save(tmp_path / "amp.recurra")
     again = recurra.load(str(tmp_path / "amp.recurra"))
     assert again.dtype == dtype
@@ -154,6 +154,12 @@ def test_any_floats_are_taken_and_contiguous_ones_are_not_copied():
     assert peak(x) < x.nbytes / 10 and peak(x[::-1]) > x.nbytes
 
 
+def test_none_leaves_an_array_out_and_lists_are_arrays():
+    weights, x = {"input": noise(20, 3).tolist(), "recurrent": noise(20, 5), "bias": None}, noise(6, 2, 3)
+    found = recurra.layer("lstm", 3, 5, weights, convention="pytorch").run({"input": x, "h_0": None})
+    assert_array_equal(found["output"], lstm().run(x)["output"])
+
+
 def test_other_threads_run_meanwhile():
     model, x, stop, ticks = lstm(64, 256), noise(400, 32, 64), threading.Event(), []
 
@@ -187,6 +193,8 @@ def test_bad_arguments_name_their_fault(tmp_path):
         (ValueError, "feedback", lambda: recurra.load(case("exported", "crnn-dynamo")[0]).stream()),
         (ValueError, r"\[20, 3\].*\[3, 20\]", lambda: recurra.layer("lstm", 3, 5, transposed, convention="pytorch")),
         (TypeError, "int16", lambda: model.run(x.astype(np.int16))),
+        (TypeError, "int16", lambda: model.run(memoryview(x.astype(np.int16)))),
+        (ValueError, "-1", lambda: model.stream(-1)),
         (TypeError, "complex", lambda: model.run(x.astype(complex))),
         (TypeError, "lengths.*float", lambda: model.run({"input": x, "lengths": [1.5, 2]})),
     ]:

@@ -173,7 +173,7 @@ const char *recurra_model_output_name(const struct RecurraModel *model, size_t i
 // Frees a model. Its streams and sessions keep the weights that they need.
 void recurra_model_free(struct RecurraModel *model);
 
-// Creates a session that uses at most `threads` threads. With feedback, it streams any model.
+// Creates a session that uses at most `threads` threads, or one for 0. With feedback, it streams any model.
 enum RecurraStatus recurra_session_new(const struct RecurraModel *model,
                                        size_t threads,
                                        const struct RecurraFeedback *feedback,

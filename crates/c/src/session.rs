@@ -111,7 +111,7 @@ impl RecurraOutput {
     }
 }
 
-/// Creates a session that uses at most `threads` threads. With feedback, it streams any model.
+/// Creates a session that uses at most `threads` threads, or one for 0. With feedback, it streams any model.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn recurra_session_new(
     model: *const RecurraModel,

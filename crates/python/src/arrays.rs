@@ -7,11 +7,11 @@ use numpy::{
     PyUntypedArrayMethods,
 };
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyInt, PyMapping, PyString};
+use pyo3::types::{PyDict, PyInt, PyList, PyMapping, PyString, PyTuple};
 use recurra_model::{Array, ArrayView, ElementType, Model};
 use smallvec::SmallVec;
 
-use crate::error::{Result, wrong_type, wrong_value};
+use crate::error::{Result, in_range, wrong_type, wrong_value};
 
 /// As many inputs as most models have.
 type Few<T> = SmallVec<[T; 8]>;
@@ -49,7 +49,8 @@ fn convert<'py, T: Element>(what: &dyn Display, object: &Bound<'py, PyAny>) -> R
     match (wanted.kind(), array.dtype().kind()) {
         (b'f', b'f') | (b'i', b'i' | b'u' | b'b') => {}
         // Python's own whole numbers are meant as floats, but an array of them may be audio that has not been scaled.
-        (b'f', b'i') if !object.hasattr("dtype")? => {}
+        (b'f', b'i') if object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>() => {}
+        (b'f', b'i') if object.is_instance_of::<PyInt>() => {}
         (b'f', _) => return Err(wrong_type(what, "floating-point values", array.dtype())),
         _ => return Err(wrong_type(what, "integers", array.dtype())),
     }
@@ -98,13 +99,13 @@ impl<'m, 'py> Inputs<'m, 'py> {
             let names = Vec::from_iter(model.inputs().iter().map(|port| port.name()));
             return Err(wrong_value("input name", format_args!("one of {names:?}"), format_args!("{name:?}")));
         };
-        self.push(port, value)
+        if value.is_none() { Ok(()) } else { self.push(port, value) }
     }
 
     fn push(&mut self, port: &'m recurra_model::Port, object: &Bound<'py, PyAny>) -> Result<()> {
         let what = format_args!("input `{}`", port.name());
         let value = match port.element_type() {
-            ElementType::I64 if object.is_instance_of::<PyInt>() => Value::Integer([object.extract()?]),
+            ElementType::I64 if object.is_instance_of::<PyInt>() => Value::Integer([in_range(object)?]),
             ElementType::I64 => Value::Integers(Dense::new(what, object)?),
             _ => Value::Floats(Dense::new(what, object)?),
         };

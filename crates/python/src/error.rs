@@ -3,8 +3,8 @@
 use std::fmt::Display;
 use std::io;
 
-use pyo3::PyErr;
-use pyo3::exceptions::{PyMemoryError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyMemoryError, PyOverflowError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
 use recurra_model::Error;
 
 pub(crate) type Result<T> = std::result::Result<T, Exception>;
@@ -18,6 +18,17 @@ pub(crate) fn wrong_value(what: impl Display, expected: impl Display, found: imp
 
 pub(crate) fn wrong_type(what: impl Display, expected: impl Display, found: impl Display) -> Exception {
     Exception(PyTypeError::new_err(recurra::backend::invalid(what, expected, found).to_string()))
+}
+
+/// Reads an integer argument. One that `T` cannot hold is a wrong value, not an overflow.
+pub(crate) fn in_range<'py, T: FromPyObjectOwned<'py>>(object: &Bound<'py, PyAny>) -> PyResult<T> {
+    object.extract().map_err(Into::into).map_err(|error: PyErr| {
+        if error.is_instance_of::<PyOverflowError>(object.py()) {
+            PyValueError::new_err(format!("{object} is out of range"))
+        } else {
+            error
+        }
+    })
 }
 
 impl From<Error> for Exception {

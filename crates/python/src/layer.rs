@@ -5,7 +5,7 @@ use pyo3::types::{PyDict, PyList, PyTuple};
 use recurra::{Activation, Cell, Convention, Coupling, Precision, Rnn, Role, Spec, Stacking, Weights};
 
 use crate::arrays::Dense;
-use crate::error::{Result, wrong_value};
+use crate::error::{Result, in_range, wrong_value};
 use crate::model::Model;
 
 const ROLES: [(&str, Role); 6] = [
@@ -48,21 +48,21 @@ const ROLES: [(&str, Role); 6] = [
 #[allow(clippy::too_many_arguments, reason = "they are keywords")]
 pub(crate) fn layer(
     cell: &str,
-    input_size: Option<usize>,
-    hidden_size: usize,
+    #[pyo3(from_py_with = in_range)] input_size: Option<usize>,
+    #[pyo3(from_py_with = in_range)] hidden_size: usize,
     weights: &Bound<PyDict>,
     convention: &str,
-    layers: usize,
+    #[pyo3(from_py_with = in_range)] layers: usize,
     direction: &str,
     independent: bool,
-    projection: Option<usize>,
+    #[pyo3(from_py_with = in_range)] projection: Option<usize>,
     peepholes: bool,
     activations: Option<&Bound<PyDict>>,
     gate_clip: Option<f32>,
     cell_clip: Option<f32>,
     coupling: Option<&str>,
     dtype: &str,
-    threads: usize,
+    #[pyo3(from_py_with = in_range)] threads: usize,
     device: &str,
 ) -> Result<Model> {
     let mut cell: Cell = cell.parse()?;
@@ -80,7 +80,7 @@ pub(crate) fn layer(
         let all = [("forget-from-input", Coupling::ForgetFromInput), ("input-from-forget", Coupling::InputFromForget)];
         cell = cell.with_coupling(find("the coupling", &all, name)?);
     }
-    if peepholes || weights.contains("peephole")? {
+    if peepholes || weights.get_item("peephole")?.is_some_and(|value| !value.is_none()) {
         cell = cell.with_peepholes();
     }
 
@@ -126,10 +126,15 @@ fn read_activation(object: &Bound<PyAny>) -> Result<Activation> {
 
 fn pack(spec: &Spec, convention: Convention, given: &Bound<PyDict>, precision: Precision) -> Result<Rnn> {
     let mut pieces = Vec::new();
-    for (key, value) in given {
+    for (key, value) in given.iter().filter(|(_, value)| !value.is_none()) {
         let role = find("a key of the weights", &ROLES, key.extract()?)?;
         let is_list = value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>();
-        let objects = if is_list { value.try_iter()?.collect::<PyResult<_>>()? } else { vec![value] };
+        // Lists of numbers are one array.
+        let objects = if is_list && value.get_item(0).is_ok_and(|first| first.hasattr("ndim").is_ok_and(|has| has)) {
+            value.try_iter()?.collect::<PyResult<_>>()?
+        } else {
+            vec![value]
+        };
         let arrays = objects.iter().map(|object| Dense::<f32>::new(format_args!("the {role}"), object));
         let arrays = arrays.collect::<Result<Vec<_>>>()?;
         check_shapes(spec, convention, role, &arrays)?;

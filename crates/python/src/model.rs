@@ -6,12 +6,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::exceptions::PyUserWarning;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::{PyDict, PyString, PyTuple};
 use recurra_gpu::{Gpu, Offload};
 use recurra_model::{Array, Dim, ElementType, LoadOptions, Session};
 
 use crate::arrays::{Inputs, to_numpy};
-use crate::error::{Result, wrong_value};
+use crate::error::{Result, in_range, wrong_value};
 use crate::stream::Stream;
 
 /// Opens a model: a path, or the bytes of a file.
@@ -29,15 +30,15 @@ use crate::stream::Stream;
 pub(crate) fn load(
     source: &Bound<PyAny>,
     dtype: Option<&str>,
-    threads: usize,
+    #[pyo3(from_py_with = in_range)] threads: usize,
     device: &str,
     prefix: Option<&str>,
     relu: bool,
 ) -> Result<Model> {
     let (py, options) =
         (source.py(), prefix.into_iter().fold(LoadOptions::new().with_relu(relu), LoadOptions::with_prefix));
-    let mut model = if let Ok(bytes) = source.cast::<PyBytes>().map(|bytes| bytes.as_bytes()) {
-        py.detach(|| recurra_model::Model::from_bytes(bytes, &options))?
+    let mut model = if let Ok(bytes) = source.extract::<PyBackedBytes>() {
+        py.detach(|| recurra_model::Model::from_bytes(&bytes, &options))?
     } else {
         let path: PathBuf = source.extract()?;
         py.detach(|| recurra_model::Model::open(path, &options))?
@@ -122,7 +123,11 @@ impl Model {
     ///     feedback: For any model, the input that each of some outputs becomes, such as {"stateN": "state"}. Those
     ///         inputs start as zeros, and the rows follow from the other inputs.
     #[pyo3(signature = (rows=None, *, feedback=None))]
-    fn stream(this: Bound<Self>, rows: Option<usize>, feedback: Option<BTreeMap<String, String>>) -> Result<Stream> {
+    fn stream(
+        this: Bound<Self>,
+        #[pyo3(from_py_with = in_range)] rows: Option<usize>,
+        feedback: Option<BTreeMap<String, String>>,
+    ) -> Result<Stream> {
         match (rows, feedback) {
             (Some(rows), Some(_)) => {
                 Err(wrong_value("the rows", "none beside feedback, as the inputs give them", rows))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from recurra._native import Recording
-from recurra.torch._call import Call, Operands, is_in_memory
+from recurra.torch._call import Call, Operands, is_in_memory, is_observed
 
 
 def run(
@@ -21,29 +21,34 @@ def run(
     h_0, c_0, *_ = *states, None, None
     tensors = (input, attention, h_0, c_0, *parameters)
     if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors):
-        # Otherwise forward and backward would each copy it.
-        results: Sequence[Tensor] = Recurrence.apply(call, input.contiguous(), *tensors[1:])  # type: ignore[no-untyped-call]
+        # Otherwise forward and backward would each copy it, or autograd would refuse to save it.
+        input = input.clone() if input.is_inference() else input.contiguous()
+        results: Sequence[Tensor] = Recurrence.apply(call, input, *tensors[1:])  # type: ignore[no-untyped-call]
         return results
     return call.forward(Operands(input, attention, h_0, c_0, parameters), records=False)[0]
 
 
 class _Owner(np.ndarray[Any, np.dtype[np.int64]]):
     recording: Recording
+    # A tape goes only with these very values, which a hook on saved tensors may round.
+    input: Tensor
+    attention: Tensor | None
 
 
-_RECORDINGS: WeakValueDictionary[int, Recording] = WeakValueDictionary()
+_RECORDINGS: WeakValueDictionary[int, _Owner] = WeakValueDictionary()
 _NUMBERS = itertools.count()
 
 
-def _handle(recording: Recording) -> Tensor:
+def _handle(recording: Recording, operands: Operands) -> Tensor:
     """A tensor that keeps `recording` alive, and holds its key in `_RECORDINGS`.
 
     Autograd frees saved tensors when it knows that they are done with: after backward unless the graph is retained, and
     at once under checkpointing. An attribute of the node would last as long as the loss does.
     """
     key: NDArray[np.int64] = np.array(next(_NUMBERS), np.int64)
-    owner = key.view(_Owner)
-    owner.recording = _RECORDINGS[int(key)] = recording
+    owner = _RECORDINGS[int(key)] = key.view(_Owner)
+    owner.recording, owner.input = recording, operands.input.detach()
+    owner.attention = None if operands.attention is None else operands.attention.detach()
     return torch.from_numpy(owner)
 
 
@@ -52,10 +57,11 @@ class Recurrence(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: Call, *tensors: Any) -> tuple[Tensor, ...]:
-        results, recording = call.forward(_operands(tensors), records=True)
+        operands = _operands(tensors)
+        results, recording = call.forward(operands, records=True)
         assert recording is not None
         ctx.call = call
-        ctx.save_for_backward(_handle(recording), *tensors)
+        ctx.save_for_backward(_handle(recording, operands), *tensors)
         ctx.set_materialize_grads(False)
         return tuple(results)
 
@@ -64,10 +70,14 @@ class Recurrence(torch.autograd.Function):
         call: Call = ctx.call
         handle, *tensors = ctx.saved_tensors
         operands, wanted = _operands(tensors), ctx.needs_input_grad[1:]
-        if torch.is_grad_enabled() or not all(gradient is None or is_in_memory(gradient) for gradient in given):
+        are_plain = all(gradient is None or is_in_memory(gradient) for gradient in given)
+        if torch.is_grad_enabled() or is_observed() or not are_plain:
             return None, *_backward_in_pytorch(call, tensors, given, wanted)
+        if (owner := _RECORDINGS.get(int(handle))) is not None:
+            operands = operands._replace(input=owner.input, attention=owner.attention)
+            return None, *call.backward(owner.recording, operands, given, wanted)
         # A hook that stores saved tensors elsewhere returns a copy of the handle, which has kept nothing alive.
-        recording = _RECORDINGS.get(int(handle)) or call.forward(operands, records=True)[1]
+        recording = call.forward(operands, records=True)[1]
         assert recording is not None
         return None, *call.backward(recording, operands, given, wanted)
 

@@ -50,7 +50,7 @@ class Call(NamedTuple):
     stack: Stack
     description: Description
     in_bf16: bool
-    result_type: torch.dtype
+    types: tuple[torch.dtype, torch.dtype]  # of `h` and of `c`
     batch_first: bool
     batch_sizes: Tensor | None
     sorted_indices: Tensor | None
@@ -63,7 +63,7 @@ class Call(NamedTuple):
         module: nn.RNNBase,
         cell: str,
         in_bf16: bool,
-        result_type: torch.dtype,
+        types: tuple[torch.dtype, torch.dtype],
         batch_first: bool,
         packed: PackedSequence | None,
         resets: Tensor | None,
@@ -73,11 +73,12 @@ class Call(NamedTuple):
         sizes = module.input_size, module.hidden_size, module.num_layers
         description = Description(cell, *sizes, bool(module.bias), bool(module.bidirectional), module.proj_size)
         counts, order = (None, None) if packed is None else (packed.batch_sizes, packed.sorted_indices)
+        order = None if order is None else order.long()
         dropout = module.dropout if module.training and module.num_layers > 1 else 0.0
         seed = int(torch.randint(2**63 - 1, (), device="cpu")) if dropout else 0
         # Backward reads the flags again, by which time a rollout may have written the next ones there.
         resets = None if resets is None else resets.clone()
-        return Call(stack, description, in_bf16, result_type, bool(batch_first), counts, order, resets, dropout, seed)
+        return Call(stack, description, in_bf16, types, bool(batch_first), counts, order, resets, dropout, seed)
 
     def rows(self, input: Tensor) -> int:
         """The size of the batch. The engine names the fault in an input of the wrong rank."""
@@ -90,7 +91,7 @@ class Call(NamedTuple):
         cell, _, hidden_size, layers, _, bidirectional, proj_size = self.description
         input, directions, state_size = operands.input, 1 + bidirectional, proj_size or hidden_size
         rows = self.rows(input)
-        output = input.new_empty((*input.shape[:-1], directions * state_size), dtype=self.result_type)
+        output = input.new_empty((*input.shape[:-1], directions * state_size), dtype=self.types[0])
         h_n = input.new_empty((layers * directions, rows, state_size), dtype=torch.float32)
         c_n = h_n.new_empty((layers * directions, rows, hidden_size)) if cell == "lstm" else None
         recording = self.stack.forward(
@@ -104,7 +105,8 @@ class Call(NamedTuple):
             (self.dropout, self.seed) if records or self.dropout else None,
             torch.get_num_threads(),
         )
-        return [output, *(state.to(self.result_type) for state in (h_n, c_n) if state is not None)], recording
+        last = [state.to(dtype) for state, dtype in zip((h_n, c_n), self.types) if state is not None]
+        return [output, *last], recording
 
     def backward(
         self, recording: Recording, operands: Operands, given: Sequence[Tensor | None], wanted: Sequence[bool]
@@ -128,6 +130,17 @@ class Call(NamedTuple):
         return _read(operands.input), self.batch_first, *of_rows, _read(self.resets), _read_f32(operands.attention)
 
 
+def forget(module: nn.Module) -> None:
+    """Frees its packed weights and its idle tapes."""
+    _STACKS.pop(module, None)
+
+
+def is_observed() -> bool:
+    """Whether a dispatch mode, such as a tracer, expects to see each operator. It would not see the engine's work."""
+    early_modes = torch._ops._len_torch_dispatch_stack_pre_dispatch()  # type: ignore[no-untyped-call]
+    return bool(early_modes or torch._C._len_torch_dispatch_stack())
+
+
 def is_in_memory(tensor: Tensor) -> bool:
     """Whether its values lie at its strides, with no subclass, batching or sparsity in between."""
     return type(tensor) in (Tensor, nn.Parameter) and torch._C._has_storage(tensor) and not tensor.is_nested
@@ -135,7 +148,10 @@ def is_in_memory(tensor: Tensor) -> bool:
 
 def _read(tensor: Tensor | None) -> object:
     """A DLPack capsule of the tensor itself if it is contiguous, and otherwise of a copy."""
-    return None if tensor is None else _to_dlpack(tensor.resolve_neg().contiguous())
+    if tensor is None:
+        return None
+    # Autograd's zero tensors have no memory.
+    return _to_dlpack((tensor.clone() if tensor._is_zerotensor() else tensor).resolve_neg().contiguous())
 
 
 def _read_f32(tensor: Tensor | None) -> object:

@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 from torch.nn.utils.rnn import PackedSequence
 
 from recurra.torch._autograd import run
-from recurra.torch._call import Call, is_in_memory
+from recurra.torch._call import Call, is_in_memory, is_observed
 
 _TYPES = (torch.float32, torch.bfloat16)
 
@@ -46,16 +46,14 @@ def _try_engine(
     module: nn.RNNBase, cell: str, input: object, hx: object, resets: object, attention: object
 ) -> tuple[Any, Any] | str:
     """The results, or what stands in their way."""
-    if isinstance(input, fx.Proxy) and isinstance(input.tracer, fx.Tracer):
-        arguments = (input, hx) if attention is None else (input, attention, hx)
-        path, keywords = input.tracer.path_of_module(module), {} if resets is None else {"resets": resets}
-        results: Any = input.tracer.create_proxy("call_module", path, arguments, keywords)
-        return results[0], results[1]
+    if isinstance(input, fx.Proxy) or is_observed():
+        return "a tracer or a dispatch mode"
 
     packed = input if isinstance(input, PackedSequence) else None
     data = _tensor("the input", input if packed is None else packed.data)
-    # By name, as pruning and weight norm put new tensors there.
-    parameters = [getattr(module, name) for name in module._flat_weights_names]
+    # Pruning and weight norm put new tensors under the parameters' names.
+    module._update_flat_weights()
+    parameters = [_tensor(name, value) for name, value in zip(module._flat_weights_names, module._flat_weights)]
     states = _states(cell, hx)
     flags = None if resets is None else _of_tokens("the resets", resets, data, packed)
     scores = None if attention is None else _of_tokens("the attention", attention, data, packed)
@@ -77,10 +75,9 @@ def _try_engine(
         data, states = data.unsqueeze(1), [state.unsqueeze(1) for state in states]
         flags, scores = (None if tensor is None else tensor.unsqueeze(1) for tensor in (flags, scores))
 
-    # Under autocast, PyTorch's GRU alone keeps the type of its input.
-    dtype = torch.bfloat16 if autocast and module.mode != "GRU" else data.dtype
+    types = _autocast_types(module, (data, *states)[-1].dtype, packed) if autocast else (data.dtype, data.dtype)
     batch_first = module.batch_first and packed is None and not unbatched
-    call = Call.of(module, cell, autocast or dtype == torch.bfloat16, dtype, batch_first, packed, flags)
+    call = Call.of(module, cell, autocast or data.dtype == torch.bfloat16, types, batch_first, packed, flags)
     output, *last = run(call, data, scores, states, parameters)
 
     if unbatched:
@@ -106,6 +103,18 @@ def _obstacle(tensors: list[Tensor]) -> str | None:
                 raise TypeError(f"the input and state: expected floating-point values, found {tensor.dtype}")
             return str(tensor.dtype)
     return None
+
+
+def _autocast_types(
+    module: nn.RNNBase, carried: torch.dtype, packed: PackedSequence | None
+) -> tuple[torch.dtype, torch.dtype]:
+    """The types that PyTorch gives `h` and `c`: bf16 after a product or a fused kernel, else that of the state."""
+    is_ragged = packed is not None and bool(packed.batch_sizes[0] != packed.batch_sizes[-1])
+    if module.proj_size:
+        return torch.bfloat16, carried
+    if module.mode == "GRU" or (module.mode == "LSTM" and is_ragged):
+        return carried, carried
+    return torch.bfloat16, torch.bfloat16
 
 
 def _tensor(what: str, value: object) -> Tensor:

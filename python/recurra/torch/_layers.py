@@ -1,54 +1,74 @@
 """The modules. Each inherits its constructor and parameters from PyTorch's, and adds nothing to its state."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
+from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import PackedSequence
+from typing_extensions import Self
 
+from recurra.torch._call import forget
 from recurra.torch._dispatch import forward
 
 Input = TypeVar("Input", Tensor, PackedSequence)
 Module = TypeVar("Module", bound=nn.Module)
 
 
-class _Replacement:
+class _Layer(nn.RNNBase):
+    """What the layers need in order to pass for PyTorch's."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        # `torch.fx` takes only PyTorch's own modules for leaves.
+        for value in (*arguments, *keywords.values()) if type(self) in (LSTM, GRU, RNN, AUGRU) else ():
+            first = value[0] if isinstance(value, tuple | list) and len(value) > 0 else value
+            if isinstance(first, fx.Proxy) and isinstance(tracer := first.tracer, fx.Tracer):
+                return tracer.create_proxy("call_module", tracer.path_of_module(self), arguments, keywords)
+        return super().__call__(*arguments, **keywords)
+
     def __prepare_scriptable__(self) -> nn.Module:
-        """TorchScript gets PyTorch's own layer, with the same parameters."""
-        plain = next(base for base in type(self).__mro__ if base in _REPLACEMENTS)
-        module = object.__new__(plain)
-        module.__dict__.update(self.__dict__)
+        """TorchScript gets PyTorch's own layer, with the same attributes. A subclass may compute something else."""
+        if type(self) not in _ORIGINALS:
+            return self
+        module = object.__new__(_ORIGINALS[type(self)])
+        module.__dict__ = self.__dict__
         return module
 
+    def train(self, mode: bool = True) -> Self:
+        """As PyTorch's. The end of training also frees the memory that is kept from step to step."""
+        if self.training and not mode:
+            forget(self)
+        return super().train(mode)
 
-class LSTM(nn.LSTM, _Replacement):
+
+class LSTM(_Layer, nn.LSTM):
     """`torch.nn.LSTM`, with the same arguments, parameters and results."""
 
     def forward(
-        self, input: Input, hx: tuple[Tensor, Tensor] | None = None, *, resets: Input | None = None
+        self, input: Input, hx: tuple[Tensor, Tensor] | None = None, resets: Input | None = None
     ) -> tuple[Input, tuple[Tensor, Tensor]]:
         """As PyTorch's. `resets` has a flag for each token, which starts a new sequence there from a zero state."""
         return forward(self, "lstm", super().forward, input, hx, resets)
 
 
-class GRU(nn.GRU, _Replacement):
+class GRU(_Layer, nn.GRU):
     """`torch.nn.GRU`, with the same arguments, parameters and results."""
 
-    def forward(self, input: Input, hx: Tensor | None = None, *, resets: Input | None = None) -> tuple[Input, Tensor]:
+    def forward(self, input: Input, hx: Tensor | None = None, resets: Input | None = None) -> tuple[Input, Tensor]:
         """As PyTorch's, with `resets` as in `LSTM`."""
         return forward(self, "gru-lbr", super().forward, input, hx, resets)
 
 
-class RNN(nn.RNN, _Replacement):
+class RNN(_Layer, nn.RNN):
     """`torch.nn.RNN`, with the same arguments, parameters and results."""
 
-    def forward(self, input: Input, hx: Tensor | None = None, *, resets: Input | None = None) -> tuple[Input, Tensor]:
+    def forward(self, input: Input, hx: Tensor | None = None, resets: Input | None = None) -> tuple[Input, Tensor]:
         """As PyTorch's, with `resets` as in `LSTM`."""
         cell = "rnn-tanh" if self.mode == "RNN_TANH" else "rnn-relu"
         return forward(self, cell, super().forward, input, hx, resets)
 
 
-class AUGRU(nn.RNNBase):
+class AUGRU(_Layer):
     """A GRU whose update gate is scaled by attention, with the arguments and parameters of `torch.nn.GRU`.
 
     For a token's attention `a`, PyTorch's `z` becomes `(1 - a) z`. So 0 gives a GRU, and 1 gives the candidate alone.
@@ -71,7 +91,7 @@ class AUGRU(nn.RNNBase):
         )
 
     def forward(
-        self, input: Input, attention: Input, hx: Tensor | None = None, *, resets: Input | None = None
+        self, input: Input, attention: Input, hx: Tensor | None = None, resets: Input | None = None
     ) -> tuple[Input, Tensor]:
         """As `GRU`'s. `attention` has a value for each token, which every layer and direction takes."""
         if attention is None:
@@ -80,6 +100,7 @@ class AUGRU(nn.RNNBase):
 
 
 _REPLACEMENTS: dict[type[nn.Module], type[nn.Module]] = {nn.LSTM: LSTM, nn.GRU: GRU, nn.RNN: RNN}
+_ORIGINALS = {ours: theirs for theirs, ours in _REPLACEMENTS.items()}
 
 
 def accelerate(model: Module) -> Module:
@@ -87,6 +108,21 @@ def accelerate(model: Module) -> Module:
 
     Parameters, hooks and optimisers stay as they are. Subclasses are left alone, as they may compute something else.
     """
+    return _swap_classes(model, _REPLACEMENTS)
+
+
+def restore(model: Module) -> Module:
+    """Undoes `accelerate`, for tools that look for PyTorch's exact classes, such as `quantize_dynamic`."""
+    return _swap_classes(model, _ORIGINALS)
+
+
+def _swap_classes(model: Module, classes: dict[type[nn.Module], type[nn.Module]]) -> Module:
     for module in model.modules():
-        module.__class__ = _REPLACEMENTS.get(type(module), type(module))
+        own = type(module)
+        if own in classes:
+            forget(module)
+            module.__class__ = classes[own]
+        elif parametrize.is_parametrized(module) and own.__bases__[0] in classes:
+            # A parametrisation lives in a generated subclass, which copies of the module share.
+            module.__class__ = type(own.__name__, (classes[own.__bases__[0]],), dict(vars(own)))
     return model

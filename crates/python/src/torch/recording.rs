@@ -35,7 +35,7 @@ impl Tapes {
 }
 
 /// A forward call's tape, and the weights that it used.
-#[pyclass(frozen, weakref, module = "recurra._native")]
+#[pyclass(frozen, module = "recurra._native")]
 pub(crate) struct Recording {
     layout: Layout,
     rnn: Rnn,
