@@ -156,7 +156,7 @@ def test_autocast(kind):
     x = torch.randn(9, 4, 8, requires_grad=True)
     with torch.autocast("cpu"):
         found = ours(x)
-        assert ours(x.bfloat16(), found[1])[0].dtype == torch.bfloat16
+        assert ours(x.bfloat16(), found[1])[0].dtype == found[0].dtype
     assert {result.dtype for result in flat(found)} == {torch.float32 if kind == "GRU" else torch.bfloat16}
     found = [tensor.float() for tensor in results_and_gradients(found, [x, *ours.parameters()])]
     expected = results_and_gradients(theirs(x), [x, *theirs.parameters()])
