@@ -40,6 +40,10 @@ class _Layer(nn.RNNBase):
             forget(self)
         return super().train(mode)
 
+    def _run_cell(self, cell: str, input: object, hx: object, resets: object) -> tuple[Any, Any]:
+        # PyTorch's layer comes next in the order of the subclass's bases.
+        return forward(self, cell, super().forward, input, hx, resets)
+
 
 class LSTM(_Layer, nn.LSTM):
     """`torch.nn.LSTM`, with the same arguments, parameters and results."""
@@ -48,7 +52,7 @@ class LSTM(_Layer, nn.LSTM):
         self, input: Input, hx: tuple[Tensor, Tensor] | None = None, resets: Input | None = None
     ) -> tuple[Input, tuple[Tensor, Tensor]]:
         """As PyTorch's. `resets` has a flag for each token, which starts a new sequence there from a zero state."""
-        return forward(self, "lstm", super().forward, input, hx, resets)
+        return self._run_cell("lstm", input, hx, resets)
 
 
 class GRU(_Layer, nn.GRU):
@@ -56,7 +60,7 @@ class GRU(_Layer, nn.GRU):
 
     def forward(self, input: Input, hx: Tensor | None = None, resets: Input | None = None) -> tuple[Input, Tensor]:
         """As PyTorch's, with `resets` as in `LSTM`."""
-        return forward(self, "gru-lbr", super().forward, input, hx, resets)
+        return self._run_cell("gru-lbr", input, hx, resets)
 
 
 class RNN(_Layer, nn.RNN):
@@ -65,7 +69,7 @@ class RNN(_Layer, nn.RNN):
     def forward(self, input: Input, hx: Tensor | None = None, resets: Input | None = None) -> tuple[Input, Tensor]:
         """As PyTorch's, with `resets` as in `LSTM`."""
         cell = "rnn-tanh" if self.mode == "RNN_TANH" else "rnn-relu"
-        return forward(self, cell, super().forward, input, hx, resets)
+        return self._run_cell(cell, input, hx, resets)
 
 
 class AUGRU(_Layer):
