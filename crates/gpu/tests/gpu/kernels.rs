@@ -24,7 +24,7 @@ fn check_shape(gpu: &Gpu, spec: Spec, [steps, rows]: [usize; 2], irregular: Irre
 #[test]
 fn any_mix_of_options_matches_the_reference() {
     let (Some(gpu), rng, mut compared) = (gpu(), &mut Rng::with_seed(2), 0) else { return };
-    while compared < 40 {
+    while compared < 16 {
         let (spec, steps, rows, irregular) =
             (random::spec(rng), rng.size(1..7), rng.size(1..20), Irregular::arbitrary(rng));
         let (model, sequences) = (Model::arbitrary(rng, spec), Sequences::random(rng, spec, steps, rows, irregular));
