@@ -7,6 +7,7 @@ use crate::matrix::{Header, Matrix};
 use crate::strided::Strided;
 use crate::tile::TileArgs;
 use crate::tiles::TileSet;
+use crate::vector::Entry;
 
 /// The most weights, in words, that stay in the L1 cache while every row tile passes over them.
 const SLICE: usize = 4096;
@@ -52,42 +53,44 @@ impl Product {
     /// `packed` must be the buffer that `matrix` was placed in. `blocks` must lie within the matrix, start at a
     /// multiple of its granule, and end at one or at its end. The fields must be as they are documented.
     pub(crate) unsafe fn run(self, matrix: &Matrix, packed: &[f32], blocks: Range<usize>) {
-        let Matrix { ref columns, tiles, words: depth, height, pace, offset, .. } = *matrix;
-        let (lanes, parts) = (columns.lanes, tiles.scheme.parts());
-        let panels = |first_column: usize, width: usize, count: usize| {
-            let run = width * lanes;
-            let header = Header::rows(tiles.scheme) * run;
-            let b = Strided::reading(packed, height * run).at(0, offset + first_column * height + header);
-            Panels { tiles: tiles.for_width(width), b, header, count, run, depth, parts, pace: width * pace }
-        };
-        let (first, vectors) = (columns.span(blocks.start), blocks.len() * columns.gates);
-        let (whole, narrow) = (vectors / columns.width, vectors % columns.width);
-        // SAFETY: the panels are those that `Matrix` packed for these blocks, and `c` has room for their columns.
-        unsafe {
-            if whole > 0 {
-                self.over(&panels(first, columns.width, whole));
-            }
-            if narrow > 0 {
-                let done = whole * columns.width * lanes;
-                Self { c: self.c.at(0, done), ..self }.over(&panels(first + done, narrow, 1));
-            }
-        }
+        // SAFETY: the tiles cover the rows, the terms and the panels that `Matrix` packed for these blocks exactly, and
+        // `c` has room for their columns.
+        self.for_each_tile(matrix, packed, blocks, |tile, args| unsafe { tile(args) });
     }
 
-    /// # Safety
-    /// `panels` must be readable, and `c` must span them.
+    /// Shows `visit` the calls that make up the product, in order.
     #[inline(always)]
-    unsafe fn over(self, panels: &Panels) {
-        // SAFETY: the caller's promise.
-        unsafe { if self.rows <= panels.tiles.max_rows { self.few_rows(panels) } else { self.many_rows(panels) } }
+    pub(crate) fn for_each_tile(self, matrix: &Matrix, packed: &[f32], blocks: Range<usize>, mut visit: impl Visit) {
+        let Matrix { ref columns, tiles, words: depth, height, pace, offset, .. } = *matrix;
+        let (lanes, parts) = (columns.lanes, tiles.scheme.parts());
+        let mut over = |done: usize, width: usize, count: usize| {
+            let (run, first_column) = (width * lanes, columns.span(blocks.start) + done);
+            let header = Header::rows(tiles.scheme) * run;
+            let b = Strided::reading(packed, height * run).at(0, offset + first_column * height + header);
+            let panels =
+                Panels { tiles: tiles.for_width(width), b, header, count, run, depth, parts, pace: width * pace };
+            let product = Self { c: self.c.at(0, done), ..self };
+            if self.rows <= panels.tiles.max_rows {
+                product.few_rows(&panels, &mut visit);
+            } else {
+                product.many_rows(&panels, &mut visit);
+            }
+        };
+        let vectors = blocks.len() * columns.gates;
+        let (whole, narrow) = (vectors / columns.width, vectors % columns.width);
+        // A narrow panel is bound by latency. It goes first, so that the core overlaps it with the next tile.
+        if narrow > 0 {
+            over(whole * columns.width * lanes, narrow, 1);
+        }
+        if whole > 0 {
+            over(0, columns.width, whole);
+        }
     }
 
     /// All rows fit one tile, so each weight is read once, and speed is that of the cache that holds them. A tile spans
     /// several panels to have enough independent sums.
-    ///
-    /// # Safety
-    /// As for [`Product::over`].
-    unsafe fn few_rows(self, panels: &Panels) {
+    #[inline(always)]
+    fn few_rows(self, panels: &Panels, visit: &mut impl Visit) {
         let Panels { tiles, b, header, count, run, depth, pace, .. } = *panels;
         let max_panels = tiles.max_panels(self.rows);
         // A tile of one panel prefetches on into the next, so that is where it must go.
@@ -96,16 +99,12 @@ impl Product {
             let ahead = Strided { stride: pace, ..b.at(0, PREFETCH_WORDS * pace) };
             let header = b.start.wrapping_sub(header);
             let args = TileArgs { a: self.a, b, header, c, depth, count: 1, resume: self.resume, finish: true, ahead };
-            // SAFETY: the tile covers every row, and panels within `count`.
-            unsafe { tiles.get(self.rows, share.len())(&args) };
+            visit(tiles.get(self.rows, share.len()), &args);
         }
     }
 
     /// Row tiles take turns over one slice of one panel, which stays in L1, and between them prefetch the next slice.
-    ///
-    /// # Safety
-    /// As for [`Product::over`].
-    unsafe fn many_rows(self, panels: &Panels) {
+    fn many_rows(self, panels: &Panels, visit: &mut impl Visit) {
         let Panels { tiles, b, header, count, run, depth: words, parts, pace } = *panels;
         let row_tiles = Shares::new(self.rows, tiles.max_rows);
         let slices = Shares::new(words.div_ceil(parts).max(1), SLICE / (pace * parts));
@@ -122,8 +121,7 @@ impl Product {
                 for (rows, count) in row_tiles.by_size() {
                     if count > 0 {
                         args.count = count;
-                        // SAFETY: the shares cover the rows and the terms exactly.
-                        unsafe { tiles.get(rows, 1)(&args) };
+                        visit(tiles.get(rows, 1), &args);
                         (args.a, args.c) = (args.a.at(rows * count, 0), args.c.at(rows * count, 0));
                         args.ahead = args.ahead.at(depth * count, 0);
                     }
@@ -132,6 +130,11 @@ impl Product {
         }
     }
 }
+
+/// What is done with a tile and its arguments.
+pub(crate) trait Visit: FnMut(Entry<TileArgs>, &TileArgs) {}
+
+impl<F: FnMut(Entry<TileArgs>, &TileArgs)> Visit for F {}
 
 /// A total cut into as few shares as a limit allows, whose sizes differ by at most one. An even cut leaves no small
 /// last tile, which would be bound by latency.

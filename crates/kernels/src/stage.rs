@@ -124,9 +124,8 @@ impl Stage {
     /// The scratch that [`Stage::step`] needs for up to `rows` rows.
     pub(crate) fn tiles_len(&self, rows: usize) -> usize {
         let columns = self.columns();
-        let [narrowest, whole] =
-            [columns.granule, columns.blocks].map(|blocks| rows.saturating_mul(columns.span(blocks)));
-        TILE.max(narrowest).min(whole).saturating_mul(2)
+        let values = |blocks| rows.saturating_mul(columns.span(blocks));
+        TILE.max(values(columns.granule)).min(values(columns.blocks)).saturating_mul(2)
     }
 
     /// Takes `granules` of the columns through one step, in tiles of at most `tile_granules`.

@@ -5,15 +5,17 @@ use std::ops::Range;
 use crate::buffer::{LINE, copy};
 use crate::float_mode::FlushSubnormals;
 use crate::fused::FusedArgs;
-use crate::gates::Operands;
+use crate::gates::{GateArgs, Operands};
 use crate::layer::PackedLayer;
 use crate::matrix::Columns;
 use crate::product::{Product, Shares};
 use crate::records::Records;
 use crate::rounding::{Round, RoundArgs};
+use crate::script::Script;
 use crate::stage::{Input, Stage, Step};
 use crate::strided::{Strided, assert_holds, row_stride};
 use crate::team::Crew;
+use crate::vector::Entry;
 
 /// From this many rows on, one step reuses each weight often enough, and its input product stays in L1 with the rest.
 /// Below it, the input product of many steps is *hoisted* out of the loop and done as one.
@@ -88,7 +90,7 @@ impl PackedLayer {
         Scratch {
             hoisted: lines(tokens * self.hoisted_stride()),
             between: lines(between),
-            encoded: encoded.map(lines),
+            encoded: [lines(encoded[0]), lines(encoded[1])],
             tiles: lines(tiles),
         }
     }
@@ -151,7 +153,7 @@ impl PackedLayer {
             records,
             hoisted: take(parts.hoisted, self.hoisted_stride()),
             between: take(parts.between, carry_stride),
-            encoded: [0, 1].map(|index| take(parts.encoded[index], self.encoded_strides[index])),
+            encoded: [take(parts.encoded[0], self.encoded_strides[0]), take(parts.encoded[1], self.encoded_strides[1])],
             tiles: take(0, parts.tiles),
             backwards,
         };
@@ -224,6 +226,9 @@ impl Sweep<'_> {
             hoist && first.parts.count == 1 && (self.rows == 1 || self.rows * self.layer.shape.hidden <= FUSED_UNITS)
         });
 
+        let is_small = |stage| Script::suits(stage, self.rows);
+        let scripted = hoist && fused.is_none() && self.layer.stages.iter().all(is_small);
+
         for span in Shares::new(steps, if hoist { HOIST_TOKENS / self.rows } else { steps }).iter() {
             // SAFETY: the span is within the block, and its tokens fit the hoisted product.
             unsafe {
@@ -232,10 +237,17 @@ impl Sweep<'_> {
                 }
                 if let Some(kernel) = fused {
                     kernel(&self.fused_args(span));
-                    continue;
-                }
-                for step in span.clone() {
-                    self.step(step, hoist.then(|| self.hoisted.at((step - span.start) * self.rows, 0)), &cuts, crew);
+                } else if scripted {
+                    self.play(span);
+                } else {
+                    for step in span.clone() {
+                        self.step(
+                            step,
+                            hoist.then(|| self.hoisted.at((step - span.start) * self.rows, 0)),
+                            &cuts,
+                            crew,
+                        );
+                    }
                 }
             }
         }
@@ -325,33 +337,78 @@ impl Sweep<'_> {
         }
     }
 
+    /// Stage `number`'s gate kernel, and all its operands at step `index` but the two products.
+    #[inline(always)]
+    fn gates(&self, number: usize, index: usize) -> (Entry<GateArgs>, Operands) {
+        let (&Self { layer, operands, .. }, token) = (self, index * self.rows);
+        let kernel =
+            if self.records.is_some() { layer.training().stages[number].record } else { layer.stages[number].kernel };
+        let operands = Operands {
+            hidden: self.hidden_before(index),
+            result: if number + 1 == layer.stages.len() { operands.result.at(token, 0) } else { self.between },
+            attention: operands.attention.at(token, 0),
+            records: self.records_at(token, number),
+            ..operands
+        };
+        (kernel, operands)
+    }
+
+    /// What stage `number`'s recurrent matrix multiplies, given the result before it.
+    ///
+    /// # Safety
+    /// As for [`Sweep::run`], and `result` must have a step's rows.
+    #[inline(always)]
+    unsafe fn operand(&self, number: usize, result: Strided) -> Strided {
+        let Self { layer, rows, encoded, .. } = *self;
+        if number == 0 && !layer.encodes_hidden {
+            return result;
+        }
+        // SAFETY: the caller's promise, and the scratch has room for the rows.
+        unsafe { layer.stages[number].recurrent.encode(result, rows, encoded[1], layer.shape.arithmetic.affine()) }
+    }
+
+    /// Takes `steps` by a [`Script`] for each stage.
+    ///
+    /// # Safety
+    /// As for [`Sweep::run`]. The steps before must have been taken, and the input products of these hoisted.
+    unsafe fn play(&self, steps: Range<usize>) {
+        let Self { layer, rows, .. } = *self;
+        let script = |number: usize, input: Strided| {
+            let (kernel, operands) = self.gates(number, steps.start);
+            let gates = (kernel, Operands { input, recurrent: self.tiles, ..operands });
+            let result_rows = if number + 1 == layer.stages.len() { rows } else { 0 };
+            Script::new(&layer.stages[number], &layer.packed, gates, rows, result_rows)
+        };
+        let columns = layer.stages[0].columns();
+        let mut first = script(0, self.hoisted);
+        let mut second = (layer.stages.len() > 1).then(|| script(1, self.hoisted.at(0, columns.span(columns.blocks))));
+        let mut hidden = self.hidden_before(steps.start);
+        for _ in steps.clone() {
+            // SAFETY: the caller's promise. No stage's result is its operand.
+            unsafe {
+                let mut result = first.play(self.operand(0, hidden), hidden);
+                if let Some(second) = &mut second {
+                    result = second.play(self.operand(1, result), hidden);
+                }
+                self.round_state(result);
+                hidden = result;
+            }
+        }
+    }
+
     /// # Safety
     /// As for [`Sweep::run`]. The steps before must have been taken, and `hoisted` must hold this one's input product.
     #[inline(always)]
     unsafe fn step(&self, index: usize, hoisted: Option<Strided>, cuts: &[Cut; 2], crew: &mut Crew) {
-        let Self { layer, rows, operands, .. } = *self;
-        let token = index * rows;
-        let hidden = self.hidden_before(index);
+        let Self { layer, rows, .. } = *self;
         // SAFETY: the caller's promise.
-        let mut input = hoisted.map_or_else(|| Input::Tokens(unsafe { self.tokens(token, rows) }), Input::Hoisted);
-        let mut operand = hidden;
+        let mut input =
+            hoisted.map_or_else(|| Input::Tokens(unsafe { self.tokens(index * rows, rows) }), Input::Hoisted);
+        let mut result = self.hidden_before(index);
         for (number, (stage, cut)) in layer.stages.iter().zip(cuts).enumerate() {
-            let result = if number + 1 == layer.stages.len() { operands.result.at(token, 0) } else { self.between };
-            let kernel = if self.records.is_some() { layer.training().stages[number].record } else { stage.kernel };
-            let records = self.records_at(token, number);
-            if number > 0 || layer.encodes_hidden {
-                // SAFETY: the operand has the step's rows, and the scratch has room for them.
-                operand =
-                    unsafe { stage.recurrent.encode(operand, rows, self.encoded[1], layer.shape.arithmetic.affine()) };
-            }
-            let step = Step {
-                input,
-                operand,
-                operands: Operands { hidden, result, attention: operands.attention.at(token, 0), records, ..operands },
-                kernel,
-                rows,
-                backwards: self.backwards ^ (index % 2 == 1),
-            };
+            // SAFETY: the result before has the step's rows.
+            let (operand, (kernel, operands)) = (unsafe { self.operand(number, result) }, self.gates(number, index));
+            let step = Step { input, operand, operands, kernel, rows, backwards: self.backwards ^ (index % 2 == 1) };
             crew.spread_flushing(cut.parts.count, |part| {
                 // SAFETY: each part has its own columns of the carry and the result, and its own tiles. The result is
                 // not the operand, and is not read until every part has finished.
@@ -359,12 +416,12 @@ impl Sweep<'_> {
                     stage.step(&layer.packed, &step, cut.parts.get(part), cut.tile_granules, self.tiles.at(part, 0))
                 };
             });
-            operand = result;
+            result = operands.result;
             if let Input::Hoisted(sums) = &mut input {
                 *sums = sums.at(0, stage.columns().span(stage.columns().blocks));
             }
         }
         // SAFETY: the last stage's result is the step's `h`.
-        unsafe { self.round_state(operand) };
+        unsafe { self.round_state(result) };
     }
 }

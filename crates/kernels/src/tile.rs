@@ -18,6 +18,7 @@ use crate::vector::{Kernel, Vector};
 const UNROLL: usize = 4;
 
 /// `C = start + A B` for `count` tiles, one below the other, of `ROWS` rows by `PANELS` panels of `WIDTH` vectors.
+#[derive(Clone, Copy)]
 pub(crate) struct TileArgs {
     /// `count * ROWS` rows of `depth` words, which start a group. To finish integer sums, each row's trailer follows.
     pub(crate) a: Strided,

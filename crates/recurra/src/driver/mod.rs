@@ -56,7 +56,7 @@ pub(crate) fn run(call: &Call, mut ports: Ports, workspace: &mut Workspace) -> R
     let plan = Plan::new(call.rnn, call.extent, workspace.limits);
     let mut arena = Arena(workspace.memory.get("the workspace", plan.len())?);
     let rows = rows::list(call, &mut arena)?;
-    let [mut below, mut above] = plan.merged.map(|len| arena.take(len));
+    let (mut below, mut above) = (arena.take(plan.merged[0]), arena.take(plan.merged[1]));
     let mut crew = workspace.team.crew(plan.threads);
 
     let mut pass = Pass {

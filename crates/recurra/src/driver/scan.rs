@@ -30,7 +30,7 @@ pub(super) fn run(
     let mut arena = Arena(scratch);
     let mut states = States::new(rnn, pass.layers.clone(), direction, rows, &mut arena);
     let gathered = arena.take(sizes.input);
-    let [mut above, mut below] = sizes.outputs.map(|len| arena.take::<f32>(len));
+    let (mut above, mut below) = (arena.take::<f32>(sizes.outputs[0]), arena.take(sizes.outputs[1]));
     let attention = arena.take(sizes.attention);
     let mut walk = Walk::new(batch, spec.is_reverse(direction), rows, arena.take(sizes.trail));
     states.load(pass.call, ports);
