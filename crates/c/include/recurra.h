@@ -89,6 +89,8 @@ typedef struct RecurraLayer {
   struct RecurraFloats peephole_weights;
   // The weights of the projection, if there is one.
   struct RecurraFloats projection_weights;
+  // Zeros: room for later options.
+  size_t reserved[16];
 } RecurraLayer;
 
 // How to load a file. Zeros are the defaults.
@@ -99,6 +101,8 @@ typedef struct RecurraOptions {
   const char *prefix;
   // A checkpoint's plain RNN was built with ReLU, which PyTorch does not save.
   bool relu;
+  // Zeros: room for later options.
+  size_t reserved[8];
 } RecurraOptions;
 
 // An output that becomes an input of the next run. That input starts as zeros.

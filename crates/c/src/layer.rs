@@ -7,7 +7,7 @@ use recurra_model::Model;
 
 use crate::model::RecurraModel;
 use crate::pointer::{create, optional_text, shared, slice, text};
-use crate::status::{RecurraStatus, Result};
+use crate::status::{RecurraStatus, Result, check_reserved};
 
 /// One kind of tensor, for every layer and direction end to end. A length of 0 leaves it out.
 #[repr(C)]
@@ -52,11 +52,14 @@ pub struct RecurraLayer {
     pub peephole_weights: RecurraFloats,
     /// The weights of the projection, if there is one.
     pub projection_weights: RecurraFloats,
+    /// Zeros: room for later options.
+    pub reserved: [usize; 16],
 }
 
 impl RecurraLayer {
     /// Its pointers must keep the header's contract.
     unsafe fn pack(&self) -> Result<Rnn> {
+        check_reserved("the layer", &self.reserved)?;
         // SAFETY: the caller's promise.
         let (cell, convention, direction, dtype) = unsafe {
             (

@@ -6,7 +6,7 @@ use std::ptr;
 use recurra_model::{LoadOptions, Model, Port};
 
 use crate::pointer::{create, free, optional_text, slice, text};
-use crate::status::{RecurraStatus, Result, c_string};
+use crate::status::{RecurraStatus, Result, c_string, check_reserved};
 
 /// Packed weights, which never change.
 pub struct RecurraModel {
@@ -33,6 +33,8 @@ pub struct RecurraOptions {
     pub prefix: *const c_char,
     /// A checkpoint's plain RNN was built with ReLU, which PyTorch does not save.
     pub relu: bool,
+    /// Zeros: room for later options.
+    pub reserved: [usize; 8],
 }
 
 unsafe fn load(
@@ -42,7 +44,10 @@ unsafe fn load(
     // SAFETY: the header's contract.
     let (dtype, prefix, relu) = unsafe {
         match slice("the options", options, usize::from(!options.is_null()))? {
-            [all] => (optional_text("the dtype", all.dtype)?, optional_text("the prefix", all.prefix)?, all.relu),
+            [all] => {
+                check_reserved("the options", &all.reserved)?;
+                (optional_text("the dtype", all.dtype)?, optional_text("the prefix", all.prefix)?, all.relu)
+            }
             _ => (None, None, false),
         }
     };

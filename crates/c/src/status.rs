@@ -35,6 +35,14 @@ pub(crate) fn invalid(what: impl Display, expected: impl Display, found: impl Di
     recurra::backend::invalid(what, expected, found).into()
 }
 
+/// A program for a later release may have set an option there, which must not be ignored.
+pub(crate) fn check_reserved(what: &str, words: &[usize]) -> Result {
+    if words.iter().all(|&word| word == 0) {
+        return Ok(());
+    }
+    Err(invalid(format_args!("the reserved field of {what}"), "zeros", "an option that this release does not have"))
+}
+
 impl From<recurra::Error> for Failure {
     fn from(error: recurra::Error) -> Self {
         Error::from(error).into()

@@ -40,6 +40,7 @@ fn amp_stream(rows: usize) -> *mut RecurraStream {
 /// `h' = relu(2 x + h)`.
 fn summing_layer() -> RecurraLayer {
     RecurraLayer {
+        reserved: [0; 16],
         cell: c"rnn-relu".as_ptr(),
         convention: c"pytorch".as_ptr(),
         input_size: 1,
@@ -105,7 +106,8 @@ fn wrong_blocks_are_errors_that_write_nothing() {
 #[test]
 fn a_failed_load_says_why_and_gives_null() {
     let (path, mut model) = (CString::new(AMP).unwrap(), std::ptr::dangling_mut());
-    let options = |dtype: &CStr| RecurraOptions { dtype: dtype.as_ptr(), prefix: null(), relu: false };
+    let options =
+        |dtype: &CStr| RecurraOptions { dtype: dtype.as_ptr(), prefix: null(), relu: false, reserved: [0; 8] };
     unsafe {
         fails(recurra_model_open(c"absent.nam".as_ptr(), null(), &mut model), RecurraStatus::Io, "absent.nam");
         assert!(model.is_null());
@@ -122,6 +124,10 @@ fn a_failed_load_says_why_and_gives_null() {
             "input weights",
         );
         invalid(recurra_model_from_layer(&RecurraLayer { cell: null(), ..summing_layer() }, &mut model), "the cell");
+        invalid(
+            recurra_model_from_layer(&RecurraLayer { reserved: [1; 16], ..summing_layer() }, &mut model),
+            "reserved",
+        );
         ok(recurra_model_open(path.as_ptr(), &options(c"int8"), &mut model));
         invalid(recurra_stream_new(model, 0, &mut null_mut()), "rows");
         assert_ne!(recurra_stream_new(model, usize::MAX, &mut null_mut()), RecurraStatus::Internal);

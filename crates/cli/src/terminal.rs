@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use recurra_model::Printable;
 use serde_json::Value;
 
 /// A bar for anything shorter would only flicker.
@@ -14,7 +15,7 @@ const LONG_RUN: Duration = Duration::from_millis(250);
 /// Prints results on standard output. A reader that has stopped listening, like `head`, is not an error.
 pub fn print(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
     let mut out = io::stdout().lock();
-    match lines.into_iter().try_for_each(|line| writeln!(out, "{}", printable(line.as_ref()))) {
+    match lines.into_iter().try_for_each(|line| writeln!(out, "{}", Printable(line.as_ref()))) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write to standard output"),
     }
@@ -28,7 +29,7 @@ pub fn print_json(value: &Value) -> Result<()> {
 /// Prints a line on standard error.
 pub fn note(message: impl Display) {
     // If standard error is closed, there is nowhere to say so.
-    let _ = writeln!(io::stderr(), "{}", printable(&message.to_string()));
+    let _ = writeln!(io::stderr(), "{}", Printable(message));
 }
 
 pub fn warn(message: impl Display) {
@@ -64,17 +65,4 @@ pub fn spinner() -> ProgressBar {
 fn styled(bar: ProgressBar, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the template is valid");
     bar.with_style(style).with_finish(ProgressFinish::AndClear)
-}
-
-/// `text` with control characters and changes of writing direction spelled out, in a form that JSON reads too.
-fn printable(text: &str) -> String {
-    let mut result = String::with_capacity(text.len());
-    for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            result += &format!("\\u{:04x}", u32::from(c));
-        } else {
-            result.push(c);
-        }
-    }
-    result
 }

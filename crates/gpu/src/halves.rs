@@ -125,11 +125,13 @@ impl LstmGates {
         rows: usize,
         gates: Input,
         cell: Option<Input>,
-        [h, c]: [Output; 2],
+        new_hidden: Output,
+        new_cell: Output,
         workspace: &mut Workspace,
     ) -> Result<()> {
         let read = [("the gates", Some(gates), 4 * self.hidden), ("the cell state", cell, self.hidden)];
-        let written = vec![("the new hidden state", h, self.hidden), ("the new cell state", c, self.hidden)];
+        let written =
+            vec![("the new hidden state", new_hidden, self.hidden), ("the new cell state", new_cell, self.hidden)];
         by_rows(&self.gpu, rows, &read, written, workspace, |queue, rows, places| {
             let &[products, initial, outputs, carry] = places else { unreachable!("there are four arrays") };
             let parameters = Parameters { products, initial, outputs, carry, ..Parameters::one_step(rows) };

@@ -173,7 +173,7 @@ pub(crate) struct Layer {
 }
 
 impl Layer {
-    /// Takes its part from the front of a stack's [stored weights](recurra::Rnn::stored_weights).
+    /// Takes its part from the front of a stack's stored weights.
     pub(crate) fn new(gpu: &Gpu, geometry: Geometry, stored: &mut &[u8]) -> Result<Self> {
         geometry.matrices().into_iter().try_for_each(Matrix::check)?;
         let ([matrices, vectors], size) = (geometry.bytes(), geometry.weight);

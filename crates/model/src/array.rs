@@ -7,9 +7,6 @@ use bytemuck::{Pod, Zeroable};
 use crate::array_view::{ArrayView, Slice};
 use crate::{Error, Result};
 
-/// The largest size that a file may declare for a layer. Such sizes are multiplied before any weights back them up.
-pub(crate) const MAX_SIZE: usize = 1 << 24;
-
 /// The type of an [`Array`]'s values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -161,12 +158,22 @@ pub(crate) fn check_count(what: impl Display, shape: &[usize], found: usize) -> 
     }
 }
 
-/// Sizes a buffer for a shape. Sizes come from files and callers, so running out of memory is an error.
-fn resize<T: Zeroable + Clone>(buffer: &mut Vec<T>, shape: &[usize]) -> Result<()> {
+/// Makes room for a shape, and returns its values. Sizes come from files and callers, so running out of memory is an error.
+fn reserve<T>(buffer: &mut Vec<T>, shape: &[usize]) -> Result<usize> {
     let len = count(shape).ok_or_else(|| too_large("buffer", shape))?;
     buffer.try_reserve_exact(len.saturating_sub(buffer.len())).map_err(|_| too_large("buffer", shape))?;
-    buffer.resize(len, T::zeroed());
-    Ok(())
+    Ok(len)
+}
+
+fn resize<T: Zeroable + Clone>(buffer: &mut Vec<T>, shape: &[usize]) -> Result<()> {
+    reserve(buffer, shape).map(|len| buffer.resize(len, T::zeroed()))
+}
+
+/// An empty vector that can take the values of a shape.
+pub(crate) fn room<T>(shape: &[usize]) -> Result<Vec<T>> {
+    let mut buffer = Vec::new();
+    reserve(&mut buffer, shape)?;
+    Ok(buffer)
 }
 
 pub(crate) fn zeros<T: Zeroable + Clone>(shape: &[usize]) -> Result<Vec<T>> {

@@ -4,7 +4,8 @@ use std::fmt::Display;
 
 use half::{bf16, f16};
 
-use crate::{Array, Error, Result, array::check_count};
+use crate::array::{check_count, room};
+use crate::{Array, Error, Result};
 
 /// How a file stores one value. Floats are read as `f32` and integers as `i64`.
 #[derive(Clone, Copy)]
@@ -67,6 +68,8 @@ impl<W: Display> Data<'_, W> {
             return Err(Error::invalid(self.what, format_args!("a multiple of {SIZE} bytes"), self.bytes.len()));
         };
         check_count(self.what, self.shape, values.len())?;
-        Ok(values.iter().copied().map(convert).collect())
+        let mut converted = room(self.shape)?;
+        converted.extend(values.iter().copied().map(convert));
+        Ok(converted)
     }
 }

@@ -4,6 +4,8 @@ use std::{io, path::PathBuf};
 
 use recurra_kernels::OutOfMemory;
 
+use crate::Printable;
+
 /// The result of loading or running a model.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -12,7 +14,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[non_exhaustive]
 pub enum Error {
     /// A file could not be read.
-    #[error("cannot read {}: {error}", path.display())]
+    #[error("cannot read {}: {error}", Printable(path.display()))]
     #[non_exhaustive]
     Io {
         /// The file.
@@ -21,7 +23,7 @@ pub enum Error {
         error: io::Error,
     },
     /// A file could not be written. One that was there is unchanged.
-    #[error("cannot write {}: {error}", path.display())]
+    #[error("cannot write {}: {error}", Printable(path.display()))]
     #[non_exhaustive]
     Write {
         /// The file.
@@ -30,7 +32,7 @@ pub enum Error {
         error: io::Error,
     },
     /// A file is cut short, or does not parse as the format it begins as.
-    #[error("damaged {what}: {reason}")]
+    #[error("damaged {}: {}", Printable(what), Printable(reason))]
     #[non_exhaustive]
     Damaged {
         /// The kind of file.
@@ -39,7 +41,7 @@ pub enum Error {
         reason: String,
     },
     /// A tensor, field or argument has the wrong shape, type or value.
-    #[error("{what}: expected {expected}, found {found}")]
+    #[error("{}: expected {}, found {}", Printable(what), Printable(expected), Printable(found))]
     #[non_exhaustive]
     Invalid {
         /// The tensor, field or argument.
@@ -50,14 +52,14 @@ pub enum Error {
         found: String,
     },
     /// A required tensor, field or input is absent.
-    #[error("{what} is missing")]
+    #[error("{} is missing", Printable(what))]
     #[non_exhaustive]
     Missing {
         /// The tensor, field or input.
         what: String,
     },
     /// The file or the caller asks for something that cannot be honoured.
-    #[error("{what} is not supported: {reason}")]
+    #[error("{} is not supported: {}", Printable(what), Printable(reason))]
     #[non_exhaustive]
     Unsupported {
         /// The format, layer or option.
@@ -66,7 +68,7 @@ pub enum Error {
         reason: String,
     },
     /// Tensors that belong to the model were not used by it, so its results would be wrong.
-    #[error("unused tensors in {what}: {}", quoted_list(names))]
+    #[error("unused tensors in {}: {}", Printable(what), quoted_list(names))]
     #[non_exhaustive]
     Unused {
         /// What was loaded without them.
@@ -82,7 +84,7 @@ pub enum Error {
         prefixes: Vec<String>,
     },
     /// One node, layer or tensor of a model is at fault.
-    #[error("{node}: {error}")]
+    #[error("{}: {error}", Printable(node))]
     #[non_exhaustive]
     Node {
         /// Its kind and its name.
@@ -137,7 +139,7 @@ impl Error {
 
 /// Formats names as `` `a`, `b` ``.
 pub(crate) fn quoted_list(names: impl IntoIterator<Item: AsRef<str>>) -> String {
-    names.into_iter().map(|name| format!("`{}`", name.as_ref())).collect::<Vec<_>>().join(", ")
+    names.into_iter().map(|name| format!("`{}`", Printable(name.as_ref()))).collect::<Vec<_>>().join(", ")
 }
 
 /// Like [`quoted_list`], but of a long list it gives only the start and the number of the rest.

@@ -4,15 +4,19 @@ use std::fmt::{self, Display};
 
 use serde_json::{Map, Value};
 
-use crate::array::MAX_SIZE;
 use crate::error::abridged_list;
+use crate::limits::{MAX_JSON, MAX_SIZE, check_size};
 use crate::{Array, Error, Result};
 
 /// Parses a file, or returns `None` if it does not begin as a JSON object.
 pub(crate) fn parse(bytes: &[u8]) -> Option<Result<Value>> {
     // This follows a byte order mark, to UTF-16 too. Stray Latin-1 in an author's name is replaced, not refused.
-    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-    text.trim_start().starts_with('{').then(|| serde_json::from_str(&text).map_err(|error| explain(&text, &error)))
+    let decode = |bytes| encoding_rs::UTF_8.decode(bytes).0;
+    decode(&bytes[..bytes.len().min(1 << 16)]).trim_start().starts_with('{').then(|| {
+        check_size("JSON", bytes.len() as u64, MAX_JSON)?;
+        let text = decode(bytes);
+        serde_json::from_str(&text).map_err(|error| explain(&text, &error))
+    })
 }
 
 /// Python writes `NaN` and `Infinity` unasked, though JSON has neither, so they get a message of their own.
@@ -21,6 +25,10 @@ fn explain(text: &str, error: &serde_json::Error) -> Error {
     let rest = text.lines().nth(line.saturating_sub(1)).and_then(|line| line.get(column.saturating_sub(1)..));
     match ["NaN", "Infinity"].into_iter().find(|token| rest.is_some_and(|rest| rest.starts_with(token))) {
         Some(token) => Error::invalid(format_args!("JSON at line {line} column {column}"), "a finite number", token),
+        // The parser has no code for this error.
+        None if error.to_string().starts_with("recursion limit") => {
+            Error::invalid(format_args!("JSON at line {line} column {column}"), "under 128 levels of nesting", "more")
+        }
         None => Error::damaged("JSON", error),
     }
 }

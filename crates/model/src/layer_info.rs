@@ -4,6 +4,8 @@ use std::fmt::{self, Display};
 
 use recurra::{Direction, Rnn, Spec, Stacking};
 
+use crate::Printable;
+
 /// One layer of a model. It displays as `lstm 8 -> 32, hidden 16, bidirectional, 3328 parameters`, between its name
 /// and its kernel.
 #[derive(Clone, Debug, PartialEq)]
@@ -119,7 +121,7 @@ impl LayerInfo {
 
 impl Display for LayerInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.name.iter().try_for_each(|name| write!(f, "{name}: "))?;
+        self.name.iter().try_for_each(|name| write!(f, "{}: ", Printable(name)))?;
         write!(f, "{} {} -> {}", self.kind, self.input_size, self.output_size)?;
         if let Some((hidden_size, direction)) = self.recurrence {
             let direction = match direction {

@@ -29,15 +29,16 @@
 
 mod array;
 mod array_view;
-mod atomic;
 mod calibration;
 mod encoding;
 mod error;
 mod feedback;
+mod file;
 mod formats;
 mod graph;
 mod json;
 mod layer_info;
+mod limits;
 mod model;
 mod network;
 mod options;
@@ -46,11 +47,11 @@ mod sequence;
 mod session;
 mod state_dict;
 mod stream;
+mod text;
 
 pub use array::{Array, ElementType};
 pub use array_view::ArrayView;
 pub use error::{Error, Result};
-pub use formats::onnx::read_onnx_tensor;
 pub use layer_info::LayerInfo;
 pub use model::Model;
 pub use options::LoadOptions;
@@ -58,3 +59,4 @@ pub use port::{Dim, Port};
 pub use sequence::SequencePort;
 pub use session::Session;
 pub use stream::{ModelStream, StreamState};
+pub use text::Printable;

@@ -1,6 +1,6 @@
 //! A loaded model.
 
-use std::{fmt, fs, path::Path, sync::Arc};
+use std::{fmt, path::Path, sync::Arc};
 
 use recurra::{Accelerator, Precision, Rnn};
 
@@ -8,7 +8,7 @@ use crate::formats::{self, Loaded, packed};
 use crate::network::sequential::Recurrent;
 use crate::network::stack::Stack;
 use crate::network::{Resources, View};
-use crate::{Error, LayerInfo, LoadOptions, ModelStream, Port, Result, SequencePort, Session, atomic};
+use crate::{Error, LayerInfo, LoadOptions, ModelStream, Port, Printable, Result, SequencePort, Session, file};
 
 /// A model file, checked and packed. It is immutable: clones, sessions and streams share one copy of the weights.
 #[derive(Clone)]
@@ -28,8 +28,7 @@ impl Model {
     /// Loads a file, recognising its format by content.
     pub fn open(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let path = path.as_ref();
-        let bytes = fs::read(path).map_err(|error| Error::Io { path: path.to_owned(), error })?;
-        Self::from_bytes(&bytes, &LoadOptions { path: Some(path.to_owned()), ..options.clone() })
+        Self::from_bytes(&file::read(path)?, &LoadOptions { path: Some(path.to_owned()), ..options.clone() })
     }
 
     /// Loads the contents of a file. An ONNX file whose weights lie in other files needs [`Model::open`].
@@ -47,7 +46,8 @@ impl Model {
         Self::new(packed::NAME, Loaded { precision: rnn.precision().clone(), ..loaded })
     }
 
-    fn new(format: &'static str, loaded: Loaded) -> Self {
+    fn new(format: &'static str, mut loaded: Loaded) -> Self {
+        loaded.warnings.iter_mut().for_each(|warning| *warning = Printable(&warning).to_string());
         let (inputs, outputs) = (loaded.network.inputs(), loaded.network.outputs());
         Self { shared: Arc::new(Shared { format, loaded, inputs, outputs }), accelerator: None }
     }
@@ -90,7 +90,7 @@ impl Model {
     /// calibration.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        atomic::write(path, &self.to_bytes()?).map_err(|error| Error::Write { path: path.to_owned(), error })
+        file::write(path, &self.to_bytes()?).map_err(|error| Error::Write { path: path.to_owned(), error })
     }
 
     /// The contents of the file that [`Model::save`] writes.

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use crate::ElementType;
+use crate::{ElementType, Printable};
 
 /// The size of one axis of a [`Port`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,7 +34,7 @@ impl Display for Dim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Fixed(size) => size.fmt(f),
-            Self::Symbol(name) => name.fmt(f),
+            Self::Symbol(name) => f.pad(&Printable(name).to_string()),
             Self::Free => f.pad("?"),
         }
     }
@@ -96,6 +96,6 @@ impl Port {
 impl Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let note = if self.required { "" } else { ", optional" };
-        write!(f, "{}: {} {}{note}", self.name, self.element_type, self.describe_shape())
+        write!(f, "{}: {} {}{note}", Printable(&self.name), self.element_type, self.describe_shape())
     }
 }

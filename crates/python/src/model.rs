@@ -181,6 +181,7 @@ impl Model {
     fn __repr__(&self) -> String {
         let names = |ports: &[recurra_model::Port]| Vec::from_iter(ports.iter().map(|port| port.name())).join(", ");
         let (inputs, outputs) = (names(self.model.inputs()), names(self.model.outputs()));
+        let (inputs, outputs) = (recurra_model::Printable(inputs), recurra_model::Printable(outputs));
         format!("<recurra.Model, {} in {}: {inputs} -> {outputs}>", self.format(), self.dtype())
     }
 }

@@ -95,6 +95,7 @@ impl Rnn {
     ///
     /// # Errors
     /// As for [`Rnn::with_options`], or if the bytes cannot be such weights.
+    #[doc(hidden)]
     pub fn from_stored(
         spec: &Spec,
         convention: Convention,
@@ -232,19 +233,11 @@ impl Rnn {
         Weights::unpack(self.spec(), convention, &self.0.slots)
     }
 
-    /// Its weights in their own type, and in a layout that no instruction set affects, for [`Rnn::from_stored`].
-    ///
-    /// Slots follow each other. Each has, in little-endian and with the gates in the order i f g o or z r n:
-    ///
-    /// | Part | Shape | Type |
-    /// |---|---|---|
-    /// | `W`, `R` and the projection, where it has them | `[outputs, inputs]` | `f32`, `f16`, `bf16` or `i8` |
-    /// | After each of those that is of `i8`, the value of a weight of 1 | `[outputs]` | `f32` |
-    /// | The input bias, then the recurrent bias | `[G, H]` | `f32` |
-    /// | The peepholes i f o, if it has them | `[3, H]` | `f32` |
+    /// Its weights in their own type, and in the layout of a packed file, which no instruction set affects.
     ///
     /// # Errors
     /// If memory runs out.
+    #[doc(hidden)]
     pub fn stored_weights(&self) -> Result<Vec<u8>> {
         let lens = self.0.slots.iter().map(|slot| slot.shape().stored_len());
         let mut bytes = zeros(lens.clone().sum())?;

@@ -11,15 +11,20 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 use super::npy;
 use super::source::Source;
 
-/// Reads every array, stored or compressed.
+/// The most bytes that an archive's arrays may take, as they are all held in memory.
+const MAX_BYTES: u64 = 16 << 30;
+
+/// Reads every array, stored or compressed. Of two with one name, the last counts, as in NumPy.
 pub fn read(file: File) -> Result<Vec<(String, Array)>> {
     let mut archive = ZipArchive::new(BufReader::new(file))
         .context("expected an .npz file, which is a zip archive, found something else or a cut-off one")?;
-    ensure!(!archive.has_duplicate_names(), "expected arrays with distinct names, found a name twice");
+    let sizes = (0..archive.len()).map(|index| archive.by_index_raw(index).map(|entry| entry.size()));
+    let size = sizes.collect::<Result<Vec<_>, _>>()?.into_iter().fold(0, u64::saturating_add);
+    ensure!(size <= MAX_BYTES, "expected arrays of at most {} GiB in all, found {size} bytes", MAX_BYTES >> 30);
     (0..archive.len())
         .map(|index| {
             let mut entry = archive.by_index(index)?;
-            let (name, size) = (entry.name()?.into_owned(), entry.size());
+            let (name, size) = (entry.name().to_owned(), entry.size());
             let name = name.strip_suffix(".npy").unwrap_or(&name);
             let array = npy::read(&mut entry, size).with_context(|| format!("array `{name}`"))?;
             Ok((name.to_owned(), array))

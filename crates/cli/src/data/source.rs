@@ -56,11 +56,17 @@ pub fn drain(source: &mut dyn Source, mut consume: impl FnMut(&[f32]) -> Result<
     Ok(())
 }
 
+/// An empty vector that can take the values of a checked shape.
+pub fn room<T>(shape: &[usize]) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    let reserved = values.try_reserve_exact(shape.iter().product());
+    reserved.with_context(|| format!("an array of shape {shape:?} does not fit in memory"))?;
+    Ok(values)
+}
+
 /// All the values of `source`.
 pub fn read_all(source: &mut dyn Source) -> Result<Vec<f32>> {
-    let mut values = Vec::new();
-    let reserved = values.try_reserve_exact(source.steps() * source.width());
-    reserved.with_context(|| format!("an array of shape {:?} does not fit in memory", source.shape()))?;
+    let mut values = room(source.shape())?;
     drain(source, |block| {
         values.extend_from_slice(block);
         Ok(())

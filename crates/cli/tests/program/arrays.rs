@@ -3,11 +3,11 @@
 use std::io::{Cursor, Read, Write};
 
 use zip::write::SimpleFileOptions;
-use zip::{ZipArchive, ZipWriter};
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use crate::support::Folder;
 
-fn npy(kind: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+pub fn npy(kind: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     let header = format!("{:<117}\n", format!("{{'descr': '{kind}', 'fortran_order': {fortran}, 'shape': {shape}, }}"));
     [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), data].concat()
 }
@@ -39,9 +39,10 @@ fn archives_and_named_files_feed_a_state_dict() {
     let lengths = npy("<i8", "False", "(2,)", [2, 0].map(i64::to_le_bytes).as_flattened());
     let inputs =
         [("input", floats("(2, 2, 1)", &[1.0; 4])), ("h_0", floats("(1, 2, 1)", &[0.5, 0.25])), ("lengths", lengths)];
+    let compressed = SimpleFileOptions::default().compression_method(CompressionMethod::Deflated);
     let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
     for (name, file) in &inputs {
-        archive.start_file(format!("{name}.npy"), SimpleFileOptions::default()).unwrap();
+        archive.start_file(format!("{name}.npy"), compressed).unwrap();
         archive.write_all(file).unwrap();
         folder.write(&format!("{name}.npy"), file);
     }

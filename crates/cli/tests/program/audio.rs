@@ -46,6 +46,19 @@ fn every_sample_format_has_full_scale_at_one() {
 }
 
 #[test]
+fn an_extensible_file_with_metadata_and_a_name_in_capitals_reads_as_a_plain_one() {
+    let folder = Folder::new();
+    // Mono at 48 kHz, with 24 valid bits in 32, and then the GUID of integer samples.
+    let format = b"\xfe\xff\x01\0\x80\xbb\0\0\0\xee\x02\0\x04\0\x20\0\x16\0\x18\0\x04\0\0\0\
+        \x01\0\0\0\0\0\x10\0\x80\0\0\xaa\0\x38\x9b\x71";
+    let chunks = [b"LIST\x03\0\0\0abc\0fmt \x28\0\0\0", &format[..], b"data\x08\0\0\0\0\0\0\x40\0\0\0\xe0"];
+    folder.write("IN.WAV", [&b"RIFF\x50\0\0\0WAVE"[..], &chunks.concat()].concat());
+    folder.write("COPY.JSON", [&b"\xef\xbb\xbf"[..], &folder.read("copy1.json")].concat());
+    folder.succeed("run COPY.JSON --input IN.WAV --output OUT.CSV");
+    assert_eq!(folder.text("OUT.CSV"), "0.5\n-0.25\n");
+}
+
+#[test]
 fn each_channel_is_a_stream_and_another_rate_is_a_warning() {
     let folder = Folder::new();
     let samples: Vec<_> = (0..3 * 20_000).map(|index| (index as f32 * 0.7).sin() / 2.0).collect();
@@ -93,12 +106,8 @@ fn a_damaged_file_spares_the_old_output() {
 #[cfg(target_os = "linux")]
 #[test]
 fn long_audio_runs_in_little_memory() {
-    let folder = Folder::new();
+    let folder = Folder::new().capped(20);
     write(&folder, 1, 8, SampleFormat::Int, &vec![1_i8; 10_000_000]);
-    let script = r#"ulimit -d 20000 && exec "$0" run copy1.json --input in.wav --output out.wav --threads 1"#;
-    let mut shell = std::process::Command::new("sh");
-    let output =
-        shell.args(["-c", script, env!("CARGO_BIN_EXE_recurra")]).current_dir(folder.path("")).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    folder.succeed("run copy1.json --input in.wav --output out.wav --threads 1");
     assert_eq!(WavReader::open(folder.path("out.wav")).unwrap().len(), 10_000_000);
 }

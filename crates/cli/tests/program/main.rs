@@ -6,6 +6,9 @@ mod commands;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod graphs;
+#[cfg(target_os = "linux")]
+mod limits;
+mod names;
 mod packing;
 #[allow(dead_code)]
 #[path = "../../../model/tests/models/protobuf.rs"]

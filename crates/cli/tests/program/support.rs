@@ -7,12 +7,12 @@ use std::process::{Command, Output};
 use serde_json::json;
 use tempfile::TempDir;
 
-pub struct Folder(TempDir);
+pub struct Folder(TempDir, Option<usize>);
 
 impl Folder {
     /// It holds the examples, `copy1.json` and `copy2.json`, which copy that many inputs, and `rnn.json`, a unit RNN.
     pub fn new() -> Self {
-        let folder = Self(TempDir::new().unwrap());
+        let folder = Self(TempDir::new().unwrap(), None);
         for name in ["amp.json", "guitar.wav"] {
             fs::copy(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples").join(name), folder.path(name))
                 .unwrap();
@@ -44,8 +44,18 @@ impl Folder {
         String::from_utf8(self.read(name)).unwrap()
     }
 
+    /// The program then has at most this much memory for data.
+    #[cfg(target_os = "linux")]
+    pub fn capped(self, megabytes: usize) -> Self {
+        Self(self.0, Some(megabytes))
+    }
+
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_recurra"));
+        let program = env!("CARGO_BIN_EXE_recurra");
+        let mut command = Command::new(if self.1.is_some() { "sh" } else { program });
+        if let Some(megabytes) = self.1 {
+            command.args(["-c", &format!(r#"ulimit -d {megabytes}000 && exec "$0" "$@""#), program]);
+        }
         command.args(arguments.split_whitespace()).current_dir(&self.0);
         command
     }

@@ -26,7 +26,7 @@ fn together_they_are_a_single_step_with_or_without_each_optional_part() {
         let product = GateProduct::new(&gpu, 4 * hidden, w, Some(r), b).unwrap();
         product.run(rows, x.into(), h.map(Input::from), Output::Host(gates), workspace).unwrap();
         stage
-            .run(rows, Input::Host(gates), c.map(Input::from), [Output::Host(h_new), Output::Host(c_new)], workspace)
+            .run(rows, Input::Host(gates), c.map(Input::from), Output::Host(h_new), Output::Host(c_new), workspace)
             .unwrap();
 
         let ([gates, h_new, c_new], [hx, cx]) = (&mut expected, [h, c].map(|state| state.unwrap_or(&zeros)));
@@ -48,8 +48,8 @@ fn the_stage_follows_the_order_of_its_convention() {
         [(Convention::PyTorch, [30.0, -30.0, -20.0, 0.0]), (Convention::Onnx, [30.0, 0.0, -30.0, -20.0])]
     {
         let (stage, mut h, mut c) = (LstmGates::new(&gpu, Cell::lstm(), 1, order).unwrap(), [0.0], [0.0]);
-        let (results, workspace) = ([Output::Host(&mut h), Output::Host(&mut c)], &mut Workspace::new(&gpu).unwrap());
-        stage.run(1, Input::Host(&gates), Some(Input::Host(&[5.0])), results, workspace).unwrap();
+        let (cell, workspace) = (Some(Input::Host(&[5.0])), &mut Workspace::new(&gpu).unwrap());
+        stage.run(1, Input::Host(&gates), cell, Output::Host(&mut h), Output::Host(&mut c), workspace).unwrap();
         assert_close(&[h[0], c[0]], &[-0.5 * 1.0_f64.tanh(), -1.0], TOLERANCE, order);
     }
 }

@@ -4,6 +4,7 @@ mod archive;
 mod checkpoint;
 mod guitarml;
 mod keras;
+mod lookalike;
 mod nam;
 pub(crate) mod onnx;
 pub(crate) mod packed;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use recurra::Precision;
 use serde_json::Value;
 
+use crate::limits::{MAX_FILE, check_size};
 use crate::network::Network;
 use crate::network::stack::Stack;
 use crate::{Error, LoadOptions, Result, json};
@@ -27,13 +29,6 @@ const BINARY: [Format<[u8]>; 7] =
 
 /// A state dict comes last, since its keys can be anything.
 const JSON: [Format<Value>; 4] = [nam::FORMAT, rtneural::FORMAT, guitarml::FORMAT, pytorch_json::FORMAT];
-
-/// Files that are easily taken for ones that load: how each begins, what it is, and what to do instead.
-const LOOKALIKES: [(&[u8], &str, &str); 3] = [
-    (archive::SIGNATURE, "this zip archive", "it is neither a PyTorch checkpoint nor a Keras model"),
-    (b"\x80", "a pickle that `torch.save` did not write, or not whole,", "save the weights with `torch.save`"),
-    (b"version https://git-lfs", "a Git LFS pointer", "fetch the model itself with `git lfs pull`"),
-];
 
 /// A reader of files that come as `Content`: raw bytes, or parsed JSON.
 struct Format<Content: ?Sized> {
@@ -78,26 +73,14 @@ impl Loaded {
 
 /// Loads a file, and returns the name of its format too.
 pub(crate) fn load(bytes: &[u8], options: &LoadOptions) -> Result<(&'static str, Loaded)> {
+    check_size("model file", bytes.len() as u64, MAX_FILE)?;
     if let Some(loaded) = load_first(&BINARY, bytes, options) {
         return loaded;
     }
     if bytes.starts_with(archive::SIGNATURE) {
         archive::Archive::open(bytes)?;
     }
-    if let Some((_, what, advice)) = LOOKALIKES.iter().find(|(start, ..)| bytes.starts_with(start)) {
-        return Err(Error::unsupported(what, advice));
-    }
-    let Some(document) = json::parse(bytes).transpose()? else {
-        let found = match &bytes[..bytes.len().min(16)] {
-            [] => "an empty file".to_owned(),
-            start => format!("a file that begins \"{}\"", start.escape_ascii()),
-        };
-        return Err(Error::invalid(
-            "model file",
-            "ONNX, PyTorch, Keras, safetensors, a packed model or a JSON object",
-            found,
-        ));
-    };
+    let document = json::parse(bytes).ok_or_else(|| lookalike::explain(bytes))??;
     load_first(&JSON, &document, options).unwrap_or_else(|| {
         let expected = "the key `architecture` (NAM), `layers` (RTNeural) or `model_data` (GuitarML), \
                         or a PyTorch state dict with keys such as `weight_ih_l0`";

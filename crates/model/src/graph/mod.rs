@@ -26,7 +26,7 @@ use self::ir::{Block, Id, Node};
 use self::quantized_lstm::QuantizedLstm;
 use self::tensor::Tensor;
 use crate::network::sequential::Recurrent;
-use crate::{Error, Port, SequencePort};
+use crate::{Error, Port, Printable, SequencePort};
 
 /// The newest version of ONNX's operators whose changes are known.
 pub(crate) const NEWEST_OPSET: i64 = 29;
@@ -54,7 +54,9 @@ impl Graph {
 
     /// What keeps any of its nodes from running, once each.
     pub(crate) fn unsupported(&self) -> Vec<String> {
-        Vec::from_iter(BTreeSet::from_iter(self.body.walk().filter_map(operators::obstacle)))
+        Vec::from_iter(BTreeSet::from_iter(
+            self.body.walk().filter_map(operators::obstacle).map(|name| Printable(name).to_string()),
+        ))
     }
 
     /// The packed weights of `node`.

@@ -7,12 +7,8 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::element::{Type, Word, with_word};
+use crate::limits::{MAX_RANK, MAX_VALUES};
 use crate::{Array, Error, Result};
-
-/// The most values in a tensor, counting an empty axis as 1. No arithmetic on checked shapes then overflows.
-const MAX_VALUES: usize = (1 << if usize::BITS < 64 { 27 } else { 31 }) - 1;
-/// The most axes. Loops over them are recursive.
-const MAX_RANK: usize = 32;
 
 #[derive(Clone)]
 pub(crate) enum Storage {

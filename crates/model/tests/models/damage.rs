@@ -1,8 +1,10 @@
 //! A damaged file gives an error, or a model that runs. It never gives a panic.
 
 use recurra::{Cell, Spec};
+use serde_json::json;
 
-use crate::support::{assert_refused, load};
+use crate::protobuf::Onnx;
+use crate::support::{assert_refused, load, load_json, noise};
 use crate::{amp, cases, checkpoints, graphs, keras, onnx, packed, state_dict};
 
 pub fn files() -> Vec<Vec<u8>> {
@@ -78,9 +80,28 @@ fn changed_graphs_and_checkpoints_cause_no_panic() {
 }
 
 #[test]
+fn names_reach_messages_without_their_control_characters() {
+    let evil = "\x1b]0;\u{9b}\u{202e}\n";
+    let model = load(&Onnx::new(evil, &[evil]).input("x").file()).unwrap();
+    let mut texts = vec![model.unsupported().concat(), model.outputs()[0].to_string()];
+    texts.push(model.session(1).run(&[("x", &noise(&[1], 0))]).unwrap_err().to_string());
+    texts.push(load(&Onnx::new("Relu", &["y"]).raw(evil, 1, &[2], &[]).file()).unwrap_err().to_string());
+    let stack = json!({format!("{evil}.weight_ih_l0"): [[1]], format!("{evil}.weight_hh_l0"): [[1]], evil: [0]});
+    let model = load_json(&stack).unwrap();
+    texts.extend([model.warnings().concat(), model.layers()[0].to_string()]);
+    for text in texts {
+        assert!(text.contains(r"\u001b]0;\u009b\u202e\u000a") && !text.contains(char::is_control), "{text:?}");
+    }
+}
+
+#[test]
 fn other_files_are_told_apart() {
     assert_refused(load(b""), &["empty file"]);
     assert_refused(load(b"PK\x03\x04...."), &["zip archive", "cut off"]);
     assert_refused(load(b"RIFF....WAVE"), &["RIFF"]);
+    assert_refused(load(b"version https://git-lfs.github.com/spec/v1\r\noid sha256:4d\r\n"), &["Git LFS pointer"]);
+    for page in ["\n\n<!DOCTYPE html>\n<html lang=en>", "\u{feff}<HTML>", "<!-- 404 --><html>"] {
+        assert_refused(load(page.as_bytes()), &["HTML page"]);
+    }
     assert_refused(load(b"{\"a\": 1}"), &["architecture", "layers", "model_data"]);
 }

@@ -8,6 +8,7 @@ mod graphs;
 mod keras;
 mod onnx;
 mod packed;
+#[allow(dead_code, reason = "the program's tests use the rest")]
 mod protobuf;
 mod state_dict;
 mod support;

@@ -41,6 +41,11 @@ impl Onnx {
         file
     }
 
+    /// A graph whose output is a serialised tensor.
+    pub fn constant(tensor: &[u8]) -> Self {
+        Self::new("Constant", &["y"]).attribute("value", 4, bytes(5, tensor))
+    }
+
     /// The next operand is an input of the graph.
     pub fn input(mut self, name: &str) -> Self {
         if name.is_empty() {
@@ -81,6 +86,19 @@ impl Onnx {
         tensor.extend(array.as_f32().unwrap().iter().flat_map(|&value| float(4, value)));
         self.graph.extend(bytes(5, tensor));
         self
+    }
+
+    /// The next operand is an initializer with a type's code, whose bytes need not suit its shape.
+    pub fn raw(mut self, name: &str, code: i64, shape: &[i64], data: &[u8]) -> Self {
+        let dims = shape.iter().flat_map(|&size| int(1, size)).collect();
+        self.node.extend(bytes(1, name));
+        self.graph.extend(bytes(5, [bytes(8, name), int(2, code), dims, bytes(9, data)].concat()));
+        self
+    }
+
+    /// Makes this graph a branch of an `If`.
+    pub fn nested(self) -> Self {
+        Self::new("If", &["y"]).attribute("then_branch", 5, bytes(6, [bytes(1, &self.node), self.graph].concat()))
     }
 
     /// The next operand is a float in another file.

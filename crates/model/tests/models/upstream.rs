@@ -6,11 +6,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use recurra::{Activation, Batch, Dense};
-use recurra_model::{Array, LoadOptions, Model, read_onnx_tensor};
+use recurra_model::{Array, LoadOptions, Model};
 use serde_json::Value;
 
 use crate::cases;
-use crate::support::{array, assert_close, assert_refused, floats, play, run};
+use crate::protobuf::Onnx;
+use crate::support::{array, assert_close, assert_refused, floats, load, play, run};
 
 fn folder(name: &str) -> Option<PathBuf> {
     let root = std::env::var_os("RECURRA_TEST_MODELS");
@@ -42,8 +43,10 @@ fn onnx_node_tests() {
     assert_eq!(cases.len(), 12);
     for case in cases {
         let model = open(case.join("model.onnx"));
-        let read =
-            |name: String| read_onnx_tensor(&fs::read(case.join("test_data_set_0").join(name)).unwrap()).unwrap();
+        let read = |name: String| {
+            let constant = Onnx::constant(&fs::read(case.join("test_data_set_0").join(name)).unwrap());
+            run(&load(&constant.file()).unwrap(), &[]).unwrap().remove(0)
+        };
         let arrays: Vec<_> = (0..model.inputs().len()).map(|index| read(format!("input_{index}.pb"))).collect();
         let inputs: Vec<_> = model.inputs().iter().map(|port| port.name()).zip(&arrays).collect();
         for (index, found) in run(&model, &inputs).unwrap().iter().enumerate() {

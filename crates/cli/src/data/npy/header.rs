@@ -9,6 +9,8 @@ use half::f16;
 use crate::data::read_up_to;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
+/// NumPy's own limit.
+const MAX_RANK: usize = 64;
 
 /// What the values after a header are.
 pub struct Header {
@@ -36,6 +38,7 @@ impl Header {
 
         let header = Self::parse(&String::from_utf8_lossy(&read_up_to(file, length)?))?;
         let shape = &header.shape;
+        ensure!(shape.len() <= MAX_RANK, "expected at most {MAX_RANK} axes, found {}", shape.len());
         ensure!(!shape.contains(&0), "expected at least one value, found an empty array of shape {shape:?}");
         let needed = shape
             .iter()

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use recurra_model::Array;
 
 use self::header::Header;
-use super::source::{Source, drain};
+use super::source::{Source, drain, room};
 use super::{read_up_to, write_f32};
 
 /// Reads a whole file of `file_size` bytes. Integers stay integers.
@@ -21,12 +21,15 @@ pub fn read(file: &mut dyn Read, file_size: u64) -> Result<Array> {
     let Header { dtype, shape, .. } = header;
     let values = bytes.chunks_exact(dtype.size);
     if dtype.is_float() {
-        return Ok(Array::from_f32(shape, values.map(|value| dtype.to_f32(value)).collect())?);
+        let mut floats = room(&shape)?;
+        floats.extend(values.map(|value| dtype.to_f32(value)));
+        return Ok(Array::from_f32(shape, floats)?);
     }
-    let integers = values
-        .map(|value| dtype.to_integer(value))
-        .map(|value| i64::try_from(value).with_context(|| format!("expected integers under 2^63, found {value}")));
-    Ok(Array::from_i64(shape, integers.collect::<Result<_>>()?)?)
+    let mut integers = room(&shape)?;
+    for value in values.map(|value| dtype.to_integer(value)) {
+        integers.push(i64::try_from(value).with_context(|| format!("expected integers under 2^63, found {value}"))?);
+    }
+    Ok(Array::from_i64(shape, integers)?)
 }
 
 /// Reads all the values that follow `header`, and puts them in row-major order.
@@ -50,7 +53,9 @@ fn row_major_bytes(file: &mut dyn Read, header: &Header) -> Result<Vec<u8>> {
         let reverse_digit = |(position, rest), length: &usize| (position * length + rest % length, rest / length);
         header.shape.iter().rev().fold((0, index), reverse_digit).0
     };
-    Ok((0..count).flat_map(|index| &stored[position(index) * size..][..size]).copied().collect())
+    let mut bytes = room(&[count, size])?;
+    bytes.extend((0..count).flat_map(|index| &stored[position(index) * size..][..size]));
+    Ok(bytes)
 }
 
 /// The values of an `.npy` file, as f32.

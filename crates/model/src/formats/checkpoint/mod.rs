@@ -14,6 +14,7 @@ use self::search::{Found, join, search};
 use self::tensor::{Storage, View};
 use super::archive::Archive;
 use super::{Format, Loaded};
+use crate::limits::Allowance;
 use crate::state_dict::{Key, StateDict, Tensor};
 use crate::{Array, Error, LoadOptions, Result};
 
@@ -42,7 +43,7 @@ fn big_endian() -> Error {
 
 /// A folder of any name holds `data.pkl`, and each storage as `data/KEY`.
 fn load_zip(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
-    let archive = Archive::open(bytes)?;
+    let (archive, allowance) = (Archive::open(bytes)?, &Allowance::for_file(bytes.len()));
     let folder = archive.folder_of("data.pkl").unwrap_or_default();
     if archive.read(&format!("{folder}byteorder"))?.is_some_and(|order| order != b"little") {
         return Err(big_endian());
@@ -50,7 +51,7 @@ fn load_zip(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     let program = archive.require(&format!("{folder}data.pkl"))?;
     // The tensors of a stack often share one storage.
     let last = RefCell::new((None, Vec::new()));
-    let mut loaded = load(&Pickle::read(&mut &program[..])?, options, &|view, what| {
+    let mut loaded = load(&Pickle::read(&mut &program[..], allowance)?, options, allowance, &|view, what| {
         let (key, bytes) = &mut *last.borrow_mut();
         if key.as_deref() != Some(view.storage.key) {
             *bytes =
@@ -71,7 +72,8 @@ fn load_zip(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
 /// Five pickles hold a signature, a version, facts about the machine, the object and the keys of the storages. Each
 /// storage follows, as a count of values and then those.
 fn load_legacy(mut bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
-    let mut next = || Pickle::read(&mut bytes);
+    let allowance = &Allowance::for_file(bytes.len());
+    let mut next = || Pickle::read(&mut bytes, allowance);
     let [_, _, machine, pickle, keys] = [next()?, next()?, next()?, next()?, next()?];
     if machine.get(machine.root, "little_endian").and_then(|flag| machine.size(flag)) == Some(0) {
         return Err(big_endian());
@@ -91,7 +93,7 @@ fn load_legacy(mut bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
         };
         storages.insert(key, take().ok_or_else(|| damaged(format_args!("it is cut off in storage `{key}`")))?);
     }
-    load(&pickle, options, &|view, what| {
+    load(&pickle, options, allowance, &|view, what| {
         view.read(
             what,
             storages.get(view.storage.key).ok_or_else(|| Error::missing(format_args!("the storage of {what}")))?,
@@ -114,8 +116,13 @@ impl Tensor for Stored<'_> {
     }
 }
 
-fn load(pickle: &Pickle, options: &LoadOptions, read: Read) -> Result<Loaded> {
-    let found = search(pickle);
+fn load(pickle: &Pickle, options: &LoadOptions, allowance: &Allowance, read: Read) -> Result<Loaded> {
+    // Any number of tensors may view the same values.
+    let read: Read = &|view, what| {
+        let array = read(view, what)?;
+        allowance.spend_on::<f32>(what, array.shape().iter().product()).map(|()| array)
+    };
+    let found = search(pickle, allowance)?;
     let stacks: BTreeSet<_> = found.tensors.keys().filter_map(|name| Some(Key::parse(name)?.prefix)).collect();
     let prefix = options.prefix.as_deref().map(|wanted| resolve(wanted, &found, &stacks));
     let picked = prefix.as_deref().or(stacks.first().copied());

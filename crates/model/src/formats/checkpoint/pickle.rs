@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 
+use crate::limits::Allowance;
 use crate::{Error, Result};
 
 /// An object's place in its [`Pickle`]. Objects may be shared, and may hold themselves.
@@ -24,7 +25,7 @@ pub(super) enum Object<'a> {
     Dict(Vec<Ref>),
     /// Something that is stored outside the pickle, by its identifier.
     Persistent(Ref),
-    Call(Call),
+    Call(Box<Call>),
 }
 
 /// The result of a call, with all that was put into it afterwards.
@@ -45,7 +46,7 @@ pub(super) struct Pickle<'a> {
 
 impl<'a> Pickle<'a> {
     /// Takes one pickle from the start of `bytes`.
-    pub(super) fn read(bytes: &mut &'a [u8]) -> Result<Self> {
+    pub(super) fn read(bytes: &mut &'a [u8], allowance: &Allowance) -> Result<Self> {
         let mut machine =
             Machine { bytes, objects: Vec::new(), stack: Vec::new(), marks: Vec::new(), memo: HashMap::new() };
         loop {
@@ -57,6 +58,7 @@ impl<'a> Pickle<'a> {
                 *bytes = machine.bytes;
                 return Ok(Self { root: machine.stack.pop().ok_or_else(wrong)?, objects: machine.objects });
             }
+            allowance.spend_on::<Object>("the checkpoint's pickle", 1)?;
             machine.step(opcode).ok_or_else(wrong)?;
         }
     }
@@ -79,23 +81,16 @@ impl<'a> Pickle<'a> {
     }
 
     /// The keys and values of any kind of dictionary.
-    pub(super) fn entries(&self, object: Ref) -> Vec<[Ref; 2]> {
+    pub(super) fn entries(&self, object: Ref) -> &[[Ref; 2]] {
         match &self.objects[object] {
-            Object::Dict(entries) => entries.as_chunks().0.to_vec(),
-            Object::Call(call) => {
-                // Python 2 gave an `OrderedDict` a list of pairs.
-                let is_ordered = self.global(call.function) == Some(("collections", "OrderedDict"));
-                let pairs =
-                    self.list(call.arguments).first().filter(|_| is_ordered).map_or(&[][..], |&list| self.list(list));
-                let pairs = pairs.iter().filter_map(|&pair| self.list(pair).try_into().ok());
-                pairs.chain(call.entries.as_chunks().0.iter().copied()).collect()
-            }
-            _ => Vec::new(),
+            Object::Dict(entries) => entries.as_chunks().0,
+            Object::Call(call) => call.entries.as_chunks().0,
+            _ => &[],
         }
     }
 
     pub(super) fn get(&self, dictionary: Ref, key: &str) -> Option<Ref> {
-        self.entries(dictionary).into_iter().find(|&[own, _]| self.text(own) == Some(key)).map(|[_, value]| value)
+        self.entries(dictionary).iter().find(|&&[own, _]| self.text(own) == Some(key)).map(|&[_, value]| value)
     }
 }
 
@@ -147,18 +142,32 @@ impl<'a> Machine<'a> {
             b'Q' => Object::Persistent(self.stack.pop()?),
             b'R' | 0x81 | 0x92 => {
                 let operands = self.pop(if opcode == 0x92 { 3 } else { 2 })?;
-                Object::Call(Call { function: operands[0], arguments: operands[1], ..Call::default() })
+                self.call(operands[0], operands[1])
             }
             // An instance of an old-style class, which comes first among its arguments.
-            b'o' => self
-                .pop_marked()?
-                .first()
-                .map(|&class| Object::Call(Call { function: class, arguments: class, ..Call::default() }))?,
+            b'o' => self.pop_marked()?.first().map(|&class| self.call(class, class))?,
             _ => return self.shuffle(opcode),
         };
         self.stack.push(self.objects.len());
         self.objects.push(object);
         Some(())
+    }
+
+    fn call(&mut self, function: Ref, arguments: Ref) -> Object<'a> {
+        let mut call = Call { function, arguments, ..Call::default() };
+        // Python 2 gave an `OrderedDict` a list of pairs. They are moved, so that calls cannot multiply them.
+        if let (Object::Global("collections", "OrderedDict"), Object::List(arguments)) =
+            (&self.objects[function], &self.objects[arguments])
+            && let Some(list) = arguments.first().copied()
+            && let Object::List(pairs) = &mut self.objects[list]
+        {
+            for pair in std::mem::take(pairs) {
+                if let Object::List(pair) = &self.objects[pair] {
+                    call.entries.extend(pair.as_array::<2>().into_iter().flatten());
+                }
+            }
+        }
+        Object::Call(Box::new(call))
     }
 
     /// Puts items, entries or a state into the object below them.
@@ -170,8 +179,10 @@ impl<'a> Machine<'a> {
         };
         match (&mut self.objects[*self.stack.last()?], opcode) {
             (Object::Call(call), b'b') => call.state = Some(new[0]),
-            (Object::Dict(entries) | Object::Call(Call { entries, .. }), b's' | b'u') => entries.extend(new),
-            (Object::List(items) | Object::Call(Call { items, .. }), b'a' | b'e' | 0x90) => items.extend(new),
+            (Object::Call(call), b's' | b'u') => call.entries.extend(new),
+            (Object::Call(call), b'a' | b'e' | 0x90) => call.items.extend(new),
+            (Object::Dict(entries), b's' | b'u') => entries.extend(new),
+            (Object::List(items), b'a' | b'e' | 0x90) => items.extend(new),
             _ => return None,
         }
         Some(())

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::pickle::{Object, Pickle, Ref};
 use super::tensor::View;
+use crate::Result;
+use crate::limits::Allowance;
 
-/// Far beyond any real name. It bounds the memory that shared keys could multiply.
+/// Far beyond any real name.
 const LONGEST_NAME: usize = 1024;
 
 #[derive(Default)]
@@ -18,7 +20,7 @@ pub(super) struct Found<'a> {
 }
 
 /// Breadth first, so that what is reached in two ways has the shorter name.
-pub(super) fn search<'a>(pickle: &Pickle<'a>) -> Found<'a> {
+pub(super) fn search<'a>(pickle: &Pickle<'a>, allowance: &Allowance) -> Result<Found<'a>> {
     let (mut found, mut is_searched) = (Found::default(), vec![false; pickle.objects.len()]);
     let mut queue = VecDeque::from([(String::new(), pickle.root)]);
     while let Some((name, object)) = queue.pop_front() {
@@ -34,14 +36,16 @@ pub(super) fn search<'a>(pickle: &Pickle<'a>) -> Found<'a> {
         if says("mode", "RNN_RELU") || says("nonlinearity", "relu") && pickle.get(object, "_parameters").is_some() {
             found.relu.insert(name.clone());
         }
-        let children = children(pickle, object).into_iter().filter(|(key, _)| name.len() + key.len() < LONGEST_NAME);
         let before = queue.len();
-        queue.extend(children.map(|(key, child)| (join(&name, &key), child)));
+        for (key, child) in children(pickle, object).filter(|(key, _)| name.len() + key.len() < LONGEST_NAME) {
+            allowance.spend_on::<u8>("the names in the checkpoint", name.len() + key.len())?;
+            queue.push_back((join(&name, &key), child));
+        }
         if queue.len() > before {
             found.containers.insert(name);
         }
     }
-    found
+    Ok(found)
 }
 
 pub(super) fn join(outer: &str, inner: &str) -> String {
@@ -50,13 +54,13 @@ pub(super) fn join(outer: &str, inner: &str) -> String {
 
 /// What an object holds, with the key of each. An empty key adds nothing to a name, so a pickled module's tensors are
 /// named as in its state dict.
-fn children(pickle: &Pickle, object: Ref) -> Vec<(String, Ref)> {
+fn children(pickle: &Pickle, object: Ref) -> impl Iterator<Item = (String, Ref)> {
     let (items, state) = match &pickle.objects[object] {
         Object::List(items) => (&items[..], None),
         Object::Call(call) => (&call.items[..], call.state),
         _ => (&[][..], None),
     };
-    let entries = pickle.entries(object).into_iter().filter_map(|[key, value]| match pickle.objects[key] {
+    let entries = pickle.entries(object).iter().filter_map(|&[key, value]| match pickle.objects[key] {
         Object::Text("_modules" | "_parameters" | "_buffers") => Some((String::new(), value)),
         // A recurrent module lists its weights a second time.
         Object::Text("_flat_weights") => None,
@@ -67,5 +71,4 @@ fn children(pickle: &Pickle, object: Ref) -> Vec<(String, Ref)> {
     let items = items.iter().enumerate().map(|(index, &item)| (index.to_string(), item));
     let all = entries.chain(items).chain(state.map(|state| (String::new(), state)));
     all.filter(|&(_, child)| matches!(pickle.objects[child], Object::List(_) | Object::Dict(_) | Object::Call(_)))
-        .collect()
 }

@@ -3,6 +3,7 @@
 use super::pickle::{Object, Pickle, Ref};
 use crate::array::{count, zeros};
 use crate::encoding::Encoding;
+use crate::limits::MAX_RANK;
 use crate::{Array, Error, Result};
 
 /// The classes of storage, without their ending `Storage`, with the bytes in a value. Floats have an encoding.
@@ -88,7 +89,10 @@ impl<'a> View<'a> {
         else {
             return None;
         };
-        let sizes = |list| pickle.list(list).iter().map(|&size| pickle.size(size)).collect::<Option<Vec<_>>>();
+        let sizes = |list| {
+            let sizes = Some(pickle.list(list)).filter(|sizes| sizes.len() <= MAX_RANK)?;
+            sizes.iter().map(|&size| pickle.size(size)).collect::<Option<Vec<_>>>()
+        };
         let storage = Storage::parse(pickle, &pickle.objects[storage])?;
         Some(Self {
             offset: pickle.size(offset)?.checked_add(storage.start)?,

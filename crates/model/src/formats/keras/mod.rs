@@ -18,6 +18,7 @@ use self::version::Version;
 use super::archive::Archive;
 use super::{Format, Loaded};
 use crate::json::{self, Field};
+use crate::limits::Allowance;
 use crate::network::graph::{GraphNetwork, default_target};
 use crate::network::stack::Stack;
 use crate::{Error, LoadOptions, Result};
@@ -30,19 +31,22 @@ pub(super) const HDF5: Format<[u8]> =
 const WEIGHTS: &str = "model.weights.h5";
 
 fn load_zip(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
-    let archive = Archive::open(bytes)?;
+    let (archive, allowance) = (Archive::open(bytes)?, Allowance::for_file(bytes.len()));
     let folder = archive.folder_of(WEIGHTS).unwrap_or_default();
-    let [metadata, config] =
-        ["metadata.json", "config.json"].map(|name| parse(name, &archive.require(&format!("{folder}{name}"))?));
-    let store = Store::open(archive.require(&format!("{folder}{WEIGHTS}"))?)?;
-    load(&config?, Field::root(&metadata?).require("keras_version")?.text()?, &store, options)
+    let [metadata, config] = ["metadata.json", "config.json"].map(|name| {
+        let text = archive.require(&format!("{folder}{name}"))?;
+        allowance.spend_on::<Value>(format_args!("`{name}`"), text.len() / 2)?;
+        parse(name, &text)
+    });
+    let store = Store::open(archive.require(&format!("{folder}{WEIGHTS}"))?, allowance)?;
+    load(&config?, Field::root(&metadata?).require("keras_version")?.text()?, &store, bytes.len(), options)
 }
 
 fn load_hdf5(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
-    let store = Store::open(bytes.to_vec())?;
+    let store = Store::open(bytes.to_vec(), Allowance::for_file(bytes.len()))?;
     let Some(config) = store.text("", "model_config")? else { return bare::load(&store, options) };
     let version = store.text("", "keras_version")?.ok_or_else(|| Error::missing("the attribute `keras_version`"))?;
-    load(&parse("model_config", config.as_bytes())?, &version, &store, options)
+    load(&parse("model_config", config.as_bytes())?, &version, &store, bytes.len(), options)
 }
 
 fn parse(name: &str, bytes: &[u8]) -> Result<Value> {
@@ -50,7 +54,7 @@ fn parse(name: &str, bytes: &[u8]) -> Result<Value> {
     document.map_err(|error| error.within(format_args!("`{name}`")))
 }
 
-fn load(config: &Value, version: &str, store: &Store, options: &LoadOptions) -> Result<Loaded> {
+fn load(config: &Value, version: &str, store: &Store, file_size: usize, options: &LoadOptions) -> Result<Loaded> {
     let root = Field::root(config);
     let topology = match Topology::read(root.require("class_name")?.text()?, root.require("config")?) {
         // A subclass of `Model` is code, which leaves only its weights.
@@ -59,7 +63,7 @@ fn load(config: &Value, version: &str, store: &Store, options: &LoadOptions) -> 
     };
     options.refuse_relu("a whole Keras model")?;
     let (mut graph, mut warnings) = model::translate(&topology, store, Version::parse(version)?)?;
-    warnings.extend(graph.prepare(default_target()?)?);
+    warnings.extend(graph.prepare(default_target()?, Allowance::for_file(file_size))?);
     let network = GraphNetwork::new(graph, None)?;
     Ok(match &options.prefix {
         Some(name) => Loaded::stack(name, Stack::batch_first(network.recurrent_layer(name)?), Vec::new()),

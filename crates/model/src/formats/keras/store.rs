@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use hdf5_pure::{Dataset, File, Group};
 
 use crate::array::count;
+use crate::limits::Allowance;
 use crate::{Array, Error, Result};
 
 pub(super) const SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
@@ -15,14 +16,12 @@ pub(super) const SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
 /// Groups may hold each other, so their number is limited: to one for every so many bytes, fewer than any takes.
 const BYTES_PER_GROUP: usize = 32;
 const LONGEST_PATH: usize = 1024;
-/// Deflate shrinks nothing by more than about this much.
-const MOST_COMPRESSION: usize = 1032;
 
 pub(super) struct Store {
     /// By path. The root's is empty.
     groups: BTreeMap<String, Group>,
     datasets: BTreeMap<String, Dataset>,
-    size: usize,
+    allowance: Allowance,
 }
 
 /// The weights of a layer or of a model.
@@ -43,10 +42,10 @@ pub(super) fn join(group: &str, name: &str) -> String {
 }
 
 impl Store {
-    pub(super) fn open(bytes: Vec<u8>) -> Result<Self> {
-        let mut store = Self { groups: BTreeMap::new(), datasets: BTreeMap::new(), size: bytes.len() };
+    pub(super) fn open(bytes: Vec<u8>, allowance: Allowance) -> Result<Self> {
+        let (mut store, size) = (Self { groups: BTreeMap::new(), datasets: BTreeMap::new(), allowance }, bytes.len());
         let mut waiting = vec![(String::new(), File::from_bytes(bytes).map_err(damaged)?.root())];
-        for _ in 0..store.size / BYTES_PER_GROUP {
+        for _ in 0..size / BYTES_PER_GROUP {
             let Some((path, group)) = waiting.pop().filter(|(path, _)| path.len() < LONGEST_PATH) else { break };
             // On Windows, some versions join names with backslashes.
             let inner = |name: &str| join(&path, &name.replace('\\', "/"));
@@ -89,9 +88,12 @@ impl Store {
 
     pub(super) fn read(&self, path: &str) -> Result<Array> {
         let (shape, what) = (self.shape(path)?, format_args!("tensor `{path}`"));
-        if count(&shape).is_none_or(|count| count == 0 || count / MOST_COMPRESSION > self.size) {
-            return Err(Error::shape(what, "that is not empty, and that the file can hold", &shape));
+        let count = count(&shape).unwrap_or(usize::MAX);
+        if count == 0 {
+            return Err(Error::shape(what, "that is not empty", &shape));
         }
+        // It may be compressed, or have no stored values at all.
+        self.allowance.spend_on::<f64>(what, count)?;
         let dataset = &self.datasets[path];
         match dataset.dtype().map_err(damaged)? {
             hdf5_pure::DType::F32 | hdf5_pure::DType::F64 => {}

@@ -1,8 +1,8 @@
 //! From ONNX's messages to a [`Graph`]. What cannot run becomes a node that cannot, so that the rest still loads.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::Path;
 
+use super::external::External;
 use super::proto::{AttributeProto, Dimension, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto};
 use super::tensor;
 use crate::graph::element::Type;
@@ -12,8 +12,7 @@ use crate::graph::tensor::Tensor;
 use crate::graph::{Graph, Input};
 use crate::{Dim, Error, Port, Result};
 
-/// `path` is that of the file.
-pub(super) fn graph(model: ModelProto, path: Option<&Path>) -> Result<Graph> {
+pub(super) fn graph(model: ModelProto, external: &mut External) -> Result<Graph> {
     let damaged = |reason| Error::damaged("ONNX file", reason);
     let mut proto = model.graph.ok_or_else(|| damaged("it has no graph"))?;
     let opset = model.opset_import.iter().find(|opset| is_onnx(&opset.domain)).or(model.opset_import.first());
@@ -39,7 +38,7 @@ pub(super) fn graph(model: ModelProto, path: Option<&Path>) -> Result<Graph> {
     }
 
     let mut importer =
-        Importer { path, scopes: Vec::new(), last: ABSENT, constants: BTreeMap::new(), names: HashSet::new() };
+        Importer { external, scopes: Vec::new(), last: ABSENT, constants: BTreeMap::new(), names: HashSet::new() };
     let (inputs, body) = importer.block(proto)?;
     Ok(Graph { inputs, outputs, body, constants: importer.constants, ..Graph::new(opset) })
 }
@@ -49,7 +48,7 @@ fn is_onnx(domain: &str) -> bool {
 }
 
 struct Importer<'a> {
-    path: Option<&'a Path>,
+    external: &'a mut External,
     /// The values of each block that is being read, outermost first.
     scopes: Vec<HashMap<String, Id>>,
     last: Id,
@@ -106,7 +105,7 @@ impl Importer<'_> {
         if Type::from_onnx(code).is_none() {
             return Ok(Some(Node::new(name, &format!("a tensor of {}", Type::onnx_name(code)), &[], &[id])));
         }
-        let (ty, array) = tensor::read(tensor, name, self.path)?;
+        let (ty, array) = tensor::read(tensor, name, self.external)?;
         self.constants
             .insert(id, Tensor::constant(ty, array).map_err(|error| error.within(format_args!("tensor `{name}`")))?);
         Ok(None)

@@ -10,8 +10,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use prost::Message;
 
+use self::external::External;
 use self::proto::ModelProto;
-pub use self::tensor::read_onnx_tensor;
 use super::{Format, Loaded};
 use crate::graph::operators::recurrent::{WEIGHT_INPUTS, is_standard};
 use crate::graph::{Graph, Input, NEWEST_OPSET};
@@ -29,9 +29,10 @@ fn recognises(bytes: &[u8]) -> bool {
 fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     options.refuse_relu("an ONNX model")?;
     let model = ModelProto::decode(bytes).map_err(|error| Error::damaged("ONNX file", error))?;
-    let mut graph = import::graph(model, options.path.as_deref())?;
+    let mut external = External::new(options.path.as_deref(), bytes.len());
+    let mut graph = import::graph(model, &mut external)?;
     let open = freeze(&mut graph);
-    let mut warnings = graph.prepare(default_target()?)?;
+    let mut warnings = graph.prepare(default_target()?, external.allowance)?;
     graph.sequence = sequence::port(&graph);
     if graph.opset > NEWEST_OPSET {
         warnings.push(format!(

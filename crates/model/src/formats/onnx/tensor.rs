@@ -1,23 +1,12 @@
 //! ONNX tensors.
 
-use std::path::Path;
-
-use prost::Message;
-
-use super::external;
+use super::external::External;
 use super::proto::TensorProto;
 use crate::encoding::Encoding;
 use crate::graph::element::{BFLOAT16, DOUBLE, FLOAT16, Type};
 use crate::{Array, Error, Result};
 
-/// Reads one serialised `TensorProto`, such as the `.pb` files of ONNX's test data.
-pub fn read_onnx_tensor(bytes: &[u8]) -> Result<Array> {
-    let tensor = TensorProto::decode(bytes).map_err(|error| Error::damaged("ONNX tensor", error))?;
-    read(&tensor, &tensor.name, None).map(|(_, array)| array)
-}
-
-/// `model` is the path of the file that the tensor is in.
-pub(super) fn read(tensor: &TensorProto, name: &str, model: Option<&Path>) -> Result<(Type, Array)> {
+pub(super) fn read(tensor: &TensorProto, name: &str, external: &mut External) -> Result<(Type, Array)> {
     let (what, ty) = (format!("tensor `{name}`"), Type::from_code(tensor.data_type.into())?);
     let shape: Vec<usize> = (tensor.dims.iter().map(|&size| size.try_into()).collect::<std::result::Result<_, _>>())
         .map_err(|_| Error::invalid(&what, "sizes of zero or more", format_args!("{:?}", tensor.dims)))?;
@@ -38,7 +27,7 @@ pub(super) fn read(tensor: &TensorProto, name: &str, model: Option<&Path>) -> Re
     let bytes = match tensor.data_location {
         0 if tensor.raw_data.is_empty() => &listed(tensor, encoding),
         0 => &tensor.raw_data,
-        _ => &external::read(&tensor.external_data, model).map_err(|error| error.within(&what))?,
+        _ => &external.read(&tensor.external_data).map_err(|error| error.within(&what))?,
     };
     Ok((ty, encoding.decode(what, &shape, bytes)?))
 }

@@ -6,7 +6,7 @@ use super::proto::{self, Operation};
 use super::stack::{read_activation, read_recurrent, write_activation, write_recurrent};
 use super::{damaged, size};
 use crate::Result;
-use crate::array::MAX_SIZE;
+use crate::limits::MAX_SIZE;
 use crate::network::conv::CausalConv;
 use crate::network::sequential::{Layer, Mix, Sequential};
 use crate::network::stateless::Stateless;

@@ -14,14 +14,19 @@ use crate::graph::element::{Type, Word};
 use crate::graph::ir::{ABSENT, Block, Id, Node};
 use crate::graph::operators::{self, Call};
 use crate::graph::tensor::{InputSet, Storage, Tensor, check_shape};
+use crate::limits::Allowance;
 use crate::network::Inputs;
 use crate::{Error, Result};
+
+const CONSTANTS: &str = "the graph's constants";
 
 /// Operators have one implementation, which folds constants and makes plans alike: see [`Planner::emit`].
 pub(crate) struct Planner {
     pub(crate) target: Target,
     /// That of the weights which are packed only now.
     pub(crate) precision: Precision,
+    /// For the constants that it computes.
+    pub(crate) allowance: Allowance,
     pub(super) values: HashMap<Id, Tensor>,
     pub(super) steps: Vec<Step>,
     /// The inputs whose values it turned out to need. Planning has then failed, and starts again with those known.
@@ -59,7 +64,8 @@ impl<'a> Work<'a> {
 
 impl Planner {
     pub(crate) fn new(target: Target, precision: Precision) -> Self {
-        Self { target, precision, values: HashMap::new(), steps: Vec::new(), wanted: 0, label: "".into() }
+        let allowance = Allowance::unlimited();
+        Self { target, precision, allowance, values: HashMap::new(), steps: Vec::new(), wanted: 0, label: "".into() }
     }
 
     /// Has `action` fill a result from the tensors that it `reads`: now if they are all constant, else in every run.
@@ -75,8 +81,12 @@ impl Planner {
         let (count, operands): (usize, Vec<_>) =
             (shape.iter().product(), reads.iter().map(|&tensor| Operand::from(tensor)).collect());
         if count == 0 || reads.iter().all(|tensor| tensor.is_constant()) {
+            self.allowance.spend_on::<T>(CONSTANTS, count)?;
             let mut result = zeros(shape)?;
             if count > 0 {
+                // A broadcast operand takes no memory, but it does take time.
+                let read = reads.iter().map(|tensor| tensor.len() as u64).sum::<u64>();
+                self.allowance.check(CONSTANTS, (read + scratch as u64).saturating_mul(size_of::<f32>() as u64))?;
                 let reads = Reads { operands: &operands, inputs: Inputs::NONE, below: &[], above: (0, &[]) };
                 // Of `i64`, so that the action may view it as either word.
                 let mut scratch = zeros::<i64>(&[scratch.div_ceil(2)])?;
@@ -105,6 +115,7 @@ impl Planner {
             self.wanted |= tensor.sources;
             return Err(Error::invalid("an operand", "a constant", "one that depends on the inputs"));
         };
+        self.allowance.spend_on::<T>(CONSTANTS, tensor.len())?;
         let mut values = zeros(&tensor.shape)?;
         values.copy_from_slice(&T::of(array.view())[tensor.offset..][..tensor.len()]);
         Ok(values)

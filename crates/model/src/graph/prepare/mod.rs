@@ -17,11 +17,13 @@ use super::operators::obstacle;
 use super::plan::Planner;
 use super::tensor::Tensor;
 use crate::Result;
+use crate::limits::Allowance;
 
 impl Graph {
     /// Folds its constants and packs its weights, in `f32`. Returns warnings.
-    pub(crate) fn prepare(&mut self, target: Target) -> Result<Vec<String>> {
+    pub(crate) fn prepare(&mut self, target: Target, allowance: Allowance) -> Result<Vec<String>> {
         let (mut planner, mut body) = (Planner::new(target, Precision::F32), take(&mut self.body));
+        planner.allowance = allowance;
         prune(&mut body, &mut HashSet::new());
         self.fold(&mut planner, &mut body, true)?;
         prune(&mut body, &mut HashSet::new());

@@ -51,8 +51,12 @@ impl<'a> Packer<'a> {
             let Some(mut node) = nodes[index].take() else { continue };
             node.branches.iter_mut().try_for_each(|branch| self.block(branch))?;
             if node.layer.is_none() && obstacle(&node).is_none() {
+                let (layers, spent) = (self.graph.layers.len(), self.planner.allowance.spent());
                 let packed = self.node(&mut node, &readers, &mut nodes);
                 packed.map_err(|error| error.within(&node))?;
+                if self.graph.layers.len() == layers {
+                    self.planner.allowance.rewind(spent);
+                }
             }
             block.nodes.push(node);
         }

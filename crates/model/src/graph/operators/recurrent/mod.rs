@@ -9,12 +9,12 @@ use recurra_kernels::Target;
 
 pub(crate) use self::settings::Settings;
 use super::{Call, Operator, foreign_layer, quantize, several};
-use crate::array::MAX_SIZE;
 use crate::graph::Layer;
 use crate::graph::compute::recurrent::Sequences;
 use crate::graph::plan::Planner;
 use crate::graph::quantized_lstm::QuantizedLstm;
 use crate::graph::tensor::Tensor;
+use crate::limits::MAX_SIZE;
 use crate::network::sequential::Recurrent;
 use crate::{Error, Result};
 

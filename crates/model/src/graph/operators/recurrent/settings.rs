@@ -3,8 +3,8 @@
 use recurra::{Activation, Cell, CellKind, Coupling, Direction, Spec};
 
 use crate::Result;
-use crate::array::MAX_SIZE;
 use crate::graph::ir::{Node, invalid_attribute as invalid};
+use crate::limits::MAX_SIZE;
 
 /// What a node's attributes say of its layer.
 pub(crate) struct Settings {

@@ -1,8 +1,22 @@
-//! Writing a file so that it appears whole or not at all.
+//! Reading a model's file, and writing one so that it appears whole or not at all.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
+
+use crate::limits::{MAX_FILE, check_size};
+use crate::{Error, Result};
+
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+    let failed = |error| Error::Io { path: path.to_owned(), error };
+    let (file, mut bytes) = (File::open(path).map_err(failed)?, Vec::new());
+    let size = file.metadata().map_err(failed)?.len();
+    check_size("model file", size, MAX_FILE)?;
+    bytes.try_reserve_exact(size.try_into().unwrap_or(usize::MAX)).map_err(|error| failed(error.into()))?;
+    // A pipe has no size, so the bytes are counted again when they are loaded.
+    file.take(MAX_FILE + 1).read_to_end(&mut bytes).map_err(failed)?;
+    Ok(bytes)
+}
 
 /// Writes a hidden file beside `path`, and renames it once it is on the disk.
 pub(crate) fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {

@@ -1,0 +1,40 @@
+//! Saying what a file is, when it is no model.
+
+use super::archive;
+use crate::{Error, Result};
+
+/// Files that are easily taken for ones that load: how each begins, what it is, and what to do instead.
+const LOOKALIKES: [(&[u8], &str, &str); 5] = [
+    (archive::SIGNATURE, "this zip archive", "it is neither a PyTorch checkpoint nor a Keras model"),
+    (b"\x80", "a pickle that `torch.save` did not write, or not whole,", "save the weights with `torch.save`"),
+    (b"\x1f\x8b", "a gzip file", "unpack it first"),
+    (b"RIFF", "a RIFF file, such as WAV audio,", "it is data, and not a model"),
+    (b"\x93NUMPY", "a NumPy array", "it is data, and not a model"),
+];
+
+pub(super) fn explain(bytes: &[u8]) -> Error {
+    if let Err(error) = refuse_stand_in(bytes) {
+        return error;
+    }
+    if let Some((_, what, advice)) = LOOKALIKES.iter().find(|(start, ..)| bytes.starts_with(start)) {
+        return Error::unsupported(what, advice);
+    }
+    let found = match &bytes[..bytes.len().min(16)] {
+        [] => "an empty file".to_owned(),
+        start => format!("a file that begins \"{}\"", start.escape_ascii()),
+    };
+    Error::invalid("model file", "ONNX, PyTorch, Keras, safetensors, a packed model or a JSON object", found)
+}
+
+/// Refuses what a clone or a download leaves in place of a file that it did not fetch.
+pub(super) fn refuse_stand_in(bytes: &[u8]) -> Result<()> {
+    let (start, ..) = encoding_rs::UTF_8.decode(&bytes[..bytes.len().min(1024)]);
+    let start = start.trim_start().to_ascii_lowercase();
+    if start.starts_with("version https://git-lfs") {
+        return Err(Error::unsupported("a Git LFS pointer", "fetch the file itself with `git lfs pull`"));
+    }
+    if start.starts_with('<') && ["<!doctype html", "<html", "<head", "<body"].iter().any(|tag| start.contains(tag)) {
+        return Err(Error::unsupported("an HTML page", "download the raw file, and not the page that shows it"));
+    }
+    Ok(())
+}

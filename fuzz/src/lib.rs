@@ -1,0 +1,94 @@
+//! What the targets do with a file. Any error is fine; a panic, a hang or a large allocation is a finding.
+
+#[allow(dead_code, reason = "only the readers are used")]
+#[path = "../../crates/cli/src/data/mod.rs"]
+mod data;
+
+mod terminal {
+    pub fn warn(_: impl std::fmt::Display) {}
+}
+
+use std::io::{Cursor, Write};
+
+use recurra::Precision;
+use recurra_model::{Array, Dim, ElementType, Error, LoadOptions, Model, Port};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
+
+pub use self::data::csv::{Decimal, Options};
+use self::data::{Contents, DataPath};
+
+/// The most values in an input.
+const VALUES: usize = 1 << 12;
+
+/// Loads a model, and uses it in every way. One that loads must pack to a file that loads.
+pub fn model(bytes: &[u8]) {
+    let loaded = match Model::from_bytes(bytes, &LoadOptions::new()) {
+        Err(Error::SeveralStacks { prefixes, .. }) => {
+            Model::from_bytes(bytes, &LoadOptions::new().with_prefix(&prefixes[0]))
+        }
+        loaded => loaded,
+    };
+    let Ok(model) = loaded.inspect_err(check_text) else { return };
+    model.layers().iter().for_each(check_text);
+    model.inputs().iter().chain(model.outputs()).for_each(check_text);
+    model.warnings().iter().chain(&model.unsupported()).for_each(check_text);
+    run(&model);
+    if let Ok(packed) = model.to_bytes() {
+        Model::from_bytes(&packed, &LoadOptions::new()).expect("a packed model loads");
+    }
+    if let Ok(model) = model.with_precision(&Precision::PLAIN[bytes.len() % Precision::PLAIN.len()]) {
+        run(&model);
+    }
+}
+
+fn check_text(text: &impl ToString) {
+    assert!(!text.to_string().contains(char::is_control), "{:?}", text.to_string());
+}
+
+fn run(model: &Model) {
+    let ports = model.inputs().iter().filter(|port| port.is_required());
+    let arrays = Vec::from_iter(ports.filter_map(|port| Some((port.name(), input(port)?))));
+    let inputs = Vec::from_iter(arrays.iter().map(|(name, array)| (*name, array)));
+    let _ = model.session(1).run(&inputs).inspect_err(check_text);
+    if let Ok(mut stream) = model.stream(1)
+        && stream.input_size().max(stream.output_size()) <= VALUES
+    {
+        let (input, mut output) = (vec![0.5; 2 * stream.input_size()], vec![0.0; 2 * stream.output_size()]);
+        stream.process(&input, &mut output).expect("a stream takes its own sizes");
+    }
+}
+
+fn input(port: &Port) -> Option<Array> {
+    let size = |dim: &Dim| if let Dim::Fixed(size) = dim { *size } else { 2 };
+    let shape = port.shape().map_or(vec![2; 3], |shape| shape.iter().map(size).collect());
+    let len = shape.iter().try_fold(1_usize, |len, &size| len.checked_mul(size)).filter(|&len| len <= VALUES)?;
+    match port.element_type() {
+        ElementType::I64 => Array::from_i64(shape, (0..len as i64).map(|index| index % 3).collect()).ok(),
+        _ => Array::from_f32(shape, (0..len).map(|index| (index as f32).sin()).collect()).ok(),
+    }
+}
+
+/// Reads all of a data file that has this extension.
+pub fn data(bytes: &[u8], extension: &str, table: Options) {
+    let mut file = tempfile::Builder::new().suffix(extension).tempfile().expect("a temporary file");
+    file.write_all(bytes).expect("room for it");
+    let path = DataPath::new(file.path().to_owned()).expect("a known extension");
+    if let Ok(Contents::Single(values)) = path.open(table) {
+        values.into_array(ElementType::F32).expect("a file that opens can be read");
+    }
+}
+
+/// The options for a file that is no table.
+pub const PLAIN: Options = Options { decimal: None, one_column: false };
+
+/// A zip archive, whose checksums a fuzzer could not guess.
+pub fn archive(entries: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, bytes) in entries {
+        let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+        archive.start_file(name, stored).expect("distinct names");
+        archive.write_all(bytes).expect("memory");
+    }
+    archive.finish().expect("memory").into_inner()
+}
