@@ -98,13 +98,21 @@ impl Drop for Buffer {
 #[inline]
 pub fn copy(to: &mut [f32], from: &[f32]) {
     const PIECE: usize = 512;
-    // A sample of audio is not worth a call.
-    if let ([to], [from]) = (&mut *to, from) {
-        return *to = *from;
-    }
-    if from.len() <= PIECE {
-        return to.copy_from_slice(from);
+    // A few values are not worth a call. Two moves of a fixed size, which may overlap, cover them.
+    macro_rules! ends {
+        ($size:literal) => {{
+            let rest = from.len() - $size;
+            to[..$size].copy_from_slice(&from[..$size]);
+            to[rest..][..$size].copy_from_slice(&from[rest..][..$size]);
+        }};
     }
     assert_eq!(to.len(), from.len());
-    to.chunks_mut(PIECE).zip(from.chunks(PIECE)).for_each(|(to, from)| to.copy_from_slice(from));
+    match from.len() {
+        1 => ends!(1),
+        2..4 => ends!(2),
+        4..8 => ends!(4),
+        8..=16 => ends!(8),
+        0 | 17..=PIECE => to.copy_from_slice(from),
+        _ => to.chunks_mut(PIECE).zip(from.chunks(PIECE)).for_each(|(to, from)| to.copy_from_slice(from)),
+    }
 }

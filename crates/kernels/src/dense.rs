@@ -9,12 +9,13 @@ use crate::buffer::{Buffer, OutOfMemory};
 use crate::float_mode::FlushSubnormals;
 use crate::isa::Target;
 use crate::matrix::{Columns, Matrix, Room};
-use crate::narrow::Strip;
-use crate::plain::Plain;
+use crate::narrow_weights::Strip;
+use crate::plain_weights::Plain;
 use crate::pointwise::{Map, Unary};
-use crate::product::{Product, Shares};
+use crate::product::Product;
 use crate::rows::{Rows, RowsMut};
-use crate::stored::{BrokenRule, Section};
+use crate::shares::Shares;
+use crate::stored_weights::{BrokenRule, Section};
 use crate::strided::Strided;
 
 /// Values in a tile, which lives on the stack.

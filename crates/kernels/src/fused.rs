@@ -15,11 +15,11 @@ use crate::arithmetic::{Affine, Weight};
 use crate::gates::{Operands, Sites};
 use crate::isa::Target;
 use crate::matrix::{Header, Matrix, panel_width};
-use crate::product::Shares;
 use crate::rounding::{Round, RoundArgs, Rounding};
+use crate::shares::Shares;
 use crate::strided::Strided;
 use crate::tile::TileArgs;
-use crate::tiles::TileSet;
+use crate::tile_table::TileSet;
 use crate::vector::{Entry, Kernel, Vector};
 
 /// The most gates in a phase.

@@ -22,7 +22,7 @@ use crate::dot::Scheme;
 use crate::isa::Target;
 use crate::operand::{EncodeArgs, TRAILER};
 use crate::strided::{Strided, row_stride};
-use crate::tiles::Tiles;
+use crate::tile_table::Tiles;
 
 /// The rows of `f32` that lead a panel. Only integer weights have more than the first.
 pub(crate) struct Header;

@@ -21,10 +21,10 @@ use recurra_cells::Real;
 use crate::buffer::LINE;
 use crate::dot::Dot;
 use crate::matrix::Matrix;
-use crate::product::Shares;
+use crate::shares::Shares;
 use crate::strided::Strided;
 use crate::tile::{LANE_OF_ROW, add_lanes, add_word};
-use crate::tiles::{MAX_ROWS, max_rows};
+use crate::tile_table::{MAX_ROWS, max_rows};
 use crate::vector::{Entry, Kernel, Vector};
 
 /// The most inputs that are copied at once.

@@ -5,17 +5,18 @@
 
 use crate::gates::{GateArgs, Operands};
 use crate::product::Product;
-use crate::stage::Stage;
+use crate::stage::{Input, Stage, Step};
 use crate::strided::Strided;
 use crate::tile::TileArgs;
 use crate::vector::Entry;
 
-const MAX_TILES: usize = 6;
+const MAX_TILES: usize = 8;
 /// Words of weights up to which a step is short enough to gain, and gains little by walking them in alternate directions.
 const MAX_WEIGHTS: usize = 1 << 14;
 
 pub(crate) struct Script {
-    tiles: [Option<(Entry<TileArgs>, TileArgs)>; MAX_TILES],
+    /// Each with the word of the operand that it starts at.
+    tiles: [Option<(Entry<TileArgs>, TileArgs, usize)>; MAX_TILES],
     kernel: Entry<GateArgs>,
     /// Those of the next step.
     gates: GateArgs,
@@ -24,48 +25,40 @@ pub(crate) struct Script {
 }
 
 impl Script {
-    /// Whether a stage is small enough, and each of its tiles takes all `rows` rows of the operand.
-    pub(crate) fn suits(stage: &Stage, rows: usize) -> bool {
-        let (matrix, columns) = (&stage.recurrent, stage.columns());
-        let tiles = matrix.tiles.for_width(columns.width);
-        matrix.len() <= MAX_WEIGHTS
-            && rows <= tiles.max_rows
-            && columns.vectors() <= (MAX_TILES - 1) * tiles.max_panels(rows) * columns.width
-            && columns.granules() <= stage.tile_granules(rows)
-    }
-
-    /// For a stage that it [suits](Script::suits). `operands` are those of the first step, with the hoisted input, and
-    /// with scratch for the recurrent product.
-    pub(crate) fn new(
-        stage: &Stage,
-        packed: &[f32],
-        (kernel, mut operands): (Entry<GateArgs>, Operands),
-        rows: usize,
-        result_rows: usize,
-    ) -> Self {
-        let (blocks, mut tiles, mut count) = (stage.columns().blocks, [None; MAX_TILES], 0);
-        operands.recurrent.stride = stage.columns().span(blocks);
-        let product = Product { a: Strided::UNUSED, c: operands.recurrent, rows, resume: false, backwards: false };
+    /// `None` unless the stage is small. `step` is the first, with hoisted input and with scratch for the recurrent product.
+    /// Of its operand only the stride is used. A result that is not `is_scratch` moves on at each step.
+    pub(crate) fn new(stage: &Stage, packed: &[f32], step: Step, is_scratch: bool) -> Option<Self> {
+        let (Step { input: Input::Hoisted(input), operands, kernel, rows, .. }, columns) = (step, stage.columns())
+        else {
+            return None;
+        };
+        if stage.recurrent.len() > MAX_WEIGHTS || columns.granules() > stage.tile_granules(rows) {
+            return None;
+        }
+        let (blocks, mut tiles, mut count) = (columns.blocks, [None; MAX_TILES], 0);
+        let recurrent = Strided { stride: columns.span(blocks), ..operands.recurrent };
+        let a = Strided { stride: step.operand.stride, ..Strided::UNUSED };
+        let product = Product { a, c: recurrent, rows, resume: false, backwards: false };
         product.for_each_tile(&stage.recurrent, packed, 0..blocks, |tile, args: &TileArgs| {
-            tiles[count] = Some((tile, *args));
+            if let Some(slot) = tiles.get_mut(count) {
+                *slot = Some((tile, *args, args.a.start.addr() / size_of::<f32>()));
+            }
             count += 1;
         });
-        Self {
-            tiles,
-            kernel,
-            gates: GateArgs { operands, rows, blocks, options: &raw const stage.options },
-            result_rows,
-        }
+        let (operands, options) = (Operands { input, recurrent, ..operands }, &raw const stage.options);
+        let (gates, result_rows) = (GateArgs { operands, rows, blocks, options }, if is_scratch { 0 } else { rows });
+        (count <= MAX_TILES).then_some(Self { tiles, kernel, gates, result_rows })
     }
 
     /// Takes the next step from `hidden`, and returns its result.
     ///
     /// # Safety
-    /// As for [`Stage::step`]. The stage and its weights must still live, and the operands must have another step.
+    /// As for [`Stage::step`]. The stage and its weights must still live, the operand must have the stride that it had,
+    /// and the other operands must have another step.
     #[inline(always)]
     pub(crate) unsafe fn play(&mut self, operand: Strided, hidden: Strided) -> Strided {
-        for (tile, args) in self.tiles.iter_mut().map_while(Option::as_mut) {
-            args.a = operand;
+        for (tile, args, start) in self.tiles.iter_mut().map_while(Option::as_mut) {
+            args.a.start = operand.at(0, *start).start;
             // SAFETY: the caller's promise.
             unsafe { tile(args) };
         }

@@ -8,7 +8,8 @@ use crate::arithmetic::Arithmetic;
 use crate::gates::{GateArgs, Operands, gate_kernel};
 use crate::isa::Target;
 use crate::matrix::{Columns, Matrix, Room};
-use crate::product::{Product, Shares};
+use crate::product::Product;
+use crate::shares::Shares;
 use crate::strided::Strided;
 use crate::vector::Entry;
 

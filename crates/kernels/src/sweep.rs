@@ -8,10 +8,11 @@ use crate::fused::FusedArgs;
 use crate::gates::{GateArgs, Operands};
 use crate::layer::PackedLayer;
 use crate::matrix::Columns;
-use crate::product::{Product, Shares};
+use crate::product::Product;
 use crate::records::Records;
 use crate::rounding::{Round, RoundArgs};
 use crate::script::Script;
+use crate::shares::Shares;
 use crate::stage::{Input, Stage, Step};
 use crate::strided::{Strided, assert_holds, row_stride};
 use crate::team::Crew;
@@ -226,9 +227,6 @@ impl Sweep<'_> {
             hoist && first.parts.count == 1 && (self.rows == 1 || self.rows * self.layer.shape.hidden <= FUSED_UNITS)
         });
 
-        let is_small = |stage| Script::suits(stage, self.rows);
-        let scripted = hoist && fused.is_none() && self.layer.stages.iter().all(is_small);
-
         for span in Shares::new(steps, if hoist { HOIST_TOKENS / self.rows } else { steps }).iter() {
             // SAFETY: the span is within the block, and its tokens fit the hoisted product.
             unsafe {
@@ -237,8 +235,8 @@ impl Sweep<'_> {
                 }
                 if let Some(kernel) = fused {
                     kernel(&self.fused_args(span));
-                } else if scripted {
-                    self.play(span);
+                } else if hoist && let Some(scripts) = &mut self.scripts(span.start) {
+                    self.play(span, scripts);
                 } else {
                     for step in span.clone() {
                         self.step(
@@ -353,6 +351,12 @@ impl Sweep<'_> {
         (kernel, operands)
     }
 
+    /// Whether the operand of stage `number`'s recurrent product is encoded.
+    #[inline(always)]
+    fn encodes(&self, number: usize) -> bool {
+        if number == 0 { self.layer.encodes_hidden } else { self.layer.stages[number].recurrent.tiles.scheme.encodes() }
+    }
+
     /// What stage `number`'s recurrent matrix multiplies, given the result before it.
     ///
     /// # Safety
@@ -360,34 +364,38 @@ impl Sweep<'_> {
     #[inline(always)]
     unsafe fn operand(&self, number: usize, result: Strided) -> Strided {
         let Self { layer, rows, encoded, .. } = *self;
-        if number == 0 && !layer.encodes_hidden {
+        if !self.encodes(number) {
             return result;
         }
         // SAFETY: the caller's promise, and the scratch has room for the rows.
         unsafe { layer.stages[number].recurrent.encode(result, rows, encoded[1], layer.shape.arithmetic.affine()) }
     }
 
-    /// Takes `steps` by a [`Script`] for each stage.
-    ///
-    /// # Safety
-    /// As for [`Sweep::run`]. The steps before must have been taken, and the input products of these hoisted.
-    unsafe fn play(&self, steps: Range<usize>) {
+    /// A [`Script`] for each stage from step `index` on, whose input products are hoisted, if all are small.
+    #[inline(always)]
+    fn scripts(&self, index: usize) -> Option<(Script, Option<Script>)> {
         let Self { layer, rows, .. } = *self;
-        let script = |number: usize, input: Strided| {
-            let (kernel, operands) = self.gates(number, steps.start);
-            let gates = (kernel, Operands { input, recurrent: self.tiles, ..operands });
-            let result_rows = if number + 1 == layer.stages.len() { rows } else { 0 };
-            Script::new(&layer.stages[number], &layer.packed, gates, rows, result_rows)
+        let script = |number: usize, sums: Strided, before: Strided| {
+            let (kernel, operands) = self.gates(number, index);
+            let operand = if self.encodes(number) { self.encoded[1] } else { before };
+            let (input, operands) = (Input::Hoisted(sums), Operands { recurrent: self.tiles, ..operands });
+            let step = Step { input, operand, operands, kernel, rows, backwards: false };
+            Script::new(&layer.stages[number], &layer.packed, step, number + 1 < layer.stages.len())
         };
-        let columns = layer.stages[0].columns();
-        let mut first = script(0, self.hoisted);
-        let mut second = (layer.stages.len() > 1).then(|| script(1, self.hoisted.at(0, columns.span(columns.blocks))));
+        let (first, columns) = (script(0, self.hoisted, self.operands.hidden)?, layer.stages[0].columns());
+        let second = || script(1, self.hoisted.at(0, columns.span(columns.blocks)), self.between);
+        Some((first, if layer.stages.len() > 1 { Some(second()?) } else { None }))
+    }
+
+    /// # Safety
+    /// As for [`Sweep::run`]. The steps before must have been taken, and the scripts must start at these.
+    unsafe fn play(&self, steps: Range<usize>, (first, second): &mut (Script, Option<Script>)) {
         let mut hidden = self.hidden_before(steps.start);
-        for _ in steps.clone() {
+        for _ in steps {
             // SAFETY: the caller's promise. No stage's result is its operand.
             unsafe {
                 let mut result = first.play(self.operand(0, hidden), hidden);
-                if let Some(second) = &mut second {
+                if let Some(second) = second {
                     result = second.play(self.operand(1, result), hidden);
                 }
                 self.round_state(result);

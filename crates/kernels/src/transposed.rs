@@ -8,9 +8,10 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use crate::arithmetic::Weight;
 use crate::isa::Target;
 use crate::matrix::{Columns, Matrix, Room};
-use crate::narrow::Strip;
+use crate::narrow_weights::Strip;
 use crate::operand::EncodeArgs;
-use crate::product::{Product, Shares};
+use crate::product::Product;
+use crate::shares::Shares;
 use crate::strided::{Strided, assert_holds, row_stride};
 use crate::transfer::Transfer;
 

@@ -3,7 +3,7 @@
 //! Here the lanes run along the sum, and are added up at its end. So the bits differ from those of a packed product.
 
 use crate::buffer::LINE;
-use crate::product::Shares;
+use crate::shares::Shares;
 use crate::strided::Strided;
 use crate::vector::{Kernel, Vector};
 

@@ -144,13 +144,14 @@ fn sharing_the_machine() -> Result {
 
     let mut stream = threaded_stream()?;
     stream()?;
+    thread::sleep(Duration::from_millis(10));
     let before = processor_time();
     thread::sleep(Duration::from_secs(1));
     match before.zip(processor_time()) {
         Some((before, after)) => {
-            row("An idle second after a call", "Processor time", format_args!("{:.1?}", after - before))
+            row("An idle second, from 10 ms after a call", "Processor time", format_args!("{:.1?}", after - before))
         }
-        None => row("An idle second after a call", "Processor time", "skipped: it needs Linux"),
+        None => row("An idle second, from 10 ms after a call", "Processor time", "skipped: it needs Linux"),
     }
     Ok(())
 }

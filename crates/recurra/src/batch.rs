@@ -3,7 +3,7 @@
 use crate::driver::Extent;
 use crate::element::{Content, Element, Source};
 use crate::error::{Error, Result, check_len};
-use crate::packing::Packing;
+use crate::packed_sequence::Packing;
 use crate::places::Places;
 use crate::rnn::Rnn;
 use crate::spec::Spec;

@@ -262,7 +262,7 @@ impl Dot for Pairs {
     }
 }
 
-/// Exact for the weights of [automatic int8](crate::narrow), whose pairs cannot saturate.
+/// Exact for the weights of [automatic int8](crate::narrow_weights), whose pairs cannot saturate.
 pub(super) struct Quads;
 
 impl Dot for Quads {

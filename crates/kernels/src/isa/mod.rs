@@ -15,7 +15,7 @@ use std::fmt;
 use crate::arithmetic::Arithmetic;
 use crate::dot::{Float, WidenedBf16, WidenedF16};
 use crate::outer::{Outer, OuterArgs};
-use crate::tiles::Tiles;
+use crate::tile_table::Tiles;
 use crate::vector::{Entry, Kernel, Vector};
 
 /// An instruction set that kernels may be written for.

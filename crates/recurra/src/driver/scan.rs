@@ -129,7 +129,11 @@ fn scatter(output: &mut Output, walk: &Walk, tokens: &[f32], width: usize, strid
         Some((start, even)) if even == width && stride == width => {
             output.put(start, &tokens[..walk.steps * rows * width])
         }
-        _ => walk.for_each_token(output.places, |token, place| output.put(place, &tokens[token * stride..][..width])),
+        Some((start, even)) => (0..walk.steps * rows)
+            .for_each(|token| output.put(start + token * even, &tokens[token * stride..][..width])),
+        None => {
+            walk.for_each_token(output.places, |token, place| output.put(place, &tokens[token * stride..][..width]))
+        }
     }
     for step in 0..if walk.is_irregular() { walk.steps } else { 0 } {
         for (index, row) in walk.rows.iter().enumerate() {

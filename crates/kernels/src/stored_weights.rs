@@ -14,7 +14,7 @@ use crate::arithmetic::{Arithmetic, Weight};
 use crate::buffer::LINE;
 use crate::layer::{LayerShape, PackedLayer};
 use crate::matrix::Header;
-use crate::narrow::{LIMIT, Strip};
+use crate::narrow_weights::{LIMIT, Strip};
 use crate::weights::{Part, Placement};
 
 const PARTS: [Part; 6] =

@@ -11,7 +11,7 @@ use half::{bf16, f16};
 use crate::arithmetic::{Weight, to_bf16};
 use crate::buffer::LINE;
 use crate::matrix::{Header, Matrix};
-use crate::plain::Plain;
+use crate::plain_weights::Plain;
 
 /// The largest magnitude of a weight, or of the sum of a pair, in automatic int8.
 pub(crate) const LIMIT: f32 = 127.0;
