@@ -1,9 +1,11 @@
-"""Fills fuzz/corpus with a few sound files of each kind, most of them from the tests."""
+"""Fills fuzz/corpus with sound files of each kind, most of them from the tests. Needs `recurra` on the path."""
 
 import hashlib
 import io
 import json
 import struct
+import subprocess
+import tempfile
 import wave
 import zipfile
 from collections.abc import Iterator
@@ -30,6 +32,17 @@ def keras() -> Iterator[bytes]:
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
                 data = b"\0".join(map(archive.read, ["metadata.json", "config.json", "model.weights.h5"]))
         yield data
+
+
+def packed() -> Iterator[bytes]:
+    yield from (path.read_bytes() for path in FILES.glob("*.recurra"))
+    with tempfile.TemporaryDirectory() as folder:
+        for data in [*models("operators.zip"), *models("exported.zip")]:
+            Path(folder, "model").write_bytes(data)
+            subprocess.run(
+                ["recurra", "pack", "model", "--output", "m.recurra"], cwd=folder, check=True, capture_output=True
+            )
+            yield Path(folder, "m.recurra").read_bytes()
 
 
 def documents() -> Iterator[bytes]:
@@ -92,7 +105,7 @@ def main() -> None:
         "keras": list(keras()),
         "npy": list(arrays()),
         "onnx": [data for name in ("operators.zip", "exported.zip", "upstream.zip") for data in models(name)],
-        "packed": [path.read_bytes() for path in FILES.glob("*.recurra")],
+        "packed": list(packed()),
         "tuning": [b"step\tan adapter\nsubgroup\tanother\n"],
         "wav": list(recordings()),
     }
