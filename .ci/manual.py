@@ -158,7 +158,7 @@ def main() -> int:
                 if done.returncode:
                     print(f"{page.name}: {' '.join(done.args)}\n{done.stderr}")
     print(f"{passed} passed, {failed} failed")
-    return int(failed > 0)
+    return int(failed > 0 or passed == 0)
 
 
 if __name__ == "__main__":

@@ -29,6 +29,8 @@ typedef enum RecurraStatus {
   RECURRA_STATUS_OUT_OF_MEMORY = 5,
   // The library has a fault. Reset or free the object that was in use.
   RECURRA_STATUS_INTERNAL = 6,
+  // A file is past one of the limits on what loading may take.
+  RECURRA_STATUS_TOO_LARGE = 7,
 } RecurraStatus;
 
 // The type of an array's values.

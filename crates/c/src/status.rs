@@ -25,6 +25,8 @@ pub enum RecurraStatus {
     OutOfMemory = 5,
     /// The library has a fault. Reset or free the object that was in use.
     Internal = 6,
+    /// A file is past one of the limits on what loading may take.
+    TooLarge = 7,
 }
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
@@ -53,6 +55,7 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match error.innermost() {
             Error::Io { .. } | Error::Write { .. } => RecurraStatus::Io,
+            Error::TooLarge { .. } => RecurraStatus::TooLarge,
             Error::Damaged { .. } => RecurraStatus::Damaged,
             Error::Unsupported { .. } | Error::Engine(recurra::Error::Unsupported { .. }) => RecurraStatus::Unsupported,
             Error::Engine(recurra::Error::OutOfMemory { .. }) => RecurraStatus::OutOfMemory,

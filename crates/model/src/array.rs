@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 
 use bytemuck::{Pod, Zeroable};
+use recurra_kernels::OutOfMemory;
 
 use crate::array_view::{ArrayView, Slice};
 use crate::{Error, Result};
@@ -161,7 +162,9 @@ pub(crate) fn check_count(what: impl Display, shape: &[usize], found: usize) -> 
 /// Makes room for a shape, and returns its values. Sizes come from files and callers, so running out of memory is an error.
 fn reserve<T>(buffer: &mut Vec<T>, shape: &[usize]) -> Result<usize> {
     let len = count(shape).ok_or_else(|| too_large("buffer", shape))?;
-    buffer.try_reserve_exact(len.saturating_sub(buffer.len())).map_err(|_| too_large("buffer", shape))?;
+    buffer
+        .try_reserve_exact(len.saturating_sub(buffer.len()))
+        .map_err(|_| Error::out_of_memory(OutOfMemory { bytes: len.saturating_mul(size_of::<T>()) }))?;
     Ok(len)
 }
 

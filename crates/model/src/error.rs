@@ -67,6 +67,15 @@ pub enum Error {
         /// Why not, or what is supported instead.
         reason: String,
     },
+    /// A file is past one of the limits on what loading may take, which lie well above real models.
+    #[error("the limit on {} is exceeded: {}", Printable(what), Printable(reason))]
+    #[non_exhaustive]
+    TooLarge {
+        /// The file, or the part of it that reached the limit.
+        what: String,
+        /// The limit.
+        reason: String,
+    },
     /// Tensors that belong to the model were not used by it, so its results would be wrong.
     #[error("unused tensors in {}: {}", Printable(what), quoted_list(names))]
     #[non_exhaustive]
@@ -123,8 +132,12 @@ impl Error {
         Self::Unsupported { what: what.to_string(), reason: reason.to_string() }
     }
 
-    pub(crate) fn out_of_memory(_: OutOfMemory) -> Self {
-        Self::invalid("the model's tensors", "sizes that fit in memory", "larger ones")
+    pub(crate) fn too_large(what: impl ToString, reason: impl ToString) -> Self {
+        Self::TooLarge { what: what.to_string(), reason: reason.to_string() }
+    }
+
+    pub(crate) fn out_of_memory(failure: OutOfMemory) -> Self {
+        recurra::backend::out_of_memory(failure).into()
     }
 
     /// Names the node that it arose in, unless it names one inside that already.

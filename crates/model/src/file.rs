@@ -11,7 +11,7 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     let failed = |error| Error::Io { path: path.to_owned(), error };
     let (file, mut bytes) = (File::open(path).map_err(failed)?, Vec::new());
     let size = file.metadata().map_err(failed)?.len();
-    check_size("model file", size, MAX_FILE)?;
+    check_size("a model's file", size, MAX_FILE)?;
     bytes.try_reserve_exact(size.try_into().unwrap_or(usize::MAX)).map_err(|error| failed(error.into()))?;
     // A pipe has no size, so the bytes are counted again when they are loaded.
     file.take(MAX_FILE + 1).read_to_end(&mut bytes).map_err(failed)?;

@@ -5,18 +5,30 @@ use std::fmt::{self, Display};
 use serde_json::{Map, Value};
 
 use crate::error::abridged_list;
-use crate::limits::{MAX_JSON, MAX_SIZE, check_size};
+use crate::limits::{Allowance, MAX_JSON, MAX_SIZE, check_size};
 use crate::{Array, Error, Result};
 
 /// Parses a file, or returns `None` if it does not begin as a JSON object.
-pub(crate) fn parse(bytes: &[u8]) -> Option<Result<Value>> {
+pub(crate) fn parse(bytes: &[u8], allowance: &Allowance) -> Option<Result<Value>> {
     // This follows a byte order mark, to UTF-16 too. Stray Latin-1 in an author's name is replaced, not refused.
     let decode = |bytes| encoding_rs::UTF_8.decode(bytes).0;
     decode(&bytes[..bytes.len().min(1 << 16)]).trim_start().starts_with('{').then(|| {
         check_size("JSON", bytes.len() as u64, MAX_JSON)?;
+        allowance.spend("the parsed JSON", bytes.iter().map(|&byte| parsed_bytes(byte)).sum())?;
         let text = decode(bytes);
         serde_json::from_str(&text).map_err(|error| explain(&text, &error))
     })
+}
+
+/// About the memory that a character takes once it is parsed.
+fn parsed_bytes(character: u8) -> u64 {
+    let value = size_of::<Value>() as u64;
+    match character {
+        b'{' => 20 * value,
+        b'[' | b':' => 3 * value,
+        b',' => 2 * value,
+        _ => 1,
+    }
 }
 
 /// Python writes `NaN` and `Infinity` unasked, though JSON has neither, so they get a message of their own.
@@ -27,7 +39,7 @@ fn explain(text: &str, error: &serde_json::Error) -> Error {
         Some(token) => Error::invalid(format_args!("JSON at line {line} column {column}"), "a finite number", token),
         // The parser has no code for this error.
         None if error.to_string().starts_with("recursion limit") => {
-            Error::invalid(format_args!("JSON at line {line} column {column}"), "under 128 levels of nesting", "more")
+            Error::too_large(format_args!("JSON at line {line} column {column}"), "it has 128 levels of nesting")
         }
         None => Error::damaged("JSON", error),
     }

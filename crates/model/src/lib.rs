@@ -59,4 +59,5 @@ pub use port::{Dim, Port};
 pub use sequence::SequencePort;
 pub use session::Session;
 pub use stream::{ModelStream, StreamState};
+#[doc(hidden)] // for the front ends
 pub use text::Printable;

@@ -4,10 +4,12 @@
 use std::cell::Cell;
 use std::fmt::Display;
 
+use recurra_kernels::LINE;
+
 use crate::{Error, Result};
 
-/// A fuzzer has smaller limits, so that it does not spend its time on sound files that ask for gigabytes.
-const SCALE: usize = if cfg!(fuzzing) { 1 << 14 } else { 1 };
+/// Our fuzz targets have smaller limits, so that they do not spend their time on sound files that ask for gigabytes.
+const SCALE: usize = if cfg!(recurra_fuzzing) { 1 << 14 } else { 1 };
 
 /// The most bytes in a model's file.
 pub(crate) const MAX_FILE: u64 = 16 << 30;
@@ -17,6 +19,8 @@ pub(crate) const MAX_JSON: u64 = 512 << 20;
 pub(crate) const MAX_SIZE: usize = 1 << 24;
 /// The most values in a graph's tensor, counting an empty axis as 1. No arithmetic on checked shapes then overflows.
 pub(crate) const MAX_VALUES: usize = (1 << if usize::BITS < 64 { 27 } else { 31 }) / SCALE - 1;
+/// The most past values that the convolutions of a chain may keep for a row. No weights back up a dilation.
+pub(crate) const MAX_HISTORY: usize = 1 << 24;
 /// The most axes in a tensor. Loops over them are recursive.
 pub(crate) const MAX_RANK: usize = 32;
 
@@ -25,49 +29,47 @@ pub(crate) fn check_size(what: impl Display, bytes: u64, limit: u64) -> Result<(
     if bytes <= limit {
         return Ok(());
     }
-    Err(Error::invalid(what, format_args!("at most {} MiB", limit >> 20), format_args!("{bytes} bytes")))
+    Err(Error::too_large(what, format_args!("it has {bytes} bytes, and may have at most {} MiB", limit >> 20)))
 }
 
-/// The memory that one stage of loading may make out of a file, by decompressing, repeating or computing. Without such a
-/// bound, a hundred bytes could claim all of it.
+/// The memory and the time that one stage of loading may spend on a file, by parsing, decompressing, repeating or
+/// computing. Without such a bound, a hundred bytes could claim all of either.
 pub(crate) struct Allowance {
-    total: Cell<u64>,
-    spent: Cell<u64>,
+    /// In bytes.
+    memory: Budget,
+    /// In bytes that are moved, or work that takes as long.
+    time: Budget,
 }
 
 impl Allowance {
-    const BASE: u64 = (256 << 20) / SCALE as u64;
-    /// A byte of a quantised weight is held as `i64`, and takes several steps to become a packed `f32`.
-    const GROWTH: u64 = 64;
-
     pub(crate) fn for_file(bytes: usize) -> Self {
-        let allowance = Self { total: Cell::new(Self::BASE), spent: Cell::new(0) };
+        // A byte of a quantised weight is held as `i64`, and takes several steps to become a packed `f32`. An unrolled
+        // loop may read its weights a thousand times.
+        let allowance = Self { memory: Budget::new(256 << 20, 64), time: Budget::new(4 << 30, 8192) };
         allowance.add_file(bytes as u64);
         allowance
     }
 
     /// For work whose size the caller's inputs decide.
     pub(crate) fn unlimited() -> Self {
-        Self { total: Cell::new(u64::MAX), spent: Cell::new(0) }
+        let allowance = Self::for_file(0);
+        allowance.add_file(u64::MAX);
+        allowance
     }
 
     /// Counts a further file of the model.
     pub(crate) fn add_file(&self, bytes: u64) {
-        self.total.update(|total| total.saturating_add(bytes.saturating_mul(Self::GROWTH)));
-    }
-
-    /// Checks that `bytes` are left.
-    pub(crate) fn check(&self, what: impl Display, bytes: u64) -> Result<()> {
-        let (wanted, total) = (self.spent.get().saturating_add(bytes), self.total.get());
-        if wanted <= total {
-            return Ok(());
+        for Budget { total, growth, .. } in [&self.memory, &self.time] {
+            total.update(|total| total.saturating_add(bytes.saturating_mul(*growth)));
         }
-        let expected = format_args!("to expand to at most {} MiB, the limit for a file of this size", total >> 20);
-        Err(Error::invalid(what, expected, format_args!("{} MiB or more", wanted >> 20)))
     }
 
     pub(crate) fn spend(&self, what: impl Display, bytes: u64) -> Result<()> {
-        self.check(what, bytes).map(|()| self.spent.update(|spent| spent.saturating_add(bytes)))
+        if !self.memory.spend(bytes) {
+            let limit = self.memory.total.get() >> 20;
+            return Err(Error::too_large(what, format_args!("a file of this size may expand to at most {limit} MiB")));
+        }
+        self.spend_time(what, bytes)
     }
 
     /// Spends the memory of `count` of `T`.
@@ -75,12 +77,44 @@ impl Allowance {
         self.spend(what, (count as u64).saturating_mul(size_of::<T>() as u64))
     }
 
-    pub(crate) fn spent(&self) -> u64 {
-        self.spent.get()
+    pub(crate) fn spend_time(&self, what: impl Display, bytes: u64) -> Result<()> {
+        if self.time.spend(bytes) {
+            return Ok(());
+        }
+        Err(Error::too_large(what, "it takes more computing than a file of this size may ask for"))
     }
 
-    /// Gives back all that was spent since it stood at `spent`, as that has been freed.
-    pub(crate) fn rewind(&self, spent: u64) {
-        self.spent.set(spent);
+    /// The memory so far.
+    pub(crate) fn spent(&self) -> u64 {
+        self.memory.spent.get()
     }
+
+    /// Gives back the memory that was spent since it stood at `spent`, as that has been freed.
+    pub(crate) fn rewind(&self, spent: u64) {
+        self.memory.spent.set(spent);
+    }
+}
+
+struct Budget {
+    total: Cell<u64>,
+    /// What each byte of the file adds.
+    growth: u64,
+    spent: Cell<u64>,
+}
+
+impl Budget {
+    fn new(base: u64, growth: u64) -> Self {
+        Self { total: Cell::new(base / SCALE as u64), growth, spent: Cell::new(0) }
+    }
+
+    /// Whether so much was left. If not, nothing is spent.
+    fn spend(&self, amount: u64) -> bool {
+        let wanted = self.spent.get().saturating_add(amount);
+        (wanted <= self.total.get()).then(|| self.spent.set(wanted)).is_some()
+    }
+}
+
+/// The most values that a matrix takes once it is packed, with its bias and with its outputs padded to whole vectors.
+pub(crate) fn packed_len(outputs: usize, inputs: usize) -> usize {
+    outputs.div_ceil(LINE).saturating_mul(LINE).saturating_mul(inputs.saturating_add(1))
 }

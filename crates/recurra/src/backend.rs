@@ -4,7 +4,7 @@ use std::fmt::{Debug, Display};
 use std::sync::Arc;
 
 pub use recurra_kernels::Seat;
-use recurra_kernels::{Arithmetic, LayerShape, Team};
+use recurra_kernels::{Arithmetic, LayerShape, OutOfMemory, Team};
 
 use crate::driver::{Extent, useful_threads};
 use crate::element::{Destination, Source};
@@ -78,6 +78,10 @@ pub fn seat_guests(workspace: &mut Workspace, threads: usize) -> Vec<Seat> {
 /// Lets the threads in the seats of `workspace` go.
 pub fn dismiss_guests(workspace: &mut Workspace) {
     workspace.team = Team::default();
+}
+
+pub fn out_of_memory(failure: OutOfMemory) -> Error {
+    Error::out_of_memory(failure)
 }
 
 pub fn device_error(message: impl Display) -> Error {

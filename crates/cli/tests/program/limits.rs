@@ -5,6 +5,7 @@ use std::fs::OpenOptions;
 use std::io::{Cursor, Write};
 
 use recurra_model::Array;
+use serde_json::json;
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
@@ -89,6 +90,46 @@ fn graphs_that_would_compute_their_way_past_the_limit() {
         let graph = graph.then("Sub", &["shape", "shape"], "axis").then(operator, &["y", "axis"], "sum");
         assert_refused(graph.file(), &[operator, "expand to at most 256 MiB"]);
     }
+    let shape = [1, 1, 1 << 17].map(i64::to_le_bytes);
+    let graph = Onnx::new("MaxPool", &["y"]).operand("ones").ints("kernel_shape", &[1 << 16]).default("one", &one);
+    let graph = graph.raw_default("shape", 7, &[3], shape.as_flattened()).then("Expand", &["one", "shape"], "ones");
+    assert_refused(graph.file(), &["MaxPool", "more computing"]);
+}
+
+#[test]
+fn weights_that_would_grow_past_the_limit_when_packed() {
+    let (groups, one) = (800_000_i64, Array::from_f32([1], vec![1.0]).unwrap());
+    let shape = [groups, 2, 1].map(i64::to_le_bytes);
+    let graph = Onnx::new("Conv", &["y"]).input("x").operand("w").int("group", groups).default("one", &one);
+    let graph = graph.raw_default("shape", 7, &[3], shape.as_flattened()).then("Expand", &["one", "shape"], "w");
+    assert_refused(graph.file(), &["packed weights", "at most 256 MiB"]);
+}
+
+#[test]
+fn files_whose_parsed_form_would_be_past_the_limit() {
+    // Version 10, and then a graph of 10 MiB of empty nodes.
+    assert_refused([&b"\x08\x0a\x3a\x80\x80\x80\x05"[..], &b"\x0a\0".repeat(5 << 20)].concat(), &["fields", "limit"]);
+    assert_refused(format!(r#"{{"a": [{}0]}}"#, r#"{"":{}},"#.repeat(500_000)), &["parsed JSON", "limit"]);
+}
+
+#[test]
+fn convolutions_that_would_remember_past_the_limit_together() {
+    let layer = json!({"type": "conv1d", "shape": [null, null, 1], "kernel_size": [2], "dilation": [4_000_000],
+        "weights": [[[[1]], [[1]]], [0]]});
+    assert_refused(json!({"in_shape": [null, null, 1], "layers": vec![layer; 5]}).to_string(), &["past values in all"]);
+}
+
+#[test]
+fn an_unrolled_loop_holds_its_weights_once() {
+    let weights = Array::from_f32([512, 512], vec![0.5; 512 * 512]).unwrap();
+    let mut graph = Onnx::new("Relu", &["h0"]).input("x").default("w", &weights);
+    for step in 0..400 {
+        let [negated, before, after] = [format!("w{step}"), format!("h{step}"), format!("h{}", step + 1)];
+        graph = graph.then("Neg", &["w"], &negated).then("MatMul", &[&before, &negated], &after);
+    }
+    let folder = Folder::new().capped(40);
+    folder.write("model", graph.file());
+    folder.succeed("inspect model");
 }
 
 #[test]

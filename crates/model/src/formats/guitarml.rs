@@ -28,7 +28,7 @@ fn load(document: &Value, options: &LoadOptions) -> Result<Loaded> {
     tensors.expect_empty("the model that `model_data` describes")?;
 
     let skip = config.get("skip").map_or(Ok(0), |skip| skip.count())?;
-    let network = Sequential::new(spec.input_size(), vec![Layer::Recurrent(stack), Layer::Stateless(head)])
+    let network = Sequential::new(spec.input_size(), vec![Layer::Recurrent(stack), Layer::Stateless(head)])?
         .with_skip("`model_data.skip`", skip)?;
     let sample_rate = sample_rate::find(&config).or_else(|| sample_rate::find(&root));
     Ok(Loaded::new(network, Vec::new()).amp(sample_rate))

@@ -8,6 +8,7 @@ mod lookalike;
 mod nam;
 pub(crate) mod onnx;
 pub(crate) mod packed;
+mod protobuf;
 mod pytorch_json;
 mod rtneural;
 mod safetensors;
@@ -18,7 +19,7 @@ use std::sync::Arc;
 use recurra::Precision;
 use serde_json::Value;
 
-use crate::limits::{MAX_FILE, check_size};
+use crate::limits::{Allowance, MAX_FILE, check_size};
 use crate::network::Network;
 use crate::network::stack::Stack;
 use crate::{Error, LoadOptions, Result, json};
@@ -73,14 +74,14 @@ impl Loaded {
 
 /// Loads a file, and returns the name of its format too.
 pub(crate) fn load(bytes: &[u8], options: &LoadOptions) -> Result<(&'static str, Loaded)> {
-    check_size("model file", bytes.len() as u64, MAX_FILE)?;
+    check_size("a model's file", bytes.len() as u64, MAX_FILE)?;
     if let Some(loaded) = load_first(&BINARY, bytes, options) {
         return loaded;
     }
     if bytes.starts_with(archive::SIGNATURE) {
         archive::Archive::open(bytes)?;
     }
-    let document = json::parse(bytes).ok_or_else(|| lookalike::explain(bytes))??;
+    let document = json::parse(bytes, &Allowance::for_file(bytes.len())).ok_or_else(|| lookalike::explain(bytes))??;
     load_first(&JSON, &document, options).unwrap_or_else(|| {
         let expected = "the key `architecture` (NAM), `layers` (RTNeural) or `model_data` (GuitarML), \
                         or a PyTorch state dict with keys such as `weight_ih_l0`";

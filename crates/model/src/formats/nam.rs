@@ -37,7 +37,7 @@ fn load(document: &Value, options: &LoadOptions) -> Result<Loaded> {
     let (weight, bias) = head.split_at(spec.hidden_size());
     let head = Stateless::dense([spec.hidden_size(), 1], weight, Some(bias), Activation::Identity)?;
     let layers = vec![Layer::Recurrent(read_stack(&spec, stack)?), Layer::Stateless(head)];
-    let network = Sequential::new(spec.input_size(), layers);
+    let network = Sequential::new(spec.input_size(), layers)?;
     let warning = config.unknown_keys(&["input_size", "hidden_size", "num_layers"])?;
     Ok(Loaded::new(network, Vec::from_iter(warning)).amp(sample_rate::find(&root)))
 }

@@ -56,7 +56,7 @@ fn load(document: &Value, options: &LoadOptions) -> Result<Loaded> {
     }
 
     let skip = root.get("in_skip").map_or(Ok(0), |skip| skip.count())?;
-    let network = Sequential::new(input_size, chain.layers)
+    let network = Sequential::new(input_size, chain.layers)?
         .with_skip("`in_skip`", skip)?
         .with_gains(read_gain(&root, "in_gain")?, read_gain(&root, "out_gain")?);
     Ok(Loaded::new(network, chain.warnings).amp(sample_rate::find(&root)))

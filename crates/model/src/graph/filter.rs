@@ -6,6 +6,7 @@ use recurra::{Activation, Precision};
 use recurra_kernels::{Arithmetic, PackedDense, Target};
 
 use crate::array::zeros;
+use crate::limits::packed_len;
 use crate::{Error, Result};
 
 /// A layer of fewer weights stays in `f32`: it fits the L1 cache, and rounding its input would take longer than it
@@ -55,6 +56,14 @@ impl<W> Filter<W> {
 
     pub(crate) fn is_depthwise(&self) -> bool {
         self.groups > 1 && self.channels == 1
+    }
+
+    /// The most values that it takes once it is packed.
+    pub(crate) fn packed_len(&self) -> usize {
+        if self.is_depthwise() {
+            return packed_len(self.groups * self.outputs, self.depth());
+        }
+        packed_len(self.outputs, self.depth()).saturating_add(size_of::<PackedDense>()).saturating_mul(self.groups)
     }
 
     pub(crate) fn with_form<F>(&self, form: F) -> Filter<F> {

@@ -3,11 +3,19 @@
 use recurra::{Activation, Dense};
 
 use crate::array::{count, zeros};
+use crate::limits::MAX_HISTORY;
 use crate::{Error, LayerInfo, Result};
 
-/// Most past values that a convolution may keep per row (16 MiB). No weights back a dilation, so without a bound a
-/// tiny file could ask for any amount of memory.
-const MAX_HISTORY: usize = 1 << 22;
+/// Checks the past values that convolutions keep for each row.
+pub(super) fn check_history(values: usize) -> Result<()> {
+    if values <= MAX_HISTORY {
+        return Ok(());
+    }
+    Err(Error::too_large(
+        "the dilation of convolutions",
+        format_args!("they may keep {MAX_HISTORY} past values in all"),
+    ))
+}
 
 /// `y[t] = activation(bias + sum over j of K[j] x[t - (taps - 1 - j) * dilation])`, with zeros before the start.
 #[derive(Clone)]
@@ -37,12 +45,14 @@ impl CausalConv {
         bias: Option<&[f32]>,
         activation: Activation,
     ) -> Result<Self> {
-        if count(&[taps - 1, dilation, channels]).is_none_or(|history| history > MAX_HISTORY) {
-            let what = format_args!("a convolution of {taps} taps and {channels} channels with dilation {dilation}");
-            return Err(Error::unsupported(what, format_args!("it would keep more than {MAX_HISTORY} past values")));
-        }
+        check_history(count(&[taps - 1, dilation, channels]).unwrap_or(usize::MAX))?;
         let dense = Dense::new(taps * channels, outputs, kernel, bias, activation)?;
         Ok(Self { dense, has_bias: bias.is_some(), channels, dilation, reach: (taps - 1) * dilation + 1 })
+    }
+
+    /// The past values that it keeps for each row.
+    pub(super) fn history_len(&self) -> usize {
+        (self.reach - 1) * self.channels
     }
 
     pub(crate) fn taps(&self) -> usize {

@@ -18,8 +18,10 @@ pub(crate) struct Sequential {
 
 impl Sequential {
     /// There is at least one layer, and each takes what the one before it gives.
-    pub(crate) fn new(input_size: usize, layers: Vec<Layer>) -> Self {
-        Self { input_size, layers, mix: Mix { skip: 0, input_gain: 1.0, output_gain: 1.0 } }
+    pub(crate) fn new(input_size: usize, layers: Vec<Layer>) -> Result<Self> {
+        let history = layers.iter().map(|layer| if let Layer::Conv(conv) = layer { conv.history_len() } else { 0 });
+        super::conv::check_history(history.fold(0, usize::saturating_add))?;
+        Ok(Self { input_size, layers, mix: Mix { skip: 0, input_gain: 1.0, output_gain: 1.0 } })
     }
 
     /// Adds the first `skip` inputs to the outputs: none, one to every output, or one to each.

@@ -86,7 +86,7 @@ impl Network for Stack {
         if spec.cell().kind().has_attention() {
             return Err(Error::unsupported("streaming an AUGRU as a model", "a model's stream takes no attention"));
         }
-        Ok(Sequential::new(spec.input_size(), vec![Layer::Recurrent(self.layer.clone())]))
+        Sequential::new(spec.input_size(), vec![Layer::Recurrent(self.layer.clone())])
     }
 
     fn with_precision(&self, precision: &Precision) -> Result<Arc<dyn Network>> {

@@ -88,10 +88,20 @@ impl Onnx {
         self
     }
 
-    /// The next operand is an initializer with a type's code, whose bytes need not suit its shape.
-    pub fn raw(mut self, name: &str, code: i64, shape: &[i64], data: &[u8]) -> Self {
-        let dims = shape.iter().flat_map(|&size| int(1, size)).collect();
+    /// The next operand is a value that something else defines.
+    pub fn operand(mut self, name: &str) -> Self {
         self.node.extend(bytes(1, name));
+        self
+    }
+
+    /// The next operand is an initializer with a type's code, whose bytes need not suit its shape.
+    pub fn raw(self, name: &str, code: i64, shape: &[i64], data: &[u8]) -> Self {
+        self.operand(name).raw_default(name, code, shape, data)
+    }
+
+    /// Adds such an initializer.
+    pub fn raw_default(mut self, name: &str, code: i64, shape: &[i64], data: &[u8]) -> Self {
+        let dims = shape.iter().flat_map(|&size| int(1, size)).collect();
         self.graph.extend(bytes(5, [bytes(8, name), int(2, code), dims, bytes(9, data)].concat()));
         self
     }
@@ -129,6 +139,10 @@ impl Onnx {
 
     pub fn int(self, name: &str, value: i64) -> Self {
         self.attribute(name, 2, int(3, value))
+    }
+
+    pub fn ints(self, name: &str, values: &[i64]) -> Self {
+        self.attribute(name, 7, values.iter().flat_map(|&value| int(8, value)))
     }
 
     pub fn string(self, name: &str, value: &str) -> Self {

@@ -14,7 +14,7 @@ use self::search::{Found, join, search};
 use self::tensor::{Storage, View};
 use super::archive::Archive;
 use super::{Format, Loaded};
-use crate::limits::Allowance;
+use crate::limits::{Allowance, packed_len};
 use crate::state_dict::{Key, StateDict, Tensor};
 use crate::{Array, Error, LoadOptions, Result};
 
@@ -120,7 +120,8 @@ fn load(pickle: &Pickle, options: &LoadOptions, allowance: &Allowance, read: Rea
     // Any number of tensors may view the same values.
     let read: Read = &|view, what| {
         let array = read(view, what)?;
-        allowance.spend_on::<f32>(what, array.shape().iter().product()).map(|()| array)
+        let (rows, rest) = array.shape().split_first().unwrap_or((&1, &[]));
+        allowance.spend_on::<f32>(what, packed_len(*rows, rest.iter().product())).map(|()| array)
     };
     let found = search(pickle, allowance)?;
     let stacks: BTreeSet<_> = found.tensors.keys().filter_map(|name| Some(Key::parse(name)?.prefix)).collect();

@@ -7,9 +7,6 @@ use super::tensor::View;
 use crate::Result;
 use crate::limits::Allowance;
 
-/// Far beyond any real name.
-const LONGEST_NAME: usize = 1024;
-
 #[derive(Default)]
 pub(super) struct Found<'a> {
     pub(super) tensors: BTreeMap<String, View<'a>>,
@@ -37,7 +34,7 @@ pub(super) fn search<'a>(pickle: &Pickle<'a>, allowance: &Allowance) -> Result<F
             found.relu.insert(name.clone());
         }
         let before = queue.len();
-        for (key, child) in children(pickle, object).filter(|(key, _)| name.len() + key.len() < LONGEST_NAME) {
+        for (key, child) in children(pickle, object) {
             allowance.spend_on::<u8>("the names in the checkpoint", name.len() + key.len())?;
             queue.push_back((join(&name, &key), child));
         }
@@ -60,15 +57,18 @@ fn children(pickle: &Pickle, object: Ref) -> impl Iterator<Item = (String, Ref)>
         Object::Call(call) => (&call.items[..], call.state),
         _ => (&[][..], None),
     };
-    let entries = pickle.entries(object).iter().filter_map(|&[key, value]| match pickle.objects[key] {
+    let holds_more =
+        |&child: &Ref| matches!(pickle.objects[child], Object::List(_) | Object::Dict(_) | Object::Call(_));
+    let entries = pickle.entries(object).iter().filter(move |[_, value]| holds_more(value));
+    let entries = entries.filter_map(|&[key, value]| match pickle.objects[key] {
         Object::Text("_modules" | "_parameters" | "_buffers") => Some((String::new(), value)),
         // A recurrent module lists its weights a second time.
         Object::Text("_flat_weights") => None,
-        Object::Text(key) => (key.len() < LONGEST_NAME).then(|| (key.to_owned(), value)),
+        Object::Text(key) => Some((key.to_owned(), value)),
         Object::Int(key) => Some((key.to_string(), value)),
         _ => None,
     });
-    let items = items.iter().enumerate().map(|(index, &item)| (index.to_string(), item));
-    let all = entries.chain(items).chain(state.map(|state| (String::new(), state)));
-    all.filter(|&(_, child)| matches!(pickle.objects[child], Object::List(_) | Object::Dict(_) | Object::Call(_)))
+    let items = items.iter().enumerate().filter(move |(_, item)| holds_more(item));
+    let state = state.filter(holds_more).map(|state| (String::new(), state));
+    entries.chain(items.map(|(index, &item)| (index.to_string(), item))).chain(state)
 }

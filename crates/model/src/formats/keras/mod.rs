@@ -33,11 +33,8 @@ const WEIGHTS: &str = "model.weights.h5";
 fn load_zip(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     let (archive, allowance) = (Archive::open(bytes)?, Allowance::for_file(bytes.len()));
     let folder = archive.folder_of(WEIGHTS).unwrap_or_default();
-    let [metadata, config] = ["metadata.json", "config.json"].map(|name| {
-        let text = archive.require(&format!("{folder}{name}"))?;
-        allowance.spend_on::<Value>(format_args!("`{name}`"), text.len() / 2)?;
-        parse(name, &text)
-    });
+    let [metadata, config] = ["metadata.json", "config.json"]
+        .map(|name| parse(name, &archive.require(&format!("{folder}{name}"))?, &allowance));
     let store = Store::open(archive.require(&format!("{folder}{WEIGHTS}"))?, allowance)?;
     load(&config?, Field::root(&metadata?).require("keras_version")?.text()?, &store, bytes.len(), options)
 }
@@ -46,11 +43,18 @@ fn load_hdf5(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     let store = Store::open(bytes.to_vec(), Allowance::for_file(bytes.len()))?;
     let Some(config) = store.text("", "model_config")? else { return bare::load(&store, options) };
     let version = store.text("", "keras_version")?.ok_or_else(|| Error::missing("the attribute `keras_version`"))?;
-    load(&parse("model_config", config.as_bytes())?, &version, &store, bytes.len(), options)
+    load(
+        &parse("model_config", config.as_bytes(), &Allowance::for_file(bytes.len()))?,
+        &version,
+        &store,
+        bytes.len(),
+        options,
+    )
 }
 
-fn parse(name: &str, bytes: &[u8]) -> Result<Value> {
-    let document = json::parse(bytes).unwrap_or_else(|| Err(Error::damaged("Keras file", "expected a JSON object")));
+fn parse(name: &str, bytes: &[u8], allowance: &Allowance) -> Result<Value> {
+    let document =
+        json::parse(bytes, allowance).unwrap_or_else(|| Err(Error::damaged("Keras file", "expected a JSON object")));
     document.map_err(|error| error.within(format_args!("`{name}`")))
 }
 

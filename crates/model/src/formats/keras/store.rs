@@ -60,7 +60,7 @@ impl Store {
                 return Ok(store);
             }
         }
-        Err(damaged("its groups hold each other"))
+        Err(damaged(format_args!("its groups hold each other, or one has a path of {LONGEST_PATH} bytes or more")))
     }
 
     /// The strings of an attribute. There are none if it or the group is absent.

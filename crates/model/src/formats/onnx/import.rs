@@ -136,7 +136,7 @@ impl Importer<'_> {
         let mut others = Vec::new();
         for mut attribute in attributes {
             if let Some(branch) = attribute.g.take() {
-                node.branches.push(self.block(branch)?.1);
+                node.branches.push(self.block(*branch)?.1);
             } else if let Some(value) =
                 matches!(&node.operator[..], "Constant" | "ConstantOfShape").then(|| value(&mut attribute)).flatten()
             {
@@ -218,7 +218,7 @@ fn value(attribute: &mut AttributeProto) -> Option<TensorProto> {
     let ints =
         |dims, int64_data| TensorProto { dims, data_type: Type::I64 as i32, int64_data, ..TensorProto::default() };
     match attribute.name.as_str() {
-        "value" => attribute.t.take(),
+        "value" => attribute.t.take().map(|tensor| *tensor),
         "value_float" => Some(floats(Vec::new(), vec![attribute.f])),
         "value_floats" => Some(floats(vec![attribute.floats.len() as i64], attribute.floats.clone())),
         "value_int" => Some(ints(Vec::new(), vec![attribute.i])),

@@ -8,16 +8,14 @@ mod tensor;
 
 use std::collections::{BTreeMap, HashSet};
 
-use prost::Message;
-
 use self::external::External;
 use self::proto::ModelProto;
-use super::{Format, Loaded};
+use super::{Format, Loaded, protobuf};
 use crate::graph::operators::recurrent::{WEIGHT_INPUTS, is_standard};
 use crate::graph::{Graph, Input, NEWEST_OPSET};
 use crate::network::graph::{GraphNetwork, default_target};
 use crate::network::stack::Stack;
-use crate::{Error, LoadOptions, Result};
+use crate::{LoadOptions, Result};
 
 pub(super) const FORMAT: Format<[u8]> = Format { name: "onnx", recognises, load };
 
@@ -28,7 +26,7 @@ fn recognises(bytes: &[u8]) -> bool {
 
 fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     options.refuse_relu("an ONNX model")?;
-    let model = ModelProto::decode(bytes).map_err(|error| Error::damaged("ONNX file", error))?;
+    let model: ModelProto = protobuf::decode("ONNX file", bytes)?;
     let mut external = External::new(options.path.as_deref(), bytes.len());
     let mut graph = import::graph(model, &mut external)?;
     let open = freeze(&mut graph);

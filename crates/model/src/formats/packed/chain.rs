@@ -46,7 +46,7 @@ pub(super) fn read(stored: proto::Chain, precision: &Precision) -> Result<Sequen
     if layers.is_empty() {
         return Err(damaged("its chain has no layers"));
     }
-    let chain = Sequential::new(input_size, layers).with_skip("the skip connection", size(stored.skip))?;
+    let chain = Sequential::new(input_size, layers)?.with_skip("the skip connection", size(stored.skip))?;
     Ok(chain.with_gains(stored.input_gain, stored.output_gain))
 }
 

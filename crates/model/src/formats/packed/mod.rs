@@ -13,7 +13,7 @@ use std::sync::Arc;
 use prost::Message;
 
 use self::container::damaged;
-use super::{Format, Loaded};
+use super::{Format, Loaded, protobuf};
 use crate::network::stack::Stack;
 use crate::network::{Network, View};
 use crate::{Error, LoadOptions, Result};
@@ -47,7 +47,7 @@ pub(crate) fn write(loaded: &Loaded) -> Result<Vec<u8>> {
 fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     options.refuse_all("a packed model")?;
     let proto::Model { precision, network, prefix, is_amp, sample_rate, warnings } =
-        Message::decode(container::open(bytes)?).map_err(damaged)?;
+        protobuf::decode("packed file", container::open(bytes)?)?;
     let precision = stack::read_precision(&precision)?;
     let network: Arc<dyn Network> = match network.ok_or_else(|| damaged("it has no network"))? {
         proto::Network::Stack(layer) => {

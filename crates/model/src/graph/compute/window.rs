@@ -88,7 +88,7 @@ impl Planner {
         let (Sweep { mut shape, starts, offsets }, channels) = (window.sweep(image)?, image.shape[image.rank() - 1]);
         shape.push(channels);
         let products = if matches!(stamp, Stamp::Weighted(..)) { offsets.len() } else { 0 };
-        let work = Work::floats(&shape).with_products(&[&shape[..], &[products]].concat());
+        let work = Work::floats(&shape).with_passes(offsets.len()).with_products(&[&shape[..], &[products]].concat());
         let stencil = Stencil::new(self.target, offsets, channels);
         self.emit(work, &[image], move |result, context| {
             let (taps, activation) = match &stamp {

@@ -40,11 +40,13 @@ pub(crate) struct Work<'a> {
     shape: &'a [usize],
     scratch: usize,
     flops: u64,
+    /// How often each value of the result is updated, apart from those operations.
+    passes: usize,
 }
 
 impl<'a> Work<'a> {
     pub(crate) fn new(ty: Type, shape: &'a [usize]) -> Self {
-        Self { ty, shape, scratch: 0, flops: 0 }
+        Self { ty, shape, scratch: 0, flops: 0, passes: 1 }
     }
 
     pub(crate) fn floats(shape: &'a [usize]) -> Self {
@@ -54,6 +56,10 @@ impl<'a> Work<'a> {
     /// In `f32`. It starts on a cache line.
     pub(crate) fn with_scratch(self, scratch: usize) -> Self {
         Self { scratch, ..self }
+    }
+
+    pub(crate) fn with_passes(self, passes: usize) -> Self {
+        Self { passes, ..self }
     }
 
     /// It does as many multiply-adds as the product of `sizes`.
@@ -76,7 +82,7 @@ impl Planner {
         reads: &[&Tensor],
         action: impl Fn(&mut [T], Context) -> Result<()> + Send + Sync + 'static,
     ) -> Result<Tensor> {
-        let Work { ty, shape, scratch, flops } = work;
+        let Work { ty, shape, scratch, flops, passes } = work;
         check_shape(shape)?;
         let (count, operands): (usize, Vec<_>) =
             (shape.iter().product(), reads.iter().map(|&tensor| Operand::from(tensor)).collect());
@@ -85,8 +91,9 @@ impl Planner {
             let mut result = zeros(shape)?;
             if count > 0 {
                 // A broadcast operand takes no memory, but it does take time.
-                let read = reads.iter().map(|tensor| tensor.len() as u64).sum::<u64>();
-                self.allowance.check(CONSTANTS, (read + scratch as u64).saturating_mul(size_of::<f32>() as u64))?;
+                let values = reads.iter().map(|tensor| tensor.len() as u64).sum::<u64>() + count as u64 * passes as u64;
+                self.allowance.spend_time(CONSTANTS, values.saturating_mul(size_of::<T>() as u64).max(flops / 8))?;
+                self.allowance.spend_on::<f32>(CONSTANTS, scratch)?;
                 let reads = Reads { operands: &operands, inputs: Inputs::NONE, below: &[], above: (0, &[]) };
                 // Of `i64`, so that the action may view it as either word.
                 let mut scratch = zeros::<i64>(&[scratch.div_ceil(2)])?;

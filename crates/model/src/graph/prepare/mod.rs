@@ -1,14 +1,17 @@
 //! What is done to a graph once, whatever its inputs will be. It holds for every branch, taken or not.
 
 mod fuse;
+mod memo;
 mod pack;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::mem::take;
 
 use recurra::Precision;
 use recurra_kernels::Target;
 
+use self::memo::{Identity, Memo};
 use self::pack::Packer;
 use super::Graph;
 use super::element::{Word, with_word};
@@ -25,14 +28,19 @@ impl Graph {
         let (mut planner, mut body) = (Planner::new(target, Precision::F32), take(&mut self.body));
         planner.allowance = allowance;
         prune(&mut body, &mut HashSet::new());
-        self.fold(&mut planner, &mut body, true)?;
+        self.fold(&mut planner, &mut Memo::default(), &mut body, true)?;
         prune(&mut body, &mut HashSet::new());
         let warnings = Packer::run(&mut planner, self, &mut body)?;
 
         let used: BTreeSet<_> = body.uses().collect();
         self.constants.retain(|id, _| used.contains(id));
-        for constant in self.constants.values_mut() {
-            *constant = planner.detach(constant)?;
+        let mut detached: HashMap<_, Tensor> = HashMap::new();
+        for (id, constant) in &take(&mut self.constants) {
+            let copy = match detached.entry(Identity::of(constant)) {
+                Entry::Occupied(copy) => copy.into_mut(),
+                Entry::Vacant(place) => place.insert(planner.detach(constant)?),
+            };
+            self.constants.insert(*id, copy.clone());
         }
         self.body = body;
         Ok(warnings)
@@ -40,21 +48,21 @@ impl Graph {
 
     /// Replaces each node whose operands are all constant by its results. Unless the block `is_certain` to run, one
     /// that fails is left to fail if it is ever reached.
-    fn fold(&mut self, planner: &mut Planner, block: &mut Block, is_certain: bool) -> Result<()> {
+    fn fold(&mut self, planner: &mut Planner, memo: &mut Memo, block: &mut Block, is_certain: bool) -> Result<()> {
         for mut node in take(&mut block.nodes) {
             if let Some(mut taken) = self.taken_branch(planner, &mut node) {
                 let names = taken.outputs.iter().zip(&node.outputs).filter(|&(_, &to)| to != ABSENT);
                 taken.nodes.extend(names.map(|(&from, &to)| Node::new(&node.name, "Identity", &[from], &[to])));
-                self.fold(planner, &mut taken, is_certain)?;
+                self.fold(planner, memo, &mut taken, is_certain)?;
                 block.nodes.append(&mut taken.nodes);
                 continue;
             }
-            node.branches.iter_mut().try_for_each(|branch| self.fold(planner, branch, false))?;
+            node.branches.iter_mut().try_for_each(|branch| self.fold(planner, memo, branch, false))?;
             if obstacle(&node).is_none()
                 && node.branches.is_empty()
                 && node.uses().all(|id| self.constants.contains_key(&id))
             {
-                match planner.node(self, &node) {
+                match memo.results(planner, self, &node) {
                     Ok(results) => {
                         self.constants
                             .extend(node.outputs.iter().copied().zip(results).filter(|&(id, _)| id != ABSENT));

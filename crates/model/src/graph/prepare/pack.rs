@@ -120,6 +120,11 @@ impl<'a> Packer<'a> {
             return Ok(index);
         }
         let (index, target) = (self.graph.layers.len() as u32, self.planner.target);
+        let len = match &weights {
+            Weights::Filter(filter) => filter.packed_len(),
+            Weights::Recurrent(weights) => weights.packed_len(),
+        };
+        self.planner.allowance.spend_on::<f32>("the packed weights", len)?;
         self.graph.layers.push(match &weights {
             Weights::Filter(filter) => Layer::Filter(filter.pack(target, Arithmetic::F32)?),
             Weights::Recurrent(weights) => weights.pack(target, &Precision::F32)?,

@@ -50,7 +50,7 @@ impl GraphNetwork {
         if graph.body.outputs[0] != node.output(0) {
             return refuse("its first output is a final state");
         }
-        Ok(Sequential::new(spec.input_size(), vec![sequential::Layer::Recurrent(layer)]))
+        Sequential::new(spec.input_size(), vec![sequential::Layer::Recurrent(layer)])
     }
 
     fn first_node(&self) -> Option<(&Node, &Recurrent)> {

@@ -14,7 +14,7 @@ use crate::graph::compute::recurrent::Sequences;
 use crate::graph::plan::Planner;
 use crate::graph::quantized_lstm::QuantizedLstm;
 use crate::graph::tensor::Tensor;
-use crate::limits::MAX_SIZE;
+use crate::limits::{MAX_SIZE, packed_len};
 use crate::network::sequential::Recurrent;
 use crate::{Error, Result};
 
@@ -79,6 +79,13 @@ impl Unpacked {
             tensors.push((role, planner.floats(tensor.expect_shape(name, &shape.concat())?)?));
         }
         Ok(Self { spec, tensors, is_quantized })
+    }
+
+    /// The most values that they take once they are packed.
+    pub(crate) fn packed_len(&self) -> usize {
+        let (spec, hidden) = (&self.spec, self.spec.hidden_size());
+        packed_len(hidden, spec.input_size() + hidden)
+            .saturating_mul(spec.cell().kind().gates() * spec.direction().count())
     }
 
     /// A quantised LSTM has an arithmetic of its own, and takes no other `precision`.
