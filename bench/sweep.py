@@ -8,6 +8,7 @@ It sweeps hidden sizes from 1 to 1,100 and batches from 1 to 70, and prints a Ma
 import argparse
 import json
 import math
+import statistics
 import subprocess
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -19,28 +20,25 @@ HIDDEN = sorted({*range(1, 66), *(h + d for h in range(80, 1100, 16) if h < 256 
 BATCHES = range(1, 71)
 
 Timer = Callable[[int], float]
+Pair = tuple[int, int]
 
 
 def worst(sizes: Sequence[int], time: Timer, work: Callable[[int], float], rounds: int) -> list[str]:
-    """The largest inversion, and the largest rise beyond that of the work. Suspects are timed again, in turns."""
-    times = {size: time(size) for size in sizes}
+    """The largest inversion, and the largest rise beyond that of the work."""
+    times = {size: min(time(size), time(size)) for size in sizes}
 
-    def inversion(small: int, large: int) -> float:
-        return times[small] / times[large]
-
-    def jump(small: int, large: int) -> float:
-        return times[large] / times[small] / (work(large) / work(small))
-
-    cells = []
-    near = [(small, large) for index, small in enumerate(sizes) for large in sizes[index + 1 : index + 9]]
-    for excess, pairs in [(inversion, near), (jump, list(pairwise(sizes)))]:
+    def largest(pairs: list[Pair], expected: Callable[[int, int], float]) -> str:
+        """A machine's speed drifts, so the suspect is timed again, in turns, until one is confirmed."""
+        excess = {(a, b): times[a] / times[b] / expected(a, b) for a, b in pairs}
         confirmed = set()
-        while (pair := max(pairs, key=lambda pair: excess(*pair))) not in confirmed:
+        while (pair := max(excess, key=excess.__getitem__)) not in confirmed:
             confirmed.add(pair)
-            for size in pair * rounds:
-                times[size] = min(times[size], time(size))
-        cells.append(f"{excess(*pair):.2f}, from {pair[0]} to {pair[1]}")
-    return cells
+            excess[pair] = statistics.median(time(pair[0]) / time(pair[1]) for _ in range(rounds)) / expected(*pair)
+        return f"{excess[pair]:.2f}, from {min(pair)} to {max(pair)}"
+
+    near = [(small, large) for index, small in enumerate(sizes) for large in sizes[index + 1 : index + 9]]
+    steps = [(large, small) for small, large in pairwise(sizes)]
+    return [largest(near, lambda small, large: 1), largest(steps, lambda large, small: work(large) / work(small))]
 
 
 def main() -> None:
@@ -48,7 +46,7 @@ def main() -> None:
     parser.add_argument("program")
     parser.add_argument("--cells", nargs="+", default=CELLS)
     parser.add_argument("--lanes", type=int, default=8, help="the hidden size is padded to these: 16 on AVX-512")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--options", default="", help="for recurra bench, as in --options='--dtype int8 --threads 2'")
     args = parser.parse_args()
 

@@ -43,7 +43,7 @@ impl FromStr for Tuning {
             Some((kernel, case)) => Ok((case.to_owned(), kernel.parse()?)),
             None => invalid("a line of a tuning", "a kernel, a tab and a case", format_args!("{line:?}")),
         };
-        let lines = text.trim_start_matches('\u{feff}').lines().filter(|line| !line.trim().is_empty());
+        let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']).filter(|line| !line.trim().is_empty());
         lines.map(entry).collect::<Result<_>>().map(Self)
     }
 }

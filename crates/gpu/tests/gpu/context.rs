@@ -106,5 +106,6 @@ fn tuning_picks_a_kernel_and_remembers_it() {
     }
     context.tune(0, 0, &mut tuning).unwrap();
     assert_eq!(tuning.to_string().lines().count(), 2);
+    assert_eq!("step\ta\r\r\nstep\tb\r".parse::<Tuning>().unwrap().to_string(), "step\ta\nstep\tb\n");
     assert_refused("step".parse::<Tuning>(), &["a line of a tuning"]);
 }
