@@ -2,7 +2,7 @@
 
 use core::ops::{Add, Div, Mul, Sub};
 
-use crate::Activation;
+use crate::{Activation, math};
 
 /// One `f32`, or several that are treated alike, such as the lanes of a SIMD register.
 ///
@@ -25,6 +25,18 @@ pub trait Real: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Se
 
     /// `2^self`, for whole numbers from -126 to 127.
     fn exp2_integer(self) -> Self;
+
+    /// [`math::tanh`], or a faster way to keep its bounds.
+    #[inline(always)]
+    fn tanh(self) -> Self {
+        math::tanh(self)
+    }
+
+    /// Likewise [`math::sigmoid`].
+    #[inline(always)]
+    fn sigmoid(self) -> Self {
+        math::sigmoid(self)
+    }
 
     /// `activation` of `self`. The equations call it through here so that a back end can compile it once, not at each
     /// use.

@@ -4,6 +4,7 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use recurra_cells::{Activation, Real, math};
 
+use crate::pieces;
 use crate::vector::{Kernel, Vector};
 
 /// `N` vectors, with each operation issued for all of them before the next.
@@ -86,12 +87,27 @@ impl<V: Vector, const N: usize> Real for Interleaved<V, N> {
         each!(i => self.0[i].exp2_integer())
     }
 
+    #[inline(always)]
+    fn abs(self) -> Self {
+        each!(i => self.0[i].abs())
+    }
+
+    #[inline(always)]
+    fn tanh(self) -> Self {
+        if const { V::LOOKS_UP } { pieces::tanh(self) } else { math::tanh(self) }
+    }
+
+    #[inline(always)]
+    fn sigmoid(self) -> Self {
+        if const { V::LOOKS_UP } { pieces::sigmoid(self) } else { math::sigmoid(self) }
+    }
+
     /// The usual functions are inlined. The rest share one copy, or each gate would carry a dozen.
     #[inline(always)]
     fn activate(self, activation: Activation) -> Self {
         match activation {
-            Activation::Sigmoid => math::sigmoid(self),
-            Activation::Tanh => math::tanh(self),
+            Activation::Sigmoid => self.sigmoid(),
+            Activation::Tanh => self.tanh(),
             Activation::Relu => self.at_least(Self::splat(0.0)),
             Activation::Identity => self,
             _ => self.activate_compactly(activation),

@@ -26,6 +26,7 @@ mod matrix;
 mod narrow_weights;
 mod operand;
 mod outer;
+mod pieces;
 mod plain_weights;
 mod pointwise;
 mod product;

@@ -3,6 +3,7 @@
 use recurra_cells::{Activation, math};
 
 use crate::float_mode::FlushSubnormals;
+use crate::interleaved::Interleaved;
 use crate::isa::Target;
 use crate::rows::{Rows, RowsMut};
 use crate::strided::Strided;
@@ -57,7 +58,7 @@ impl Formula for Unary {
     #[inline(always)]
     fn apply<V: Vector>(self, x: V, _: V) -> V {
         match self {
-            Self::Activation(activation) => activation.apply(x),
+            Self::Activation(activation) => activation.apply(Interleaved([x])).0[0],
             Self::Clip(low, high) => x.clamp(low, high),
             // Adding zero drops the sign of -0.
             Self::Abs => x.abs() + V::splat(0.0),

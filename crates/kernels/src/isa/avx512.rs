@@ -8,6 +8,7 @@ use recurra_cells::Real;
 
 use crate::arithmetic::Weight;
 use crate::dot::{Dot, Scheme};
+use crate::pieces::{PIECE_SHIFT, PIECES};
 use crate::vector::{Kernel, Vector};
 
 #[derive(Clone, Copy)]
@@ -65,6 +66,12 @@ impl Real for F32x16 {
         // SAFETY: as in `splat`.
         Self(unsafe { _mm512_scalef_ps(_mm512_set1_ps(1.0), self.0) })
     }
+
+    #[inline(always)]
+    fn abs(self) -> Self {
+        // SAFETY: as in `splat`.
+        Self(unsafe { _mm512_abs_ps(self.0) })
+    }
 }
 
 impl Vector for F32x16 {
@@ -72,6 +79,7 @@ impl Vector for F32x16 {
     // Six rows by four vectors: ten loads feed 24 multiply-adds.
     const ACCUMULATORS: usize = 24;
     const PANEL: usize = 4;
+    const LOOKS_UP: bool = true;
 
     #[inline(always)]
     unsafe fn load(from: *const f32) -> Self {
@@ -171,6 +179,23 @@ impl Vector for F32x16 {
     fn integers_to_floats(self) -> Self {
         // SAFETY: as in `splat`.
         Self(unsafe { _mm512_cvtepi32_ps(self.bits()) })
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: &[f32; PIECES]) -> Self {
+        // SAFETY: as in `splat`, and a table is two vectors.
+        Self(unsafe {
+            let [low, high] = transmute::<[f32; PIECES], [__m512; 2]>(*table);
+            _mm512_permutex2var_ps(low, _mm512_srli_epi32::<PIECE_SHIFT>(self.bits()), high)
+        })
+    }
+
+    #[inline(always)]
+    fn with_sign_of(self, other: Self) -> Self {
+        // SAFETY: as in `splat`.
+        Self::from_bits(unsafe {
+            _mm512_or_si512(self.bits(), _mm512_and_si512(other.bits(), Self::splat(-0.0).bits()))
+        })
     }
 
     #[inline(always)]
