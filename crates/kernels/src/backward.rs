@@ -12,6 +12,7 @@ use crate::shares::Shares;
 use crate::strided::{Strided, assert_holds};
 use crate::sweep::share_columns;
 use crate::team::Crew;
+use crate::upcoming::Upcoming;
 
 /// A [`Block`](crate::Block) that was recorded, and its gradients. Rows of `h` and of the carry have the same strides.
 pub struct BackwardBlock<'a> {
@@ -153,7 +154,10 @@ impl BackwardSweep<'_> {
             unsafe {
                 if let Some((step, a)) = deltas {
                     let c = if number == 0 { self.gradient_before(step) } else { self.between }.at(0, unit);
-                    let product = Product { a, c, rows, resume: number == 0, backwards: step % 2 == 1 };
+                    // The records of the step before are here already, and its derivative will ask for these.
+                    let upcoming = (number == 0 && parts.count == 1 && self.layer.shape.is_cached())
+                        .then(|| Upcoming::rows(self.records.at(step * rows, 0), rows, -2));
+                    let product = Product { a, c, rows, resume: number == 0, backwards: step % 2 == 1, upcoming };
                     stage.recurrent.run(product, &training.packed, blocks.clone());
                 }
                 if let Some(visit) = visit {

@@ -98,7 +98,7 @@ impl Multiplier {
                     (Strided { start: tile.0.as_mut_ptr().cast(), stride }, stride.min(columns.units - first));
                 // SAFETY: the shares are cut to fit the tile, which the product fills before it is read.
                 unsafe {
-                    Product { a, c, rows, resume: false, backwards: false }.run(matrix, packed, blocks);
+                    Product::new(a, c, rows).run(matrix, packed, blocks);
                     self.activation.run_unchecked([rows, width], to.at(band.start, first), c);
                 }
             }

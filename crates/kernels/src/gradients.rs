@@ -145,7 +145,7 @@ impl PackedLayer {
                     // SAFETY: the slices were checked, and each part writes its own columns and its own scratch.
                     unsafe {
                         let a = matrix.encode(planes.at(tokens.start, plane), tokens.len(), scratch.at(part, 0));
-                        let product = Product { a, c, rows: tokens.len(), resume: number > 0, backwards: false };
+                        let product = Product { resume: number > 0, ..Product::new(a, c, tokens.len()) };
                         matrix.run(product, &training.packed, blocks.clone());
                     }
                 }

@@ -74,6 +74,11 @@ impl LayerShape {
     pub fn work(&self) -> usize {
         self.hidden * (self.kind.gates() * (self.features() + self.state_size()) + self.projection.unwrap_or(0))
     }
+
+    /// Whether its weights fit the 512 KiB of a small L2.
+    pub fn is_cached(&self) -> bool {
+        self.work() <= 1 << 17
+    }
 }
 
 /// A layer's weights, in one buffer, and the kernels that run it.

@@ -8,6 +8,7 @@ use crate::shares::Shares;
 use crate::strided::Strided;
 use crate::tile::TileArgs;
 use crate::tile_table::TileSet;
+use crate::upcoming::Upcoming;
 use crate::vector::Entry;
 
 /// The most weights, in words, that stay in the L1 cache while every row tile passes over them.
@@ -28,6 +29,8 @@ pub(crate) struct Product {
     pub(crate) resume: bool,
     /// Whether to start with the last panels, because they were used last and are still cached. It changes no result.
     pub(crate) backwards: bool,
+    /// What many rows prefetch in place of the weights.
+    pub(crate) upcoming: Option<Upcoming>,
 }
 
 /// Neighbouring panels of one width.
@@ -48,6 +51,12 @@ struct Panels<'a> {
 }
 
 impl Product {
+    /// One that starts from the bias and from the first panel.
+    #[inline(always)]
+    pub(crate) fn new(a: Strided, c: Strided, rows: usize) -> Self {
+        Self { a, c, rows, resume: false, backwards: false, upcoming: None }
+    }
+
     /// Computes the columns of `blocks`.
     ///
     /// # Safety
@@ -110,12 +119,13 @@ impl Product {
         let row_tiles = Shares::new(self.rows, tiles.max_rows);
         let slices = Shares::new(words.div_ceil(parts).max(1), SLICE / (pace * parts));
         let stride = pace.div_ceil(row_tiles.count).min(LINE);
+        let mut upcoming = self.upcoming.map(|upcoming| upcoming.spread(count * words * row_tiles.count));
         for panel in 0..count {
             let header = b.at(panel, 0).start.wrapping_sub(header);
             for groups in slices.iter() {
                 let (first, end) = (groups.start * parts, words.min(groups.end * parts));
                 let (b, depth) = (b.at(panel, first * pace), end - first);
-                let ahead = Strided { stride, ..b.at(0, depth * pace) };
+                let ahead = upcoming.unwrap_or(Strided { stride, ..b.at(0, depth * pace) });
                 let (a, c) = (self.a.at(0, first), self.c.at(0, panel * run));
                 let (resume, finish) = (self.resume || first > 0, end == words);
                 let mut args = TileArgs { a, b, header, c, depth, count: 0, resume, finish, ahead };
@@ -127,6 +137,7 @@ impl Product {
                         args.ahead = args.ahead.at(depth * count, 0);
                     }
                 }
+                upcoming = upcoming.and(Some(args.ahead));
             }
         }
     }

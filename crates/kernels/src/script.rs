@@ -38,7 +38,7 @@ impl Script {
         let (blocks, mut tiles, mut count) = (columns.blocks, [None; MAX_TILES], 0);
         let recurrent = Strided { stride: columns.span(blocks), ..operands.recurrent };
         let a = Strided { stride: step.operand.stride, ..Strided::UNUSED };
-        let product = Product { a, c: recurrent, rows, resume: false, backwards: false };
+        let product = Product::new(a, recurrent, rows);
         product.for_each_tile(&stage.recurrent, packed, 0..blocks, |tile, args: &TileArgs| {
             if let Some(slot) = tiles.get_mut(count) {
                 *slot = Some((tile, *args, args.a.start.addr() / size_of::<f32>()));

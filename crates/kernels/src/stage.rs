@@ -11,6 +11,7 @@ use crate::matrix::{Columns, Matrix, Room};
 use crate::product::Product;
 use crate::shares::Shares;
 use crate::strided::Strided;
+use crate::upcoming::Upcoming;
 use crate::vector::Entry;
 
 /// The most values in a tile of sums, unless the narrowest tile has more. Two tiles and a slice of weights fit in L1.
@@ -84,6 +85,8 @@ pub(crate) struct Step {
     pub(crate) rows: usize,
     /// See [`Product::backwards`].
     pub(crate) backwards: bool,
+    /// For the recurrent product.
+    pub(crate) upcoming: Option<Upcoming>,
 }
 
 pub(crate) struct Stage {
@@ -144,9 +147,11 @@ impl Stage {
         tile_granules: usize,
         tiles: Strided,
     ) {
-        let Step { rows, backwards, .. } = *step;
+        let Step { rows, backwards, upcoming, .. } = *step;
         let columns = self.columns();
-        for share in Shares::new(granules.len(), tile_granules).in_turn(backwards) {
+        let shares = Shares::new(granules.len(), tile_granules);
+        for (index, share) in shares.in_turn(backwards).enumerate() {
+            let upcoming = upcoming.map(|upcoming| upcoming.part(index, shares.count));
             let blocks = columns.blocks_of(granules.start + share.start..granules.start + share.end);
             let mut operands = step.operands.at(0, blocks.start * columns.lanes, columns.gates);
             operands.recurrent = Strided { stride: columns.span(blocks.len()), ..tiles };
@@ -157,14 +162,14 @@ impl Stage {
                     (Input::Tokens(a), Some(side)) => {
                         operands.input = operands.recurrent.at(rows, 0);
                         side.run(
-                            Product { a, c: operands.input, rows, resume: false, backwards },
+                            Product { backwards, ..Product::new(a, operands.input, rows) },
                             packed,
                             blocks.clone(),
                         );
                     }
                     (Input::Tokens(_), None) => {}
                 }
-                let product = Product { a: step.operand, c: operands.recurrent, rows, resume: false, backwards };
+                let product = Product { backwards, upcoming, ..Product::new(step.operand, operands.recurrent, rows) };
                 product.run(&self.recurrent, packed, blocks.clone());
                 (step.kernel)(&GateArgs { operands, rows, blocks: blocks.len(), options: &raw const self.options });
             }

@@ -16,6 +16,7 @@ use crate::shares::Shares;
 use crate::stage::{Input, Stage, Step};
 use crate::strided::{Strided, assert_holds, row_stride};
 use crate::team::Crew;
+use crate::upcoming::Upcoming;
 use crate::vector::Entry;
 
 /// From this many rows on, one step reuses each weight often enough, and its input product stays in L1 with the rest.
@@ -50,6 +51,8 @@ pub struct Block<'a> {
     pub output: &'a mut [f32],
     /// Receives each token's record, for a call that is being recorded.
     pub records: Option<&'a mut [f32]>,
+    /// Where the caller will copy the output, if that is worth fetching meanwhile.
+    pub destination: Option<Upcoming>,
     /// Whether the first step walks the weights from their end. Steps alternate, so that each starts with the weights
     /// that the last left in the cache. It changes no result.
     pub backwards: bool,
@@ -118,7 +121,7 @@ impl PackedLayer {
     /// # Panics
     /// If the block is empty, or a slice is too short.
     pub fn run(&self, block: Block, scratch: &mut [f32], crew: &mut Crew) {
-        let Block { steps, rows, input, input_stride, attention, hidden, carry, output, records, backwards } = block;
+        let Block { steps, rows, input, input_stride, attention, hidden, carry, output, records, .. } = block;
         let (state_stride, carry_stride) = (self.state_stride(), self.carry_stride());
         let tokens = steps.saturating_mul(rows);
         let parts = self.scratch(steps, rows);
@@ -141,6 +144,7 @@ impl PackedLayer {
         });
         let sweep = Sweep {
             layer: self,
+            steps,
             rows,
             input: Strided::reading(input, input_stride),
             operands: Operands {
@@ -156,10 +160,11 @@ impl PackedLayer {
             between: take(parts.between, carry_stride),
             encoded: [take(parts.encoded[0], self.encoded_strides[0]), take(parts.encoded[1], self.encoded_strides[1])],
             tiles: take(0, parts.tiles),
-            backwards,
+            destination: block.destination,
+            backwards: block.backwards,
         };
         // SAFETY: every slice was checked above, and the writable ones are borrowed exclusively.
-        unsafe { sweep.run(steps, crew) };
+        unsafe { sweep.run(crew) };
         copy(&mut hidden[..rows * state_stride], &output[(tokens - rows) * state_stride..][..rows * state_stride]);
     }
 }
@@ -174,6 +179,7 @@ impl Scratch {
 /// A checked block. The matrices have their corners at its first token.
 struct Sweep<'a> {
     layer: &'a PackedLayer,
+    steps: usize,
     rows: usize,
     input: Strided,
     operands: Operands,
@@ -183,6 +189,7 @@ struct Sweep<'a> {
     encoded: [Strided; 2],
     /// One row for each thread.
     tiles: Strided,
+    destination: Option<Upcoming>,
     backwards: bool,
 }
 
@@ -209,9 +216,9 @@ pub(crate) fn share_columns(columns: &Columns, depth: usize, rows: usize, thread
 
 impl Sweep<'_> {
     /// # Safety
-    /// The matrices must hold `steps` steps, and the scratch must be sized for them and for `crew`.
-    unsafe fn run(&self, steps: usize, crew: &mut Crew) {
-        let _mode = FlushSubnormals::new();
+    /// The matrices must hold the steps, and the scratch must be sized for them and for `crew`.
+    unsafe fn run(&self, crew: &mut Crew) {
+        let (steps, _mode) = (self.steps, FlushSubnormals::new());
         // SAFETY: the caller's promise.
         unsafe { self.round_state(self.operands.hidden) };
         let hoist = steps > 1 && self.rows < HOIST_ROWS;
@@ -290,8 +297,7 @@ impl Sweep<'_> {
             let parts = share_columns(columns, side.matrix.depth, rows, crew.size());
             crew.spread_flushing(parts.count, |part| {
                 let blocks = columns.blocks_of(parts.get(part));
-                let product =
-                    Product { a, c: sums.at(0, columns.span(blocks.start)), rows, resume: false, backwards: false };
+                let product = Product::new(a, sums.at(0, columns.span(blocks.start)), rows);
                 // SAFETY: each part writes its own columns of the hoisted tokens.
                 unsafe { side.run(product, &self.layer.packed, blocks) };
             });
@@ -379,7 +385,7 @@ impl Sweep<'_> {
             let (kernel, operands) = self.gates(number, index);
             let operand = if self.encodes(number) { self.encoded[1] } else { before };
             let (input, operands) = (Input::Hoisted(sums), Operands { recurrent: self.tiles, ..operands });
-            let step = Step { input, operand, operands, kernel, rows, backwards: false };
+            let step = Step { input, operand, operands, kernel, rows, backwards: false, upcoming: None };
             Script::new(&layer.stages[number], &layer.packed, step, number + 1 < layer.stages.len())
         };
         let (first, columns) = (script(0, self.hoisted, self.operands.hidden)?, layer.stages[0].columns());
@@ -404,6 +410,16 @@ impl Sweep<'_> {
         }
     }
 
+    /// What step `index` prefetches, if not its weights: the next records, or else its part of the destination.
+    #[inline(always)]
+    fn upcoming(&self, index: usize) -> Option<Upcoming> {
+        match self.records {
+            _ if !self.layer.shape.is_cached() => None,
+            Some(records) => Some(Upcoming::rows(records.at(index * self.rows, 0), self.rows, 1)),
+            None => self.destination.map(|destination| destination.part(index, self.steps)),
+        }
+    }
+
     /// # Safety
     /// As for [`Sweep::run`]. The steps before must have been taken, and `hoisted` must hold this one's input product.
     #[inline(always)]
@@ -416,7 +432,9 @@ impl Sweep<'_> {
         for (number, (stage, cut)) in layer.stages.iter().zip(cuts).enumerate() {
             // SAFETY: the result before has the step's rows.
             let (operand, (kernel, operands)) = (unsafe { self.operand(number, result) }, self.gates(number, index));
-            let step = Step { input, operand, operands, kernel, rows, backwards: self.backwards ^ (index % 2 == 1) };
+            let upcoming = if number == 0 && cut.parts.count == 1 { self.upcoming(index) } else { None };
+            let backwards = self.backwards ^ (index % 2 == 1);
+            let step = Step { input, operand, operands, kernel, rows, backwards, upcoming };
             crew.spread_flushing(cut.parts.count, |part| {
                 // SAFETY: each part has its own columns of the carry and the result, and its own tiles. The result is
                 // not the operand, and is not read until every part has finished.

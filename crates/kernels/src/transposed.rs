@@ -123,7 +123,9 @@ impl Transposed {
     /// As for [`Product::run`].
     #[inline]
     pub(crate) unsafe fn run(&self, mut product: Product, packed: &[f32], blocks: Range<usize>) {
-        for slab in &self.slabs {
+        let upcoming = product.upcoming;
+        for (index, slab) in self.slabs.iter().enumerate() {
+            product.upcoming = upcoming.map(|upcoming| upcoming.part(index, self.slabs.len()));
             // SAFETY: the caller's promise.
             unsafe { product.run(slab, packed, blocks.clone()) };
             product = Product { a: product.a.at(0, slab.words), resume: true, ..product };

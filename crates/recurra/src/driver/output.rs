@@ -1,5 +1,9 @@
 //! One direction's part of the output.
 
+use std::ops::Range;
+
+use recurra_kernels::Upcoming;
+
 use super::Sink;
 use crate::forward::Padding;
 use crate::places::Places;
@@ -26,6 +30,11 @@ impl<'s, 'a> Output<'s, 'a> {
     ) -> Self {
         let adds = spec.direction() == Direction::Sum && direction == 1;
         Self { sink, places, padding, column: spec.output_column(direction), adds }
+    }
+
+    #[inline]
+    pub(super) fn upcoming(&self, places: Range<usize>) -> Option<Upcoming> {
+        self.sink.upcoming(places)
     }
 
     /// Writes the padding at `places` of a row whose `h` is `held`.

@@ -15,9 +15,7 @@ use crate::forward::Padding;
 use crate::places::Places;
 use crate::spec::Direction;
 
-/// Weights of a layer that fit any core's L2, so that a copy for each thread costs nothing.
-pub(super) const CACHED_WEIGHTS: usize = 100_000;
-/// Rows for each thread that repay its reading all the weights: of such a layer, and of a larger one.
+/// Rows for each thread that repay its reading all the weights: of a layer that fits L2, and of a larger one.
 pub(super) const THREAD_ROWS: [usize; 2] = [2, 24];
 
 pub(super) struct Pass<'a> {
@@ -73,7 +71,7 @@ impl Pass<'_> {
         if directions.len() == 2 && self.call.rnn.spec().direction() == Direction::Concat {
             return Some([(0..1, rows), (1..2, rows)]);
         }
-        let cached = self.call.rnn.slot(self.layers.start, 0).shape().work() <= CACHED_WEIGHTS;
+        let cached = self.call.rnn.slot(self.layers.start, 0).shape().is_cached();
         if rows.len() < if cached { 2 * THREAD_ROWS[0] } else { threads * THREAD_ROWS[1] } {
             return None;
         }

@@ -3,7 +3,7 @@
 use std::mem;
 use std::ops::Range;
 
-use recurra_kernels::{Block, Crew, row_stride};
+use recurra_kernels::{Block, Crew, Upcoming, row_stride};
 
 use super::Ports;
 use super::output::Output;
@@ -55,8 +55,12 @@ pub(super) fn run(
             break;
         }
         let (input, input_stride) = gather(&walk, pass.input, pass.input_places, column..column + width, gathered);
-        if let Some(values) = batch.attention {
-            walk.for_each_token(walk.flags, |token, place| values.read(place, &mut attention[token..=token]));
+        match batch.attention.map(|values| (values, walk.even(walk.flags))) {
+            Some((values, Some((start, 1)))) => values.read(start, &mut attention[..walk.steps * walk.rows.len()]),
+            Some((values, _)) => {
+                walk.for_each_token(walk.flags, |token, place| values.read(place, &mut attention[token..=token]));
+            }
+            None => {}
         }
 
         for (depth, layer) in pass.layers.clone().enumerate() {
@@ -75,6 +79,10 @@ pub(super) fn run(
                 carry,
                 output: above,
                 records: None,
+                destination: output
+                    .as_ref()
+                    .filter(|_| depth + 1 == layers)
+                    .and_then(|to| destination(to, &walk, stride)),
                 backwards,
             };
             let layer = rnn.slot(layer, direction);
@@ -119,6 +127,13 @@ fn gather<'a>(
         }),
     }
     (buffer, stride)
+}
+
+/// The part of the output that the chunk's tokens go to, if at about `stride` each they fill half of it or more.
+#[inline]
+fn destination(output: &Output, walk: &Walk, stride: usize) -> Option<Upcoming> {
+    let (start, even) = walk.even(output.places).filter(|&(_, even)| even <= 2 * stride)?;
+    output.upcoming(start..start + walk.steps * walk.rows.len() * even)
 }
 
 /// Writes the chunk's `tokens` of `width`, and the padding that follows each.

@@ -1,9 +1,10 @@
 //! An array of the caller's that a call writes.
 
 use std::mem;
+use std::ops::Range;
 
 use half::bf16;
-use recurra_kernels::{Affine, Shareable, copy, share, to_bf16};
+use recurra_kernels::{Affine, Shareable, Upcoming, copy, share, to_bf16};
 
 use crate::element::{Destination, widen};
 
@@ -116,6 +117,16 @@ impl<'a> Sink<'a> {
     /// A second handle, for another thread.
     pub(super) fn fork(&mut self) -> Self {
         another!(self, slots => slots.fork())
+    }
+
+    /// The memory of `range` in an array of floats, unless another thread may be writing there.
+    #[inline]
+    pub(super) fn upcoming(&self, range: Range<usize>) -> Option<Upcoming> {
+        match self {
+            Self::F32(Slots::Exclusive(values)) => values.get(range).map(Upcoming::of),
+            Self::Bf16(Slots::Exclusive(values)) => values.get(range).map(Upcoming::of),
+            _ => None,
+        }
     }
 
     /// Reads an array of `f32`, as a [`State`](crate::State)'s are.

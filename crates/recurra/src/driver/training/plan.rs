@@ -8,7 +8,6 @@ use super::band::SPAN_TOKENS;
 use super::format::{Format, Tracks};
 use super::sums::Sums;
 use crate::driver::Extent;
-use crate::driver::pass::CACHED_WEIGHTS;
 use crate::driver::plan::{BAND_ROWS, total, useful_threads, values_for};
 use crate::driver::rows::Row;
 use crate::driver::states::States;
@@ -68,8 +67,8 @@ impl Threads {
         // A sum must follow its first term, and the gradient of the attention would be summed in no fixed order.
         let apart = spec.direction() == Direction::Concat && !spec.cell().kind().has_attention();
         let directions = if apart { 2 } else { 1 };
-        let largest = [0, spec.layers() - 1].map(|layer| rnn.slot(layer, 0).shape().work());
-        let rows = WAY_ROWS[usize::from(largest[0].max(largest[1]) > CACHED_WEIGHTS)];
+        let cached = [0, spec.layers() - 1].iter().all(|&layer| rnn.slot(layer, 0).shape().is_cached());
+        let rows = WAY_ROWS[usize::from(!cached)];
         let most = (useful / directions).min(extent.rows / rows).min(extent.tokens / WAY_TOKENS);
         Self { useful, ways: ways.unwrap_or(most.max(1)), directions }
     }

@@ -116,6 +116,7 @@ impl<'a> Scan<'a> {
                     carry,
                     output: &mut above[within * stride..],
                     records: (!records.is_empty()).then(|| &mut records[(token - first_token) * layer.record_len()..]),
+                    destination: None,
                     backwards: step % 2 == 1,
                 };
                 layer.run(block, buffers.kernel, crew);
