@@ -93,7 +93,8 @@ impl Curve {
         }
     }
 
-    /// The quartic through the Chebyshev points of `start..=end`. They include its ends, so tanh is exact at zero.
+    /// The quartic through the Chebyshev points of `start..=end`, which include its ends. The first piece has two points
+    /// all but at zero, so that its slope is exact there too, and the tanh of a tiny number is that number.
     const fn interpolate(self, start: f64, end: f64) -> [f32; TERMS] {
         const SIDE: f64 = std::f64::consts::FRAC_1_SQRT_2 / 2.0;
         const NODES: [f64; TERMS] = [0.0, 0.5 - SIDE, 0.5, 0.5 + SIDE, 1.0];
@@ -101,7 +102,7 @@ impl Curve {
         // Newton's form: each node adds the multiple of `Π (a - earlier node)` that makes the sum right there too.
         let (mut sum, mut product, mut index) = ([0.0; TERMS], [1.0, 0.0, 0.0, 0.0, 0.0], 0);
         while index < TERMS {
-            let node = start + (end - start) * NODES[index];
+            let node = if start == 0.0 && index == 1 { 1e-5 } else { start + (end - start) * NODES[index] };
             let (factor, mut power) = ((self.at(node) - horner(sum, node)) / horner(product, node), TERMS);
             while power > 0 {
                 power -= 1;
