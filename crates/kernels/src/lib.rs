@@ -11,6 +11,7 @@
 mod adjoint;
 mod arithmetic;
 mod backward;
+mod block;
 mod buffer;
 mod dense;
 mod dot;
@@ -57,6 +58,7 @@ mod worker;
 
 pub use arithmetic::{Affine, Arithmetic, to_bf16};
 pub use backward::BackwardBlock;
+pub use block::Block;
 pub use buffer::{Buffer, LINE, OutOfMemory, copy};
 pub use dense::{Multiplier, PackedDense};
 pub use fold::{Fold, Reduction};
@@ -71,7 +73,7 @@ pub use single_step::{Side, SingleStep, StepResults};
 pub use stencil::{Stencil, Taps};
 pub use stored_weights::BrokenRule;
 pub use strided::row_stride;
-pub use sweep::{Block, FREE_ROWS};
+pub use sweep::FREE_ROWS;
 pub use team::{Crew, Team};
 pub use upcoming::Upcoming;
 pub use weights::{Part, Placement, Scales};
