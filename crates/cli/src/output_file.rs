@@ -1,10 +1,10 @@
 //! Output files that appear whole or not at all.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::File;
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tempfile::TempPath;
 
 /// A hidden file beside the destination, which `commit` renames and which is otherwise removed.
@@ -21,31 +21,10 @@ impl OutputFile {
     }
 
     fn beside(path: &Path) -> Result<Self> {
-        // Renaming onto a symbolic link would replace the link, not the file that it names.
-        let destination = if path.is_symlink() { fs::canonicalize(path)? } else { path.to_owned() };
-        let existing = fs::metadata(&destination);
-        match &existing {
-            Ok(metadata) => {
-                ensure!(metadata.is_file(), "expected a file, found a folder or a device");
-                // A rename needs no permission on the file, and would replace a write-protected one.
-                OpenOptions::new().write(true).open(&destination)?;
-            }
-            Err(error) => ensure!(error.kind() == io::ErrorKind::NotFound, "{error}"),
-        }
-        let folder = destination.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        ensure!(folder.is_dir(), "the folder {} does not exist", folder.display());
-
-        // Opening it ourselves gives the file ordinary permissions, where a temporary one's are private.
-        let (file, temporary) = tempfile::Builder::new()
-            .prefix(".recurra-")
-            .suffix(".tmp")
-            .make_in(folder, |path| File::create_new(path))?
-            .into_parts();
+        let (draft, destination) = recurra_model::draft_beside(path)?;
+        let (file, temporary) = draft.into_parts();
         #[cfg(unix)]
         remove_on_interrupt(temporary.to_path_buf())?;
-        if let Ok(metadata) = existing {
-            file.set_permissions(metadata.permissions())?;
-        }
         Ok(Self { writer: BufWriter::with_capacity(1 << 16, file), temporary, destination })
     }
 
@@ -88,6 +67,7 @@ pub fn cannot_write(path: &Path) -> String {
 /// A signal ends the program without running destructors, which would leave `path` behind.
 #[cfg(unix)]
 fn remove_on_interrupt(path: PathBuf) -> io::Result<()> {
+    use std::fs;
     use std::sync::{Mutex, PoisonError};
 
     use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};

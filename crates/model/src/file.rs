@@ -1,8 +1,10 @@
 //! Reading a model's file, and writing one so that it appears whole or not at all.
 
-use std::fs::{self, File};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
 
 use crate::limits::{MAX_FILE, check_size};
 use crate::{Error, Result};
@@ -18,19 +20,35 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Writes a hidden file beside `path`, and renames it once it is on the disk.
 pub(crate) fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    // Renaming onto a symbolic link would replace the link, not the file that it names.
-    let path = if path.is_symlink() { &fs::canonicalize(path)? } else { path };
-    let existing = fs::metadata(path).ok();
-    if existing.as_ref().is_some_and(|existing| !existing.is_file() || existing.permissions().readonly()) {
-        return Err(io::Error::other("it is write-protected, or is not a file"));
-    }
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    // Opening it ourselves gives the file ordinary permissions, where a temporary one's are private.
-    let mut file = tempfile::Builder::new().prefix(".recurra-").make_in(folder, |path| File::create_new(path))?;
-    existing.map_or(Ok(()), |existing| file.as_file().set_permissions(existing.permissions()))?;
+    let (mut file, destination) = draft_beside(path)?;
     file.write_all(bytes)?;
     file.as_file().sync_all()?;
-    file.persist(path).map(drop).map_err(|failure| failure.error)
+    file.persist(destination).map(drop).map_err(|failure| failure.error)
+}
+
+/// A hidden file that may be renamed to the returned path, so as to replace `path`. The program shares this.
+pub fn draft_beside(path: &Path) -> io::Result<(NamedTempFile, PathBuf)> {
+    // Renaming onto a symbolic link would replace the link, not the file that it names.
+    let destination = if path.is_symlink() { fs::canonicalize(path)? } else { path.to_owned() };
+    let permissions = match fs::metadata(&destination) {
+        Ok(existing) if existing.is_file() => {
+            // A rename needs no permission on the file, and would replace a write-protected one.
+            OpenOptions::new().write(true).open(&destination)?;
+            Some(existing.permissions())
+        }
+        Ok(_) => return Err(io::Error::other("expected a file, found a folder or a device")),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        Err(error) => return Err(error),
+    };
+    let folder = destination.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    if !folder.is_dir() {
+        return Err(io::Error::new(io::ErrorKind::NotFound, format!("the folder {} does not exist", folder.display())));
+    }
+
+    // Opening it ourselves gives the file ordinary permissions, where a temporary one's are private.
+    let file =
+        tempfile::Builder::new().prefix(".recurra-").suffix(".tmp").make_in(folder, |path| File::create_new(path))?;
+    permissions.map_or(Ok(()), |permissions| file.as_file().set_permissions(permissions))?;
+    Ok((file, destination))
 }

@@ -52,6 +52,8 @@ mod text;
 pub use array::{Array, ElementType};
 pub use array_view::ArrayView;
 pub use error::{Error, Result};
+#[doc(hidden)]
+pub use file::draft_beside;
 pub use layer_info::LayerInfo;
 pub use model::Model;
 pub use options::LoadOptions;

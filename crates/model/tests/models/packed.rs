@@ -181,7 +181,7 @@ fn saving_replaces_a_file_or_leaves_all_as_it_was() {
     fs::write(&path, "old").unwrap();
     model.save(&path).unwrap();
     assert_refused(model.save(folder.path().join("absent/model.recurra")), &["cannot write", "absent"]);
-    assert_refused(model.save(folder.path()), &["cannot write", "not a file"]);
+    assert_refused(model.save(folder.path()), &["cannot write", "found a folder"]);
     assert_eq!((fs::read_dir(&folder).unwrap().count(), fs::read(path).unwrap()), (1, model.to_bytes().unwrap()));
 }
 
