@@ -68,16 +68,16 @@ impl<D: Dot, const ROWS: usize, const PANELS: usize, const WIDTH: usize> Kernel 
                 let unrolls = const { !D::Vector::LOADS_FIRST && (PANELS == 1 || D::BY_LANE) };
                 let unrolled = if unrolls { depth - depth % UNROLL } else { 0 };
                 if const { PANELS > 1 && D::BY_LANE } {
-                    Self::add_turns(&mut sums, a, b, unrolled, &mut ahead, (0, 0));
+                    Self::add_turns::<false>(&mut sums, a, b, unrolled, &mut ahead, (0, 0));
                 } else if unrolls {
                     // A tile that is alone on its panel fetches every line itself. Two or more share the work.
                     let lines = const { (UNROLL * Self::PACE).div_ceil(LINE) };
                     if const { Self::PACE > LINE } && ahead.stride == pace {
-                        Self::add_turns(&mut sums, a, b, unrolled, &mut ahead, (lines, LINE));
+                        Self::add_turns::<true>(&mut sums, a, b, unrolled, &mut ahead, (lines, LINE));
                     } else {
                         let prefetches = lines.min(UNROLL);
                         let spacing = UNROLL * ahead.stride / prefetches;
-                        Self::add_turns(&mut sums, a, b, unrolled, &mut ahead, (prefetches, spacing));
+                        Self::add_turns::<false>(&mut sums, a, b, unrolled, &mut ahead, (prefetches, spacing));
                     }
                 }
                 for word in (unrolled / parts..depth / parts).map(|group| group * parts) {
@@ -135,12 +135,13 @@ impl<D: Dot, const ROWS: usize, const PANELS: usize, const WIDTH: usize> Tile<D,
         unsafe { add_word::<D, ROWS, PANELS, WIDTH>(sums, a.at(0, word), b.at(0, (word - part) * Self::PACE), part) };
     }
 
-    /// Adds `depth` words, [`UNROLL`] at a time. Each turn prefetches at `prefetches` places, `spacing` words apart.
+    /// Adds `depth` words, [`UNROLL`] at a time. Each turn prefetches at `prefetches` places, `spacing` words apart,
+    /// which are `NEAR` if this tile itself will read them.
     ///
     /// # Safety
     /// `depth` must be a multiple of [`UNROLL`], and `a` and `b` must have as many words.
     #[inline(always)]
-    unsafe fn add_turns(
+    unsafe fn add_turns<const NEAR: bool>(
         sums: &mut Sums<D, ROWS, PANELS, WIDTH>,
         a: Strided,
         b: Strided,
@@ -158,7 +159,8 @@ impl<D: Dot, const ROWS: usize, const PANELS: usize, const WIDTH: usize> Tile<D,
             macro_rules! words {
                 ($($k:literal)*) => {$(
                     for index in ($k * prefetches).div_ceil(UNROLL)..(($k + 1) * prefetches).div_ceil(UNROLL) {
-                        D::Vector::prefetch(ahead.at(0, index * spacing).start);
+                        let line = ahead.at(0, index * spacing).start;
+                        if NEAR { D::Vector::prefetch_near(line) } else { D::Vector::prefetch(line) }
                     }
                     let (word, part) = (turn * UNROLL + $k, const { $k % D::SCHEME.parts() });
                     // SAFETY: the caller's promise.

@@ -155,6 +155,12 @@ pub(crate) trait Vector: Real {
     #[inline(always)]
     fn prefetch(_address: *const f32) {}
 
+    /// Likewise, but so soon that it should go on to L1. Intel's cores would otherwise spend a second turn on the line.
+    #[inline(always)]
+    fn prefetch_near(address: *const f32) {
+        Self::prefetch(address);
+    }
+
     /// Runs `K`, compiled for this instruction set.
     ///
     /// # Safety

@@ -236,6 +236,12 @@ impl Vector for F32x16 {
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
 
+    #[inline(always)]
+    fn prefetch_near(address: *const f32) {
+        // SAFETY: as in `prefetch`.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    }
+
     #[target_feature(enable = "avx512f,avx512bw")]
     unsafe fn enter<K: Kernel>(args: &K::Args) {
         // SAFETY: the caller's promise.
