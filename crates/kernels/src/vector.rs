@@ -127,7 +127,7 @@ pub(crate) trait Vector: Real {
     /// The values of lanes that hold the bits of `i32`.
     fn integers_to_floats(self) -> Self;
 
-    /// For each lane, the entry that five of its bits number, from bit [`PIECE_SHIFT`] up.
+    /// For each lane, the entry that five of its bits number, from [this one](crate::pieces::PIECE_SHIFT) up.
     fn look_up(self, _table: &[f32; PIECES]) -> Self {
         unreachable!("only a vector that `LOOKS_UP` is asked to")
     }
