@@ -55,12 +55,8 @@ pub(super) fn run(
             break;
         }
         let (input, input_stride) = gather(&walk, pass.input, pass.input_places, column..column + width, gathered);
-        match batch.attention.map(|values| (values, walk.even(walk.flags))) {
-            Some((values, Some((start, 1)))) => values.read(start, &mut attention[..walk.steps * walk.rows.len()]),
-            Some((values, _)) => {
-                walk.for_each_token(walk.flags, |token, place| values.read(place, &mut attention[token..=token]));
-            }
-            None => {}
+        if let Some(values) = batch.attention {
+            copy_tokens(&walk, values, walk.flags, 0..1, attention, 1);
         }
 
         for (depth, layer) in pass.layers.clone().enumerate() {
@@ -114,19 +110,30 @@ fn gather<'a>(
     columns: Range<usize>,
     buffer: &'a mut [f32],
 ) -> (&'a [f32], usize) {
-    let (tokens, width, stride) = (walk.steps * walk.rows.len(), columns.len(), row_stride(columns.len()));
+    let (tokens, stride) = (walk.steps * walk.rows.len(), row_stride(columns.len()));
     match (input, walk.even(places)) {
         (Source::F32(input), Some((start, even))) if row_stride(even) == even || tokens == 1 => {
-            return (&input[columns.start + start..], even);
+            (&input[columns.start + start..], even)
         }
-        (_, Some((start, even))) if even == width && stride == width => {
-            input.read(columns.start + start, &mut buffer[..tokens * width]);
+        _ => {
+            copy_tokens(walk, input, places, columns, buffer, stride);
+            (buffer, stride)
+        }
+    }
+}
+
+/// Copies the `columns` of the chunk's tokens to `buffer`, `stride` apart.
+#[inline]
+fn copy_tokens(walk: &Walk, from: Source, places: Places, columns: Range<usize>, buffer: &mut [f32], stride: usize) {
+    let (tokens, width) = (walk.steps * walk.rows.len(), columns.len());
+    match walk.even(places) {
+        Some((start, even)) if even == width && stride == width => {
+            from.read(columns.start + start, &mut buffer[..tokens * width]);
         }
         _ => walk.for_each_token(places, |token, place| {
-            input.read(columns.start + place, &mut buffer[token * stride..][..width]);
+            from.read(columns.start + place, &mut buffer[token * stride..][..width]);
         }),
     }
-    (buffer, stride)
 }
 
 /// The part of the output that the chunk's tokens go to, if at about `stride` each they fill half of it or more.
