@@ -6,9 +6,9 @@ use std::sync::Arc;
 use recurra::{Batch, Convention, Precision, Rnn, Role, Spec, Weights, backend};
 
 use crate::device::Gpu;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::forward::Forward;
-use crate::kernel::Kernel;
+use crate::kernel::{Kernel, Program, Variant};
 use crate::layer::{Geometry, Layer};
 use crate::options::Options;
 
@@ -89,10 +89,17 @@ impl Context {
         Ok(pieces.fold(Weights::new(*convention), |weights, (role, piece)| weights.with(role, piece)))
     }
 
-    /// The kernel that takes a batch of `rows` rows through time.
+    /// The kernel that takes a batch of `rows` rows through time: the first that suits, and that compiles.
     pub fn kernel(&self, rows: usize) -> Kernel {
         // All layers have one shape of `R`.
-        self.options().kernel().unwrap_or_else(|| Kernel::select(self.gpu(), &self.packed.layers[0].geometry, rows))
+        let mut suitable = Kernel::suitable(self.gpu(), &self.packed.layers[0].geometry, rows);
+        self.options().kernel().or_else(|| suitable.find(|&kernel| self.compiles(kernel, rows))).unwrap_or(Kernel::Step)
+    }
+
+    /// Whether the driver takes the kernel's shaders. Any other failure is left for the call to report.
+    pub(crate) fn compiles(&self, kernel: Kernel, rows: usize) -> bool {
+        let program = Program::Recurrence(Variant::new(kernel, rows));
+        !self.packed.layers.iter().any(|layer| matches!(layer.pipelines(self.gpu(), program), Err(Error::Refused(_))))
     }
 
     /// A batch whose first two axes have these sizes: `[T, N]`, or `[N, T]` if the options say batch-first.
@@ -123,5 +130,35 @@ impl Context {
 impl fmt::Debug for Context {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Context").field("spec", self.spec()).field("options", self.options()).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use recurra::Cell;
+
+    use super::*;
+    use crate::{Tuning, Workspace};
+
+    #[test]
+    fn a_kernel_that_does_not_compile_gives_way_to_the_next() {
+        let Ok(gpu) = Gpu::new() else {
+            assert!(std::env::var_os("RECURRA_TEST_GPU").is_none(), "there is no adapter");
+            return drop(std::io::Write::write_all(&mut std::io::stderr(), b"skipped the fallback: no adapter\n"));
+        };
+        let (spec, input) = (Spec::new(Cell::lstm(), 1, 2), [0.5_f32, -1.0, 0.25]);
+        let weights = Weights::from_fn(&spec, Convention::PyTorch, || 0.3).unwrap();
+        let context = Context::new(&gpu, &spec, &weights, Options::new()).unwrap();
+        let place = &context.layer(0, 0).pipelines[Program::Recurrence(Variant::PersistentAlone).index()];
+        assert!(place.set(Err(Error::Refused("error X3511".to_owned()))).is_ok());
+
+        let (batch, mut found, workspace) =
+            (Batch::time_major(&input, 3, 1), [0.0; 6], &mut Workspace::new(&gpu).unwrap());
+        context.forward(&batch).output(&mut found[..]).run(workspace).unwrap();
+        let expected = Rnn::new(&spec, &weights).unwrap().run(&batch).unwrap().0;
+        assert!(found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 1e-5));
+        assert_ne!(context.kernel(1), Kernel::Persistent);
+        assert_ne!(context.tune(3, 1, &mut Tuning::new()).unwrap().kernel(1), Kernel::Persistent);
+        assert!(context.forced(Kernel::Persistent).unwrap().forward(&batch).run(workspace).is_err());
     }
 }

@@ -17,7 +17,7 @@ use wgpu::{BindGroup, Buffer, BufferUsages, ComputePipeline};
 
 use crate::device::{Gpu, Group};
 use crate::equations::record;
-use crate::error::{Result, unsupported};
+use crate::error::{Error, Result, unsupported};
 use crate::kernel::{Program, Variant};
 
 /// Terms in a quad.
@@ -169,7 +169,7 @@ pub(crate) struct Layer {
     pub(crate) weights: BindGroup,
     buffers: [Buffer; 2],
     /// The pipelines of each [`Program`] that has been used.
-    pipelines: [OnceLock<Vec<ComputePipeline>>; Variant::COUNT + 1],
+    pub(crate) pipelines: [OnceLock<Result<Vec<ComputePipeline>>>; Variant::COUNT + 1],
 }
 
 impl Layer {
@@ -199,16 +199,19 @@ impl Layer {
         Ok(())
     }
 
-    /// A pipeline for each of the program's entry points.
+    /// A pipeline for each of the program's entry points. A shader that the driver refuses is not compiled again.
     pub(crate) fn pipelines(&self, gpu: &Gpu, program: Program) -> Result<&[ComputePipeline]> {
         let place = &self.pipelines[program.index()];
-        if let Some(pipelines) = place.get() {
-            return Ok(pipelines);
-        }
-        let source = program.source(&self.geometry);
-        let pipelines =
-            program.entries(&self.geometry).iter().map(|entry| gpu.pipeline(&source, entry, Group::Weights));
-        let pipelines = pipelines.collect::<Result<_>>()?;
-        Ok(place.get_or_init(|| pipelines))
+        let outcome = match place.get() {
+            Some(known) => known,
+            None => {
+                let (source, entries) = (program.source(&self.geometry), program.entries(&self.geometry));
+                match entries.iter().map(|entry| gpu.pipeline(&source, entry, Group::Weights)).collect() {
+                    lasting @ (Ok(_) | Err(Error::Refused(_))) => place.get_or_init(|| lasting),
+                    Err(error) => return Err(error),
+                }
+            }
+        };
+        outcome.as_deref().map_err(Error::clone)
     }
 }

@@ -69,7 +69,8 @@ impl Context {
         );
         let case = case.replace(char::is_control, " ");
         // The same adapter may have been opened with other limits.
-        if let Some(context) = tuning.0.get(&case).and_then(|&kernel| self.forced(kernel).ok()) {
+        let usable = |kernel| self.forced(kernel).ok().filter(|_| self.compiles(kernel, rows));
+        if let Some(context) = tuning.0.get(&case).copied().and_then(usable) {
             return Ok(context);
         }
 
@@ -85,7 +86,7 @@ impl Context {
             self.gpu().wait().map(|()| start.elapsed())
         };
         let mut best = (Duration::MAX, Kernel::Step);
-        for (kernel, context) in Kernel::ALL.iter().filter_map(|&kernel| Some((kernel, self.forced(kernel).ok()?))) {
+        for (kernel, context) in Kernel::ALL.iter().filter_map(|&kernel| Some((kernel, usable(kernel)?))) {
             time(&context)?;
             for _ in 0..ROUNDS {
                 best = std::cmp::min_by_key(best, (time(&context)?, kernel), |&(time, _)| time);

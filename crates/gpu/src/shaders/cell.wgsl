@@ -42,6 +42,10 @@ fn gate_weights(phase: Phase, quad: u32, unit: u32) -> mat4x4<f32> {
     return weights;
 }
 
+fn biases(at: vec4<u32>) -> vec4<f32> {
+    return vec4(vectors[at.x], vectors[at.y], vectors[at.z], vectors[at.w]);
+}
+
 // Takes one unit of one row through a phase, given its gates' `sums` without their biases. Stores and returns the result.
 fn finish(phase: Phase, step: u32, row: u32, index: u32, sums: vec4<f32>) -> f32 {
     let place = step * call.rows + row;
@@ -63,12 +67,14 @@ fn finish(phase: Phase, step: u32, row: u32, index: u32, sums: vec4<f32>) -> f32
         unit.attention = token.attention;
         if !is_projection(phase) {
             unit.carry = select(arena[carry], 0.0, is_fresh);
-            for (var gate = 0u; gate < phase.gates; gate++) {
-                let column = (phase.first_gate + gate) * HIDDEN + index;
-                let product = arena[call.products + place * COLUMNS + PLACES[phase.first_gate + gate] * HIDDEN + index];
-                unit.input[gate] = product + vectors[column];
-                unit.recurrent[gate] += vectors[COLUMNS + column];
-            }
+            // FXC, which compiles for DX12, cannot write a vector's element by an index that is not a constant. Gates that
+            // the phase lacks repeat its last, and are not used.
+            let gates = phase.first_gate + min(vec4(0u, 1, 2, 3), vec4(phase.gates - 1));
+            let columns = gates * HIDDEN + index;
+            let places = vec4(PLACES[gates.x], PLACES[gates.y], PLACES[gates.z], PLACES[gates.w]);
+            let at = call.products + place * COLUMNS + places * HIDDEN + index;
+            unit.input = vec4(arena[at.x], arena[at.y], arena[at.z], arena[at.w]) + biases(columns);
+            unit.recurrent += biases(COLUMNS + columns);
             if PEEPHOLES {
                 let start = 2 * COLUMNS + index;
                 unit.peepholes = vec3(vectors[start], vectors[start + HIDDEN], vectors[start + 2 * HIDDEN]);
