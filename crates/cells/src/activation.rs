@@ -6,7 +6,7 @@ use crate::{Real, math};
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Activation {
-    /// `1 / (1 + e^-x)`, to within 2.5e-7.
+    /// `1 / (1 + e^-x)`, to within 2.5e-7. Outside a cell, its relative error is within 5e-7 too.
     Sigmoid,
     /// The hyperbolic tangent, to within 4e-7, both absolutely and relatively.
     Tanh,
@@ -75,10 +75,7 @@ impl Activation {
             Self::ThresholdedRelu { alpha } => x.select_below(T::splat(alpha), zero, x),
             Self::ScaledTanh { alpha, beta } => T::splat(alpha) * (T::splat(beta) * x).tanh(),
             Self::HardSigmoid { alpha, beta } => x.mul_add(T::splat(alpha), T::splat(beta)).clamp(0.0, 1.0),
-            Self::Elu { alpha } => {
-                let negative = T::splat(alpha) * (math::exp_nonpositive(x.at_most(zero)) - T::splat(1.0));
-                x.select_below(zero, negative, x)
-            }
+            Self::Elu { alpha } => x.select_below(zero, T::splat(alpha) * math::exp_m1_nonpositive(x.at_most(zero)), x),
             Self::Softsign => {
                 let x = x.clamp(-f32::MAX, f32::MAX); // or infinity would be divided by itself
                 x / (T::splat(1.0) + x.abs())

@@ -48,45 +48,46 @@ pub fn relu_slope<T: Real>(y: T) -> T {
 /// Adding and then subtracting 1.5 * 2^23 rounds to a whole number.
 const ROUND: f32 = 12_582_912.0;
 
-/// `e^x` for `x ≤ 0`: within 3e-7 relatively down to `x = -87`, and constant below.
+/// `e^x` is subnormal below this.
+const UNDERFLOW: f32 = -87.4;
+
+/// `e^x` for `x ≤ 0`: within 3e-7 relatively wherever that is a normal number, and 0 soon after.
 #[inline(always)]
 pub fn exp_nonpositive<T: Real>(x: T) -> T {
-    let (factor, power) = exp_parts(x.at_least(T::splat(-87.0)));
-    factor * power.exp2_integer()
+    let (r, slope, power) = exp_parts(x.at_least(T::splat(UNDERFLOW)));
+    x.select_below(T::splat(UNDERFLOW), T::splat(0.0), slope.mul_add(r, T::splat(1.0)) * power.exp2_integer())
+}
+
+/// `e^x - 1` for `x ≤ 0`: within 5e-7 relatively, near zero too.
+#[inline(always)]
+pub fn exp_m1_nonpositive<T: Real>(x: T) -> T {
+    let (r, slope, power) = exp_parts(x.at_least(T::splat(UNDERFLOW)));
+    let scale = power.exp2_integer();
+    scale.mul_add(slope * r, scale - T::splat(1.0))
 }
 
 /// `e^x`: within 3e-7 relatively wherever that is a normal number. It underflows to 0 and overflows to infinity.
 #[inline(always)]
 pub fn exp<T: Real>(x: T) -> T {
-    let (factor, power) = exp_parts(x.clamp(-110.0, 90.0));
+    let (r, slope, power) = exp_parts(x.clamp(-110.0, 90.0));
     // The power of two may be beyond the range of one `f32`, but its halves are not.
     let half = power.mul_add(T::splat(0.5), T::splat(ROUND)) - T::splat(ROUND);
-    factor * half.exp2_integer() * (power - half).exp2_integer()
+    slope.mul_add(r, T::splat(1.0)) * half.exp2_integer() * (power - half).exp2_integer()
 }
 
-/// `e^r` and the whole number `n` in `e^x = 2^n e^r`, with `|r| ≤ ln(2)/2`.
+/// `r`, `(e^r - 1) / r` and the whole number `n` in `e^x = 2^n e^r`, with `|r| ≤ ln(2)/2`.
 #[inline(always)]
-fn exp_parts<T: Real>(x: T) -> (T, T) {
+fn exp_parts<T: Real>(x: T) -> (T, T, T) {
     // ln 2 in two parts, the first so short that its products are exact.
     const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
-    const TAYLOR: [f32; 8] = [1.0, 1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0];
+    const TAYLOR: [f32; 7] = [1.0, 1.0 / 2.0, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0];
 
     let n = x.mul_add(T::splat(core::f32::consts::LOG2_E), T::splat(ROUND)) - T::splat(ROUND);
     let r = n.mul_add(T::splat(-LN_2[1]), n.mul_add(T::splat(-LN_2[0]), x));
-    (polynomial(r, TAYLOR), n)
+    (r, polynomial(r, TAYLOR), n)
 }
 
-/// The error function: within 6e-7 absolutely. This is formula 7.1.26 of Abramowitz and Stegun.
-#[inline(always)]
-pub fn erf<T: Real>(x: T) -> T {
-    const A: [f32; 5] = [0.254_829_6, -0.284_496_72, 1.421_413_8, -1.453_152_1, 1.061_405_4];
-    let (zero, one) = (T::splat(0.0), T::splat(1.0));
-    let t = one / x.abs().mul_add(T::splat(0.327_591_1), one);
-    let magnitude = (t * polynomial(t, A) * exp_nonpositive(zero - x * x)).complement();
-    x.select_below(zero, zero - magnitude, magnitude)
-}
-
-/// `ln(1 + e^x)`: within 5e-7 relatively down to `x = -80`.
+/// `ln(1 + e^x)`: within 5e-7 relatively wherever that is a normal number.
 #[inline(always)]
 pub fn softplus<T: Real>(x: T) -> T {
     const ATANH: [f32; 7] = [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0, 2.0 / 11.0, 2.0 / 13.0];
@@ -94,13 +95,15 @@ pub fn softplus<T: Real>(x: T) -> T {
     // max(x, 0) + ln(1 + u) with u = e^-|x|, and ln(1 + u) = 2 atanh(s) with s = u / (2 + u) ≤ 1/3.
     let zero = T::splat(0.0);
     let u = exp_nonpositive(zero - x.abs());
-    let s = u / (T::splat(2.0) + u);
-    s.mul_add(polynomial(s * s, ATANH), x.at_least(zero))
+    let inverse = T::splat(1.0) / (T::splat(2.0) + u);
+    let s = u * inverse;
+    // `s` underflows before `u` does, so it is no factor of the result.
+    u.mul_add(inverse * polynomial(s * s, ATANH), x.at_least(zero))
 }
 
 /// Horner's rule, lowest power first. It is written out, as a loop in every gate doubles the kernels' compile time.
 #[inline(always)]
-fn polynomial<T: Real, const N: usize>(x: T, coefficients: [f32; N]) -> T {
+pub fn polynomial<T: Real, const N: usize>(x: T, coefficients: [f32; N]) -> T {
     const { assert!(N <= 8) };
     let mut sum = T::splat(coefficients[N - 1]);
     macro_rules! terms {

@@ -5,13 +5,23 @@
 /// States decay into the subnormal range during silence, where some x86 cores take a hundred times as long for each
 /// operation. Fixing the whole mode also makes results independent of the caller's, and equal on every thread.
 ///
-/// The compiler assumes the default mode, so only kernels run under this guard. They read their operands from memory
-/// after it is set, write their results before it is dropped, and never branch on a subnormal.
+/// The compiler assumes the default mode, so only kernels and the steps between them run under this guard. They read their
+/// operands from memory after it is set, and write their results before it is dropped. No address depends on a subnormal.
 pub(crate) struct FlushSubnormals {
     #[cfg(target_arch = "x86_64")]
     saved: u32,
     #[cfg(target_arch = "aarch64")]
     saved: u64,
+}
+
+/// Runs `steps` in the kernels' floating-point mode.
+///
+/// Pointwise, fold and stencil kernels are too short to set it themselves, so their caller does, once for all of them.
+/// Other kernels then find it set, which saves them the change.
+#[inline]
+pub fn flushing<T>(steps: impl FnOnce() -> T) -> T {
+    let _mode = FlushSubnormals::new();
+    steps()
 }
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
@@ -100,14 +110,18 @@ mod mxcsr {
     impl FlushSubnormals {
         pub(crate) fn new() -> Self {
             let saved = read();
-            write(KERNEL_MODE | saved & FLAGS);
+            if saved & !FLAGS != KERNEL_MODE {
+                write(KERNEL_MODE | saved & FLAGS);
+            }
             Self { saved }
         }
     }
 
     impl Drop for FlushSubnormals {
         fn drop(&mut self) {
-            write(self.saved);
+            if self.saved & !FLAGS != KERNEL_MODE {
+                write(self.saved);
+            }
         }
     }
 }

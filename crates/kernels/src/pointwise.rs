@@ -6,14 +6,17 @@ use crate::float_mode::FlushSubnormals;
 use crate::interleaved::Interleaved;
 use crate::isa::Target;
 use crate::rows::{Rows, RowsMut};
+use crate::special;
 use crate::strided::Strided;
 use crate::vector::{Entry, Kernel, Vector};
 
 /// A function of one value. All of them pass NaN on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Unary {
-    /// With the bits that a cell would get.
+    /// Its sigmoid has a small relative error, where a gate's has only a small absolute one.
     Activation(Activation),
+    /// An activation, with the bits that a cell would get.
+    Gate(Activation),
     /// `min(max(x, low), high)`, of these two bounds.
     Clip(f32, f32),
     /// `|x|`.
@@ -24,6 +27,16 @@ pub enum Unary {
     Exp,
     /// The error function.
     Erf,
+    /// `x σ(alpha x)`, of this `alpha`.
+    Swish(f32),
+    /// `x tanh(ln(1 + e^x))`.
+    Mish,
+    /// `x Φ(x)`, where `Φ` is the normal distribution.
+    Gelu,
+    /// The usual approximation of that by a tanh.
+    GeluByTanh,
+    /// `x` below 1, and 0 from there up.
+    BelowOne,
 }
 
 impl Unary {
@@ -58,13 +71,19 @@ impl Formula for Unary {
     #[inline(always)]
     fn apply<V: Vector>(self, x: V, _: V) -> V {
         match self {
-            Self::Activation(activation) => activation.apply(Interleaved([x])).0[0],
+            Self::Activation(Activation::Sigmoid) => special::sigmoid(x),
+            Self::Activation(activation) | Self::Gate(activation) => activation.apply(Interleaved([x])).0[0],
             Self::Clip(low, high) => x.clamp(low, high),
             // Adding zero drops the sign of -0.
             Self::Abs => x.abs() + V::splat(0.0),
             Self::Sqrt => x.sqrt(),
             Self::Exp => math::exp(x),
-            Self::Erf => math::erf(x),
+            Self::Erf => special::erf(x),
+            Self::Swish(alpha) => special::times_sigmoid(x, V::splat(alpha) * x),
+            Self::Mish => special::mish(x),
+            Self::Gelu => special::gelu(x),
+            Self::GeluByTanh => special::gelu_by_tanh(x),
+            Self::BelowOne => x * x.select_below(V::splat(1.0), V::splat(1.0), V::splat(0.0)),
         }
     }
 }
@@ -173,6 +192,7 @@ impl Kernel for Map {
             ($($kind:ident $(($($field:tt)*))?),*) => {
                 match unary {
                     $(Unary::$kind $(($($field)*))? => operands.sweep::<V, false, false>(Unary::$kind $(($($field)*))?),)*
+                    Unary::Activation(other) | Unary::Gate(other) => operands.sweep::<V, false, false>(Unary::Gate(other)),
                 }
             };
         }
@@ -180,7 +200,7 @@ impl Kernel for Map {
         unsafe {
             loops! {
                 Activation(Identity), Activation(Relu), Activation(LeakyRelu { alpha }), Activation(Sigmoid),
-                Activation(Tanh), Activation(other), Clip(low, high), Abs, Sqrt, Exp, Erf
+                Activation(Tanh), Clip(low, high), Abs, Sqrt, Exp, Erf, Swish(alpha), Mish, Gelu, GeluByTanh, BelowOne
             }
         }
     }
@@ -189,7 +209,7 @@ impl Kernel for Map {
 /// Replaces each of `values` by its `activation`, with the bits that a cell would get.
 pub fn activate(target: Target, activation: Activation, values: &mut [f32]) {
     let _mode = FlushSubnormals::new();
-    Map::new(target, Unary::Activation(activation)).run_in_place(values);
+    Map::new(target, Unary::Gate(activation)).run_in_place(values);
 }
 
 /// A [`Binary`], compiled for one instruction set.

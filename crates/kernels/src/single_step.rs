@@ -158,7 +158,7 @@ impl SingleStep {
                 if is_reset {
                     row.copy_within(self.places[1] * hidden..(self.places[1] + 1) * hidden, start);
                     let clip = self.options.gate_clip.map(|bound| Unary::Clip(-bound, bound));
-                    let functions = clip.into_iter().chain([Unary::Activation(self.options.gate)]);
+                    let functions = clip.into_iter().chain([Unary::Gate(self.options.gate)]);
                     functions.for_each(|unary| Map::new(self.target, unary).run_in_place(&mut row[start..][..hidden]));
                 }
                 for (block, to) in row[start..][..hidden].chunks_mut(lanes).enumerate() {

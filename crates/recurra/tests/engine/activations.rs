@@ -1,15 +1,16 @@
 //! The accuracy of the activations, as the kernels compute them.
 
-use recurra::{Activation, Dense, Isa};
+use recurra::{Activation, Batch, Cell, Convention, Dense, Isa, PackOptions, Rnn, Role, Spec, Weights};
 
 use crate::support::{isas, translate};
 
 const SAMPLES: [recurra_reference::Activation; 13] = recurra_reference::Activation::SAMPLES;
 
+/// As a cell has it.
 fn apply(isa: Isa, activation: Activation, input: &[f32]) -> Vec<f32> {
-    let mut output = vec![0.0; input.len()];
-    Dense::with_isa(1, 1, &[1.0], None, activation, isa).unwrap().apply(input, &mut output).unwrap();
-    output
+    let weights = Weights::new(Convention::PyTorch).with(Role::Input, vec![1.0]).with(Role::Recurrent, vec![0.0]);
+    let rnn = Rnn::with_options(&Spec::new(Cell::rnn(activation), 1, 1), &weights, PackOptions::new().with_isa(isa));
+    rnn.unwrap().run(&Batch::time_major(input, 1, input.len())).unwrap().0
 }
 
 /// Every 1009th normal number, of both signs.
@@ -27,6 +28,18 @@ fn sigmoid_and_tanh_are_within_their_bounds_everywhere() {
             assert!((sigmoid - 1.0 / (1.0 + (-x).exp())).abs() < 2.5e-7, "sigmoid({x}) = {sigmoid} on {isa}");
             assert!((tanh - x.tanh()).abs() < 4e-7 * x.tanh().abs(), "tanh({x}) = {tanh} on {isa}");
             assert!((0.0..=1.0).contains(&sigmoid) && tanh.abs() <= 1.0, "out of range at {x} on {isa}");
+        }
+    }
+}
+
+#[test]
+fn a_dense_layers_sigmoid_keeps_its_relative_error() {
+    let input = Vec::from_iter((-87_330..20_000).map(|x| x as f32 / 1000.0));
+    for isa in isas() {
+        let mut output = vec![0.0; input.len()];
+        Dense::with_isa(1, 1, &[1.0], None, Activation::Sigmoid, isa).unwrap().apply(&input, &mut output).unwrap();
+        for (&x, y) in input.iter().zip(output) {
+            assert!((f64::from(y) * (1.0 + f64::from(-x).exp()) - 1.0).abs() < 5e-7, "sigmoid({x}) = {y} on {isa}");
         }
     }
 }
