@@ -146,7 +146,7 @@ def broken_links(page: Path) -> list[str]:
 
 def main() -> int:
     built, passed, failed = build(), 0, 0
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]:
         for link in broken_links(page):
             failed += 1
             print(f"{page.name}: the link to {link} is broken")

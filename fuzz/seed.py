@@ -94,12 +94,14 @@ def recordings() -> Iterator[bytes]:
             audio.setparams((2, width, 48000, 0, "NONE", ""))
             audio.writeframes(bytes(range(24)))
         yield file.getvalue()
+    yield from (path.read_bytes() for path in (ROOT / "crates/cli/tests/files").glob("*.*"))
 
 
 def main() -> None:
     tables = ["a,b\n1.5,-2\n3,4e-1\n", 'Title\r\n\r\n"1,5";2\r\n0,25;1.234\r\n', "# x\n1 2\nnan 4\n", "1,05\n2\n"]
+    tables += [',day,0,1\n0,1 Jan,1,2\n1,"2\nJan",3,4\n,,,\n']
     seeds = {
-        "checkpoint": [*models("checkpoints.zip"), safetensors()],
+        "checkpoint": [*models("checkpoints.zip"), *models("modules.zip"), safetensors()],
         "csv": [table.encode(encoding) for table in tables for encoding in ("utf-8", "utf-16")],
         "json": list(documents()),
         "keras": list(keras()),

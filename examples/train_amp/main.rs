@@ -7,7 +7,6 @@
 mod adam;
 mod amp;
 mod take;
-mod wav;
 
 use std::f32::consts::FRAC_PI_2;
 use std::fs;

@@ -4,8 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
-
-use crate::wav::read_mono;
+use recurra_data::source::{Source, read_all};
 
 /// Two signals of the same length.
 pub struct Take {
@@ -69,6 +68,15 @@ impl Take {
     pub fn error(&self, played: &[f32]) -> f32 {
         mean_square(played.iter().zip(&self.wet).map(|(played, wet)| played - wet)) / self.power()
     }
+}
+
+/// The mean of a recording's channels, and its sample rate.
+fn read_mono(path: &Path) -> Result<(Vec<f32>, u32)> {
+    let mut file = recurra_data::audio::Reader::open(path)?;
+    let (samples, channels) = (read_all::<f32>(&mut file)?, file.width());
+    ensure!(samples.iter().all(|sample| sample.is_finite()), "it holds NaN or infinity");
+    let mono = samples.chunks(channels).map(|step| step.iter().sum::<f32>() / channels as f32).collect();
+    Ok((mono, file.sample_rate().context("it has no sample rate")?))
 }
 
 fn mean_square(signal: impl ExactSizeIterator<Item = f32>) -> f32 {

@@ -1,34 +1,32 @@
 //! What the targets do with a file. Any error is fine; a panic, a hang or a large allocation is a finding.
 
-#[allow(dead_code, reason = "only the readers are used")]
-#[path = "../../crates/cli/src/data/mod.rs"]
-mod data;
-
-mod terminal {
-    pub fn warn(_: impl std::fmt::Display) {}
-}
-
 use std::io::{Cursor, Write};
 
 use recurra::Precision;
+pub use recurra_data::table::{Decimal, Options};
+use recurra_data::{Contents, DataPath, source, table};
 use recurra_model::{Array, Dim, ElementType, Error, LoadOptions, Model, Port};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
-
-pub use self::data::csv::{Decimal, Options};
-use self::data::{Contents, DataPath};
 
 /// The most values in an input.
 const VALUES: usize = 1 << 12;
 
 /// Loads a model, and uses it in every way. One that loads must pack to a file that loads.
 pub fn model(bytes: &[u8]) {
-    let loaded = match Model::from_bytes(bytes, &LoadOptions::new()) {
-        Err(Error::SeveralStacks { prefixes, .. }) => {
-            Model::from_bytes(bytes, &LoadOptions::new().with_prefix(&prefixes[0]))
-        }
-        loaded => loaded,
-    };
+    let mut options = LoadOptions::new();
+    let mut loaded = Model::from_bytes(bytes, &options);
+    for _ in 0..3 {
+        options = match loaded.as_ref().inspect_err(check_text) {
+            Err(Error::SeveralStacks { prefixes, .. }) => options.with_prefix(&prefixes[0]),
+            Err(Error::Unstated { option: "prefix", .. }) => options.with_prefix(""),
+            Err(Error::Unstated { option: "tanh", .. }) => options.with_tanh(true),
+            Err(Error::Unstated { option: "dtype", .. }) => options.with_dtype(Precision::F32),
+            Err(Error::Unstated { option: "keras_options", .. }) => options.with_keras_options("defaults"),
+            _ => break,
+        };
+        loaded = Model::from_bytes(bytes, &options);
+    }
     let Ok(model) = loaded.inspect_err(check_text) else { return };
     model.layers().iter().for_each(check_text);
     model.inputs().iter().chain(model.outputs()).for_each(check_text);
@@ -70,17 +68,17 @@ fn input(port: &Port) -> Option<Array> {
 }
 
 /// Reads all of a data file that has this extension.
-pub fn data(bytes: &[u8], extension: &str, table: Options) {
+pub fn data(bytes: &[u8], extension: &str, options: &Options) {
     let mut file = tempfile::Builder::new().suffix(extension).tempfile().expect("a temporary file");
     file.write_all(bytes).expect("room for it");
-    let path = DataPath::new(file.path().to_owned()).expect("a known extension");
-    if let Ok(Contents::Single(values)) = path.open(table) {
-        values.into_array(ElementType::F32).expect("a file that opens can be read");
+    let path = DataPath::input(file.path().to_owned()).expect("a known extension");
+    let Ok(Contents::Single { mut source, labels, .. }) = path.open(options, |_| {}) else { return };
+    if extension == ".csv" {
+        table::write(std::io::sink(), source.as_mut(), "y", labels.as_ref()).expect("a table that opens can be read");
+    } else {
+        let _ = source::drain::<f32>(source.as_mut(), |_| Ok(()));
     }
 }
-
-/// The options for a file that is no table.
-pub const PLAIN: Options = Options { decimal: None, one_column: false };
 
 /// A zip archive, whose checksums a fuzzer could not guess.
 pub fn archive(entries: &[(&str, &[u8])]) -> Vec<u8> {

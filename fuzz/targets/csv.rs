@@ -6,5 +6,7 @@ use recurra_fuzz::{Decimal, Options, data};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let decimal = [None, Some(Decimal::Point), Some(Decimal::Comma)][bytes.len() % 3];
-    data(bytes, ".csv", Options { decimal, one_column: bytes.len().is_multiple_of(2) });
+    let (features, has_header) =
+        ([None, Some(1)][bytes.len() % 2], [Some(true), Some(false)].get(bytes.len() % 7).copied());
+    data(bytes, ".csv", &Options { decimal, features, has_header: has_header.flatten(), columns: Vec::new() });
 });

@@ -1,5 +1,5 @@
-//! WAV audio.
+//! Audio in any format, which its content decides.
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| recurra_fuzz::data(bytes, ".wav", recurra_fuzz::PLAIN));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| recurra_fuzz::data(bytes, ".wav", &Default::default()));

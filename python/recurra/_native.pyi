@@ -19,6 +19,12 @@ def load(
     device: _Device = "cpu",
     prefix: str | None = None,
     relu: bool = False,
+    tanh: bool = False,
+    batch_first: bool = False,
+    architecture: str | PathLike[str] | None = None,
+    keras_options: str | None = None,
+    keras_backend: str | None = None,
+    keras_version: str | None = None,
 ) -> Model: ...
 def layer(
     cell: str,

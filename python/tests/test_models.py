@@ -1,7 +1,9 @@
 """Models on NumPy arrays."""
 
+import io
 import json
 import os
+import signal
 import threading
 import time
 import tracemalloc
@@ -15,6 +17,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import recurra
+import recurra.torch
 
 ROOT = Path(__file__).parents[2]
 AMP = ROOT / "examples" / "amp.json"
@@ -177,6 +180,62 @@ def test_other_threads_run_meanwhile():
     assert sum(start < moment < end for moment in ticks) > 2
 
 
+def pickled(content):
+    torch.save(content, file := io.BytesIO())
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_a_pickled_augru_takes_its_attention(batch_first):
+    module, x, attention = recurra.torch.AUGRU(3, 4, batch_first=batch_first), noise(5, 2, 3), noise(5, 2) + 0.5
+    expected = module(torch.from_numpy(x), torch.from_numpy(attention))[0].detach()
+    assert_allclose(
+        recurra.load(pickled(module)).run({"input": x, "attention": attention})["output"], expected, atol=1e-6
+    )
+
+
+def test_keywords_say_what_a_file_does_not(tmp_path):
+    module, x = torch.nn.RNN(3, 4, batch_first=True), noise(5, 2, 3)
+    with pytest.raises(ValueError, match="`tanh` option"):
+        recurra.load(pickled(module.state_dict()))
+    model = recurra.load(pickled(module.state_dict()), tanh=True, batch_first=True)
+    assert_allclose(model.run(x)["output"], module(torch.from_numpy(x))[0].detach(), atol=1e-6)
+
+    weights, inputs, outputs = case("keras-options-3.16", "relu.weights")
+    (path := tmp_path / "relu.json").write_bytes(case("keras-options-3.16", "relu.json")[0])
+    for options in [{"architecture": path}, {"architecture": path.read_text()}, {"keras_options": "activation=relu"}]:
+        found = recurra.load(weights, keras_backend="jax", keras_version="3.16", **options).run(inputs["x"])
+        assert_allclose(next(iter(found.values())), outputs["#0"], atol=1e-6)
+
+
+def test_a_model_is_not_saved_over_its_own_file(tmp_path):
+    recurra.load(AMP).save(path := tmp_path / "amp.recurra")
+    with pytest.raises(OSError, match="would replace"):
+        recurra.load(path, dtype="int8").save(path)
+    assert recurra.load(path).dtype == "f32"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_runs_a_graph_that_another_thread_was_planning():
+    model, stop = recurra.load(case("exported", "elman-traced-17")[0]), threading.Event()
+
+    def serve():
+        while not stop.is_set():
+            for steps in range(1, 100):
+                model.run(np.zeros((1, steps, 3), np.float32))
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(serve)
+        try:
+            for _ in range(150):
+                if not (child := os.fork()):
+                    signal.alarm(20)
+                    os._exit(next(iter(model.run(np.zeros((2, 7, 3), np.float32)).values())).shape != (2, 7, 1))
+                assert os.waitpid(child, 0)[1] == 0
+        finally:
+            stop.set()
+
+
 def test_bad_arguments_name_their_fault(tmp_path):
     model, x = lstm(), noise(6, 2, 3)
     transposed = {"input": noise(3, 20), "recurrent": noise(20, 5)}
@@ -192,6 +251,13 @@ def test_bad_arguments_name_their_fault(tmp_path):
         (ValueError, r"\[T, 1, 3\]", lambda: model.stream().process(x)),
         (ValueError, "feedback", lambda: recurra.load(case("exported", "crnn-dynamo")[0]).stream()),
         (ValueError, r"\[20, 3\].*\[3, 20\]", lambda: recurra.layer("lstm", 3, 5, transposed, convention="pytorch")),
+        (ValueError, "1e39", lambda: model.run(np.full((1, 1, 3), 1e39))),
+        (ValueError, "1e39", lambda: model.stream().process([[0.0, 1e39, 0.0]])),
+        (
+            ValueError,
+            "stateful",
+            lambda: recurra.load(case("keras-options-3.16", "stateful.keras")[0]).stream(feedback={}),
+        ),
         (TypeError, "int16", lambda: model.run(x.astype(np.int16))),
         (TypeError, "int16", lambda: model.run(memoryview(x.astype(np.int16)))),
         (ValueError, "-1", lambda: model.stream(-1)),

@@ -95,16 +95,28 @@ typedef struct RecurraLayer {
   size_t reserved[16];
 } RecurraLayer;
 
-// How to load a file. Zeros are the defaults.
+// How to load a file. Zeros are the defaults. A load that needs one of these fails, with a message that names it.
 typedef struct RecurraOptions {
   // Optional: "f32", "f16", "bf32", "bf16", "bf16-cell" or "int8".
   const char *dtype;
-  // Optional: picks one recurrent stack, by the start of its keys in a checkpoint or by its name in a graph.
+  // Optional: runs one recurrent stack alone, by the start of its keys in a checkpoint or by its name in a graph.
   const char *prefix;
-  // A checkpoint's plain RNN was built with ReLU, which PyTorch does not save.
+  // A state dict's plain RNN was built with ReLU, which it does not record.
   bool relu;
+  // Optional: for a Keras file of weights alone, the text of the model's `to_json()`.
+  const char *architecture;
+  // Optional: without that, how its recurrent layer was built: "defaults", or such as "activation=relu".
+  const char *keras_options;
+  // Optional: the back end to follow where Keras 3's differ: "tensorflow", "jax", "torch" or "numpy".
+  const char *keras_backend;
+  // Optional: the version of Keras to follow where they differ, such as "3.10".
+  const char *keras_version;
+  // A state dict's plain RNN was built with tanh, which is PyTorch's default.
+  bool tanh;
+  // A state dict's stack takes and gives its rows first in a session.
+  bool batch_first;
   // Zeros: room for later options.
-  size_t reserved[8];
+  size_t reserved[3];
 } RecurraOptions;
 
 // An output that becomes an input of the next run. That input starts as zeros.
@@ -163,7 +175,7 @@ enum RecurraStatus recurra_model_from_bytes(const void *bytes,
                                             const struct RecurraOptions *options,
                                             struct RecurraModel **model);
 
-// The rate that it was trained at, in hertz, or 0 if the file does not say.
+// The rate that it runs at, in hertz, or 0 if its file does not say and its format has no usual one.
 double recurra_model_sample_rate(const struct RecurraModel *model);
 
 // What the user should know about the load, such as tensors that are not run: a line for each, or "". Like the names

@@ -24,38 +24,58 @@ impl RecurraModel {
     }
 }
 
-/// How to load a file. Zeros are the defaults.
+/// How to load a file. Zeros are the defaults. A load that needs one of these fails, with a message that names it.
 #[repr(C)]
 pub struct RecurraOptions {
     /// Optional: "f32", "f16", "bf32", "bf16", "bf16-cell" or "int8".
     pub dtype: *const c_char,
-    /// Optional: picks one recurrent stack, by the start of its keys in a checkpoint or by its name in a graph.
+    /// Optional: runs one recurrent stack alone, by the start of its keys in a checkpoint or by its name in a graph.
     pub prefix: *const c_char,
-    /// A checkpoint's plain RNN was built with ReLU, which PyTorch does not save.
+    /// A state dict's plain RNN was built with ReLU, which it does not record.
     pub relu: bool,
+    /// Optional: for a Keras file of weights alone, the text of the model's `to_json()`.
+    pub architecture: *const c_char,
+    /// Optional: without that, how its recurrent layer was built: "defaults", or such as "activation=relu".
+    pub keras_options: *const c_char,
+    /// Optional: the back end to follow where Keras 3's differ: "tensorflow", "jax", "torch" or "numpy".
+    pub keras_backend: *const c_char,
+    /// Optional: the version of Keras to follow where they differ, such as "3.10".
+    pub keras_version: *const c_char,
+    /// A state dict's plain RNN was built with tanh, which is PyTorch's default.
+    pub tanh: bool,
+    /// A state dict's stack takes and gives its rows first in a session.
+    pub batch_first: bool,
     /// Zeros: room for later options.
-    pub reserved: [usize; 8],
+    pub reserved: [usize; 3],
 }
+
+// New options take the place of reserved words.
+const _: () = assert!(size_of::<RecurraOptions>() == 11 * size_of::<usize>());
 
 unsafe fn load(
     options: *const RecurraOptions,
     load: impl FnOnce(&LoadOptions) -> recurra_model::Result<Model>,
 ) -> Result<RecurraModel> {
     // SAFETY: the header's contract.
-    let (dtype, prefix, relu) = unsafe {
-        match slice("the options", options, usize::from(!options.is_null()))? {
-            [all] => {
-                check_reserved("the options", &all.reserved)?;
-                (optional_text("the dtype", all.dtype)?, optional_text("the prefix", all.prefix)?, all.relu)
-            }
-            _ => (None, None, false),
-        }
+    let [given] = (unsafe { slice("the options", options, usize::from(!options.is_null()))? }) else {
+        return Ok(RecurraModel::new(load(&LoadOptions::new())?));
     };
-    let mut model = load(&prefix.into_iter().fold(LoadOptions::new().with_relu(relu), LoadOptions::with_prefix))?;
-    if let Some(dtype) = dtype.filter(|&dtype| dtype != model.precision().name()) {
-        model = model.with_precision(&dtype.parse()?)?;
+    check_reserved("the options", &given.reserved)?;
+    let mut options =
+        LoadOptions::new().with_relu(given.relu).with_tanh(given.tanh).with_batch_first(given.batch_first);
+    let texts: [(_, _, fn(_, &str) -> _); 6] = [
+        ("the dtype", given.dtype, LoadOptions::with_dtype_named),
+        ("the prefix", given.prefix, LoadOptions::with_prefix),
+        ("the architecture", given.architecture, |options, json| options.with_architecture(json)),
+        ("the Keras options", given.keras_options, LoadOptions::with_keras_options),
+        ("the Keras back end", given.keras_backend, LoadOptions::with_keras_backend),
+        ("the Keras version", given.keras_version, LoadOptions::with_keras_version),
+    ];
+    for (what, text, set) in texts {
+        // SAFETY: the header's contract.
+        options = unsafe { optional_text(what, text)? }.into_iter().fold(options, set);
     }
-    Ok(RecurraModel::new(model))
+    Ok(RecurraModel::new(load(&options)?))
 }
 
 /// Loads a model file of any format. `options` is optional.
@@ -91,7 +111,7 @@ pub unsafe extern "C" fn recurra_model_from_bytes(
     }
 }
 
-/// The rate that it was trained at, in hertz, or 0 if the file does not say.
+/// The rate that it runs at, in hertz, or 0 if its file does not say and its format has no usual one.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn recurra_model_sample_rate(model: *const RecurraModel) -> f64 {
     // SAFETY: the header's contract.

@@ -104,10 +104,24 @@ fn wrong_blocks_are_errors_that_write_nothing() {
 }
 
 #[test]
+fn options_say_what_a_file_does_not() {
+    let file = br#"{"weight_ih_l0": [[1]], "weight_hh_l0": [[1]]}"#;
+    unsafe {
+        let mut model = null_mut();
+        let mut load =
+            |options: RecurraOptions| recurra_model_from_bytes(file.as_ptr().cast(), file.len(), &options, &mut model);
+        invalid(load(mem::zeroed()), "`tanh` option");
+        let backend = RecurraOptions { keras_backend: c"jax".as_ptr(), ..mem::zeroed() };
+        fails(load(backend), RecurraStatus::Unsupported, "`keras_backend`");
+        ok(load(RecurraOptions { tanh: true, batch_first: true, ..mem::zeroed() }));
+        recurra_model_free(model);
+    }
+}
+
+#[test]
 fn a_failed_load_says_why_and_gives_null() {
     let (path, mut model) = (CString::new(AMP).unwrap(), std::ptr::dangling_mut());
-    let options =
-        |dtype: &CStr| RecurraOptions { dtype: dtype.as_ptr(), prefix: null(), relu: false, reserved: [0; 8] };
+    let options = |dtype: &CStr| RecurraOptions { dtype: dtype.as_ptr(), ..unsafe { mem::zeroed() } };
     unsafe {
         fails(recurra_model_open(c"absent.nam".as_ptr(), null(), &mut model), RecurraStatus::Io, "absent.nam");
         assert!(model.is_null());

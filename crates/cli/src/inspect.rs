@@ -8,7 +8,8 @@ use recurra::Direction;
 use recurra_model::{Dim, Error, LayerInfo, Model, Port};
 use serde_json::{Value, json};
 
-use crate::options::{self, DataType, Loading, MODEL_HELP};
+use crate::loading::{self, Loading, MODEL_HELP};
+use crate::options::DataType;
 use crate::terminal;
 
 const EXAMPLES: &str = "\
@@ -34,23 +35,25 @@ pub struct Args {
 }
 
 pub fn execute(args: &Args) -> Result<()> {
-    let model = match Model::open(&args.model, &args.loading.options()) {
+    let (model, questions) = match Model::examine(&args.model, &args.loading.options()?) {
         Err(Error::SeveralStacks { prefixes, .. }) => return list_stacks(args, &prefixes),
-        result => args.dtype.convert(&options::report(&args.model, result)?)?,
+        result => loading::report(&args.model, result, &args.dtype)?,
     };
-    if args.json { terminal::print_json(&model_json(&model)) } else { terminal::print(summary(&model)) }
+    let model = args.dtype.convert(&model)?;
+    let needs = Vec::from_iter(questions.into_iter().map(|question| loading::with_flags(question.text)));
+    if args.json { terminal::print_json(&model_json(&model, &needs)) } else { terminal::print(summary(&model, &needs)) }
 }
 
 /// Describes each stack of a file of weights. One that does not load is a warning, unless none does.
 fn list_stacks(args: &Args, prefixes: &[String]) -> Result<()> {
     let (mut format, mut layers) = (None, Vec::new());
     for prefix in prefixes {
-        match Model::open(&args.model, &args.loading.options().with_prefix(prefix)) {
-            Ok(model) => {
+        match Model::examine(&args.model, &args.loading.options()?.with_prefix(prefix)) {
+            Ok((model, _)) => {
                 layers.extend(args.dtype.convert(&model)?.layers());
                 format = Some(model.format().to_owned());
             }
-            Err(error) => terminal::warn(format_args!("cannot load `{prefix}`: {error}")),
+            Err(error) => terminal::warn(loading::with_flags(format!("cannot load `{prefix}`: {error}"))),
         }
     }
     let format = format.with_context(|| format!("cannot load any stack of {}", args.model.display()))?;
@@ -62,7 +65,8 @@ fn list_stacks(args: &Args, prefixes: &[String]) -> Result<()> {
     terminal::print([format!("format: {format}"), count].into_iter().chain(section("layers", &layers)))
 }
 
-fn summary(model: &Model) -> Vec<String> {
+/// `needs` says what must be stated before the model runs.
+fn summary(model: &Model, needs: &[String]) -> Vec<String> {
     let mut lines = vec![format!("format: {}", model.format()), format!("parameters: {}", parameters(model))];
     lines.push(format!("type: {}", model.precision()));
     lines.extend(model.sample_rate().map(|rate| format!("sample rate: {rate} Hz")));
@@ -71,6 +75,9 @@ fn summary(model: &Model) -> Vec<String> {
     lines.extend(section("layers", &model.layers()));
     if !model.unsupported().is_empty() {
         lines.extend(section("unsupported", &model.unsupported()));
+    }
+    if !needs.is_empty() {
+        lines.extend(section("before it runs", needs));
     }
     lines
 }
@@ -83,7 +90,7 @@ fn parameters(model: &Model) -> usize {
     model.layers().iter().map(LayerInfo::parameters).fold(0, usize::saturating_add)
 }
 
-fn model_json(model: &Model) -> Value {
+fn model_json(model: &Model, needs: &[String]) -> Value {
     json!({
         "format": model.format(),
         "parameters": parameters(model),
@@ -93,6 +100,7 @@ fn model_json(model: &Model) -> Value {
         "outputs": Value::from_iter(model.outputs().iter().map(port_json)),
         "layers": Value::from_iter(model.layers().iter().map(layer_json)),
         "unsupported": model.unsupported(),
+        "needs": needs,
         "warnings": model.warnings(),
     })
 }

@@ -1,15 +1,14 @@
 //! The `recurra` program: runs, describes, packs and times recurrent models.
 
 mod bench;
-mod data;
 mod device;
 mod inputs;
 mod inspect;
+mod loading;
 mod options;
 mod output_file;
 mod pack;
 mod run;
-mod signal;
 mod terminal;
 
 use std::process::ExitCode;
@@ -68,7 +67,7 @@ fn main() -> ExitCode {
     match Cli::parse().command.execute() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            terminal::note(format_args!("error: {error:#}"));
+            terminal::note(loading::with_flags(format!("error: {error:#}")));
             ExitCode::FAILURE
         }
     }

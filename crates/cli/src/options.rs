@@ -1,56 +1,13 @@
 //! Options that several commands share.
 
 use std::num::NonZeroUsize;
-use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 use recurra::Precision;
-use recurra_model::{Error, LoadOptions, Model};
-
-use crate::terminal;
-
-/// The help of every command's model argument.
-pub const MODEL_HELP: &str = "An ONNX or Keras model, a PyTorch checkpoint (also as safetensors or JSON), \
-                              an amp model (Neural Amp Modeler, RTNeural, AIDA-X or GuitarML), or a packed file";
-
-/// What a model file cannot say about itself.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Parts of a model")]
-pub struct Loading {
-    /// Pick one recurrent stack: by the start of its keys in a checkpoint, or by its name in an ONNX or Keras file
-    #[arg(long, value_name = "NAME")]
-    prefix: Option<String>,
-
-    /// The plain RNN was built with nonlinearity="relu", which PyTorch does not save
-    #[arg(long)]
-    relu: bool,
-}
-
-impl Loading {
-    pub fn options(&self) -> LoadOptions {
-        self.prefix.iter().fold(LoadOptions::new().with_relu(self.relu), |options, prefix| options.with_prefix(prefix))
-    }
-
-    /// Loads a model and prints its warnings.
-    pub fn open(&self, path: &Path) -> Result<Model> {
-        report(path, Model::open(path, &self.options()))
-    }
-}
-
-/// Prints the warnings of a model that loaded, and explains why one did not.
-pub fn report(path: &Path, result: recurra_model::Result<Model>) -> Result<Model> {
-    let failure = || format!("cannot load {}", path.display());
-    let model = match result {
-        Err(Error::Io { error, .. }) => return Err(error).with_context(failure),
-        Err(error @ Error::SeveralStacks { .. }) => bail!("{}: {error}; pass --prefix NAME", failure()),
-        result => result.with_context(failure)?,
-    };
-    model.warnings().iter().for_each(terminal::warn);
-    Ok(model)
-}
+use recurra_model::Model;
 
 /// In what type the arithmetic is done.
 #[derive(clap::Args)]
@@ -69,6 +26,10 @@ fn dtype_parser() -> PossibleValuesParser {
 }
 
 impl DataType {
+    pub fn is_given(&self) -> bool {
+        self.dtype.is_some()
+    }
+
     /// Whether the type that was asked for has to be calibrated for `model`.
     pub fn needs_calibration(&self, model: &Model) -> bool {
         self.dtype.as_deref() == Some(STATIC_INT8) && model.precision().name() != STATIC_INT8

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
+use same_file::Handle;
 use tempfile::TempPath;
 
 /// A hidden file beside the destination, which `commit` renames and which is otherwise removed.
@@ -57,6 +58,22 @@ impl Seek for OutputFile {
     fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
         self.writer.seek(position).map_err(|error| self.named(&error))
     }
+}
+
+/// Fails if the `output` is one of the `inputs`, by any path or link. `None` stands for standard output or input.
+pub fn spare(output: Option<&Path>, inputs: impl Iterator<Item = Option<PathBuf>>) -> Result<()> {
+    let inputs = Vec::from_iter(inputs);
+    let files = Vec::from_iter(inputs.iter().flatten().cloned());
+    let is_redirected = |stream: io::Result<Handle>, path: &Path| {
+        path.is_file() && stream.is_ok_and(|stream| Handle::from_path(path).is_ok_and(|file| file == stream))
+    };
+    let Some(output) = output else {
+        let input = files.iter().find(|input| is_redirected(Handle::stdout(), input));
+        return input.map_or(Ok(()), |input| bail!("standard output would change the input {}", input.display()));
+    };
+    let is_read = inputs.contains(&None) && is_redirected(Handle::stdin(), output);
+    ensure!(!is_read, "{}: it would replace the file on standard input; choose another name", cannot_write(output));
+    recurra_model::spare(output, &files).with_context(|| cannot_write(output))
 }
 
 /// The context of every error about an output file.

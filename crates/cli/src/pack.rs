@@ -7,10 +7,10 @@ use anyhow::{Context, Result, bail, ensure};
 use recurra::Precision;
 use recurra_model::{Array, LayerInfo, Model};
 
-use crate::inputs::{self, Inputs};
-use crate::options::{DataType, Loading, MODEL_HELP};
-use crate::output_file::OutputFile;
-use crate::terminal;
+use crate::loading::{Loading, MODEL_HELP};
+use crate::options::DataType;
+use crate::output_file::{self, OutputFile};
+use crate::{inputs, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -40,7 +40,7 @@ pub struct Args {
     dtype: DataType,
 }
 
-/// Insisting on the extension keeps a slip from replacing the model or its input.
+/// Insisting on the extension keeps a slip from replacing some other file.
 fn packed_path(text: &str) -> Result<PathBuf> {
     let path = PathBuf::from(text);
     ensure!(path.extension().is_some_and(|found| found.eq_ignore_ascii_case("recurra")), "expected a .recurra file");
@@ -48,7 +48,8 @@ fn packed_path(text: &str) -> Result<PathBuf> {
 }
 
 pub fn execute(args: &Args) -> Result<()> {
-    let original = args.loading.open(&args.model)?;
+    let original = args.loading.open(&args.model, &args.dtype)?;
+    output_file::spare(Some(&args.output), args.loading.paths(&original).chain(args.data.paths()))?;
     let mut file = OutputFile::create(&args.output)?;
     let arrays = args.data.is_given().then(|| sample(&original, &args.data)).transpose()?;
     let model = match &arrays {
@@ -78,7 +79,7 @@ pub fn execute(args: &Args) -> Result<()> {
 fn sample(model: &Model, data: &inputs::Args) -> Result<Vec<(String, Array)>> {
     let precision = model.precision();
     ensure!(*precision == Precision::F32, "--input compares with f32, but the model is already packed in {precision}");
-    Inputs::open(data, model)?.into_arrays()
+    inputs::read(data, model)
 }
 
 fn calibrate(model: &Model, arrays: &[(String, Array)]) -> Result<Precision> {

@@ -12,12 +12,21 @@ use serde_json::Value;
 /// A bar for anything shorter would only flicker.
 const LONG_RUN: Duration = Duration::from_millis(250);
 
-/// Prints results on standard output. A reader that has stopped listening, like `head`, is not an error.
+/// Prints results on standard output.
 pub fn print(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
     let mut out = io::stdout().lock();
-    match lines.into_iter().try_for_each(|line| writeln!(out, "{}", Printable(line.as_ref()))) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to standard output"),
+    finish_printing(lines.into_iter().try_for_each(|line| Ok(writeln!(out, "{}", Printable(line.as_ref()))?)))
+}
+
+/// The outcome of writing to standard output. A reader that has stopped listening, like `head`, is not an error.
+pub fn finish_printing(outcome: Result<()>) -> Result<()> {
+    match outcome {
+        Err(error)
+            if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            Ok(())
+        }
+        outcome => outcome.context("cannot write to standard output"),
     }
 }
 

@@ -43,7 +43,11 @@ impl Encoding {
             Self::F16 => Array::from_f32(shape, data.values(|bytes| f16::from_le_bytes(bytes).to_f32())?),
             Self::Bf16 => Array::from_f32(shape, data.values(|bytes| bf16::from_le_bytes(bytes).to_f32())?),
             Self::F32 => Array::from_f32(shape, data.values(f32::from_le_bytes)?),
-            Self::F64 => Array::from_f32(shape, data.values(|bytes| f64::from_le_bytes(bytes) as f32)?),
+            Self::F64 => {
+                let mut doubles = bytes.as_chunks().0.iter().copied().map(f64::from_le_bytes);
+                doubles.try_for_each(|value| narrow(&data.what, value).map(drop))?;
+                Array::from_f32(shape, data.values(|bytes| f64::from_le_bytes(bytes) as f32)?)
+            }
             Self::Bool => Array::from_i64(shape, data.values(|[byte]| (byte != 0).into())?),
             Self::U8 => Array::from_i64(shape, data.values(|[byte]| byte.into())?),
             Self::I8 => Array::from_i64(shape, data.values(|bytes| i8::from_le_bytes(bytes).into())?),
@@ -53,6 +57,17 @@ impl Encoding {
             Self::I32 => Array::from_i64(shape, data.values(|bytes| i32::from_le_bytes(bytes).into())?),
             Self::I64 => Array::from_i64(shape, data.values(i64::from_le_bytes)?),
         }
+    }
+}
+
+/// The nearest `f32`. A finite number that would become infinite is an error, in which `what` names its array.
+#[inline]
+pub fn narrow(what: impl Display, value: f64) -> Result<f32> {
+    match value as f32 {
+        rounded if rounded.is_infinite() && value.is_finite() => {
+            Err(Error::invalid(what, "numbers that fit f32, within ±3.4e38", format_args!("{value:e}")))
+        }
+        rounded => Ok(rounded),
     }
 }
 

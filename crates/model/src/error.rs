@@ -86,11 +86,20 @@ pub enum Error {
         names: Vec<String>,
     },
     /// A file of weights holds several recurrent stacks; [`with_prefix`](crate::LoadOptions::with_prefix) picks one.
-    #[error("the file holds several recurrent stacks; choose one by its prefix: {}", quoted_list(prefixes))]
+    #[error("the file holds several recurrent stacks; set the `prefix` option to one of {}", quoted_list(prefixes))]
     #[non_exhaustive]
     SeveralStacks {
         /// The prefix of every stack, sorted.
         prefixes: Vec<String>,
+    },
+    /// The file does not say something that changes its results, and no option does.
+    #[error("{}", Printable(question))]
+    #[non_exhaustive]
+    Unstated {
+        /// The [option](crate::LoadOptions) that settles it, such as `prefix`.
+        option: &'static str,
+        /// What is unknown, and how to say it.
+        question: String,
     },
     /// One node, layer or tensor of a model is at fault.
     #[error("{}: {error}", Printable(node))]
@@ -140,9 +149,9 @@ impl Error {
         recurra::backend::out_of_memory(failure).into()
     }
 
-    /// Names the node that it arose in, unless it names one inside that already.
+    /// Names the node that it arose in, unless it names one inside that already or is no node's fault.
     pub(crate) fn within(self, node: impl ToString) -> Self {
-        if matches!(self, Self::Node { .. }) {
+        if matches!(self, Self::Node { .. } | Self::Unstated { .. }) {
             self
         } else {
             Self::Node { node: node.to_string(), error: Box::new(self) }

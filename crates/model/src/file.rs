@@ -4,6 +4,7 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
+use same_file::is_same_file;
 use tempfile::NamedTempFile;
 
 use crate::limits::{MAX_FILE, check_size};
@@ -25,6 +26,16 @@ pub(crate) fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
     file.write_all(bytes)?;
     file.as_file().sync_all()?;
     file.persist(destination).map(drop).map_err(|failure| failure.error)
+}
+
+/// Fails if `path` leads, in any way, to one of the `inputs`. The program shares this.
+pub fn spare(path: &Path, inputs: &[PathBuf]) -> io::Result<()> {
+    // Comparing opens both, which for a pipe could wait for ever.
+    let is_same = |input: &&PathBuf| path.is_file() && input.is_file() && is_same_file(path, input).unwrap_or(false);
+    inputs.iter().find(is_same).map_or(Ok(()), |input| {
+        let reason = format!("it would replace {}, which was read to make it; choose another name", input.display());
+        Err(io::Error::new(io::ErrorKind::InvalidInput, reason))
+    })
 }
 
 /// A hidden file that may be renamed to the returned path, so as to replace `path`. The program shares this.

@@ -123,6 +123,11 @@ impl<'a> Field<'a> {
         lists.map(Vec::len).collect()
     }
 
+    /// The first value in nested lists.
+    pub(crate) fn first_leaf(&self) -> &'a Value {
+        std::iter::successors(Some(self.value), |value| value.as_array()?.first()).last().unwrap_or(self.value)
+    }
+
     /// Reads nested lists of numbers. Memory grows with the values that are there, whatever the first lists promise.
     pub(crate) fn tensor(&self) -> Result<Array> {
         let (shape, mut values) = (self.shape(), Vec::new());

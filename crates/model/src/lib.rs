@@ -12,7 +12,7 @@
 //! use recurra_model::{Array, LoadOptions, Model};
 //!
 //! let file = br#"{"weight_ih_l0": [[1.0]], "weight_hh_l0": [[1.0]]}"#;
-//! let model = Model::from_bytes(file, &LoadOptions::new())?;
+//! let model = Model::from_bytes(file, &LoadOptions::new().with_tanh(true))?;
 //!
 //! let input = Array::from_f32([2], vec![1.0, 1.0])?;
 //! let mut session = model.session(1);
@@ -51,12 +51,16 @@ mod text;
 
 pub use array::{Array, ElementType};
 pub use array_view::ArrayView;
+#[doc(hidden)] // for the front ends
+pub use encoding::narrow;
 pub use error::{Error, Result};
 #[doc(hidden)]
-pub use file::draft_beside;
+pub use file::{draft_beside, spare};
 pub use layer_info::LayerInfo;
 pub use model::Model;
 pub use options::LoadOptions;
+#[doc(hidden)] // for the program
+pub use options::Question;
 pub use port::{Dim, Port};
 pub use sequence::SequencePort;
 pub use session::Session;

@@ -1,14 +1,21 @@
 //! A loaded model.
 
-use std::{fmt, path::Path, sync::Arc};
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use recurra::{Accelerator, Precision, Rnn};
 
 use crate::formats::{self, Loaded, packed};
+use crate::graph::ir::Node;
+use crate::graph::operators::recurrent::STATEFUL;
 use crate::network::sequential::Recurrent;
 use crate::network::stack::Stack;
 use crate::network::{Resources, View};
-use crate::{Error, LayerInfo, LoadOptions, ModelStream, Port, Printable, Result, SequencePort, Session, file};
+use crate::options::Dtype;
+use crate::{
+    Error, LayerInfo, LoadOptions, ModelStream, Port, Printable, Question, Result, SequencePort, Session, file,
+};
 
 /// A model file, checked and packed. It is immutable: clones, sessions and streams share one copy of the weights.
 #[derive(Clone)]
@@ -27,14 +34,42 @@ struct Shared {
 impl Model {
     /// Loads a file, recognising its format by content.
     pub fn open(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
-        let path = path.as_ref();
-        Self::from_bytes(&file::read(path)?, &LoadOptions { path: Some(path.to_owned()), ..options.clone() })
+        Self::settled(Self::examine(path.as_ref(), options)?, options)
     }
 
     /// Loads the contents of a file. An ONNX file whose weights lie in other files needs [`Model::open`].
     pub fn from_bytes(bytes: &[u8], options: &LoadOptions) -> Result<Self> {
         let (format, loaded) = formats::load(bytes, options)?;
-        Ok(Self::new(format, loaded))
+        Self::settled(Self::with_questions(format, loaded), options)
+    }
+
+    /// Loads a file in its own type, and guesses the answers to the questions that it leaves open. The program describes
+    /// such a model, and runs it only if none is left.
+    #[doc(hidden)]
+    pub fn examine(path: &Path, options: &LoadOptions) -> Result<(Self, Vec<Question>)> {
+        formats::refuse_folder(path)?;
+        let options = LoadOptions { path: Some(path.to_owned()), ..options.clone() };
+        let (format, mut loaded) = formats::load(&file::read(path)?, &options)?;
+        loaded.files.insert(0, path.to_owned());
+        // The current folder may change.
+        loaded.files =
+            loaded.files.iter().map(|file| std::path::absolute(file).unwrap_or_else(|_| file.clone())).collect();
+        Ok(Self::with_questions(format, loaded))
+    }
+
+    fn with_questions(format: &'static str, mut loaded: Loaded) -> (Self, Vec<Question>) {
+        let questions = std::mem::take(&mut loaded.questions);
+        (Self::new(format, loaded), questions)
+    }
+
+    fn settled((model, mut questions): (Self, Vec<Question>), options: &LoadOptions) -> Result<Self> {
+        questions.retain(|question| question.option != "dtype" || options.dtype.is_none());
+        Question::ask(&questions)?;
+        match &options.dtype {
+            Some(Dtype::Given(precision)) => model.with_precision(precision),
+            Some(Dtype::Named(name)) if name != model.precision().name() => model.with_precision(&name.parse()?),
+            _ => Ok(model),
+        }
     }
 
     /// A model of one stack, with the inputs and outputs of a state dict's, and `attention` for an AUGRU. It shares the
@@ -87,10 +122,16 @@ impl Model {
     }
 
     /// Writes it to a `.recurra` file, which appears whole or not at all. That loads on any CPU with no conversion or
-    /// calibration.
+    /// calibration. None of the model's own [files](Model::files) is replaced.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
-        file::write(path, &self.to_bytes()?).map_err(|error| Error::Write { path: path.to_owned(), error })
+        let (path, bytes) = (path.as_ref(), self.to_bytes()?);
+        let written = file::spare(path, self.files()).and_then(|()| file::write(path, &bytes));
+        written.map_err(|error| Error::Write { path: path.to_owned(), error })
+    }
+
+    /// The files that it was opened from: its own, and any external data or architecture.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.shared.loaded.files
     }
 
     /// The contents of the file that [`Model::save`] writes.
@@ -129,7 +170,21 @@ impl Model {
 
     /// Every ONNX operator or Keras layer in it that cannot run. A run fails if it needs one.
     pub fn unsupported(&self) -> Vec<String> {
-        if let View::Graph(network) = self.view() { network.graph().unsupported() } else { Vec::new() }
+        self.shared.loaded.unsupported()
+    }
+
+    /// Fails if runs on the successive frames of a sequence would each start a state again that should go on.
+    #[doc(hidden)]
+    pub fn check_frames(&self) -> Result<()> {
+        let View::Graph(network) = self.view() else { return Ok(()) };
+        let is_stateful = |node: &&Node| matches!(node.flag(STATEFUL, false), Ok(true));
+        network.graph().body.walk().find(is_stateful).map_or(Ok(()), |node| {
+            let what = format_args!("running the stateful layer `{}` over frames", node.name);
+            Err(Error::unsupported(
+                what,
+                "its state is not carried from run to run, so give it the whole sequence at once",
+            ))
+        })
     }
 
     /// Whether it models an amplifier or a pedal: its first input is audio, and any others are knobs.
@@ -137,7 +192,7 @@ impl Model {
         self.shared.loaded.is_amp
     }
 
-    /// The sample rate it was trained at, in hertz, if the file says.
+    /// The sample rate that it runs at, in hertz, if its file says so or its format has a usual one.
     pub fn sample_rate(&self) -> Option<f64> {
         self.shared.loaded.sample_rate
     }

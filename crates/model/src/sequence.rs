@@ -39,6 +39,11 @@ impl SequencePort {
         self.gives_sequence
     }
 
+    /// Whether the main input has its rows before its steps.
+    pub fn is_batch_first(&self) -> bool {
+        self.batch_first
+    }
+
     /// Whether the main input and the first output need no arranging, and may both lack the axis of rows.
     pub fn is_plain(&self) -> bool {
         self.is_plain

@@ -30,6 +30,7 @@ impl Session {
     /// The input starts as the model's default for it, or else as zeros. An open axis of those has the size of the
     /// axis of that name in another input, or else the rows of the main input. A run that is given the input uses that.
     pub fn with_feedback(mut self, output: &str, input: &str) -> Result<Self> {
+        self.model.check_frames()?;
         self.carried.push(Carried::new(&self.model, output, input, &self.carried)?);
         Ok(self)
     }

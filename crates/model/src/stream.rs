@@ -3,6 +3,7 @@
 use std::{fmt, mem};
 
 use recurra::{Accelerator, State, Stream};
+use recurra_kernels::flushing;
 
 use crate::array::zeros;
 use crate::network::conv::{CausalConv, History};
@@ -95,7 +96,7 @@ impl ModelStream {
         }
         let tokens = steps.min(self.block_steps) * self.rows;
         let mut blocks = input.chunks(tokens * self.input_size).zip(output.chunks_mut(tokens * self.output_size));
-        blocks.try_for_each(|(input, output)| self.process_block(input, output))
+        flushing(|| blocks.try_for_each(|(input, output)| self.process_block(input, output)))
     }
 
     /// Returns every row to the model's initial state: zero, unless the file holds a trained one.

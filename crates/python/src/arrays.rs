@@ -8,7 +8,7 @@ use numpy::{
 };
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyInt, PyList, PyMapping, PyString, PyTuple};
-use recurra_model::{Array, ArrayView, ElementType, Model};
+use recurra_model::{Array, ArrayView, ElementType, Model, narrow};
 use smallvec::SmallVec;
 
 use crate::error::{Result, in_range, wrong_type, wrong_value};
@@ -53,6 +53,12 @@ fn convert<'py, T: Element>(what: &dyn Display, object: &Bound<'py, PyAny>) -> R
         (b'f', b'i') if object.is_instance_of::<PyInt>() => {}
         (b'f', _) => return Err(wrong_type(what, "floating-point values", array.dtype())),
         _ => return Err(wrong_type(what, "integers", array.dtype())),
+    }
+    if wanted.kind() == b'f' && array.dtype().itemsize() > size_of::<f32>() {
+        let doubles = numpy.call_method1("require", (&array, "float64", "CA"))?;
+        let doubles =
+            doubles.cast_into::<PyArrayDyn<f64>>().map_err(PyErr::from)?.try_readonly().map_err(PyErr::from)?;
+        doubles.as_slice().map_err(PyErr::from)?.iter().try_for_each(|&value| narrow(what, value).map(drop))?;
     }
     let converted = numpy.call_method1("require", (&array, &wanted, "CA"))?;
     if array.dtype().kind() == b'u' && !numpy.call_method1("array_equal", (&array, &converted))?.is_truthy()? {

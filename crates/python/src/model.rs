@@ -23,10 +23,23 @@ use crate::stream::Stream;
 ///     dtype: "f32", "f16", "bf32", "bf16", "bf16-cell" or "int8", for the weights. Arrays are always float32.
 ///     threads: The most threads that a run uses.
 ///     device: Where the recurrent layers run: "cpu", "gpu", or "auto" for a GPU where it gains.
-///     prefix: Picks one recurrent stack, by the start of its keys in a checkpoint or by its name in a graph.
-///     relu: A checkpoint's plain RNN was built with ReLU, which PyTorch does not save.
+///     prefix: Runs one recurrent stack alone, by the start of its keys in a checkpoint or by its name in a graph.
+///     relu: A state dict's plain RNN was built with ReLU, which it does not record.
+///     tanh: A state dict's plain RNN was built with tanh, which is PyTorch's default.
+///     batch_first: A state dict's stack takes and gives its rows first.
+///     architecture: For a Keras file of weights alone, the text of the model's `to_json()`, or the path of a file of it.
+///     keras_options: Without that, how its recurrent layer was built: "defaults", or such as "activation=relu".
+///     keras_backend: The back end to follow where Keras 3's differ: "tensorflow", "jax", "torch" or "numpy".
+///     keras_version: The version of Keras to follow where they differ, such as "3.10".
+///
+/// Raises:
+///     ValueError: Also if the file leaves open something that changes its results. The message names the argument.
 #[pyfunction]
-#[pyo3(signature = (source, *, dtype=None, threads=1, device="cpu", prefix=None, relu=false))]
+#[pyo3(signature = (
+    source, *, dtype=None, threads=1, device="cpu", prefix=None, relu=false, tanh=false, batch_first=false,
+    architecture=None, keras_options=None, keras_backend=None, keras_version=None
+))]
+#[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
 pub(crate) fn load(
     source: &Bound<PyAny>,
     dtype: Option<&str>,
@@ -34,10 +47,21 @@ pub(crate) fn load(
     device: &str,
     prefix: Option<&str>,
     relu: bool,
+    tanh: bool,
+    batch_first: bool,
+    architecture: Option<&Bound<PyAny>>,
+    keras_options: Option<&str>,
+    keras_backend: Option<&str>,
+    keras_version: Option<&str>,
 ) -> Result<Model> {
-    let (py, options) =
-        (source.py(), prefix.into_iter().fold(LoadOptions::new().with_relu(relu), LoadOptions::with_prefix));
-    let mut model = if let Ok(bytes) = source.extract::<PyBackedBytes>() {
+    let (py, options) = (source.py(), LoadOptions::new().with_relu(relu).with_tanh(tanh).with_batch_first(batch_first));
+    let options = prefix.into_iter().fold(options, LoadOptions::with_prefix);
+    let options = architecture.map(read_json).transpose()?.into_iter().fold(options, LoadOptions::with_architecture);
+    let options = keras_options.into_iter().fold(options, LoadOptions::with_keras_options);
+    let options = keras_backend.into_iter().fold(options, LoadOptions::with_keras_backend);
+    let options = keras_version.into_iter().fold(options, LoadOptions::with_keras_version);
+    let options = dtype.into_iter().fold(options, LoadOptions::with_dtype_named);
+    let model = if let Ok(bytes) = source.extract::<PyBackedBytes>() {
         py.detach(|| recurra_model::Model::from_bytes(&bytes, &options))?
     } else {
         let path: PathBuf = source.extract()?;
@@ -46,11 +70,15 @@ pub(crate) fn load(
     for warning in model.warnings() {
         py.import("warnings")?.call_method1("warn", (warning, py.get_type::<PyUserWarning>()))?;
     }
-    if let Some(dtype) = dtype.filter(|&dtype| dtype != model.precision().name()) {
-        let precision = dtype.parse()?;
-        model = py.detach(|| model.with_precision(&precision))?;
-    }
     Model::new(py, &model, threads, device)
+}
+
+/// JSON that is given as its text, or as a path.
+fn read_json(json: &Bound<PyAny>) -> PyResult<Vec<u8>> {
+    match json.extract::<&str>() {
+        Ok(text) if text.trim_start().starts_with('{') => Ok(text.into()),
+        _ => json.py().import("pathlib")?.call_method1("Path", (json,))?.call_method0("read_bytes")?.extract(),
+    }
 }
 
 /// A model with its weights packed. Threads may share it.
@@ -172,7 +200,7 @@ impl Model {
         self.model.precision().name()
     }
 
-    /// The rate that it was trained at, in hertz, if the file says.
+    /// The rate that it runs at, in hertz, if its file says so or its format has a usual one.
     #[getter]
     fn sample_rate(&self) -> Option<f64> {
         self.model.sample_rate()

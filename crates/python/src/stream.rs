@@ -39,6 +39,7 @@ impl Stream {
     }
 
     pub(crate) fn with_feedback(model: Bound<Model>, feedback: &BTreeMap<String, String>) -> Result<Self> {
+        model.get().model.check_frames()?;
         let session = model.get().model.session(model.get().threads);
         let session = feedback.iter().try_fold(session, |session, (from, to)| session.with_feedback(from, to))?;
         let carried = feedback.values().cloned().collect();

@@ -17,9 +17,9 @@ use serde_json::json;
 
 use self::timer::Timing;
 use crate::device::{self, Device};
-use crate::inputs::{self, Inputs};
-use crate::options::{self, DataType, Loading, MODEL_HELP};
-use crate::terminal;
+use crate::loading::{Loading, MODEL_HELP};
+use crate::options::{self, DataType};
+use crate::{inputs, terminal};
 
 const USAGE: &str = "\
 recurra bench <MODEL> --input <FILE>... [OPTIONS]
@@ -37,7 +37,7 @@ Examples:
     override_usage = USAGE,
     after_help = EXAMPLES,
     group = ArgGroup::new("subject").args(["model", "cell"]).required(true),
-    mut_group("stack", |stack| stack.conflicts_with_all(["model", "data", "Loading"]))
+    mut_group("stack", |stack| stack.conflicts_with_all(["model", "data", "rates", "Loading"]))
 )]
 pub struct Args {
     #[arg(help = MODEL_HELP, requires = "input")]
@@ -96,8 +96,8 @@ pub fn execute(args: &Args) -> Result<()> {
 }
 
 fn measure_model(path: &Path, args: &Args, threads: usize, device: &Device) -> Result<Measurement> {
-    let model = args.dtype.convert(&args.loading.open(path)?)?.with_accelerator(device.accelerator());
-    let arrays = Inputs::open(&args.data, &model)?.into_arrays()?;
+    let model = args.dtype.convert(&args.loading.open(path, &args.dtype)?)?.with_accelerator(device.accelerator());
+    let arrays = inputs::read(&args.data, &model)?;
     let inputs = inputs::borrow(&arrays);
     let mut session = model.session(threads);
     let timing = timer::measure(args.seconds, || session.run(black_box(&inputs)).map(drop))?;

@@ -1,17 +1,20 @@
 //! Writing a run's outputs in the format that was asked for.
 
-use anyhow::{Context, Result};
+use std::io;
 
-use crate::data::source::Source;
-use crate::data::{DataPath, Format, csv, npy, npz, wav};
+use anyhow::{Context, Result};
+use recurra_data::table::{self, Labels};
+use recurra_data::{DataPath, Format, Source, audio, npy, npz};
+
 use crate::output_file::OutputFile;
 use crate::terminal;
 
 const NO_RATE: &str = "WAV output needs a sample rate, and neither input nor model has one; pass --sample-rate";
 
-/// An output file that is open but not yet in place.
+/// An output that is open but not yet in place.
 pub struct Destination {
-    file: OutputFile,
+    /// There is none for standard output.
+    file: Option<OutputFile>,
     format: Format,
     /// Present if and only if the file is audio.
     sample_rate: Option<u32>,
@@ -20,27 +23,30 @@ pub struct Destination {
 impl Destination {
     /// Fails at once if the file cannot be written, so call it before a long run.
     pub fn create(output: &DataPath, sample_rate: Option<u32>) -> Result<Self> {
-        let sample_rate = (output.format == Format::Wav).then(|| sample_rate.context(NO_RATE)).transpose()?;
-        Ok(Self { file: OutputFile::create(&output.path)?, format: output.format, sample_rate })
-    }
-
-    pub fn format(&self) -> Format {
-        self.format
+        let sample_rate = (output.format() == Format::Audio).then(|| sample_rate.context(NO_RATE)).transpose()?;
+        Ok(Self { file: output.path().map(OutputFile::create).transpose()?, format: output.format(), sample_rate })
     }
 
     /// Writes every output to an `.npz`, or the first to any other file, and puts the file in place.
-    pub fn write(mut self, outputs: Vec<(&str, Box<dyn Source>)>) -> Result<()> {
+    pub fn write<'a>(
+        self,
+        outputs: impl Iterator<Item = (&'a str, Box<dyn Source>)>,
+        labels: Option<&Labels>,
+    ) -> Result<()> {
         let watch = |name: &str, source| Box::new(Watched { source, name: name.to_owned(), finite: Some(0) });
         let mut outputs: Vec<(_, Box<dyn Source>)> =
-            outputs.into_iter().map(|(name, source)| (name, watch(name, source) as _)).collect();
-        let first = outputs[0].1.as_mut();
+            outputs.map(|(name, source)| (name, watch(name, source) as _)).collect();
+        let (name, first) = &mut outputs[0];
+        let Some(mut file) = self.file else {
+            return terminal::finish_printing(table::write(io::stdout().lock(), first.as_mut(), name, labels));
+        };
         match self.format {
-            Format::Npz => npz::write(&mut self.file, &mut outputs)?,
-            Format::Npy => npy::write(&mut self.file, first)?,
-            Format::Csv => csv::write(&mut self.file, first)?,
-            Format::Wav => wav::write(&mut self.file, first, self.sample_rate.context(NO_RATE)?)?,
+            Format::Npz => npz::write(&mut file, &mut outputs)?,
+            Format::Npy => npy::write(&mut file, first.as_mut())?,
+            Format::Table => table::write(&mut file, first.as_mut(), name, labels)?,
+            Format::Audio => audio::write(&mut file, first.as_mut(), self.sample_rate.context(NO_RATE)?)?,
         }
-        self.file.commit()
+        file.commit()
     }
 }
 
@@ -71,7 +77,11 @@ impl Source for Watched {
         Ok(())
     }
 
-    fn integers(&self) -> Option<&[i64]> {
-        self.source.integers()
+    fn read_integers(&mut self, values: &mut [i64]) -> Result<()> {
+        self.source.read_integers(values)
+    }
+
+    fn is_integer(&self) -> bool {
+        self.source.is_integer()
     }
 }

@@ -1,33 +1,35 @@
 //! `recurra run`: puts data through a model, block by block where the model allows it.
 
+mod channels;
 mod destination;
 mod frames;
 mod player;
+mod whole;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use recurra_model::{Array, Error, Model, ModelStream, SequencePort};
+use recurra_data::source::Buffered;
+use recurra_data::table::Labels;
+use recurra_data::{DataPath, Format, Source};
+use recurra_model::{Array, Error, Model, ModelStream};
 
 use self::destination::Destination;
-use self::frames::Frames;
 use self::player::Player;
-use crate::data::source::{Buffered, Source};
-use crate::data::{DataPath, Format};
 use crate::device::{self, Device};
-use crate::inputs::{self, Inputs};
-use crate::options::{self, DataType, Loading, MODEL_HELP};
-use crate::signal::{Axes, Signal};
-use crate::terminal;
+use crate::inputs::{self, Data, Inputs, Opened, Rates, signal};
+use crate::loading::{Loading, MODEL_HELP};
+use crate::options::{self, DataType};
+use crate::{output_file, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
   recurra run amp.nam --input dry.wav --output wet.wav --warm-up 0.5
   recurra run pedal.json --input dry.wav --knobs 0.8,0.5 --output wet.wav
-  recurra run model.safetensors --prefix lstm --input series.csv --output states.csv
-  recurra run model.safetensors --input input=x.npy h_0=h.npy --output outputs.npz
+  recurra run forecaster.keras --input sales.csv --columns price,units --window 48 --hop 1 --output -
+  recurra run model.safetensors --prefix lstm --input input=x.npy h_0=h.npy --output outputs.npz
   recurra run model.onnx --input inputs.npz --output outputs.npz
   recurra run silero_vad.onnx --input speech.wav --constant sr=16000 --feedback stateN=state \\
       --window 576 --hop 512 --output speech.csv";
@@ -42,17 +44,14 @@ pub struct Args {
     #[arg(help = MODEL_HELP)]
     model: PathBuf,
 
-    /// An .npz for every output by name, or an .npy, .csv or .wav (32-bit float) for the first
-    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(DataPath::new))]
+    /// An .npz for every output by name; an .npy, .csv or .wav (32-bit float) for the first; or - for CSV on standard
+    /// output
+    #[arg(long, value_name = "FILE", value_parser = PathBufValueParser::new().try_map(DataPath::output))]
     output: DataPath,
 
     /// Settle an amp model on this much silence first; Neural Amp Modeler's own player uses 0.5
     #[arg(long, value_name = "SECONDS", value_parser = options::seconds, conflicts_with = "window")]
     warm_up: Option<Duration>,
-
-    /// The rate of input that is not a WAV file, for WAV output and --warm-up [default: the model's]
-    #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
-    sample_rate: Option<u32>,
 
     /// Use at most N threads [default: one for each core]
     #[arg(long, value_name = "N", value_parser = options::count)]
@@ -74,123 +73,114 @@ pub struct Args {
     device: device::Args,
 }
 
+/// What every way to run needs.
+#[derive(Clone, Copy)]
+struct Job<'a> {
+    model: &'a Model,
+    threads: usize,
+    knobs: &'a [f32],
+    /// That of the output.
+    format: Format,
+    /// Whether the main input is known to be audio.
+    is_audio: bool,
+}
+
+/// One of a model's outputs, in the form in which it is written.
+struct Output {
+    array: Array,
+    /// Whether its first axis is steps or frames. If not, it is in the model's own layout.
+    has_time_first: bool,
+}
+
 pub fn execute(args: &Args) -> Result<()> {
     let device = Device::open(&args.device)?;
-    let model = args.dtype.convert(&args.loading.open(&args.model)?)?.with_accelerator(device.accelerator());
+    let model =
+        args.dtype.convert(&args.loading.open(&args.model, &args.dtype)?)?.with_accelerator(device.accelerator());
+    output_file::spare(args.output.path(), args.loading.paths(&model).chain(args.data.paths()))?;
     let started = Instant::now();
-    let threads = options::usable_threads(args.threads.unwrap_or(usize::MAX));
-    let audio_seconds = match Frames::open(&args.frames, &args.data, &model)? {
-        Some(frames) => run_frames(args, &model, frames, threads)?,
-        None => run_once(args, &model, threads)?,
-    };
-    audio_seconds.into_iter().for_each(|seconds| report_speed(seconds, started.elapsed().as_secs_f64()));
+    if let Some(seconds) = run(args, &model)? {
+        report_speed(seconds, started.elapsed().as_secs_f64());
+    }
     if let Some(kernels) = device.kernels() {
         terminal::note(format_args!("recurrent layers ran on {kernels}"));
     }
     device.finish()
 }
 
-/// Returns the length of the audio in seconds, if the input is audio.
-fn run_frames(args: &Args, model: &Model, frames: Frames, threads: usize) -> Result<Option<f64>> {
-    let (steps, own_rate) = (frames.source().steps(), frames.source().sample_rate());
-    let destination = Destination::create(&args.output, sample_rate(args, model, own_rate)?)?;
-    let outputs = frames.run(model, threads, destination.format())?;
-    destination.write(outputs.into_iter().map(|(name, array)| (name, Buffered::from(array).boxed())).collect())?;
-    Ok(own_rate.map(|rate| steps as f64 / f64::from(rate)))
-}
+/// Returns the length of the audio in seconds, if the input or the output is a recording.
+fn run(args: &Args, model: &Model) -> Result<Option<f64>> {
+    let frames = args.frames.check(model)?;
+    let carried = frames.map(frames::Options::carried);
+    let Data { mut all, rates } = args.data.open(model, carried.as_deref())?;
+    let job = Job {
+        model,
+        threads: options::usable_threads(args.threads.unwrap_or(usize::MAX)),
+        knobs: args.data.knobs(),
+        format: args.output.format(),
+        is_audio: model.is_amp() || rates.of_data().is_some(),
+    };
+    let warm_up = warm_up_steps(args, model, rates)?;
+    let is_recording =
+        job.format == Format::Audio || all.first().is_some_and(|main| main.source.sample_rate().is_some());
+    let labels = all.first_mut().and_then(|main| main.labels.take());
+    let destination = Destination::create(&args.output, rates.of_data())?;
 
-/// Returns the length of the audio in seconds, if the input or the output is audio.
-fn run_once(args: &Args, model: &Model, threads: usize) -> Result<Option<f64>> {
-    let inputs = Inputs::open(&args.data, model)?;
-    let rate = sample_rate(args, model, inputs.sample_rate())?;
-    let warm_up_steps = warm_up_steps(args, model, rate)?;
-    let is_audio = inputs.sample_rate().is_some() || args.output.format == Format::Wav;
-    let axes = inputs.signal.as_ref().map(Signal::axes);
-
-    let destination = Destination::create(&args.output, rate)?;
-    match (open_stream(model, &inputs, args.output.format)?, inputs) {
-        (Some(stream), Inputs { signal: Some(signal), .. }) => {
-            let player = Player::new(stream.with_threads(threads)?, signal, warm_up_steps);
-            destination.write(vec![(model.outputs()[0].name(), Box::new(player))])?;
+    let mut outputs: Vec<Box<dyn Source>> = match (frames, open_stream(job, &all)?) {
+        (None, Some(stream)) => {
+            let signal = Inputs::new(all, job.knobs, model)?.signal.expect("a stream has a signal");
+            vec![Box::new(Player::new(stream, signal, warm_up))]
         }
-        (_, inputs) => run_whole(model, inputs, threads, destination)?,
+        _ => {
+            let run = |inputs| match frames {
+                Some(frames) => frames::run(job, frames, inputs),
+                None => whole::run(job, inputs),
+            };
+            let is_mono = channels::must_run_apart(model, &all, frames);
+            let outputs = if is_mono { channels::run_apart(all, run)? } else { run(all)? };
+            outputs.into_iter().map(|output| Buffered::from(output.array).boxed()).collect()
+        }
+    };
+    if job.format == Format::Audio || model.is_amp() && frames.is_none() {
+        outputs = outputs.into_iter().map(|output| rates.convert_back(output)).collect::<Result<_>>()?;
     }
-    Ok(axes.zip(rate).filter(|_| is_audio).map(|(axes, rate)| axes.steps() as f64 / f64::from(rate)))
+    let labels = labels.and_then(|labels| match frames {
+        Some(frames) => Some(frames.label(job, labels)),
+        None => label_whole(labels, outputs[0].steps()),
+    });
+    destination.write(model.outputs().iter().map(|port| port.name()).zip(outputs), labels.as_ref())?;
+    Ok(rates.seconds().filter(|_| is_recording))
 }
 
-/// The rate of the data, if anything says. Warns if it is not the one that the model was trained at.
-fn sample_rate(args: &Args, model: &Model, own: Option<u32>) -> Result<Option<u32>> {
-    if let (Some(found), Some(claimed)) = (own, args.sample_rate) {
-        ensure!(found == claimed, "--sample-rate does not resample: expected the input's {found} Hz, found {claimed}");
+/// An output with a row for each step has each one's labels, and one row has those of the last step.
+fn label_whole(labels: Labels, rows: usize) -> Option<Labels> {
+    match labels.rows() {
+        steps if steps == rows => Some(labels),
+        steps => (rows == 1).then(|| labels.every(steps - 1, 1)),
     }
-    let rate = own.or(args.sample_rate);
-    let trained = model.sample_rate().map(|rate| rate.round() as u32).filter(|&rate| rate > 0);
-    if let (Some(rate), Some(trained)) = (rate, trained)
-        && rate != trained
-    {
-        terminal::warn(format_args!(
-            "the input is at {rate} Hz, but the model was trained at {trained} Hz; resample it for the intended sound"
-        ));
-    }
-    Ok(rate.or(trained))
 }
 
-fn warm_up_steps(args: &Args, model: &Model, rate: Option<u32>) -> Result<usize> {
+fn warm_up_steps(args: &Args, model: &Model, rates: Rates) -> Result<usize> {
     let Some(warm_up) = args.warm_up else { return Ok(0) };
     let format = model.format();
     ensure!(model.is_amp(), "--warm-up: expected an amp model, found one in the {format} format");
+    let rate = rates.of_model();
     let rate =
         rate.context("--warm-up needs a sample rate, and neither input nor model has one; pass --sample-rate")?;
     Ok((warm_up.as_secs_f64() * f64::from(rate)).round() as usize)
 }
 
 /// A stream for the run, unless the run needs more than a signal in and the first output out, or looks ahead.
-fn open_stream(model: &Model, inputs: &Inputs, format: Format) -> Result<Option<ModelStream>> {
+fn open_stream(job: Job, inputs: &[Opened]) -> Result<Option<ModelStream>> {
+    let (Some(port), [main]) = (job.model.sequence(), inputs) else { return Ok(None) };
     // An .npz holds every output in the model's own layout, which is what an amp model's stream gives.
-    let stream_suffices = format != Format::Npz || model.is_amp();
-    match &inputs.signal {
-        Some(signal) if inputs.arrays.is_empty() && stream_suffices => match model.stream(signal.axes().rows()) {
-            Err(Error::Unsupported { .. }) => Ok(None),
-            stream => Ok(Some(stream?)),
-        },
-        _ => Ok(None),
+    let stream_suffices = job.format != Format::Npz || job.model.is_amp();
+    if !stream_suffices || port.input_name() != main.port.name() || !signal::accepts(&port, main.source.shape()) {
+        return Ok(None);
     }
-}
-
-/// Runs the model once, with all its inputs and outputs in memory.
-fn run_whole(model: &Model, inputs: Inputs, threads: usize, destination: Destination) -> Result<()> {
-    let _spinner = terminal::spinner();
-    let axes = inputs.signal.as_ref().map(Signal::axes);
-    let arrays = inputs.into_arrays()?;
-    let mut session = model.session(threads);
-    let outputs = session.run(&inputs::borrow(&arrays))?;
-
-    let (name, first) = &outputs[0];
-    let sources = match destination.format() {
-        Format::Npz => {
-            outputs.iter().map(|(name, array)| (name.as_str(), Buffered::from(array.clone()).boxed())).collect()
-        }
-        format => vec![(name.as_str(), first_output(model, first, axes, format)?.boxed())],
-    };
-    destination.write(sources)
-}
-
-/// The first output, with steps on its first axis if the input had them there or the file format must.
-fn first_output(model: &Model, array: &Array, axes: Option<Axes>, format: Format) -> Result<Buffered> {
-    let Some(port) = model.sequence().filter(SequencePort::gives_sequence) else {
-        ensure!(
-            format != Format::Wav,
-            "a WAV file needs a value for every step, and the model's output is not known to have one"
-        );
-        // A batch of one would otherwise be one line.
-        let ones = array.shape().windows(3).take_while(|sizes| format == Format::Csv && sizes[0] == 1).count();
-        return Ok(Buffered::from(array.clone()).with_shape(array.shape()[ones..].to_vec()));
-    };
-    let keeps_layout = array.shape().len() <= 2 || (axes.is_none() && format == Format::Npy);
-    let source = Buffered::from(if keeps_layout { array.clone() } else { port.arrange_output(array)? });
-    let Some(axes) = axes else { return Ok(source) };
-    let features = source.width() / axes.rows();
-    Ok(source.with_shape(axes.shape(features)))
+    match job.model.stream(signal::rows(main.source.as_ref()).unwrap_or(1)) {
+        Err(Error::Unsupported { .. }) => Ok(None),
+        stream => Ok(Some(stream?.with_threads(job.threads)?)),
+    }
 }
 
 fn report_speed(audio_seconds: f64, seconds: f64) {

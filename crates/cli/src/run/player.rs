@@ -1,10 +1,10 @@
 //! A streaming model's output, computed as it is asked for.
 
 use anyhow::Result;
+use recurra_data::source::{Source, block_steps};
 use recurra_model::ModelStream;
 
-use crate::data::source::{Source, block_steps};
-use crate::signal::Signal;
+use crate::inputs::signal::Signal;
 use crate::terminal::Progress;
 
 /// Plays a signal through a model, holding one block of it at a time.

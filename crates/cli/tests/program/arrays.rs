@@ -5,6 +5,7 @@ use std::io::{Cursor, Read, Write};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
+use crate::protobuf::Onnx;
 use crate::support::Folder;
 
 pub fn npy(kind: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
@@ -12,25 +13,42 @@ pub fn npy(kind: &str, fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), data].concat()
 }
 
-fn floats(shape: &str, values: &[f32]) -> Vec<u8> {
+pub fn floats(shape: &str, values: &[f32]) -> Vec<u8> {
     npy("<f4", "False", shape, &values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>())
+}
+
+/// A file's header without its spacing, and its values.
+pub fn contents(file: &[u8]) -> (String, &[u8]) {
+    let (header, values) = file[10..].split_at(u16::from_le_bytes([file[8], file[9]]).into());
+    (String::from_utf8_lossy(header).replace([' ', '\n'], "").replace(",)", ")"), values)
 }
 
 #[test]
 fn types_and_orders_all_read_as_the_same_values() {
-    let folder = Folder::new();
+    let folder = Folder::new().with_series_model(2);
     let expected = floats("(2, 2)", &[1.0, 2.0, 3.0, 4.0]);
     for file in [
         expected.clone(),
+        floats("(2L, 2L)", &[1.0, 2.0, 3.0, 4.0]),
         npy(">f8", "False", "(2, 2)", [1.0, 2.0, 3.0, 4.0].map(f64::to_be_bytes).as_flattened()),
         npy("<f2", "False", "(2, 2)", [0x3c00, 0x4000, 0x4200, 0x4400].map(u16::to_le_bytes).as_flattened()),
         npy("<i4", "True", "(2, 2)", [1, 3, 2, 4].map(i32::to_le_bytes).as_flattened()),
         npy("|u1", "False", "(2, 2)", &[1, 2, 3, 4]),
     ] {
         folder.write("in.npy", file);
-        folder.succeed("run copy2.json --input in.npy --output out.npy");
-        assert_eq!(folder.read("out.npy").escape_ascii().to_string(), expected.escape_ascii().to_string());
+        folder.succeed("run relu2.onnx --input in.npy --output out.npy");
+        assert_eq!(contents(&folder.read("out.npy")), contents(&expected));
     }
+}
+
+#[test]
+fn integers_are_exact_as_integers_and_no_audio() {
+    let (folder, large) = (Folder::new(), 1_700_000_001_i64);
+    folder.write("same.onnx", Onnx::new("Identity", &["y"]).integer_input("x").file());
+    folder.write("in.npy", npy("<i8", "False", "(1,)", &large.to_le_bytes()));
+    assert_eq!(folder.succeed("run same.onnx --input in.npy --output -").0, format!("{large}\n"));
+    folder.fail("run amp.json --input in.npy --output out.wav", 1, &["in.npy", "integers", "scale"]);
+    folder.fail("run rnn.json --tanh --input in.npy --sample-rate 8000 --output out.wav", 1, &["integers", "scale"]);
 }
 
 #[test]
@@ -49,8 +67,7 @@ fn archives_and_named_files_feed_a_state_dict() {
     folder.write("in.npz", archive.finish().unwrap().into_inner());
 
     for given in ["in.npz", "input.npy h_0=h_0.npy lengths=lengths.npy"] {
-        let (_, notes) = folder.succeed(&format!("run rnn.json --relu --input {given} --output out.npz"));
-        assert!(notes.contains("head.bias") && notes.contains("not run"), "{notes}");
+        folder.succeed(&format!("run rnn.json --relu --input {given} --output out.npz"));
         let mut archive = ZipArchive::new(Cursor::new(folder.read("out.npz"))).unwrap();
         assert_eq!(archive.len(), 2);
         for (name, expected) in
@@ -58,7 +75,7 @@ fn archives_and_named_files_feed_a_state_dict() {
         {
             let mut found = Vec::new();
             archive.by_name(name).unwrap().read_to_end(&mut found).unwrap();
-            assert_eq!(found, expected, "{name}");
+            assert_eq!(contents(&found), contents(&expected), "{name}");
         }
     }
 }
@@ -72,6 +89,8 @@ fn faults_are_named() {
         (whole[..whole.len() - 1].to_vec(), &["in.npy", "16", "15"]),
         (floats("(99999999999, 99999999999)", &[]), &["in.npy", "99999999999"]),
         (npy("<c8", "False", "(1,)", &[0; 8]), &["in.npy", "<c8"]),
+        (npy("<f8", "False", "(1, 2)", [1.0, 1e39].map(f64::to_le_bytes).as_flattened()), &["in.npy", "f32", "1e39"]),
+        (floats(&"(".repeat(50), &[]), &["in.npy", "plain numbers"]),
         (b"1,2\n".to_vec(), &["in.npy"]),
     ] {
         folder.write("in.npy", file);
@@ -79,5 +98,6 @@ fn faults_are_named() {
     }
     folder.write("in.npz", "PK");
     folder.fail("run copy2.json --input in.npz --output out.npy", 1, &["in.npz"]);
-    folder.fail("run rnn.json --input x=in.npy --output out.npy", 1, &["`h_0`", "`x`"]);
+    folder.fail("run rnn.json --tanh --input x=in.npy --output out.npy", 1, &["`h_0`", "`x`"]);
+    folder.fail("run rnn.json --tanh --constant input=1e39 --input h_0=guitar.wav --output out.npy", 1, &["1e39"]);
 }

@@ -1,18 +1,52 @@
-//! WAV files.
+//! Recordings, and their rates.
+
+use std::f32::consts::TAU;
 
 use hound::{SampleFormat, WavReader, WavSpec, WavWriter};
 use recurra_model::{LoadOptions, Model};
 
+use crate::protobuf::Onnx;
 use crate::support::Folder;
 
+const AMP_RATE: u32 = 22_050;
+
 fn write<S: hound::Sample + Copy>(folder: &Folder, channels: u16, bits: u16, format: SampleFormat, samples: &[S]) {
-    let spec = WavSpec { channels, sample_rate: 48000, bits_per_sample: bits, sample_format: format };
+    write_as(
+        folder,
+        WavSpec { channels, sample_rate: AMP_RATE, bits_per_sample: bits, sample_format: format },
+        samples,
+    );
+}
+
+pub fn write_floats(folder: &Folder, channels: u16, sample_rate: u32, samples: &[f32]) {
+    write_as(
+        folder,
+        WavSpec { channels, sample_rate, bits_per_sample: 32, sample_format: SampleFormat::Float },
+        samples,
+    );
+}
+
+/// Two tones that fade in and out, at 440 and 660 Hz.
+fn chord(rate: u32, steps: usize) -> Vec<f32> {
+    let tones = |t: f64| ((f64::from(TAU) * 440.0 * t).sin() + (f64::from(TAU) * 660.0 * t).sin()) / 4.0;
+    let fade = |t: f64| (f64::from(TAU) * t).sin().powi(2);
+    (0..steps).map(|step| step as f64 / f64::from(rate)).map(|t| (tones(t) * fade(t)) as f32).collect()
+}
+
+/// The ratio of signal to noise, in dB.
+fn ratio(found: &[f32], expected: &[f32]) -> f32 {
+    assert_eq!(found.len(), expected.len());
+    let noise: f32 = found.iter().zip(expected).map(|(found, expected)| (found - expected).powi(2)).sum();
+    10.0 * (expected.iter().map(|value| value * value).sum::<f32>() / noise).log10()
+}
+
+fn write_as<S: hound::Sample + Copy>(folder: &Folder, spec: WavSpec, samples: &[S]) {
     let mut writer = WavWriter::create(folder.path("in.wav"), spec).unwrap();
     samples.iter().for_each(|&sample| writer.write_sample(sample).unwrap());
     writer.finalize().unwrap();
 }
 
-fn read(folder: &Folder) -> (WavSpec, Vec<f32>) {
+pub fn read(folder: &Folder) -> (WavSpec, Vec<f32>) {
     let reader = WavReader::open(folder.path("out.wav")).unwrap();
     (reader.spec(), reader.into_samples().map(Result::unwrap).collect())
 }
@@ -59,14 +93,13 @@ fn an_extensible_file_with_metadata_and_a_name_in_capitals_reads_as_a_plain_one(
 }
 
 #[test]
-fn each_channel_is_a_stream_and_another_rate_is_a_warning() {
+fn each_channel_is_a_stream() {
     let folder = Folder::new();
     let samples: Vec<_> = (0..3 * 20_000).map(|index| (index as f32 * 0.7).sin() / 2.0).collect();
     write(&folder, 3, 32, SampleFormat::Float, &samples);
-    let (_, notes) = folder.succeed("run amp.json --input in.wav --output out.wav");
-    assert!(["warning", "48000", "22050"].iter().all(|word| notes.contains(word)), "{notes}");
+    folder.succeed("run amp.json --input in.wav --output out.wav");
     let (spec, output) = read(&folder);
-    assert_eq!((spec.channels, spec.sample_rate), (3, 48000));
+    assert_eq!((spec.channels, spec.sample_rate), (3, AMP_RATE));
     for channel in 0..3 {
         let [input, output] =
             [&samples, &output].map(|all| all.iter().skip(channel).step_by(3).copied().collect::<Vec<_>>());
@@ -75,11 +108,94 @@ fn each_channel_is_a_stream_and_another_rate_is_a_warning() {
 }
 
 #[test]
+fn audio_goes_to_the_models_rate_and_back_with_no_delay() {
+    let folder = Folder::new();
+    for (rate, model) in [(48_000, 44_100), (44_100, 48_000), (44_100, 16_000), (8000, 48_000), (11_025, 16_001)] {
+        let input = chord(rate, rate as usize / 2 + 1);
+        write_floats(&folder, 1, rate, &input);
+        folder.succeed(&format!("run copy1.json --input in.wav --model-rate {model} --output out.wav"));
+        let (spec, output) = read(&folder);
+        assert!(
+            spec.sample_rate == rate && ratio(&output, &input) > 90.0,
+            "{rate} and {model} Hz: {}",
+            ratio(&output, &input)
+        );
+    }
+}
+
+#[test]
+fn an_amp_has_its_sound_at_any_rate() {
+    let folder = Folder::new();
+    write_floats(&folder, 1, 2 * AMP_RATE, &chord(2 * AMP_RATE, 22_050));
+    let expected = play(&folder, &chord(AMP_RATE, 11_025));
+    for (option, is_right) in [("", true), ("--model-rate 44100", false)] {
+        let (_, notes) = folder.succeed(&format!("run amp.json --input in.wav --output out.wav {option}"));
+        let found = Vec::from_iter(read(&folder).1.into_iter().step_by(2));
+        assert_eq!(ratio(&found, &expected) > 50.0, is_right, "{}", ratio(&found, &expected));
+        assert!(!notes.contains("rate"), "{notes}");
+    }
+    let (_, notes) = folder.succeed("run copy1.json --input in.wav --output out.wav");
+    assert!(notes.contains("runs at the input's 44100 Hz") && notes.contains("--model-rate"), "{notes}");
+}
+
+#[test]
+fn an_input_for_the_rate_says_what_to_convert_to() {
+    let folder = Folder::new();
+    folder.write("rate.onnx", Onnx::new("CastLike", &["y"]).input("x").input("sr").file());
+    write_floats(&folder, 1, 48_000, &chord(48_000, 24_000));
+    let command = "run rate.onnx --input in.wav --constant sr=8000 --window 1 --output -";
+    let found = Vec::from_iter(folder.succeed(command).0.lines().map(|line| line.parse().unwrap()));
+    assert!(ratio(&found, &chord(8000, 4000)) > 90.0);
+    folder.fail(&format!("{command} --model-rate 16000"), 1, &["--model-rate", "8000"]);
+}
+
+#[test]
+fn compressed_recordings_are_aligned_with_their_source() {
+    let (folder, files) = (Folder::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/files"));
+    let tones =
+        (0..4000).flat_map(|step| [440.0, 660.0].map(|hertz| (TAU * hertz * step as f32 / 16_000.0).sin() / 2.0));
+    let tones = Vec::from_iter(tones);
+    for (name, least) in [("tones.flac", 75.0), ("tones.mp3", 20.0), ("tones.ogg", 25.0), ("mulaw.wav", 30.0)] {
+        let file = std::fs::read(format!("{files}/{name}")).unwrap();
+        folder.write(name, &file);
+        folder.succeed(&format!("run copy1.json --input {name} --output out.wav"));
+        let (spec, found) = read(&folder);
+        assert!(
+            (spec.channels, spec.sample_rate) == (2, 16_000) && ratio(&found, &tones) > least,
+            "{name}: {}",
+            ratio(&found, &tones)
+        );
+        if name == "tones.flac" {
+            folder.write(name, &file[..file.len() - 100]);
+            folder.fail("run copy1.json --input tones.flac --output cut.wav", 1, &["tones.flac", "cut off"]);
+        }
+    }
+    std::fs::copy(format!("{files}/tones.opus"), folder.path("tones.opus")).unwrap();
+    folder.write("large.wav", b"RF64\xff\xff\xff\xffWAVE");
+    folder.fail("run copy1.json --input tones.opus --output new.wav", 1, &["ffmpeg"]);
+    folder.fail("run copy1.json --input large.wav --output new.wav", 1, &["RF64", "ffmpeg"]);
+}
+
+#[test]
+fn a_wav_file_from_a_pipe_runs_to_its_end() {
+    let folder = Folder::new();
+    for size in [0, 0x7fff_f000, u32::MAX].map(u32::to_le_bytes) {
+        let format = b"WAVEfmt \x10\0\0\0\x03\0\x01\0\x40\x1f\0\0\0\xfa\0\0\x08\0\x40\0data";
+        let file =
+            |sample: f64| [&b"RIFF"[..], &size, format, &size, &0.5_f64.to_le_bytes(), &sample.to_le_bytes()].concat();
+        folder.write("in.wav", file(-0.25));
+        assert_eq!(folder.succeed("run copy1.json --input in.wav --output -").0, "0.5\n-0.25\n");
+        folder.write("in.wav", file(1e39));
+        folder.fail("run copy1.json --input in.wav --output out.csv", 1, &["1e39"]);
+    }
+}
+
+#[test]
 fn a_warm_up_is_silence_that_is_not_written() {
     let folder = Folder::new();
     write(&folder, 1, 32, SampleFormat::Float, &[0.5_f32; 4]);
-    folder.succeed("run amp.json --input in.wav --output out.wav --warm-up 0.001");
-    assert_eq!(read(&folder).1, play(&folder, &[&[0.0; 48][..], &[0.5; 4]].concat())[48..]);
+    folder.succeed("run amp.json --input in.wav --output out.wav --warm-up 0.002");
+    assert_eq!(read(&folder).1, play(&folder, &[&[0.0; 44][..], &[0.5; 4]].concat())[44..]);
 }
 
 #[test]
@@ -87,6 +203,11 @@ fn knobs_follow_the_audio() {
     let folder = Folder::new();
     write(&folder, 1, 32, SampleFormat::Float, &[0.5_f32, 1.0]);
     folder.fail("run copy2.json --input in.wav --output out.csv", 1, &["--knobs"]);
+    let folder = folder.with_series_model(161);
+    let message =
+        String::from_utf8(folder.command("run relu161.onnx --input in.wav --output -").output().unwrap().stderr)
+            .unwrap();
+    assert!(message.contains("spectrum") && !message.contains("knobs"), "{message}");
     folder.succeed("run copy2.json --input in.wav --knobs 0.25 --output out.csv");
     assert_eq!(folder.text("out.csv").lines().collect::<Vec<_>>(), ["0.5,0.25", "1.0,0.25"]);
 }
@@ -108,6 +229,6 @@ fn a_damaged_file_spares_the_old_output() {
 fn long_audio_runs_in_little_memory() {
     let folder = Folder::new().capped(20);
     write(&folder, 1, 8, SampleFormat::Int, &vec![1_i8; 10_000_000]);
-    folder.succeed("run copy1.json --input in.wav --output out.wav --threads 1");
+    folder.succeed("run copy1.json --input in.wav --model-rate 8000 --output out.wav --threads 1");
     assert_eq!(WavReader::open(folder.path("out.wav")).unwrap().len(), 10_000_000);
 }

@@ -3,6 +3,8 @@
 use recurra::{Cell, Isa};
 use serde_json::Value;
 
+use crate::arrays::floats;
+use crate::protobuf::Onnx;
 use crate::support::Folder;
 
 const BENCH: &str = "bench --input-size 3 --hidden-size 5 --seconds 0.001 --json";
@@ -18,6 +20,29 @@ fn inspect_describes_a_model() {
     let found = json(&folder, "inspect amp.json --json");
     assert_eq!((&found["format"], &found["parameters"]), (&"guitarml".into(), &(4 * 12 * 15 + 13).into()));
     assert_eq!(json(&folder, "inspect rnn.json --json")["inputs"][1]["name"], "h_0");
+}
+
+#[test]
+fn what_a_file_leaves_open_stops_a_run_and_not_its_description() {
+    let folder = Folder::new();
+    folder.write("net.json", r#"{"rnn.weight_ih_l0": [[1]], "rnn.weight_hh_l0": [[1]], "head.bias": [0]}"#);
+    let needs = ["`head.bias`", "--prefix to `rnn`", "--tanh", "--relu"];
+    for command in ["run net.json --input guitar.wav --output y.csv", "pack net.json --output y.recurra"] {
+        folder.fail(command, 1, &needs);
+    }
+    let found = json(&folder, "inspect net.json --json");
+    assert!(needs.iter().all(|need| found["needs"].to_string().contains(need)) && found["layers"][0]["name"] == "rnn");
+
+    folder.write("x.npy", floats("(1, 2, 1)", &[1.0, 2.0]));
+    for (option, expected) in [("", "1.0,2.0\n"), ("--batch-first", "1.0\n3.0\n")] {
+        assert_eq!(
+            folder.succeed(&format!("run net.json --prefix rnn --relu {option} --input x.npy --output -")).0,
+            expected
+        );
+    }
+    folder.write("double.onnx", Onnx::new("Neg", &["y"]).double_input("x").file());
+    folder.fail("run double.onnx --input x.npy --output -", 1, &["f64", "--dtype to f32"]);
+    assert_eq!(folder.succeed("run double.onnx --dtype f32 --input x.npy --output -").0, "-1.0\n-2.0\n");
 }
 
 #[test]
@@ -64,7 +89,9 @@ fn failures_exit_with_one() {
     let folder = Folder::new();
     folder.fail("inspect absent.nam", 1, &["absent.nam"]);
     folder.fail("inspect guitar.wav", 1, &["guitar.wav", "RIFF"]);
-    folder.fail("inspect amp.json --prefix rec", 1, &["prefix"]);
+    folder.fail("inspect amp.json --prefix rec", 1, &["--prefix"]);
+    folder.write("saved_model.pb", "");
+    folder.fail("inspect .", 1, &["SavedModel", "tf2onnx"]);
     folder.fail("run amp.json --input guitar.wav --output absent/out.wav", 1, &["absent/out.wav"]);
     folder.fail(&format!("{BENCH} --cell lstm --dtype int8 --train"), 1, &["training in int8"]);
 }

@@ -17,7 +17,8 @@ fn folder() -> Option<Folder> {
         return None;
     }
     let folder = Folder::new();
-    folder.write("x.csv", String::from_iter((0..300).map(|step| format!("{}\n", (f64::from(step) / 9.0).sin() / 2.0))));
+    folder
+        .write("x.csv", String::from_iter((0..300).map(|step| format!("{:?}\n", (f64::from(step) / 9.0).sin() / 2.0))));
     Some(folder)
 }
 
@@ -30,7 +31,9 @@ fn models_give_the_results_of_the_cpu() {
     let Some(folder) = folder() else { return };
     let values =
         |name| Vec::from_iter(folder.text(name).trim().split([',', '\n']).map(|field| field.parse::<f32>().unwrap()));
-    for run in ["amp.json", "amp.json --dtype f16", "rnn.json", "rnn.json --window 100 --feedback h_n=h_0"] {
+    for run in
+        ["amp.json", "amp.json --dtype f16", "rnn.json --tanh", "rnn.json --tanh --window 100 --feedback h_n=h_0"]
+    {
         let (_, log) = folder.succeed(&format!("run {run} --input x.csv --output cpu.csv --device auto"));
         assert!(!log.contains("ran on"), "{log}");
         let (_, log) = folder.succeed(&format!("run {run} --input x.csv --output gpu.csv --device gpu"));

@@ -6,6 +6,7 @@ use std::path::Path;
 use recurra_model::Array;
 use serde_json::Value;
 
+use crate::audio;
 use crate::protobuf::Onnx;
 use crate::support::Folder;
 
@@ -18,15 +19,19 @@ fn folder() -> Folder {
 }
 
 #[test]
-fn frames_overlap_and_are_padded_unless_told_otherwise() {
+fn frames_overlap_and_only_audio_is_padded() {
     let folder = folder();
     for (options, expected) in [
-        ("", "1,2,3 4,5,6 7,0,0"),
-        ("--hop 2", "0,1,2 2,3,4 4,5,6 6,7,0"),
-        ("--hop 2 --no-padding", "1,2,3 3,4,5 5,6,7"),
-        ("--hop 4", "1,2,3 5,6,7"),
-        ("--hop 5", "1,2,3 6,7,0"),
+        ("", "1,2,3 4,5,6 5,6,7"),
+        ("--hop 2", "1,2,3 3,4,5 5,6,7"),
+        ("--hop 5", "1,2,3 5,6,7"),
+        ("--no-padding", "1,2,3 4,5,6"),
         ("--hop 5 --no-padding", "1,2,3"),
+        ("--sample-rate 8000", "1,2,3 4,5,6 7,0,0"),
+        ("--sample-rate 8000 --hop 2", "0,1,2 2,3,4 4,5,6 6,7,0"),
+        ("--sample-rate 8000 --hop 4", "1,2,3 5,6,7"),
+        ("--sample-rate 8000 --hop 5", "1,2,3 6,7,0"),
+        ("--sample-rate 8000 --hop 2 --no-padding", "1,2,3 3,4,5 5,6,7"),
     ] {
         folder.succeed(&format!("run add.onnx --input x.csv --constant state=0 --window 3 {options} --output y.csv"));
         assert_eq!(folder.text("y.csv").replace(".0", "").trim().replace('\n', " "), expected, "{options}");
@@ -50,33 +55,44 @@ fn feedback_starts_from_zeros_or_from_what_is_given() {
 #[test]
 fn audio_in_frames_with_feedback_is_the_whole_run() {
     let folder = folder();
-    folder.succeed("run rnn.json --input guitar.wav --output whole.wav");
-    folder.succeed("run rnn.json --input guitar.wav --window 77 --feedback h_n=h_0 --output frames.wav");
+    folder.succeed("run rnn.json --tanh --input guitar.wav --output whole.wav");
+    folder.succeed("run rnn.json --tanh --input guitar.wav --window 77 --feedback h_n=h_0 --output frames.wav");
     assert_eq!(folder.read("frames.wav"), folder.read("whole.wav"));
 }
 
 #[test]
-fn each_channel_of_a_recording_is_a_row_of_the_frame() {
+fn each_channel_of_a_recording_is_a_stream_of_frames() {
     let folder = folder();
-    let spec = hound::WavSpec {
-        channels: 2,
-        sample_rate: 8000,
-        bits_per_sample: 32,
-        sample_format: hound::SampleFormat::Float,
-    };
-    let mut writer = hound::WavWriter::create(folder.path("x.wav"), spec).unwrap();
-    [1.0_f32, -1.0, 2.0, -2.0, 3.0, -3.0, 4.0, -4.0]
-        .into_iter()
-        .for_each(|sample| writer.write_sample(sample).unwrap());
-    writer.finalize().unwrap();
-    folder.succeed("run add.onnx --input x.wav --feedback y=state --window 3 --output y.wav");
-    let samples = hound::WavReader::open(folder.path("y.wav")).unwrap().into_samples::<f32>();
-    assert_eq!(Vec::from_iter(samples.map(Result::unwrap)), [1.0, -1.0, 2.0, -2.0, 3.0, -3.0, 5.0, -5.0]);
+    audio::write_floats(&folder, 2, 8000, &[1.0, -1.0, 2.0, -2.0, 3.0, -3.0, 4.0, -4.0]);
+    folder
+        .write("mono.onnx", Onnx::new("Add", &["y"]).shaped_input("x", &[1, 3]).shaped_input("state", &[1, 3]).file());
+    for model in ["add.onnx", "mono.onnx"] {
+        let command = format!("run {model} --input in.wav --feedback y=state --window 3 --output");
+        folder.succeed(&format!("{command} out.wav"));
+        assert_eq!(audio::read(&folder).1, [1.0, -1.0, 2.0, -2.0, 3.0, -3.0, 5.0, -5.0]);
+        assert_eq!(folder.succeed(&format!("{command} -")).0.replace(".0", ""), "1,2,3,-1,-2,-3\n5,2,3,-5,-2,-3\n");
+    }
     folder.fail(
-        "run add.onnx --input x.wav --feedback y=state --window 3 --hop 1 --output z.wav",
+        "run add.onnx --input in.wav --feedback y=state --window 3 --hop 1 --output z.wav",
         1,
         &["WAV", "[2, 3]"],
     );
+}
+
+#[test]
+fn a_whole_recording_is_arranged_for_a_graph_of_samples() {
+    let (folder, one) = (folder(), Array::from_f32([1, 1, 1], vec![1.0]).unwrap());
+    audio::write_floats(&folder, 2, 8000, &[1.0, 10.0, 2.0, 20.0, 3.0, 30.0]);
+    let sums =
+        |shape| Onnx::new("CumSum", &["y"]).shaped_input("x", shape).raw("axis", 7, &[], &(-1_i64).to_le_bytes());
+    let rnn = Onnx::new("RNN", &["y"]).shaped_input("x", &[0, 1, 1]).stored("W", &one).stored("R", &one);
+    for graph in
+        [sums(&[0, 0]), sums(&[1, 0]), sums(&[0]), rnn.strings("activations", &["Relu"]).then("Neg", &["y"], "z")]
+    {
+        folder.write("sums.onnx", graph.file());
+        folder.succeed("run sums.onnx --input in.wav --output out.wav");
+        assert_eq!(audio::read(&folder).1, [1.0, 10.0, 3.0, 30.0, 6.0, 60.0]);
+    }
 }
 
 #[test]
@@ -99,7 +115,9 @@ fn inspect_lists_what_cannot_run_and_a_prefix_runs_a_layer_alone() {
     let rnn = Onnx::new("RNN", &["y"]).input("x").stored("W", &one).stored("R", &one).strings("activations", &["Relu"]);
     folder.write("odd.onnx", rnn.then("STFT", &["y"], "a").then("Loop", &["a"], "b").file());
     assert!(folder.succeed("inspect odd.onnx").0.ends_with("unsupported:\n  Loop\n  STFT\n"));
-    folder.fail("run odd.onnx --input x.csv --output y.csv", 1, &["Loop, STFT"]);
+    folder.fail("run odd.onnx --input x.csv --output y.csv", 1, &["Loop, STFT", "`y`", "--prefix"]);
+    folder.write("loop.onnx", Onnx::new("Loop", &["y"]).input("x").file());
+    folder.fail("run loop.onnx --input x.csv --output y.csv", 1, &["no recurrent layer"]);
     folder.succeed("run odd.onnx --prefix y --input x.csv --output y.csv");
     assert!(folder.text("y.csv").ends_with("21.0\n28.0\n"));
 }
@@ -134,10 +152,13 @@ fn a_keras_model_takes_a_table_under_any_name_and_packs() {
 }
 
 #[test]
-fn frames_warn_of_a_wrong_rate_and_of_an_amp() {
+fn frames_are_refused_where_they_would_lose_a_state() {
     let folder = folder();
-    folder.write("rate.onnx", Onnx::new("CastLike", &["y"]).input("x").integer_input("sr").file());
-    let warnings = folder.succeed("run rate.onnx --input guitar.wav --constant sr=8000 --window 999 --output y.csv").1;
-    assert!(warnings.contains("`sr` is 8000"), "{warnings}");
-    assert!(folder.succeed("run amp.json --input x.csv --window 4 --output y.csv").1.contains("state again"));
+    fs::copy(
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../model/tests/files/v1-stateful.recurra"),
+        folder.path("stateful"),
+    )
+    .unwrap();
+    folder.fail("run amp.json --input x.csv --window 4 --output y.csv", 1, &["--window", "state again"]);
+    folder.fail("run stateful --input x.csv --window 5 --output y.csv", 1, &["stateful", "whole sequence"]);
 }

@@ -9,6 +9,8 @@ mod graphs;
 #[cfg(target_os = "linux")]
 mod limits;
 mod names;
+#[cfg(unix)]
+mod outputs;
 mod packing;
 #[allow(dead_code)]
 #[path = "../../../model/tests/models/protobuf.rs"]

@@ -36,4 +36,7 @@ fn a_name_is_no_spreadsheet_formula() {
     let folder = folder("=1+1");
     folder.succeed("run model.onnx --input x.csv --output out.csv");
     assert_eq!(folder.text("out.csv"), "1.0\n0.0\n");
+    folder.write("x.csv", "@who,x\n=cmd(),1\n\"+a, b\",2\n-c,3\n");
+    let expected = "'@who,'=1+1\n'=cmd(),1.0\n\"'+a, b\",2.0\n'-c,3.0\n";
+    assert_eq!(folder.succeed("run model.onnx --input x.csv --output -").0, expected);
 }

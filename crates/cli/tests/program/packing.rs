@@ -25,14 +25,14 @@ fn a_packed_file_runs_as_its_model_does_in_that_type() {
 fn static_int8_is_calibrated_on_the_input() {
     let folder = Folder::new();
     folder.write("x.csv", "0.5\n-2\n1\n");
-    folder.succeed("pack rnn.json --dtype static-int8 --input x.csv --output fixed.recurra");
+    folder.succeed("pack rnn.json --tanh --dtype static-int8 --input x.csv --output fixed.recurra");
     folder.succeed("run fixed.recurra --dtype static-int8 --input x.csv --output y.csv");
     // The input spans 3, so values are multiples of 1/85.
     let codes = Vec::from_iter(
         folder.text("y.csv").lines().filter_map(|line| line.parse().ok()).map(|y: f32| (y * 85.0).round()),
     );
     assert_eq!(codes, [39.0, -78.0, 7.0]);
-    folder.fail("pack rnn.json --dtype static-int8 --output out.recurra", 1, &["needs scales", "--input"]);
+    folder.fail("pack rnn.json --tanh --dtype static-int8 --output out.recurra", 1, &["needs scales", "--input"]);
     folder.fail("pack copy1.json --dtype static-int8 --input x.csv --output out.recurra", 1, &["first layer"]);
 }
 

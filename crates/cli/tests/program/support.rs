@@ -4,13 +4,17 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
+use recurra_model::Array;
 use serde_json::json;
 use tempfile::TempDir;
+
+use crate::protobuf::Onnx;
 
 pub struct Folder(TempDir, Option<usize>);
 
 impl Folder {
-    /// It holds the examples, `copy1.json` and `copy2.json`, which copy that many inputs, and `rnn.json`, a unit RNN.
+    /// It holds the examples, the amp models `copy1.json` and `copy2.json`, which copy that many inputs, and `rnn.json`, a
+    /// unit RNN.
     pub fn new() -> Self {
         let folder = Self(TempDir::new().unwrap(), None);
         for name in ["amp.json", "guitar.wav"] {
@@ -24,8 +28,18 @@ impl Folder {
                 json!({"in_shape": [null, null, size], "layers": [layer]}).to_string(),
             );
         }
-        folder.write("rnn.json", r#"{"rnn.weight_ih_l0": [[1]], "rnn.weight_hh_l0": [[1]], "head.bias": [0]}"#);
+        folder.write("rnn.json", r#"{"rnn.weight_ih_l0": [[1]], "rnn.weight_hh_l0": [[1]]}"#);
         folder
+    }
+
+    /// Adds `relu1.onnx` or the like, a sequence model of so many features that copies those that are positive.
+    pub fn with_series_model(self, features: usize) -> Self {
+        let identity = (0..features * features).map(|index| f32::from(index % (features + 1) == 0)).collect();
+        let [w, r] =
+            [identity, vec![0.0; features * features]].map(|values| Array::from_f32([1, features, features], values));
+        let node = Onnx::new("RNN", &["y"]).input("x").stored("W", &w.unwrap()).stored("R", &r.unwrap());
+        self.write(&format!("relu{features}.onnx"), node.strings("activations", &["Relu"]).file());
+        self
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

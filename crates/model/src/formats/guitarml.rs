@@ -12,17 +12,21 @@ use crate::{LoadOptions, Result};
 
 pub(super) const FORMAT: Format<Value> = Format { name: "guitarml", recognises, load };
 
+/// The rate at which GuitarML's Proteus runs every file.
+const USUAL_RATE: f64 = 44_100.0;
+
 fn recognises(document: &Value) -> bool {
     document.get("model_data").is_some()
 }
 
 fn load(document: &Value, options: &LoadOptions) -> Result<Loaded> {
-    options.refuse_all("a GuitarML model")?;
+    options.allow_only(&[], "a GuitarML model")?;
     let root = Field::root(document);
     let config = root.require("model_data")?;
     let spec = read_spec(&config)?;
 
     let mut tensors = StateDict::new(root.require("state_dict")?.members()?);
+    tensors.compute_parametrized("rec")?;
     let stack = tensors.take_stack("rec", &spec)?;
     let head = take_head(&mut tensors, &config, spec.hidden_size())?;
     tensors.expect_empty("the model that `model_data` describes")?;
@@ -31,7 +35,7 @@ fn load(document: &Value, options: &LoadOptions) -> Result<Loaded> {
     let network = Sequential::new(spec.input_size(), vec![Layer::Recurrent(stack), Layer::Stateless(head)])?
         .with_skip("`model_data.skip`", skip)?;
     let sample_rate = sample_rate::find(&config).or_else(|| sample_rate::find(&root));
-    Ok(Loaded::new(network, Vec::new()).amp(sample_rate))
+    Ok(Loaded::new(network, Vec::new()).amp(sample_rate.or(Some(USUAL_RATE))))
 }
 
 fn read_spec(config: &Field) -> Result<Spec> {

@@ -1,5 +1,7 @@
 //! Saying what a file is, when it is no model.
 
+use std::path::Path;
+
 use super::archive;
 use crate::{Error, Result};
 
@@ -19,6 +21,9 @@ pub(super) fn explain(bytes: &[u8]) -> Error {
     if let Some((_, what, advice)) = LOOKALIKES.iter().find(|(start, ..)| bytes.starts_with(start)) {
         return Error::unsupported(what, advice);
     }
+    if bytes.get(4..8) == Some(b"TFL3") {
+        return Error::unsupported("a TFLite file", "use the Keras model that it was converted from");
+    }
     let found = match &bytes[..bytes.len().min(16)] {
         [] => "an empty file".to_owned(),
         start => format!("a file that begins \"{}\"", start.escape_ascii()),
@@ -37,4 +42,23 @@ pub(super) fn refuse_stand_in(bytes: &[u8]) -> Result<()> {
         return Err(Error::unsupported("an HTML page", "download the raw file, and not the page that shows it"));
     }
     Ok(())
+}
+
+/// A `saved_model.pb` begins as an ONNX file of version 1 would. But its second field is a message, which starts with a
+/// field of its own, where ONNX has the producer's name.
+pub(super) fn refuse_saved_model(bytes: &[u8]) -> Result<()> {
+    let Some(mut rest) = bytes.strip_prefix(b"\x08\x01\x12") else { return Ok(()) };
+    let holds_message = prost::decode_length_delimiter(&mut rest).is_ok() && matches!(rest, [0x0a | 0x12, ..]);
+    if holds_message { Err(saved_model()) } else { Ok(()) }
+}
+
+/// Refuses the folder of a SavedModel. Any other folder fails when it is read.
+pub(crate) fn refuse_folder(path: &Path) -> Result<()> {
+    if path.join("saved_model.pb").is_file() { Err(saved_model()) } else { Ok(()) }
+}
+
+fn saved_model() -> Error {
+    let advice = "save the model from Keras as a .keras file, \
+                  or convert it with `python -m tf2onnx.convert --saved-model FOLDER --output model.onnx`";
+    Error::unsupported("a TensorFlow SavedModel", advice)
 }

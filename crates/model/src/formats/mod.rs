@@ -14,15 +14,17 @@ mod rtneural;
 mod safetensors;
 mod sample_rate;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use recurra::Precision;
 use serde_json::Value;
 
+pub(crate) use self::lookalike::refuse_folder;
 use crate::limits::{Allowance, MAX_FILE, check_size};
-use crate::network::Network;
 use crate::network::stack::Stack;
-use crate::{Error, LoadOptions, Result, json};
+use crate::network::{Network, View};
+use crate::{Error, LoadOptions, Question, Result, json};
 
 /// Safetensors comes first: it begins with a length, whose low byte may look like the start of any other format.
 const BINARY: [Format<[u8]>; 7] =
@@ -48,18 +50,31 @@ pub(crate) struct Loaded {
     pub(crate) is_amp: bool,
     pub(crate) sample_rate: Option<f64>,
     pub(crate) warnings: Vec<String>,
+    pub(crate) questions: Vec<Question>,
+    /// Those that it was read from.
+    pub(crate) files: Vec<PathBuf>,
 }
 
 impl Loaded {
     pub(crate) fn new(network: impl Network + 'static, warnings: Vec<String>) -> Self {
+        Self::shared(Arc::new(network), warnings)
+    }
+
+    fn shared(network: Arc<dyn Network>, warnings: Vec<String>) -> Self {
         Self {
-            network: Arc::new(network),
+            network,
             precision: Precision::F32,
             prefix: None,
             is_amp: false,
             sample_rate: None,
             warnings,
+            questions: Vec::new(),
+            files: Vec::new(),
         }
+    }
+
+    pub(crate) fn unsupported(&self) -> Vec<String> {
+        if let View::Graph(network) = self.network.view() { network.graph().unsupported() } else { Vec::new() }
     }
 
     /// The stack of this name, alone.
@@ -75,6 +90,7 @@ impl Loaded {
 /// Loads a file, and returns the name of its format too.
 pub(crate) fn load(bytes: &[u8], options: &LoadOptions) -> Result<(&'static str, Loaded)> {
     check_size("a model's file", bytes.len() as u64, MAX_FILE)?;
+    lookalike::refuse_saved_model(bytes)?;
     if let Some(loaded) = load_first(&BINARY, bytes, options) {
         return loaded;
     }
@@ -83,6 +99,10 @@ pub(crate) fn load(bytes: &[u8], options: &LoadOptions) -> Result<(&'static str,
     }
     let document = json::parse(bytes, &Allowance::for_file(bytes.len())).ok_or_else(|| lookalike::explain(bytes))??;
     load_first(&JSON, &document, options).unwrap_or_else(|| {
+        if keras::is_architecture(&document) {
+            let advice = "open the file of its weights, and give this as the `architecture` option";
+            return Err(Error::unsupported("a Keras architecture without weights", advice));
+        }
         let expected = "the key `architecture` (NAM), `layers` (RTNeural) or `model_data` (GuitarML), \
                         or a PyTorch state dict with keys such as `weight_ih_l0`";
         Err(Error::invalid("JSON model", expected, "none of them"))

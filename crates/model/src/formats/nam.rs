@@ -16,14 +16,17 @@ use crate::{Error, LoadOptions, Result};
 pub(super) const FORMAT: Format<Value> = Format { name: "nam", recognises, load };
 
 const GATES: usize = 4;
+/// The rate at which its own player runs a file that has none.
+const USUAL_RATE: f64 = 48_000.0;
 
 fn recognises(document: &Value) -> bool {
     document.get("architecture").is_some() && (document.get("config").is_some() || document.get("weights").is_some())
 }
 
 fn load(document: &Value, options: &LoadOptions) -> Result<Loaded> {
-    options.refuse_all("a NAM model")?;
+    options.allow_only(&[], "a NAM model")?;
     let root = Field::root(document);
+    root.get("version").map_or(Ok(()), |version| check_version(&version))?;
     let architecture = root.require("architecture")?.text()?;
     if architecture != "LSTM" {
         return Err(Error::unsupported(format_args!("NAM architecture `{architecture}`"), "only `LSTM` is recurrent"));
@@ -38,8 +41,20 @@ fn load(document: &Value, options: &LoadOptions) -> Result<Loaded> {
     let head = Stateless::dense([spec.hidden_size(), 1], weight, Some(bias), Activation::Identity)?;
     let layers = vec![Layer::Recurrent(read_stack(&spec, stack)?), Layer::Stateless(head)];
     let network = Sequential::new(spec.input_size(), layers)?;
-    let warning = config.unknown_keys(&["input_size", "hidden_size", "num_layers"])?;
-    Ok(Loaded::new(network, Vec::from_iter(warning)).amp(sample_rate::find(&root)))
+    let warning = config.unknown_keys(&["input_size", "hidden_size", "num_layers", "in_channels", "out_channels"])?;
+    Ok(Loaded::new(network, Vec::from_iter(warning)).amp(sample_rate::find(&root).or(Some(USUAL_RATE))))
+}
+
+/// Other versions lay their weights out in other ways, and its own player refuses them.
+fn check_version(version: &Field) -> Result<()> {
+    let text = version.text()?;
+    match Vec::from_iter(text.split('.').map(str::parse::<u32>))[..] {
+        [Ok(0), Ok(5..=7), Ok(_)] => Ok(()),
+        _ => {
+            let reason = "Neural Amp Modeler's own player takes only 0.5.0 to 0.7; export the model again";
+            Err(Error::unsupported(format_args!("version `{text}` of the NAM format"), reason))
+        }
+    }
 }
 
 /// Reads the list, and checks that it is exactly as long as the sizes need.

@@ -44,7 +44,7 @@ fn recognises(document: &Value) -> bool {
 }
 
 fn load(document: &Value, options: &LoadOptions) -> Result<Loaded> {
-    options.refuse_all("an RTNeural model")?;
+    options.allow_only(&[], "an RTNeural model")?;
     let root = Field::root(document);
     let input_size = root.require("in_shape")?.last().size()?;
     let layers = root.require("layers")?;

@@ -17,7 +17,7 @@ fn recognises(bytes: &[u8]) -> bool {
 
 fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     let file = SafeTensors::deserialize(bytes).map_err(|error| explain(&error, bytes.len()))?;
-    StateDict::new(file.iter()).into_stack(options)
+    StateDict::new(file.iter()).load(options)
 }
 
 fn explain(error: &SafeTensorError, len: usize) -> Error {
@@ -32,6 +32,10 @@ fn explain(error: &SafeTensorError, len: usize) -> Error {
 impl Tensor for TensorView<'_> {
     fn shape(&self) -> Vec<usize> {
         TensorView::shape(self).to_vec()
+    }
+
+    fn is_float(&self) -> bool {
+        matches!(self.dtype(), Dtype::F16 | Dtype::BF16 | Dtype::F32 | Dtype::F64)
     }
 
     fn read(&self, what: &str) -> Result<Array> {

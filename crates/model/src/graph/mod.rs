@@ -22,9 +22,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use self::element::Type;
 use self::filter::Filter;
-use self::ir::{Block, Id, Node};
+use self::ir::{Block, Id, Node, Setting};
 use self::quantized_lstm::QuantizedLstm;
-use self::tensor::Tensor;
+use self::tensor::{Storage, Tensor};
 use crate::network::sequential::Recurrent;
 use crate::{Error, Port, Printable, SequencePort};
 
@@ -64,8 +64,25 @@ impl Graph {
         self.layers.get(node.layer? as usize)
     }
 
+    /// Whether it has a bound or an epsilon that is subnormal, as in `log(x + 1e-38)`, and so must not count as zero.
+    fn has_subnormal_scalar(&self) -> bool {
+        let is_such = |tensor: &Tensor| match &tensor.storage {
+            Storage::Constant(array) => matches!(array.as_f32(), Some([value]) if value.is_subnormal()),
+            _ => false,
+        };
+        let mut settings = self.body.walk().flat_map(|node| &node.attributes).flat_map(|attribute| &attribute.setting);
+        self.constants.values().any(is_such)
+            || settings.any(|setting| matches!(setting, Setting::Float(value) if value.is_subnormal()))
+    }
+
     fn cannot_run(&self) -> Error {
-        let reason = "only its recurrent layers can run, each picked by its name as a prefix";
+        let mut layers = self.body.walk().filter(|node| self.layer_of(node).and_then(Layer::recurrent).is_some());
+        let reason = match layers.next() {
+            Some(Node { name, .. }) => {
+                format!("only its recurrent layers can run, such as `{name}`, each picked with the `prefix` option")
+            }
+            None => "it has no recurrent layer that could run alone".to_owned(),
+        };
         Error::unsupported(format_args!("a graph with {}", self.unsupported().join(", ")), reason)
     }
 }

@@ -46,7 +46,8 @@ impl Network for Stack {
     fn inputs(&self) -> Vec<Port> {
         let mut ports = vec![self.sequence_port("input", self.layer.rnn().spec().input_size())];
         if self.layer.rnn().spec().cell().kind().has_attention() {
-            ports.push(Port::new("attention", ElementType::F32, [Dim::steps(), Dim::rows()]));
+            let shape = if self.batch_first { [Dim::rows(), Dim::steps()] } else { [Dim::steps(), Dim::rows()] };
+            ports.push(Port::new("attention", ElementType::F32, shape));
         }
         ports.extend(self.state_ports(["h_0", "c_0"]).map(Port::optional));
         ports.push(Port::new("lengths", ElementType::I64, [Dim::rows()]).optional());
@@ -137,7 +138,7 @@ impl Runner for StackRunner {
             batch = batch.with_lengths(lengths);
         }
         if let Some(attention) = inputs.get("attention") {
-            batch = batch.with_attention(attention.floats_shaped("input `attention`", &[steps, rows][..rank - 1])?);
+            batch = batch.with_attention(attention.floats_shaped("input `attention`", &output_shape[..rank - 1])?);
         }
 
         let mut forward = rnn.forward(&batch);

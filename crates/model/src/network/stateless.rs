@@ -10,7 +10,7 @@ pub(crate) enum Stateless {
         dense: Dense,
         has_bias: bool,
     },
-    /// Runs as a 1 x 1 identity layer over every value, which gives the bits of the engine's own activations.
+    /// Runs as a 1 x 1 identity layer over every value, which has the engine's vector activations.
     Activation {
         name: String,
         unit: Dense,

@@ -12,6 +12,9 @@ const STEMS: [(&str, Role); 5] = [
     ("weight_hr", Role::Projection),
 ];
 
+/// The endings of the parts in which the hooks of `torch.nn.utils` keep a parameter.
+const PARTS: [&str; 5] = ["_g", "_mask", "_orig", "_u", "_v"];
+
 /// A name such as `encoder.lstm.weight_ih_l1_reverse`, which it displays as.
 #[derive(Clone, Copy)]
 pub(crate) struct Key<'a> {
@@ -32,6 +35,24 @@ impl<'a> Key<'a> {
         let (suffix, reverse) = suffix.strip_suffix("_reverse").map_or((suffix, false), |suffix| (suffix, true));
         let layer: u16 = suffix.strip_prefix("_l")?.parse().ok()?;
         Some(Self { prefix, role, layer: Some(layer.into()), reverse })
+    }
+
+    /// The key of the parameter that a tensor is, or is a part of: `weight_hh_l0` for `weight_hh_l0_v`, and for
+    /// `parametrizations.weight_hh_l0.original`.
+    pub(crate) fn owner(name: &'a str) -> Option<Self> {
+        if let Some((prefix, rest)) = name.rsplit_once("parametrizations.")
+            && let Some(prefix) = prefix.strip_suffix('.').or(prefix.is_empty().then_some(""))
+        {
+            return Some(Self { prefix, ..Self::parse(rest.split('.').next()?)? });
+        }
+        let shorter = |name: &&'a str| PARTS.iter().find_map(|suffix| name.strip_suffix(suffix));
+        Self::parse(std::iter::successors(Some(name), shorter).last()?)
+    }
+
+    /// The longest key that `name` extends, as `weight_hh_l0_raw` does.
+    pub(super) fn extended_by(name: &'a str) -> Option<Self> {
+        let leaf = name.rfind('.').map_or(0, |dot| dot + 1);
+        name[leaf..].match_indices('_').take(5).filter_map(|(end, _)| Self::parse(&name[..leaf + end])).last()
     }
 
     pub(super) fn is_bias(self) -> bool {

@@ -1,47 +1,113 @@
 //! PyTorch state dicts, whatever file they came in.
 
+mod bookkeeping;
 mod infer;
 mod key;
+mod parametrize;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use recurra::{Convention, Rnn, Role, Spec, Weights};
 
+use self::bookkeeping::is_bookkeeping;
 pub(crate) use self::key::Key;
 use crate::error::abridged_list;
 use crate::formats::Loaded;
 use crate::network::sequential::Recurrent;
 use crate::network::stack::Stack;
-use crate::{Array, Error, LoadOptions, Result};
+use crate::{Array, Error, LoadOptions, Question, Result};
 
 /// A tensor as its file holds it. It is decoded only if it is run, so the others may be of any type.
 pub(crate) trait Tensor {
     fn shape(&self) -> Vec<usize>;
 
+    fn is_float(&self) -> bool;
+
     /// `what` names the tensor in errors.
     fn read(&self, what: &str) -> Result<Array>;
 }
 
-/// Tensors by name. Using one removes it, so whatever is left at the end was not used.
-pub(crate) struct StateDict<'a, T>(BTreeMap<&'a str, T>);
+enum Entry<T> {
+    Stored(T),
+    /// From the parts that the file has.
+    Computed(Array),
+}
 
-impl<'a, T: Tensor> StateDict<'a, T> {
-    pub(crate) fn new(tensors: impl Iterator<Item = (&'a str, T)>) -> Self {
-        Self(tensors.collect())
+impl<T: Tensor> Tensor for Entry<T> {
+    fn shape(&self) -> Vec<usize> {
+        match self {
+            Self::Stored(tensor) => tensor.shape(),
+            Self::Computed(array) => array.shape().to_vec(),
+        }
     }
 
-    /// Loads the stack that the options pick, with a warning if the file holds more than that.
-    pub(crate) fn into_stack(mut self, options: &LoadOptions) -> Result<Loaded> {
+    fn is_float(&self) -> bool {
+        !matches!(self, Self::Stored(tensor) if !tensor.is_float())
+    }
+
+    fn read(&self, what: &str) -> Result<Array> {
+        match self {
+            Self::Stored(tensor) => tensor.read(what),
+            Self::Computed(array) => Ok(array.clone()),
+        }
+    }
+}
+
+/// What a saved module records of a stack, and a state dict does not.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Recorded {
+    pub(crate) relu: Option<bool>,
+    pub(crate) batch_first: Option<bool>,
+    /// Whether what looks like a GRU is an AUGRU.
+    pub(crate) has_attention: bool,
+}
+
+/// Tensors by name. Using one removes it, so whatever is left at the end was not used.
+pub(crate) struct StateDict<T>(BTreeMap<String, Entry<T>>);
+
+impl<T: Tensor> StateDict<T> {
+    pub(crate) fn new(tensors: impl Iterator<Item = (impl Into<String>, T)>) -> Self {
+        Self(tensors.map(|(name, tensor)| (name.into(), Entry::Stored(tensor))).collect())
+    }
+
+    /// Loads the stack that the options pick, from a file that has only tensors.
+    pub(crate) fn load(self, options: &LoadOptions) -> Result<Loaded> {
         let prefix = self.choose_prefix(options.prefix.as_deref())?;
-        let spec = self.infer_spec(prefix, options.relu)?;
-        let stack = self.take_stack(prefix, &spec)?;
+        self.into_stack(&prefix, Recorded::default(), options)
+    }
+
+    /// Loads the stack of this prefix. If the model has more weights, the options must have asked for the stack alone.
+    pub(crate) fn into_stack(mut self, prefix: &str, recorded: Recorded, options: &LoadOptions) -> Result<Loaded> {
+        options.allow_only(&["prefix", "relu", "tanh", "batch_first"], "a PyTorch checkpoint")?;
+        if options.batch_first && recorded.batch_first == Some(false) {
+            return Err(Error::unsupported("the `batch_first` option", "the module records that it is time-major"));
+        }
+        self.compute_parametrized(prefix)?;
+        let (spec, question) = self.infer_spec(prefix, recorded, options)?;
+        let (layer, batch_first) =
+            (self.take_stack(prefix, &spec)?, recorded.batch_first.unwrap_or(options.batch_first));
+        let mut loaded = Loaded::stack(prefix, Stack { layer, batch_first }, Vec::new());
 
         let what = if prefix.is_empty() { "the stack".to_owned() } else { format!("the stack `{prefix}`") };
-        let (inside, outside): (BTreeMap<_, _>, _) = self.0.into_iter().partition(|(name, _)| is_under(prefix, name));
+        let is_inside = |(name, tensor): &(String, Entry<T>)| is_under(prefix, name) && !tensor.shape().is_empty();
+        let (inside, mut outside): (BTreeMap<_, _>, _) = self.0.into_iter().partition(is_inside);
         Self(inside).expect_empty(&what)?;
-        let warning = || format!("tensors outside {what} were not run: {}", abridged_list(outside.keys()));
-        Ok(Loaded::stack(prefix, Stack::new(stack), (!outside.is_empty()).then(warning).into_iter().collect()))
+        outside.retain(|name, tensor| !is_bookkeeping(name, prefix, tensor.is_float(), &tensor.shape()));
+        let others = abridged_list(outside.keys());
+        match (outside.is_empty(), &options.prefix) {
+            (true, _) => {}
+            (false, Some(_)) => loaded.warnings.push(format!("tensors outside {what} were not run: {others}")),
+            (false, None) => {
+                let reason = format_args!(
+                    "the model has weights outside {what} ({others}), and a checkpoint does not say how they are used; \
+                     export the model to ONNX to run it whole"
+                );
+                loaded.questions.push(Question::about_prefix(reason, prefix));
+            }
+        }
+        loaded.questions.extend(question);
+        Ok(loaded)
     }
 
     /// Packs the tensors of the given stack. It has every bias, or none.
@@ -78,14 +144,14 @@ impl<'a, T: Tensor> StateDict<'a, T> {
         if self.0.is_empty() {
             return Ok(());
         }
-        Err(Error::Unused { what: what.to_owned(), names: self.0.into_keys().map(str::to_owned).collect() })
+        Err(Error::Unused { what: what.to_owned(), names: self.0.into_keys().collect() })
     }
 
-    fn keys(&self) -> impl Iterator<Item = Key<'a>> {
-        self.0.keys().filter_map(|name| Key::parse(name))
+    fn keys(&self) -> impl Iterator<Item = Key<'_>> {
+        self.0.keys().filter_map(|name| Key::owner(name))
     }
 
-    fn keys_of(&self, prefix: &str) -> impl Iterator<Item = Key<'a>> {
+    fn keys_of(&self, prefix: &str) -> impl Iterator<Item = Key<'_>> {
         self.keys().filter(move |key| key.prefix == prefix)
     }
 

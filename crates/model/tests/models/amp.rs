@@ -58,6 +58,21 @@ fn nam_starts_from_its_trained_state() {
 }
 
 #[test]
+fn a_file_is_taken_as_its_own_player_takes_it() {
+    let with = |key: &str, value: Value| {
+        let mut document = nam(0.0);
+        document[key] = value;
+        load_json(&document)
+    };
+    let rates = [with("sample_rate", json!(-1)), load_json(&guitarml()), load_json(&rtneural())];
+    assert_eq!(rates.map(|model| model.unwrap().sample_rate()), [Some(48_000.0), Some(44_100.0), None]);
+    for version in ["0.4.0", "0.8.0", "1.5.0", "0.5"] {
+        assert_refused(with("version", json!(version)), &[version, "0.5.0 to 0.7"]);
+    }
+    with("version", json!("0.7.3")).unwrap();
+}
+
+#[test]
 fn guitarml_skips_the_audio_but_not_the_knobs() {
     assert_close(&play(&load_json(&guitarml()).unwrap(), &[0.5, 0.25], 1), &[2.0 * UNIT_H + 0.5 + 0.5], 2e-6, "skip");
 }

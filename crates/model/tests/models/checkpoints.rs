@@ -1,11 +1,12 @@
 //! PyTorch's checkpoints. One of them holds an object that would end the process if it were unpickled.
 
-use recurra_model::{LoadOptions, Model};
+use recurra_model::{Error, LoadOptions, Model};
 
 use crate::cases;
 use crate::support::{assert_refused, load};
 
 pub const CHECKPOINTS: &[u8] = include_bytes!("../files/checkpoints.zip");
+pub const MODULES: &[u8] = include_bytes!("../files/modules.zip");
 
 #[test]
 fn stacks_are_found_wherever_they_are_nested() {
@@ -13,7 +14,7 @@ fn stacks_are_found_wherever_they_are_nested() {
     assert_eq!(cases.len(), 21);
     for (name, case) in cases {
         let options = match name.split_once(':').unwrap().1 {
-            "" => LoadOptions::new(),
+            "" => LoadOptions::new().with_tanh(name == "zip-plain:"),
             prefix => LoadOptions::new().with_prefix(prefix),
         };
         let model = Model::from_bytes(&case.file, &options).unwrap_or_else(|error| panic!("{name}: {error}"));
@@ -32,11 +33,41 @@ fn a_choice_between_stacks_is_left_to_the_user() {
 }
 
 #[test]
-fn torchscript_warns_that_it_does_not_tell_tanh_from_relu() {
-    // Its archive has one more pickle.
-    let file = cases::read(CHECKPOINTS).remove("zip-plain:").unwrap().file;
-    let mut archive = zip::ZipWriter::new_append(std::io::Cursor::new(file.clone())).unwrap();
-    archive.start_file("archive/constants.pkl", zip::write::SimpleFileOptions::default()).unwrap();
-    let scripted = archive.finish().unwrap().into_inner();
-    assert!(load(&file).unwrap().warnings().is_empty() && load(&scripted).unwrap().warnings()[0].contains("relu"));
+fn a_module_runs_as_it_does_in_pytorch_or_asks_or_is_refused() {
+    let cases = cases::read(MODULES);
+    assert_eq!(cases.len(), 60);
+    for (name, case) in cases {
+        let (loaded, (fate, kind)) = (load(&case.file), name.split_once(':').unwrap());
+        let model = match (fate, fate.strip_prefix("prefix=")) {
+            ("runs", _) => loaded,
+            ("batch-first", _) => Model::from_bytes(&case.file, &LoadOptions::new().with_batch_first(true)),
+            (_, Some(prefix)) => {
+                assert!(matches!(loaded, Err(Error::Unstated { option: "prefix", .. })), "{name}: {loaded:?}");
+                Model::from_bytes(&case.file, &LoadOptions::new().with_prefix(prefix))
+            }
+            _ => {
+                assert_refused(
+                    loaded,
+                    &["parametrisation", if kind == "chained" { "Negative" } else { "weight_hh_l0" }],
+                );
+                continue;
+            }
+        };
+        let model = model.unwrap_or_else(|error| panic!("{name}: {error}"));
+        assert_eq!(case.check(&model, 2e-6), Ok(()), "{name}");
+        assert_eq!(case.check(&load(&model.to_bytes().unwrap()).unwrap(), 2e-6), Ok(()), "{name}, packed");
+        assert!(fate != "runs" || model.warnings().is_empty(), "{name}");
+    }
+}
+
+#[test]
+fn an_option_that_a_module_contradicts_is_refused() {
+    let cases = cases::read(MODULES);
+    for form in ["pickled", "scripted", "traced"] {
+        let open = |name: &str, options| Model::from_bytes(&cases[&format!("runs:{form}-{name}")].file, &options);
+        assert_refused(open("tanh", LoadOptions::new().with_relu(true)), &["`relu`", "tanh"]);
+        assert_refused(open("relu-cell", LoadOptions::new().with_tanh(true)), &["`tanh`", "relu"]);
+        assert_refused(open("gru-time-major", LoadOptions::new().with_batch_first(true)), &["time-major"]);
+        open("relu-batch-first", LoadOptions::new().with_batch_first(true).with_relu(true)).unwrap();
+    }
 }

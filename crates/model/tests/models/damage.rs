@@ -1,6 +1,7 @@
 //! A damaged file gives an error, or a model that runs. It never gives a panic.
 
 use recurra::{Cell, Spec};
+use recurra_model::{LoadOptions, Model};
 use serde_json::json;
 
 use crate::protobuf::Onnx;
@@ -46,7 +47,7 @@ fn changed_bytes_cause_no_panic() {
 fn survives(file: &[u8], case: &cases::Case) -> bool {
     let Ok(model) = load(file) else { return false };
     let _ = (model.layers(), model.unsupported(), model.stream(1), model.to_bytes());
-    model.session(1).run(&case.runs[0].inputs()).is_ok()
+    case.runs.first().is_some_and(|run| model.session(1).run(&run.inputs()).is_ok())
 }
 
 /// Small numbers are the likeliest to give a file that still parses. The upper bytes of a small integer are left, as
@@ -61,8 +62,13 @@ fn changed(file: &[u8], from: usize, rng: &mut fastrand::Rng) -> Vec<u8> {
 #[test]
 fn changed_graphs_and_checkpoints_cause_no_panic() {
     let mut rng = fastrand::Rng::with_seed(3);
-    let archives =
-        [(graphs::OPERATORS, 20), (graphs::EXPORTED, 100), (checkpoints::CHECKPOINTS, 200), (keras::VERSIONS[0], 20)];
+    let archives = [
+        (graphs::OPERATORS, 20),
+        (graphs::EXPORTED, 100),
+        (checkpoints::CHECKPOINTS, 200),
+        (checkpoints::MODULES, 30),
+        (keras::VERSIONS[0], 20),
+    ];
     for (archive, rounds) in archives {
         let mut outcomes = [0; 2];
         for case in cases::read(archive).values() {
@@ -86,8 +92,10 @@ fn names_reach_messages_without_their_control_characters() {
     let mut texts = vec![model.unsupported().concat(), model.outputs()[0].to_string()];
     texts.push(model.session(1).run(&[("x", &noise(&[1], 0))]).unwrap_err().to_string());
     texts.push(load(&Onnx::new("Relu", &["y"]).raw(evil, 1, &[2], &[]).file()).unwrap_err().to_string());
-    let stack = json!({format!("{evil}.weight_ih_l0"): [[1]], format!("{evil}.weight_hh_l0"): [[1]], evil: [0]});
-    let model = load_json(&stack).unwrap();
+    let stack = json!({format!("{evil}.weight_ih_l0"): [[1]], format!("{evil}.weight_hh_l0"): [[1]], "head.bias": [0], format!("{evil}x"): [0.5]});
+    texts.push(load_json(&stack).unwrap_err().to_string());
+    let options = LoadOptions::new().with_prefix(evil).with_tanh(true);
+    let model = Model::from_bytes(stack.to_string().as_bytes(), &options).unwrap();
     texts.extend([model.warnings().concat(), model.layers()[0].to_string()]);
     for text in texts {
         assert!(text.contains(r"\u001b]0;\u009b\u202e\u000a") && !text.contains(char::is_control), "{text:?}");
@@ -103,5 +111,7 @@ fn other_files_are_told_apart() {
     for page in ["\n\n<!DOCTYPE html>\n<html lang=en>", "\u{feff}<HTML>", "<!-- 404 --><html>"] {
         assert_refused(load(page.as_bytes()), &["HTML page"]);
     }
+    assert_refused(load(b"\x08\x01\x12\xc2\x99\x07\x0a\xd4\x18"), &["SavedModel", "tf2onnx"]);
+    assert_refused(load(br#"{"class_name": "Sequential", "config": {}}"#), &["architecture without weights"]);
     assert_refused(load(b"{\"a\": 1}"), &["architecture", "layers", "model_data"]);
 }

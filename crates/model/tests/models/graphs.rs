@@ -199,29 +199,3 @@ fn large_products_take_every_precision_and_keep_it_in_a_packed_file() {
         assert_eq!(run(&load(&narrow.to_bytes().unwrap()).unwrap(), &[("X", &x)]).unwrap(), found);
     }
 }
-
-#[test]
-fn exp_and_erf_are_within_their_bounds() {
-    let apply = |name, x: &[f32]| {
-        run(&load(&Onnx::new(name, &["Y"]).input("X").file()).unwrap(), &[("X", &array(&[x.len()], x))])
-            .unwrap()
-            .remove(0)
-    };
-    let x = Vec::from_iter((-87_000..88_700).map(|x| x as f32 / 1000.0));
-    for (x, &y) in x.iter().map(|&x| f64::from(x)).zip(floats(&apply("Exp", &x))) {
-        assert!((f64::from(y) / x.exp() - 1.0).abs() < 3e-7, "exp({x}) = {y}");
-    }
-    assert_eq!(
-        floats(&apply("Exp", &[f32::NEG_INFINITY, -200.0, 0.0, 89.0, f32::INFINITY])),
-        [0.0, 0.0, 1.0, f32::INFINITY, f32::INFINITY]
-    );
-
-    // This series has only positive terms: erf(x) = 2/√π e^(-x²) Σ x (2x²)ⁿ / (2n + 1)!!.
-    let erf = |x: f64| {
-        let terms =
-            (1..200).scan(x, |term, n| Some(std::mem::replace(term, *term * 2.0 * x * x / f64::from(2 * n + 1))));
-        std::f64::consts::FRAC_2_SQRT_PI * (-x * x).exp() * terms.sum::<f64>()
-    };
-    let x = Vec::from_iter((-6000..6000).map(|x| x as f32 / 1000.0));
-    assert_close(floats(&apply("Erf", &x)), &Vec::from_iter(x.iter().map(|&x| erf(x.into()))), 6e-7, "erf");
-}

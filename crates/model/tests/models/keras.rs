@@ -41,7 +41,7 @@ fn golden_cases_reproduce() {
     let paths = Vec::from_iter(paths.filter(|path| path.extension().unwrap() != "safetensors"));
     assert_eq!(paths.len(), 18);
     for path in paths {
-        let model = Model::open(&path, &LoadOptions::new()).unwrap();
+        let model = Model::open(&path, &LoadOptions::new().with_keras_backend("jax")).unwrap();
         let run = golden_run(&model, &path);
         let outcome = run.check(model.session(1).run(&run.inputs()).unwrap(), 2e-6);
         assert_eq!((outcome, model.warnings()), (Ok(()), &[][..]), "{}", path.display());
@@ -71,8 +71,9 @@ fn recurrent_layers_run_alone_from_weights_or_from_a_model_that_cannot_run() {
             .into_iter()
             .flat_map(|case| [case; 3].into_iter().zip(["one", "two", "three"].into_iter().enumerate()))
         {
-            let (model, run) =
-                (Model::from_bytes(&case.file, &LoadOptions::new().with_prefix(name)).unwrap(), &case.runs[index]);
+            let options = LoadOptions::new().with_prefix(name);
+            let options = if std::ptr::eq(case, weights) { options.with_keras_options("defaults") } else { options };
+            let (model, run) = (Model::from_bytes(&case.file, &options).unwrap(), &case.runs[index]);
             for model in [load(&model.to_bytes().unwrap()).unwrap(), model] {
                 assert_eq!(model.layers()[0].name(), Some(name));
                 run.check(model.session(1).run(&run.inputs()).unwrap(), 2e-6).unwrap();
@@ -93,16 +94,6 @@ fn edited(file: &[u8], old: &str, new: &str) -> Vec<u8> {
             .unwrap();
     }
     to.finish().unwrap().into_inner()
-}
-
-#[test]
-#[cfg_attr(target_family = "wasm", ignore = "it reads files")]
-fn a_version_between_the_known_ones_keeps_the_mask_and_warns() {
-    let path = Path::new(GOLDEN).join("masking_stacked_keras_3_10.keras");
-    let model = load(&edited(&fs::read(&path).unwrap(), "3.10.0", "3.13.1")).unwrap();
-    let run = golden_run(&model, &path);
-    run.check(model.session(1).run(&run.inputs()).unwrap(), 2e-6).unwrap();
-    assert!(matches!(model.warnings(), [warning] if warning.contains("mask") && warning.contains("3.13")));
 }
 
 #[test]

@@ -6,6 +6,8 @@ mod checkpoints;
 mod damage;
 mod graphs;
 mod keras;
+mod keras_options;
+mod numerics;
 mod onnx;
 mod packed;
 #[allow(dead_code, reason = "the program's tests use the rest")]

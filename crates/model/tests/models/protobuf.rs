@@ -41,6 +41,12 @@ impl Onnx {
         file
     }
 
+    /// The first node's next result is not an output of the graph.
+    pub fn result(mut self, name: &str) -> Self {
+        self.node.extend(bytes(2, name));
+        self
+    }
+
     /// A graph whose output is a serialised tensor.
     pub fn constant(tensor: &[u8]) -> Self {
         Self::new("Constant", &["y"]).attribute("value", 4, bytes(5, tensor))
@@ -58,6 +64,11 @@ impl Onnx {
     /// The next operand is an input of the graph, of 32-bit integers.
     pub fn integer_input(self, name: &str) -> Self {
         self.typed_input(name, int(1, 6))
+    }
+
+    /// The next operand is an input of the graph, of doubles.
+    pub fn double_input(self, name: &str) -> Self {
+        self.typed_input(name, int(1, 11))
     }
 
     /// The next operand is an input of the graph, with the sizes that are not zero fixed.

@@ -34,7 +34,7 @@ fn cell_sizes_layers_and_directions_are_inferred() {
         let deep = plain.with_layers(11).with_direction(Direction::Concat);
         for spec in [plain, deep].into_iter().chain((cell == Cell::lstm()).then_some(deep.with_projection(2))) {
             let (rnn, file) = saved(spec, "encoder.rnn.");
-            let model = load(&file).unwrap();
+            let model = Model::from_bytes(&file, &LoadOptions::new().with_tanh(cell.kind().gates() == 1)).unwrap();
             assert_eq!((model.format(), model.rnns()[0].spec()), ("safetensors", &spec));
             let (output, state) = rnn.run(&Batch::time_major(floats(&x), 6, 2).with_lengths(&[4, 6])).unwrap();
             let found = run(&model, &[("input", &x), ("lengths", &lengths)]).unwrap();
@@ -64,10 +64,11 @@ fn unit_with(extra: Value) -> Value {
 }
 
 #[test]
-fn relu_is_an_option_of_plain_rnns_alone() {
+fn a_plain_rnn_needs_its_function_and_other_cells_take_none() {
     let (file, x) = (unit_with(json!({})).to_string(), array(&[2], &[1.0, 1.0]));
+    assert_refused(load(file.as_bytes()), &["`tanh` option", "`relu` option"]);
     for (relu, expected) in [(false, [0.761594, 0.942681]), (true, [1.0, 2.0])] {
-        let model = Model::from_bytes(file.as_bytes(), &LoadOptions::new().with_relu(relu)).unwrap();
+        let model = Model::from_bytes(file.as_bytes(), &LoadOptions::new().with_relu(relu).with_tanh(!relu)).unwrap();
         assert_close(floats(&run(&model, &[("input", &x)]).unwrap()[0]), &expected, 1e-6, relu);
     }
     let lstm = saved(Spec::new(Cell::lstm(), 1, 1), "").1;
@@ -82,18 +83,30 @@ fn no_tensor_is_skipped_in_silence() {
     let long = json!({"rnn.bias_ih_l0": [1.0, 2.0], "rnn.bias_hh_l0": [1.0]});
     assert_refused(load_json(&unit_with(long)), &["rnn.bias_ih_l0", "[1]", "[2]"]);
 
-    let nested = json!({"state_dict": unit_with(json!({})), "head.weight": [[1.0]], "epoch": 3});
-    for document in [unit_with(json!({"head.weight": [[1.0]]})), nested] {
-        let model = load_json(&document).unwrap();
+    let nested = json!({"state_dict": unit_with(json!({})), "head": {"weight": [[1.0]]}, "epoch": 3, "dropout": 0.5});
+    let tanh = LoadOptions::new().with_tanh(true);
+    for file in [unit_with(json!({"head.weight": [[1.0]]})), nested].map(|document| document.to_string()) {
+        assert_refused(Model::from_bytes(file.as_bytes(), &tanh), &["(`head.weight`)", "`prefix` option to `rnn`"]);
+        let model = Model::from_bytes(file.as_bytes(), &tanh.clone().with_prefix("rnn")).unwrap();
         assert!(matches!(model.warnings(), [warning] if warning.ends_with("were not run: `head.weight`")));
     }
+    let records = json!({"epoch": 3, "val_loss": 0.5, "name": "mine", "optimizer.state.0.exp_avg": [[0.5]]});
+    assert!(Model::from_bytes(unit_with(records).to_string().as_bytes(), &tanh).unwrap().warnings().is_empty());
 }
 
 #[test]
 fn a_prefix_picks_one_of_several_stacks() {
     let file = unit_with(json!({"top.weight_ih_l0": [[1.0, 2.0]], "top.weight_hh_l0": [[1.0]]})).to_string();
-    let open = |prefix| Model::from_bytes(file.as_bytes(), &LoadOptions::new().with_prefix(prefix));
+    let open = |prefix| Model::from_bytes(file.as_bytes(), &LoadOptions::new().with_prefix(prefix).with_tanh(true));
     assert_refused(load(file.as_bytes()), &["several", "`rnn`", "`top`"]);
     assert_refused(open("lstm"), &["lstm", "`rnn`"]);
     assert_eq!(open("top").unwrap().layers()[0].input_size(), 2);
+}
+
+#[test]
+fn a_double_beyond_f32_is_an_error() {
+    let values = [1.0, 1e39_f64].map(f64::to_le_bytes);
+    let tensors = ["weight_ih_l0", "weight_hh_l0"].into_iter().zip(&values);
+    let tensors = tensors.map(|(name, bytes)| (name, TensorView::new(Dtype::F64, vec![1, 1], bytes).unwrap()));
+    assert_refused(load(&safetensors::serialize(tensors, None).unwrap()), &["weight_hh_l0", "fit f32", "1e39"]);
 }

@@ -95,7 +95,9 @@ fn rtneural_state_dicts_chain_two_stacks_and_a_head() {
 #[test]
 fn silero_state_dict_holds_one_cell_among_other_layers() {
     let Some(folder) = folder("silero-vad") else { return };
-    let model = open(folder.join("silero_vad_16k.safetensors"));
+    let open = |options| Model::open(folder.join("silero_vad_16k.safetensors"), &options);
+    assert_refused(open(LoadOptions::new()), &["conv1.weight", "`prefix` option to `lstm_cell`"]);
+    let model = open(LoadOptions::new().with_prefix("lstm_cell")).unwrap();
     assert_eq!((model.layers()[0].kind(), model.layers()[0].hidden_size()), ("lstm", Some(128)));
     assert!(model.warnings()[0].contains("were not run"));
 }
@@ -173,12 +175,13 @@ fn a_tagger_and_the_stacks_of_checkpoints_match_their_own_frameworks() {
     let Some(folder) = folder("") else { return };
     for (file, prefix) in [
         ("tract-bilstm/model.onnx", None),
-        ("metapredict/meta_predict_disorder_100e_v1.pt", None),
-        ("metapredict/epoch029_val_loss959.58.ckpt", None),
+        ("metapredict/meta_predict_disorder_100e_v1.pt", Some("lstm")),
+        ("metapredict/epoch029_val_loss959.58.ckpt", Some("lstm")),
         ("gtcrn/model_trained_on_dns3.tar", Some("dpgrnn2.intra_rnn.rnn1")),
         ("dtln/model.h5", Some("lstm_1")),
     ] {
         let options = prefix.into_iter().fold(LoadOptions::new(), LoadOptions::with_prefix);
+        let options = if file.ends_with(".h5") { options.with_keras_options("defaults") } else { options };
         let (model, run) = (Model::open(folder.join(file), &options).unwrap(), answers(file).remove(0));
         assert_eq!(run.check(model.session(1).run(&run.inputs()).unwrap(), 1e-4), Ok(()), "{file}");
     }

@@ -1,8 +1,25 @@
 //! Reading a source as frames that may overlap, holding one at a time.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
+use recurra_data::source::{Source, room};
 
-use crate::data::source::Source;
+/// What becomes of the steps at the ends, which whole hops within the source do not cover.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ends {
+    /// Zeros go before and after the source, so that each hop of it ends a frame.
+    Padded,
+    /// The steps after the last whole hop are left out.
+    Dropped,
+    /// They get one more frame, which ends with the source.
+    Overlapped,
+}
+
+impl Ends {
+    /// The real steps in the first frame.
+    pub fn first_advance(self, window: usize, hop: usize) -> usize {
+        if self == Self::Padded { hop.min(window) } else { window }
+    }
+}
 
 pub struct Cutter {
     pub source: Box<dyn Source>,
@@ -14,22 +31,30 @@ pub struct Cutter {
     /// The steps that the next frame moves on by, and those that the source still has.
     advance: usize,
     unread: usize,
+    ends: Ends,
 }
 
 impl Cutter {
-    pub fn new(source: Box<dyn Source>, window: usize, hop: usize, pads: bool) -> Result<Self> {
-        let (steps, mut frame) = (source.steps(), Vec::new());
-        ensure!(pads || steps >= window, "expected at least one frame of {window} steps, found {steps} steps");
-        let len = window.saturating_mul(source.width());
-        frame.try_reserve_exact(len).with_context(|| format!("a frame of {window} steps does not fit in memory"))?;
-        frame.resize(len, 0.0);
-        let (frames, advance) =
-            if pads { (steps.div_ceil(hop), hop.min(window)) } else { ((steps - window) / hop + 1, window) };
-        Ok(Self { source, window, hop, frames, frame, advance, unread: steps })
+    pub fn new(source: Box<dyn Source>, window: usize, hop: usize, ends: Ends) -> Result<Self> {
+        let (steps, mut frame) = (source.steps(), room(&[window, source.width()])?);
+        ensure!(
+            ends == Ends::Padded || steps >= window,
+            "expected at least one frame of {window} steps, found {steps} steps"
+        );
+        frame.resize(window * source.width(), 0.0);
+        let frames = match ends {
+            Ends::Padded => steps.div_ceil(hop),
+            Ends::Dropped => (steps - window) / hop + 1,
+            Ends::Overlapped => (steps - window).div_ceil(hop) + 1,
+        };
+        Ok(Self { source, window, hop, frames, frame, advance: ends.first_advance(window, hop), unread: steps, ends })
     }
 
     pub fn next(&mut self) -> Result<&[f32]> {
         let (width, mut left) = (self.source.width(), std::mem::replace(&mut self.advance, self.hop));
+        if self.ends == Ends::Overlapped {
+            left = left.min(self.unread);
+        }
         while left > 0 {
             let steps = left.min(self.window);
             let (real, kept) = (steps.min(self.unread), (self.window - steps) * width);

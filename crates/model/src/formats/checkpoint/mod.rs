@@ -1,21 +1,22 @@
 //! PyTorch's checkpoints, as `torch.save` writes them: a pickle, and the storages that its tensors view.
 
+mod module;
 mod pickle;
+mod script;
 mod search;
 mod tensor;
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 
-use recurra::{Activation, Cell};
-
+use self::module::Sources;
 use self::pickle::Pickle;
 use self::search::{Found, join, search};
 use self::tensor::{Storage, View};
 use super::archive::Archive;
 use super::{Format, Loaded};
 use crate::limits::{Allowance, packed_len};
-use crate::state_dict::{Key, StateDict, Tensor};
+use crate::state_dict::{Key, Recorded, StateDict, Tensor};
 use crate::{Array, Error, LoadOptions, Result};
 
 const NAME: &str = "pytorch";
@@ -51,7 +52,8 @@ fn load_zip(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     let program = archive.require(&format!("{folder}data.pkl"))?;
     // The tensors of a stack often share one storage.
     let last = RefCell::new((None, Vec::new()));
-    let mut loaded = load(&Pickle::read(&mut &program[..], allowance)?, options, allowance, &|view, what| {
+    let sources = &|path: &str| archive.read(&format!("{folder}{path}"));
+    load(&Pickle::read(&mut &program[..], allowance)?, options, allowance, sources, &|view, what| {
         let (key, bytes) = &mut *last.borrow_mut();
         if key.as_deref() != Some(view.storage.key) {
             *bytes =
@@ -59,14 +61,7 @@ fn load_zip(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
             *key = Some(view.storage.key.to_owned());
         }
         view.read(what, bytes)
-    })?;
-    let is_tanh = loaded.network.rnns().iter().any(|rnn| rnn.spec().cell() == Cell::rnn(Activation::Tanh));
-    if is_tanh && archive.folder_of("constants.pkl").is_some() {
-        let warning =
-            "TorchScript keeps a plain RNN's function in code, so tanh is taken, unless the relu option is given";
-        loaded.warnings.push(warning.to_owned());
-    }
-    Ok(loaded)
+    })
 }
 
 /// Five pickles hold a signature, a version, facts about the machine, the object and the keys of the storages. Each
@@ -93,7 +88,7 @@ fn load_legacy(mut bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
         };
         storages.insert(key, take().ok_or_else(|| damaged(format_args!("it is cut off in storage `{key}`")))?);
     }
-    load(&pickle, options, allowance, &|view, what| {
+    load(&pickle, options, allowance, &|_| Ok(None), &|view, what| {
         view.read(
             what,
             storages.get(view.storage.key).ok_or_else(|| Error::missing(format_args!("the storage of {what}")))?,
@@ -104,19 +99,24 @@ fn load_legacy(mut bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
 /// Reads a view, which the text names in errors.
 type Read<'a> = &'a dyn Fn(&View, &str) -> Result<Array>;
 
-struct Stored<'a>(&'a View<'a>, Read<'a>);
+/// A sparse or a quantised tensor has no view.
+struct Stored<'a>(Option<&'a View<'a>>, Read<'a>);
 
 impl Tensor for Stored<'_> {
     fn shape(&self) -> Vec<usize> {
-        self.0.shape.clone()
+        self.0.map(|view| view.shape.clone()).unwrap_or_default()
+    }
+
+    fn is_float(&self) -> bool {
+        self.0.is_none_or(|view| view.storage.is_float())
     }
 
     fn read(&self, what: &str) -> Result<Array> {
-        self.1(self.0, what)
+        self.1(self.0.ok_or_else(|| Error::invalid(what, "a dense tensor", "a sparse or quantised one"))?, what)
     }
 }
 
-fn load(pickle: &Pickle, options: &LoadOptions, allowance: &Allowance, read: Read) -> Result<Loaded> {
+fn load(pickle: &Pickle, options: &LoadOptions, allowance: &Allowance, sources: Sources, read: Read) -> Result<Loaded> {
     // Any number of tensors may view the same values.
     let read: Read = &|view, what| {
         let array = read(view, what)?;
@@ -124,17 +124,19 @@ fn load(pickle: &Pickle, options: &LoadOptions, allowance: &Allowance, read: Rea
         allowance.spend_on::<f32>(what, packed_len(*rows, rest.iter().product())).map(|()| array)
     };
     let found = search(pickle, allowance)?;
-    let stacks: BTreeSet<_> = found.tensors.keys().filter_map(|name| Some(Key::parse(name)?.prefix)).collect();
-    let prefix = options.prefix.as_deref().map(|wanted| resolve(wanted, &found, &stacks));
-    let picked = prefix.as_deref().or(stacks.first().copied());
-    let relu = options.relu || picked.is_some_and(|name| found.relu.contains(name));
-    // Scalars are scores and counters, which the warning about other tensors need not list.
-    let tensors = found
-        .tensors
-        .iter()
-        .filter(|(_, view)| !view.shape.is_empty())
-        .map(|(name, view)| (name.as_str(), Stored(view, read)));
-    StateDict::new(tensors).into_stack(&LoadOptions { prefix, relu, ..options.clone() })
+    let stacks: BTreeSet<_> = found.tensors.keys().filter_map(|name| Some(Key::owner(name)?.prefix)).collect();
+    let tensors = StateDict::new(found.tensors.iter().map(|(name, view)| (name, Stored(view.as_ref(), read))));
+    let wanted = options.prefix.as_deref().map(|wanted| resolve(wanted, &found, &stacks));
+    let prefix = tensors.choose_prefix(wanted.as_deref())?;
+
+    found.modules.check_parametrizations(&prefix)?;
+    let recorded =
+        found.modules.0.get(&prefix).map_or(Ok(Recorded::default()), |stack| stack.recorded(pickle, sources))?;
+    let mut loaded = tensors.into_stack(&prefix, recorded, options)?;
+    if wanted.is_none() && loaded.questions.iter().all(|question| question.option != "prefix") {
+        loaded.questions.extend(found.modules.question(pickle, &prefix));
+    }
+    Ok(loaded)
 }
 
 /// The keys that lead to a state dict may be left out of a prefix, as long as that leaves no doubt.

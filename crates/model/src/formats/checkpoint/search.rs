@@ -2,47 +2,58 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use super::module::{Module, Modules};
 use super::pickle::{Object, Pickle, Ref};
-use super::tensor::View;
+use super::tensor::{View, is_tensor};
 use crate::Result;
 use crate::limits::Allowance;
+use crate::state_dict::Key;
 
 #[derive(Default)]
 pub(super) struct Found<'a> {
-    pub(super) tensors: BTreeMap<String, View<'a>>,
+    /// Only a dense tensor has a view.
+    pub(super) tensors: BTreeMap<String, Option<View<'a>>>,
     /// The names of all that was searched. A state dict is one of them.
     pub(super) containers: BTreeSet<String>,
-    /// The names of pickled modules that say that they are plain RNNs with ReLU.
-    pub(super) relu: BTreeSet<String>,
+    pub(super) modules: Modules<'a>,
 }
 
 /// Breadth first, so that what is reached in two ways has the shorter name.
 pub(super) fn search<'a>(pickle: &Pickle<'a>, allowance: &Allowance) -> Result<Found<'a>> {
     let (mut found, mut is_searched) = (Found::default(), vec![false; pickle.objects.len()]);
-    let mut queue = VecDeque::from([(String::new(), pickle.root)]);
-    while let Some((name, object)) = queue.pop_front() {
-        if let Some(view) = View::parse(pickle, object) {
-            found.tensors.entry(name).or_insert(view);
+    // Each comes with whether a model holds it. Elsewhere, a scalar is a score or a counter.
+    let mut queue = VecDeque::from([(String::new(), pickle.root, false)]);
+    while let Some((name, object, is_in_model)) = queue.pop_front() {
+        let view = View::parse(pickle, object);
+        if view.is_some() || is_tensor(pickle, object) {
+            if is_in_model || view.as_ref().is_none_or(|view| !view.shape.is_empty()) {
+                found.tensors.entry(name).or_insert(view);
+            }
             continue;
         }
         let is_optimiser = || ["state", "param_groups"].iter().all(|key| pickle.get(object, key).is_some());
         if std::mem::replace(&mut is_searched[object], true) || is_optimiser() {
             continue;
         }
-        let says = |key, value| pickle.get(object, key).and_then(|text| pickle.text(text)) == Some(value);
-        if says("mode", "RNN_RELU") || says("nonlinearity", "relu") && pickle.get(object, "_parameters").is_some() {
-            found.relu.insert(name.clone());
-        }
-        let before = queue.len();
+        let module = Module::parse(pickle, object);
+        let (before, is_model) = (queue.len(), is_in_model || module.is_some() || is_state_dict(pickle, object));
+        found.modules.0.extend(module.map(|module| (name.clone(), module)));
         for (key, child) in children(pickle, object) {
             allowance.spend_on::<u8>("the names in the checkpoint", name.len() + key.len())?;
-            queue.push_back((join(&name, &key), child));
+            queue.push_back((join(&name, &key), child, is_model));
         }
         if queue.len() > before {
             found.containers.insert(name);
         }
     }
     Ok(found)
+}
+
+/// Whether it is a dictionary of a recurrent stack's tensors and perhaps others, or one that a module made.
+fn is_state_dict(pickle: &Pickle, object: Ref) -> bool {
+    let has_metadata = matches!(&pickle.objects[object],
+        Object::Call(call) if call.state.is_some_and(|state| pickle.get(state, "_metadata").is_some()));
+    has_metadata || pickle.entries(object).iter().any(|&[key, _]| pickle.text(key).and_then(Key::owner).is_some())
 }
 
 pub(super) fn join(outer: &str, inner: &str) -> String {

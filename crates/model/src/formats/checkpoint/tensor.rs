@@ -48,6 +48,10 @@ impl<'a> Storage<'a> {
         self.class().map(|(_, size, _)| size)
     }
 
+    pub(super) fn is_float(&self) -> bool {
+        matches!(self.class(), Some((_, _, Some(_))))
+    }
+
     fn class(&self) -> Option<(&str, usize, Option<Encoding>)> {
         CLASSES.into_iter().find(|(name, ..)| self.class.strip_suffix("Storage") == Some(name))
     }
@@ -58,6 +62,14 @@ pub(super) struct View<'a> {
     offset: usize,
     pub(super) shape: Vec<usize>,
     strides: Vec<usize>,
+    /// Whether its values are the negatives of those that are stored, as in the imaginary part of a conjugate.
+    is_negated: bool,
+}
+
+/// Whether `object` is a tensor of any kind.
+pub(super) fn is_tensor(pickle: &Pickle, object: Ref) -> bool {
+    let Object::Call(call) = &pickle.objects[object] else { return false };
+    pickle.global(call.function).is_some_and(|(path, name)| path.starts_with("torch.") && name.starts_with("_rebuild"))
 }
 
 impl<'a> View<'a> {
@@ -84,7 +96,7 @@ impl<'a> View<'a> {
         };
         let (
             ("torch._utils", "_rebuild_tensor" | "_rebuild_tensor_v2" | "_rebuild_tensor_v3"),
-            &[storage, offset, shape, strides, ..],
+            &[storage, offset, shape, strides, ref rest @ ..],
         ) = (function, arguments)
         else {
             return None;
@@ -99,6 +111,7 @@ impl<'a> View<'a> {
             storage,
             shape: sizes(shape)?,
             strides: sizes(strides)?,
+            is_negated: rest.last().and_then(|&metadata| pickle.size(pickle.get(metadata, "neg")?)) == Some(1),
         })
     }
 
@@ -121,6 +134,8 @@ impl<'a> View<'a> {
         let (mut dense, mut index, mut place) = (zeros(&[len, size])?, vec![0; self.shape.len()], self.offset);
         for value in dense.chunks_exact_mut(size) {
             value.copy_from_slice(&bytes[place * size..][..size]);
+            // Every float has its sign in the top bit.
+            value[size - 1] ^= u8::from(self.is_negated) << 7;
             for axis in (0..index.len()).rev() {
                 if index[axis] + 1 < self.shape[axis] {
                     (index[axis], place) = (index[axis] + 1, place + self.strides[axis]);

@@ -6,12 +6,12 @@ use super::builder::{Builder, Mask, Value, ints};
 use super::cell::CLASSES;
 use super::store::{Store, Weights};
 use super::topology::Layer;
-use super::version::Version;
+use super::version::Dialect;
 use crate::graph::element::Type;
 use crate::graph::ir::{Id, Setting};
 use crate::graph::tensor::Tensor;
 use crate::json::Field;
-use crate::{Array, Error, Result};
+use crate::{Array, Error, Question, Result};
 
 /// Layers that do nothing outside training.
 const DROPOUTS: [&str; 5] = ["Dropout", "SpatialDropout1D", "GaussianDropout", "GaussianNoise", "AlphaDropout"];
@@ -40,8 +40,10 @@ const FUNCTIONS: [(&str, &str); 17] = [
 pub(super) struct Translator<'a> {
     pub(super) builder: Builder,
     pub(super) store: &'a Store,
-    pub(super) version: Version,
-    pub(super) warnings: Vec<String>,
+    pub(super) dialect: Dialect,
+    pub(super) questions: Vec<Question>,
+    /// A flag that is set in a run in which some layer's output depends on the back end, if that is not known.
+    pub(super) doubt: Option<Id>,
 }
 
 /// What a layer is called with.
@@ -55,6 +57,18 @@ pub(super) struct Arguments<'a> {
 }
 
 impl Translator<'_> {
+    /// Adds a question, unless one for the same option is there.
+    pub(super) fn ask(&mut self, question: Question) {
+        if self.questions.iter().all(|other| other.option != question.option) {
+            self.questions.push(question);
+        }
+    }
+
+    /// The mask that a call passes by name.
+    pub(super) fn named_mask(&mut self, arguments: &Arguments) -> Option<Mask> {
+        arguments.mask.as_ref().map(|mask| Mask { id: self.builder.cast(mask, Type::Bool), is_handed_on: false })
+    }
+
     /// Adds a call of `layer`, with its `weights`. One that cannot run is [`Error::Unsupported`].
     pub(super) fn apply(&mut self, layer: &Layer, weights: &Weights, arguments: &Arguments) -> Result<Vec<Value>> {
         let (class, config) = (layer.class, &layer.config);
@@ -65,6 +79,9 @@ impl Translator<'_> {
         }
         if arguments.is_training && (DROPOUTS.contains(&class) || drops_in_training(config)) {
             return refuse(&format!("{class} called with training=True"));
+        }
+        if is_f64(config) && !DROPOUTS.contains(&class) {
+            self.ask(Question::about_f64(format_args!("the {class} layer `{}`", layer.name)));
         }
         Ok(vec![match class {
             _ if matches!(class, "Bidirectional" | "RNN") || CLASSES.contains(&class) => {
@@ -113,7 +130,8 @@ impl Translator<'_> {
             other => other,
         };
         if matches!(layer.class, "Dense" | "Activation") || DROPOUTS.contains(&layer.class) {
-            let mask = x.mask.filter(|_| self.version.hands_mask_on()).map(|mask| Mask { is_handed_on: true, ..mask });
+            let named = self.named_mask(arguments);
+            let mask = self.dialect.version.handed_on(x.mask, named);
             return Ok(self.apply(layer, weights, arguments).map_err(within)?.remove(0).with_mask(mask));
         }
         let masked = || {
@@ -176,7 +194,7 @@ impl Translator<'_> {
 
     fn activate(&mut self, class: &str, config: &Field, x: Id) -> Result<Id> {
         let name = config.get("activation").map_or("linear", |name| name.text().unwrap_or("of its own"));
-        let (operator, attributes) = match (name, self.version.hard_sigmoid()) {
+        let (operator, attributes) = match (name, self.dialect.version.hard_sigmoid()) {
             ("leaky_relu", _) => ("LeakyRelu", vec![("alpha", Setting::Float(0.2))]),
             ("relu6", _) => ("Clip", vec![("min", Setting::Float(0.0)), ("max", Setting::Float(6.0))]),
             ("hard_sigmoid", Activation::HardSigmoid { alpha, .. }) => {
@@ -195,14 +213,14 @@ impl Translator<'_> {
         Ok(self.builder.node(operator, &[x], &attributes))
     }
 
-    fn differs(&mut self, x: &Value, value: f64) -> Id {
+    pub(super) fn differs(&mut self, x: &Value, value: f64) -> Id {
         let operands = [self.builder.cast(x, Type::Float), self.builder.constant(Tensor::scalar(value as f32))];
         let equals = self.builder.node("Equal", &operands, &[]);
         self.builder.node("Not", &[equals], &[])
     }
 
     /// Of booleans, along the last axis.
-    fn any(&mut self, x: Id) -> Id {
+    pub(super) fn any(&mut self, x: Id) -> Id {
         self.builder.node("ReduceMax", &[x], &[("axes", ints(&[-1])), ("keepdims", Setting::Int(0))])
     }
 }
@@ -211,11 +229,21 @@ fn flags(id: Id) -> Value {
     Value { id, ty: Type::Bool, shape: None, mask: None }
 }
 
+/// Whether a layer, or one that it wraps, computes in `f64`. Its type is a name, or a policy that has one.
+fn is_f64(config: &Field) -> bool {
+    let name = config.get("dtype").map(|ty| ty.get("config").and_then(|policy| policy.get("name")).unwrap_or(ty));
+    name.is_some_and(|name| matches!(name.text(), Ok("float64"))) || wrapped(config).any(|inner| is_f64(&inner))
+}
+
+/// The configurations of the layer or the cell that a layer wraps.
+fn wrapped<'a>(config: &Field<'a>) -> impl Iterator<Item = Field<'a>> {
+    ["layer", "cell"].into_iter().filter_map(|key| config.get(key)?.get("config"))
+}
+
 /// Whether a recurrent layer, or one that wraps it, has dropout.
 fn drops_in_training(config: &Field) -> bool {
     let has = |key| config.get(key).is_some_and(|rate| rate.number().is_ok_and(|rate| rate > 0.0));
-    let mut inner = ["layer", "cell"].into_iter().filter_map(|key| config.get(key)?.get("config"));
-    has("dropout") || has("recurrent_dropout") || inner.any(|inner| drops_in_training(&inner))
+    has("dropout") || has("recurrent_dropout") || wrapped(config).any(|inner| drops_in_training(&inner))
 }
 
 pub(super) fn expect_count(weights: &[String], count: usize) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Keras's files: a `.keras` archive, a legacy `.h5` model, and weights alone in either layout.
 
+mod architecture;
 mod bare;
 mod builder;
 mod cell;
@@ -12,13 +13,15 @@ mod version;
 
 use serde_json::Value;
 
-use self::store::Store;
+pub(super) use self::architecture::is_architecture;
+use self::store::{Store, Weights};
 use self::topology::Topology;
-use self::version::Version;
+use self::version::Dialect;
 use super::archive::Archive;
 use super::{Format, Loaded};
 use crate::json::{self, Field};
 use crate::limits::Allowance;
+use crate::network::View;
 use crate::network::graph::{GraphNetwork, default_target};
 use crate::network::stack::Stack;
 use crate::{Error, LoadOptions, Result};
@@ -36,20 +39,40 @@ fn load_zip(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     let [metadata, config] = ["metadata.json", "config.json"]
         .map(|name| parse(name, &archive.require(&format!("{folder}{name}"))?, &allowance));
     let store = Store::open(archive.require(&format!("{folder}{WEIGHTS}"))?, allowance)?;
-    load(&config?, Field::root(&metadata?).require("keras_version")?.text()?, &store, bytes.len(), options)
+    let (metadata, config) = (metadata?, config?);
+    Field::root(&metadata).require("keras_version")?;
+    let file = File { dialect: dialect(&metadata, &store, options)?, store, size: bytes.len() };
+    file.load(Some(&config), Origin::Within, options)
 }
 
 fn load_hdf5(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
-    let store = Store::open(bytes.to_vec(), Allowance::for_file(bytes.len()))?;
-    let Some(config) = store.text("", "model_config")? else { return bare::load(&store, options) };
-    let version = store.text("", "keras_version")?.ok_or_else(|| Error::missing("the attribute `keras_version`"))?;
-    load(
-        &parse("model_config", config.as_bytes(), &Allowance::for_file(bytes.len()))?,
-        &version,
-        &store,
-        bytes.len(),
-        options,
-    )
+    let allowance = |json: usize| Allowance::for_file(bytes.len() + json);
+    let store = Store::open(bytes.to_vec(), allowance(0))?;
+    let (mut files, mut origin) = (Vec::new(), Origin::Apart);
+    let config = match (store.text("", "model_config")?, &options.architecture, &options.path) {
+        (Some(config), ..) => {
+            store.text("", "keras_version")?.ok_or_else(|| Error::missing("the attribute `keras_version`"))?;
+            origin = Origin::Within;
+            Some(parse("model_config", config.as_bytes(), &allowance(0))?)
+        }
+        (None, Some(json), _) => Some(parse("architecture", json, &allowance(json.len()))?),
+        (None, None, Some(path)) if options.keras_options.is_none() => {
+            architecture::beside(path)?.map(|(path, json)| {
+                files.push(path);
+                json
+            })
+        }
+        _ => None,
+    };
+    let dialect = dialect(config.as_ref().unwrap_or(&Value::Null), &store, options)?;
+    let loaded = File { store, dialect, size: bytes.len() }.load(config.as_ref(), origin, options);
+    let named = |error| {
+        files.iter().fold(error, |error, path| Error::Node {
+            node: format!("with the architecture in `{}`", path.display()),
+            error: Box::new(error),
+        })
+    };
+    Ok(Loaded { files: files.clone(), ..loaded.map_err(named)? })
 }
 
 fn parse(name: &str, bytes: &[u8], allowance: &Allowance) -> Result<Value> {
@@ -58,19 +81,65 @@ fn parse(name: &str, bytes: &[u8], allowance: &Allowance) -> Result<Value> {
     document.map_err(|error| error.within(format_args!("`{name}`")))
 }
 
-fn load(config: &Value, version: &str, store: &Store, file_size: usize, options: &LoadOptions) -> Result<Loaded> {
+/// The version and the back end are members of some `json`, or attributes of the weights, or not recorded.
+fn dialect(json: &Value, store: &Store, options: &LoadOptions) -> Result<Dialect> {
+    let [version, backend] = ["keras_version", "backend"].map(|key| match Field::root(json).get(key) {
+        Some(field) => Ok(Some(field.text()?.to_owned())),
+        None => store.text("", key),
+    });
+    let stated = [options.keras_version.as_deref(), options.keras_backend.as_deref()];
+    Dialect::new([version?.as_deref(), backend?.as_deref()], stated)
+}
+
+/// Where a model's configuration came from.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Within,
+    /// From another file than its weights, and so perhaps from another model.
+    Apart,
+}
+
+struct File {
+    store: Store,
+    dialect: Dialect,
+    size: usize,
+}
+
+impl File {
+    fn load(&self, config: Option<&Value>, origin: Origin, options: &LoadOptions) -> Result<Loaded> {
+        let allowed = ["prefix", "keras_backend", "keras_version"];
+        let topology = match config.map(topology) {
+            // A subclass of `Model` is code, which leaves only its weights.
+            None | Some(Err(Error::Unsupported { .. })) => {
+                options.allow_only(&[&allowed[..], &["keras_options"]].concat(), "a Keras file of weights alone")?;
+                return bare::load(self, options, config.is_some());
+            }
+            Some(topology) => topology?,
+        };
+        let architecture = if origin == Origin::Apart { &["architecture"][..] } else { &[] };
+        options.allow_only(&[&allowed, architecture].concat(), "a whole Keras model")?;
+
+        let loaded = self.translate(&topology, &self.store.root(&topology)?)?;
+        if origin == Origin::Apart && loaded.unsupported().is_empty() {
+            self.store.expect_all_read("the architecture")?;
+        }
+        options.prefix.as_deref().map_or_else(|| Ok(loaded.clone()), |name| layer_alone(&loaded, name))
+    }
+
+    fn translate(&self, topology: &Topology, weights: &Weights) -> Result<Loaded> {
+        let (mut graph, questions) = model::translate(topology, &self.store, weights, self.dialect)?;
+        let warnings = graph.prepare(default_target()?, Allowance::for_file(self.size))?;
+        Ok(Loaded { questions, ..Loaded::new(GraphNetwork::new(graph, None)?, warnings) })
+    }
+}
+
+fn topology(config: &Value) -> Result<Topology<'_>> {
     let root = Field::root(config);
-    let topology = match Topology::read(root.require("class_name")?.text()?, root.require("config")?) {
-        // A subclass of `Model` is code, which leaves only its weights.
-        Err(Error::Unsupported { .. }) => return bare::load(store, options),
-        topology => topology?,
-    };
-    options.refuse_relu("a whole Keras model")?;
-    let (mut graph, mut warnings) = model::translate(&topology, store, Version::parse(version)?)?;
-    warnings.extend(graph.prepare(default_target()?, Allowance::for_file(file_size))?);
-    let network = GraphNetwork::new(graph, None)?;
-    Ok(match &options.prefix {
-        Some(name) => Loaded::stack(name, Stack::batch_first(network.recurrent_layer(name)?), Vec::new()),
-        None => Loaded::new(network, warnings),
-    })
+    Topology::read(root.require("class_name")?.text()?, root.require("config")?)
+}
+
+/// One recurrent layer of a whole model, with the ports of a stack.
+fn layer_alone(whole: &Loaded, name: &str) -> Result<Loaded> {
+    let View::Graph(network) = whole.network.view() else { unreachable!("a Keras model is a graph") };
+    Ok(Loaded::stack(name, Stack::batch_first(network.recurrent_layer(name)?), Vec::new()))
 }

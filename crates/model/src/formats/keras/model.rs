@@ -2,15 +2,16 @@
 
 use std::collections::HashMap;
 
-use super::builder::{Builder, Mask, Value};
+use super::builder::{Builder, Value};
 use super::layers::{Arguments, Translator};
 use super::store::{Store, Weights};
 use super::topology::{Call, Layer, Source, Topology};
-use super::version::Version;
+use super::version::Dialect;
 use crate::graph::element::Type;
+use crate::graph::operators::recurrent::BACKEND_CHECK;
 use crate::graph::{Graph, Input};
 use crate::json::Field;
-use crate::{Dim, Error, Port, Result, SequencePort};
+use crate::{Dim, Error, Port, Question, Result, SequencePort};
 
 /// The results of a layer's call.
 enum Results {
@@ -39,18 +40,29 @@ impl<'a> Values<'a> {
     }
 }
 
-/// Returns warnings too. A layer that cannot run becomes a node that cannot, so that the others still load.
-pub(super) fn translate(topology: &Topology, store: &Store, version: Version) -> Result<(Graph, Vec<String>)> {
-    let mut translator = Translator { builder: Builder::new(), store, version, warnings: Vec::new() };
+/// A layer that cannot run becomes a node that cannot, so that the others still load.
+pub(super) fn translate(
+    topology: &Topology,
+    store: &Store,
+    weights: &Weights,
+    dialect: Dialect,
+) -> Result<(Graph, Vec<Question>)> {
+    let mut translator = Translator { builder: Builder::new(), store, dialect, questions: Vec::new(), doubt: None };
     let mut inputs = Vec::new();
     for &(key, (name, ..)) in &topology.inputs {
         let layer = topology.layers.iter().find(|layer| layer.name == name);
         let layer = layer.ok_or_else(|| Error::missing(format_args!("the layer `{name}`")))?;
         inputs.push(input(&mut translator.builder, key.unwrap_or(name), layer, &topology.layers)?);
     }
-    let results = translator.model(topology, &store.root(), inputs)?;
+    let mut results = translator.model(topology, weights, inputs)?;
 
-    let Translator { builder: Builder { mut graph, .. }, warnings, .. } = translator;
+    let Translator { mut builder, questions, doubt, .. } = translator;
+    for (result, doubt) in
+        results.iter_mut().filter(|result| result.ty.is_float()).filter_map(|result| Some((result, doubt?)))
+    {
+        result.id = builder.node(BACKEND_CHECK, &[result.id, doubt], &[]);
+    }
+    let mut graph = builder.graph;
     for (&(key, (layer, ..)), value) in topology.outputs.iter().zip(results) {
         let name = key.unwrap_or(layer);
         let mut names = [name.to_owned()].into_iter().chain((1..).map(|number| format!("{name}.{number}")));
@@ -60,7 +72,7 @@ pub(super) fn translate(topology: &Topology, store: &Store, version: Version) ->
     }
     let first = graph.outputs.first().ok_or_else(|| Error::missing("an output of the model"))?;
     graph.sequence = graph.inputs.iter().find_map(|input| sequence(input, first));
-    Ok((graph, warnings))
+    Ok((graph, questions))
 }
 
 impl Translator<'_> {
@@ -71,9 +83,7 @@ impl Translator<'_> {
             return Err(Error::unsupported(what, "the calls of a model cannot be told apart"));
         }
         let (topology, mut inputs) = (Topology::read(layer.class, layer.config.clone())?, arguments.inputs.to_vec());
-        if let Some(mask) = &arguments.mask {
-            inputs[0].mask = Some(Mask { id: self.builder.cast(mask, Type::Bool), is_handed_on: false });
-        }
+        inputs[0].mask = self.named_mask(arguments).or(inputs[0].mask);
         self.model(&topology, weights, inputs)
     }
 
@@ -113,7 +123,7 @@ impl Translator<'_> {
         let inputs = inputs.iter().map(|&source| values.require(layers, source)).collect::<Result<Vec<_>>>()?;
         let mask = mask.map(|source| values.require(layers, source)).transpose()?;
         let index = layers[..place].iter().filter(|other| other.class == layer.class).count();
-        let weights = self.store.layer(model, layer.name, layer.class, index)?;
+        let weights = self.store.layer(model, layer.name, layer.class, index);
         layer.name.clone_into(&mut self.builder.name);
         match self.apply(layer, &weights, &Arguments { inputs: &inputs, mask, scalar, is_training }) {
             Err(Error::Unsupported { what, .. }) => {

@@ -2,14 +2,16 @@
 
 use recurra::Direction;
 
-use super::builder::{Mask, Value, ints};
+use super::builder::{Value, ints};
 use super::cell::{self, CLASSES, Side};
 use super::layers::{Arguments, Translator, expect_count};
 use super::topology::Layer;
+use super::version::Leading;
 use crate::graph::element::Type;
 use crate::graph::ir::{ABSENT, Id, Setting};
-use crate::graph::operators::recurrent::MASKED;
-use crate::{Dim, Error, Result};
+use crate::graph::operators::recurrent::{MASKED, STATEFUL};
+use crate::graph::tensor::Tensor;
+use crate::{Dim, Error, Question, Result};
 
 /// What all the directions of one call share.
 #[derive(Clone, Copy)]
@@ -19,8 +21,9 @@ struct Sweep {
     mask: Id,
     /// Whether a masked step repeats the last output, and does not give zeros.
     holds: bool,
-    /// Whether the masked steps before a row's first real one give zeros even so, and not the initial state.
-    leads_with_zeros: bool,
+    /// What the masked steps before a row's first real one then give, if that is known.
+    leading: Option<Leading>,
+    is_stateful: bool,
 }
 
 /// What one direction gives.
@@ -43,24 +46,24 @@ impl Translator<'_> {
 
         let (config, x, initial) = (&first.config, &arguments.inputs[0], &arguments.inputs[1..]);
         let gives_sequence = config.flag("return_sequences", false)?;
-        if config.flag("stateful", false)? {
-            self.warnings.push(format!("`{}` is stateful, but starts from zeros in every run", layer.name));
-        }
         // Keras 3 finds the mask of a layer's input only if that is its one tensor.
-        let implicit = x.mask.filter(|_| initial.is_empty() || self.version.is_legacy());
-        if arguments.mask.is_none() && implicit.is_some_and(|mask| mask.is_handed_on) {
-            self.warnings.extend(self.version.mask_warning(layer.name));
+        let (version, named) = (self.dialect.version, self.named_mask(arguments));
+        let mask = named.or(x.mask.filter(|_| initial.is_empty() || version.is_legacy()));
+        if mask.is_some_and(|mask| mask.is_handed_on) && !self.dialect.is_version_known {
+            let text = format_args!(
+                "whether `{}` sees the mask of an earlier layer depends on the version of Keras 3, which `to_json` \
+                 does not record; set the `keras_version` option, as in 3.10",
+                layer.name
+            );
+            self.ask(Question::new("keras_version", text));
         }
-        let mask =
-            arguments.mask.as_ref().map(|mask| self.builder.cast(mask, Type::Bool)).or(implicit.map(|mask| mask.id));
         let floats = self.builder.cast(x, Type::Float);
         let sweep = Sweep {
             x: self.builder.node("Transpose", &[floats], &[("perm", ints(&[1, 0, 2]))]),
-            mask: mask.map_or(ABSENT, |mask| self.builder.node("Transpose", &[mask], &[])),
+            mask: mask.map_or(ABSENT, |mask| self.builder.node("Transpose", &[mask.id], &[])),
             holds: !if is_bidirectional { gives_sequence } else { config.flag("zero_output_for_mask", false)? },
-            leads_with_zeros: mask.is_some()
-                && !initial.is_empty()
-                && (self.version.is_legacy() || config.flag("unroll", false)?),
+            leading: if config.flag("unroll", false)? { Some(Leading::Zeros) } else { self.dialect.leading },
+            is_stateful: config.flag("stateful", false)?,
         };
         let passes = self.passes(sweep, &sides, config.flag("go_backwards", false)?, initial)?;
 
@@ -77,8 +80,7 @@ impl Translator<'_> {
             };
             outputs.push((id, pass.hidden));
         }
-        let mask =
-            mask.filter(|_| gives_sequence && self.version.hands_mask_on()).map(|id| Mask { id, is_handed_on: true });
+        let mask = version.handed_on(x.mask, named).filter(|_| gives_sequence);
         let value =
             |(id, width)| Value::floats(id, x.shape_ending(if gives_sequence { 1 } else { 2 }, width)).with_mask(mask);
         let mut results: Vec<_> = self.merge(layer, outputs)?.into_iter().map(value).collect();
@@ -102,7 +104,11 @@ impl Translator<'_> {
                 return Err(Error::unsupported(format_args!("recurrent layer of {class}"), "it is not a standard one"));
             };
             let count = 2 + usize::from(config.flag("use_bias", true)?);
-            cells.push((cell::configured(class, config, self.version)?, count, config.require("units")?.size()?));
+            cells.push((
+                cell::configured(class, config, self.dialect.version)?,
+                count,
+                config.require("units")?.size()?,
+            ));
         }
         expect_count(weights, cells.iter().map(|(_, count, _)| count).sum())?;
         let side = |(cell, count, units)| {
@@ -140,22 +146,51 @@ impl Translator<'_> {
                 Vec::from_iter(initial[kind..].iter().step_by(count).map(|state| builder.unsqueeze(state.id, 0)));
             operands.push(builder.concat(&parts, 0));
         }
-        builder.node(MASKED, &operands, &[("hold", Setting::Int(sweep.holds.into()))]);
+        let stateful = sweep.is_stateful.then_some((STATEFUL, Setting::Int(1)));
+        builder.node(
+            MASKED,
+            &operands,
+            &Vec::from_iter([("hold", Setting::Int(sweep.holds.into()))].into_iter().chain(stateful)),
+        );
         let results = builder.attach(cell::pack(sides, direction)?, 1 + count);
         let pass = |(index, side): (i64, &Side)| {
-            let (mut y, is_backward) = (builder.pick(results[0], 2, index), goes_backward != (index == 1));
-            if sweep.leads_with_zeros {
-                let (counts, time) =
-                    (builder.node("Cast", &[sweep.mask], &[("to", Setting::Int(Type::I64 as i64))]), builder.index(0));
-                let seen = builder.node("CumSum", &[counts, time], &[("reverse", Setting::Int(is_backward.into()))]);
-                let has_begun = builder.node("Greater", &[seen, time], &[]);
-                y = builder.keep(y, has_begun);
+            let (mut y, is_backward) = (self.builder.pick(results[0], 2, index), goes_backward != (index == 1));
+            if let Some(state) = initial.get(index as usize * count).filter(|_| sweep.holds && sweep.mask != ABSENT) {
+                y = self.lead(sweep, y, state.id, is_backward);
             }
+            let builder = &mut self.builder;
             let states = results[1..].iter().map(|&state| builder.pick(state, 0, index)).collect();
             let sequence = builder.node("Transpose", &[y], &[("perm", ints(&[1, 0, 2]))]);
             Pass { sequence, states, is_backward, hidden: side.spec().hidden_size() }
         };
         Ok((0..).zip(sides).map(pass).collect())
+    }
+
+    /// Sets the masked steps before each row's first real one, for which `y` has the initial `state`.
+    fn lead(&mut self, sweep: Sweep, y: Id, state: Id, is_backward: bool) -> Id {
+        if sweep.leading == Some(Leading::InitialState) {
+            return y;
+        }
+        let builder = &mut self.builder;
+        let (counts, time) =
+            (builder.node("Cast", &[sweep.mask], &[("to", Setting::Int(Type::I64 as i64))]), builder.index(0));
+        let seen = builder.node("CumSum", &[counts, time], &[("reverse", Setting::Int(is_backward.into()))]);
+        let has_begun = builder.node("Greater", &[seen, time], &[]);
+        if sweep.leading == Some(Leading::Zeros) {
+            return builder.keep(y, has_begun);
+        }
+
+        // Where the back ends differ it gives NaN, which shows whether those steps reach an output of the model.
+        let is_set = self.differs(&Value::floats(state, None), 0.0);
+        let (has_state, builder) = (self.any(is_set), &mut self.builder);
+        let is_leading = builder.node("Not", &[has_begun], &[]);
+        let differs = builder.node("And", &[is_leading, has_state], &[]);
+        let doubt = builder.node("ReduceMax", &[differs], &[("keepdims", Setting::Int(0))]);
+        self.doubt = Some(self.doubt.map_or(doubt, |earlier| builder.node("Or", &[earlier, doubt], &[])));
+        let [nan, nothing] = [f32::NAN, -0.0].map(|value| builder.constant(Tensor::scalar(value)));
+        let marks = builder.node("Where", &[differs, nan, nothing], &[]);
+        let marks = builder.unsqueeze(marks, -1);
+        builder.node("Add", &[y, marks], &[])
     }
 
     /// Each output comes with its width.

@@ -3,11 +3,14 @@
 //! Keras 3 names a layer's group by its class and its place among those of the class, and numbers the variables:
 //! `layers/lstm_1/cell/vars/0`. The legacy layout has a group of the layer's own name, which lists its `weight_names`.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 
-use hdf5_pure::{Dataset, File, Group};
+use hdf5_pure::{Dataset, Datatype, DatatypeByteOrder, File, Group};
 
+use super::topology::Topology;
 use crate::array::count;
+use crate::encoding::{Encoding, narrow};
 use crate::limits::Allowance;
 use crate::{Array, Error, Result};
 
@@ -22,6 +25,8 @@ pub(super) struct Store {
     groups: BTreeMap<String, Group>,
     datasets: BTreeMap<String, Dataset>,
     allowance: Allowance,
+    /// The paths of the tensors that have been read.
+    read: RefCell<BTreeSet<String>>,
 }
 
 /// The weights of a layer or of a model.
@@ -29,8 +34,25 @@ pub(super) struct Store {
 pub(super) struct Weights {
     /// Those of a layer's tensors, in Keras's order.
     pub(super) paths: Vec<String>,
-    /// Its group, in Keras 3's layout.
-    group: Option<String>,
+    inner: Inner,
+}
+
+/// Where the weights of the layers within are.
+#[derive(Clone)]
+enum Inner {
+    /// Under this group, in Keras 3's layout.
+    Group(String),
+    /// At these paths, by the name of each layer.
+    Listed(BTreeMap<String, Vec<String>>),
+    /// Among its own paths, which have the names of their layers in them.
+    Named,
+}
+
+impl Weights {
+    /// Those of a model of one layer.
+    pub(super) fn of_one_layer(name: &str, paths: Vec<String>) -> Self {
+        Self { paths: Vec::new(), inner: Inner::Listed([(name.to_owned(), paths)].into()) }
+    }
 }
 
 fn damaged(reason: impl ToString) -> Error {
@@ -43,7 +65,8 @@ pub(super) fn join(group: &str, name: &str) -> String {
 
 impl Store {
     pub(super) fn open(bytes: Vec<u8>, allowance: Allowance) -> Result<Self> {
-        let (mut store, size) = (Self { groups: BTreeMap::new(), datasets: BTreeMap::new(), allowance }, bytes.len());
+        let (groups, datasets, read) = Default::default();
+        let (mut store, size) = (Self { groups, datasets, allowance, read }, bytes.len());
         let mut waiting = vec![(String::new(), File::from_bytes(bytes).map_err(damaged)?.root())];
         for _ in 0..size / BYTES_PER_GROUP {
             let Some((path, group)) = waiting.pop().filter(|(path, _)| path.len() < LONGEST_PATH) else { break };
@@ -94,30 +117,76 @@ impl Store {
         }
         // It may be compressed, or have no stored values at all.
         self.allowance.spend_on::<f64>(what, count)?;
-        let dataset = &self.datasets[path];
-        match dataset.dtype().map_err(damaged)? {
-            hdf5_pure::DType::F32 | hdf5_pure::DType::F64 => {}
-            other => return Err(Error::invalid(what, "floats of 32 or 64 bits", other)),
-        }
-        Array::from_f32(shape, dataset.read_f32().map_err(|error| damaged(error).within(what))?)
+        self.read.borrow_mut().insert(path.to_owned());
+        let (dataset, failed) = (&self.datasets[path], |error| damaged(error).within(what));
+        let is_bf16 =
+            || dataset.attrs().is_ok_and(|all| all.get("dtype").and_then(|name| name.as_str()) == Some("bfloat16"));
+        let halves = match dataset.datatype().map_err(damaged)? {
+            Datatype::FloatingPoint { size: 4, .. } => {
+                return Array::from_f32(shape, dataset.read_f32().map_err(failed)?);
+            }
+            Datatype::FloatingPoint { size: 8, .. } => {
+                let values = dataset.read_f64().map_err(failed)?.into_iter().map(|value| narrow(what, value));
+                return Array::from_f32(shape, values.collect::<Result<_>>()?);
+            }
+            // HDF5 has no such type, so Keras stores the bytes and names it in an attribute.
+            _ if is_bf16() => Encoding::Bf16,
+            Datatype::FloatingPoint { size: 2, byte_order: DatatypeByteOrder::LittleEndian, .. } => Encoding::F16,
+            _ => return Err(Error::invalid(what, "floats of 16, 32 or 64 bits", dataset.dtype().map_err(damaged)?)),
+        };
+        halves.decode(what, &shape, &dataset.read_raw().map_err(failed)?)
+    }
+
+    /// The paths of the weights that have not been read. Metrics and the seeds of dropout are not weights.
+    pub(super) fn unread(&self) -> Vec<String> {
+        let is_weight = |path: &str| {
+            let is_integer = matches!(self.datasets[path].datatype(), Ok(Datatype::FixedPoint { size: 4 | 8, .. }));
+            !is_integer && !path.split('/').next().is_some_and(|first| first.contains("metric"))
+        };
+        self.paths().filter(|&path| !self.read.borrow().contains(path) && is_weight(path)).map(str::to_owned).collect()
+    }
+
+    /// `what` is the thing that should have used every weight.
+    pub(super) fn expect_all_read(&self, what: &str) -> Result<()> {
+        let names = self.unread();
+        if names.is_empty() { Ok(()) } else { Err(Error::Unused { what: what.to_owned(), names }) }
     }
 
     /// Where the layers of the whole model are.
-    pub(super) fn root(&self) -> Weights {
-        Weights { paths: Vec::new(), group: (!self.groups.contains_key("model_weights")).then(String::new) }
+    pub(super) fn root(&self, model: &Topology) -> Result<Weights> {
+        let top = if self.groups.contains_key("model_weights") { "model_weights" } else { "" };
+        let stored = self.texts(top, "layer_names")?;
+        if top.is_empty() && stored.is_empty() {
+            return Ok(Weights { paths: Vec::new(), inner: Inner::Group(String::new()) });
+        }
+        // A model that is built twice numbers its layers anew. Keras then goes by their order, in which only an input
+        // layer may be missing.
+        let names = Vec::from_iter(model.layers.iter().map(|layer| layer.name));
+        let is_renamed =
+            stored.iter().any(|name| !names.contains(&name.as_str())) && names.len().abs_diff(stored.len()) < 2;
+        let groups = if is_renamed { Vec::from_iter(stored.iter().map(String::as_str)) } else { names.clone() };
+        let listed = |(name, group): (&&str, &&str)| {
+            let group = join(top, group);
+            let paths = self.texts(&group, "weight_names")?.iter().map(|weight| join(&group, weight)).collect();
+            Ok(((*name).to_owned(), in_order(paths)))
+        };
+        let layers = names.iter().rev().zip(groups.iter().rev()).map(listed).collect::<Result<_>>()?;
+        Ok(Weights { paths: Vec::new(), inner: Inner::Listed(layers) })
     }
 
     /// Those of a layer of `model`. It is number `index` among that model's layers of its `class`.
-    pub(super) fn layer(&self, model: &Weights, name: &str, class: &str, index: usize) -> Result<Weights> {
-        let Some(outer) = &model.group else {
-            let group = join("model_weights", name);
-            // A model within a model lists its frozen weights last, so only their names tell whose they are.
-            let is_own = |path: &&String| path.split('/').skip(2).any(|part| part == name);
-            let paths = match model.paths.is_empty() {
-                true => self.texts(&group, "weight_names")?.iter().map(|weight| join(&group, weight)).collect(),
-                false => model.paths.iter().filter(is_own).cloned().collect(),
-            };
-            return Ok(Weights { paths, group: None });
+    pub(super) fn layer(&self, model: &Weights, name: &str, class: &str, index: usize) -> Weights {
+        let named = |paths| Weights { paths, inner: Inner::Named };
+        let outer = match &model.inner {
+            Inner::Group(outer) => outer,
+            Inner::Listed(layers) => return named(layers.get(name).cloned().unwrap_or_default()),
+            Inner::Named => {
+                // The path begins with the group of the outermost layer.
+                let is_own = |path: &&String| {
+                    path.trim_start_matches("model_weights/").split('/').skip(1).any(|part| part == name)
+                };
+                return named(in_order(model.paths.iter().filter(is_own).cloned().collect()));
+            }
         };
         // Early versions number them in steps of two, so only the order counts.
         let stems =
@@ -130,24 +199,48 @@ impl Store {
             };
             Some((number, group))
         });
-        Ok(self.group(BTreeMap::from_iter(numbered).into_values().nth(index).unwrap_or(&stems[0])))
+        self.group(BTreeMap::from_iter(numbered).into_values().nth(index).unwrap_or(&stems[0]))
     }
 
     /// Those of the layer that `TimeDistributed` wraps.
     pub(super) fn wrapped(&self, wrapper: &Weights) -> Weights {
-        wrapper.group.as_ref().map_or_else(|| wrapper.clone(), |group| self.group(&join(group, "layer")))
+        if let Inner::Group(group) = &wrapper.inner { self.group(&join(group, "layer")) } else { wrapper.clone() }
     }
 
     fn group(&self, group: &str) -> Weights {
         let holders = ["", "/cell", "/forward_layer/cell", "/backward_layer/cell"];
         let paths = holders.iter().flat_map(|holder| self.variables(&format!("{group}{holder}"))).collect();
-        Weights { paths, group: Some(group.to_owned()) }
+        Weights { paths, inner: Inner::Group(group.to_owned()) }
     }
 
     /// The paths of the variables of a group in Keras 3's layout.
     pub(super) fn variables(&self, group: &str) -> Vec<String> {
         (0..).map(|index| format!("{group}/vars/{index}")).take_while(|path| self.has(path)).collect()
     }
+}
+
+/// A layer's tensors in the order in which it makes them. The legacy layout lists the frozen ones last, so only their
+/// names tell which is which.
+fn in_order(mut paths: Vec<String>) -> Vec<String> {
+    // The names of two directions part at the layer of each. That of the forward one always has its prefix.
+    let differs =
+        |depth: &usize| paths.iter().any(|path| path.split('/').nth(*depth) != paths[0].split('/').nth(*depth));
+    let fork = (0..paths.first().map_or(0, |path| path.split('/').count())).find(differs).unwrap_or(0);
+    // Tensors of one group stay together, in the order in which the groups first appear.
+    let mut groups = BTreeMap::new();
+    for (place, path) in paths.iter().enumerate() {
+        groups.entry(path.rsplit_once('/').unwrap_or_default().0.to_owned()).or_insert(place);
+    }
+    paths.sort_by_cached_key(|path| {
+        let (group, leaf) = path.rsplit_once('/').unwrap_or_default();
+        let is_forward = path.split('/').nth(fork).is_some_and(|layer| layer.starts_with("forward_"));
+        (
+            !is_forward,
+            groups[group],
+            ["kernel", "recurrent_kernel", "bias"].iter().position(|role| leaf.starts_with(role)),
+        )
+    });
+    paths
 }
 
 /// `SimpleRNN` as `simple_rnn`. It serves the classes that have weights here.

@@ -1,24 +1,25 @@
-//! Where the versions of Keras differ.
+//! Where the versions and the back ends of Keras differ.
 
 use recurra::Activation;
 
+use super::builder::Mask;
 use crate::{Error, Result};
-
-/// The last version in which recurrent layers and `TimeDistributed` are known to hand a mask on, and the first in
-/// which they are known not to.
-const KEEPS_MASK: Version = Version(3, 10);
-const DROPS_MASK: Version = Version(3, 16);
 
 /// Its major and its minor number.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(super) struct Version(u32, u32);
 
 impl Version {
+    /// It stands for a Keras 3 whose minor number is not known. It hands on every mask that any version does.
+    pub(super) const SOME_KERAS_3: Self = Self(3, 11);
+
     pub(super) fn parse(text: &str) -> Result<Self> {
         let mut numbers = text.split(|letter: char| !letter.is_ascii_digit()).map(|number| number.parse().ok());
         match (numbers.next().flatten(), numbers.next().flatten()) {
+            // TensorFlow's own Keras gave up hard gates before 2.3 did.
+            (Some(2), Some(minor)) if text.ends_with("-tf") => Ok(Self(2, minor.max(3))),
             (Some(major @ 2..), Some(minor)) => Ok(Self(major, minor)),
-            _ => Err(Error::invalid("the version of Keras", "2.0 or later", format_args!("`{text}`"))),
+            _ => Err(Error::invalid("the version of Keras", "2.0 or later, such as 3.10", format_args!("`{text}`"))),
         }
     }
 
@@ -26,27 +27,63 @@ impl Version {
         self.0 < 3
     }
 
-    pub(super) fn hands_mask_on(self) -> bool {
-        self < DROPS_MASK
-    }
-
-    /// A warning, if [`Version::hands_mask_on`] is a guess.
-    pub(super) fn mask_warning(self, layer: &str) -> Option<String> {
-        let [own, keeps, drops] = [self, KEEPS_MASK, DROPS_MASK].map(|Self(major, minor)| format!("{major}.{minor}"));
-        (KEEPS_MASK < self && self < DROPS_MASK).then(|| {
-            format!(
-                "`{layer}` takes the mask that an earlier layer hands on, as in Keras {keeps}; \
-                 Keras {drops} drops that, and the file is from {own}"
-            )
-        })
+    /// The mask of the output of a recurrent layer or of `TimeDistributed`, from the input's and one passed by name.
+    pub(super) fn handed_on(self, of_input: Option<Mask>, named: Option<Mask>) -> Option<Mask> {
+        let mask = match self {
+            Self(3, ..=10) => of_input,
+            Self(2, _) | Self(3, 11..=15) => named.or(of_input),
+            _ => None,
+        };
+        mask.map(|mask| Mask { is_handed_on: true, ..mask })
     }
 
     pub(super) fn hard_sigmoid(self) -> Activation {
         Activation::HardSigmoid { alpha: if self.is_legacy() { 0.2 } else { 1.0 / 6.0 }, beta: 0.5 }
     }
 
-    /// Whether recurrent layers have hard gates by default. TensorFlow's own Keras gave them up earlier.
-    pub(super) fn has_hard_gates(self) -> bool {
+    /// Whether recurrent layers have hard gates by default, and GRUs reset before their product.
+    pub(super) fn has_old_defaults(self) -> bool {
         self < Self(2, 3)
+    }
+}
+
+/// What a recurrent layer gives for the masked steps before a row's first real one.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Leading {
+    Zeros,
+    InitialState,
+}
+
+impl Leading {
+    pub(super) fn on_backend(name: &str) -> Result<Self> {
+        match name.to_ascii_lowercase().as_str() {
+            "tensorflow" | "torch" => Ok(Self::Zeros),
+            "jax" | "numpy" => Ok(Self::InitialState),
+            _ => {
+                let expected = "tensorflow, jax, torch or numpy";
+                Err(Error::invalid("the `keras_backend` option", expected, format_args!("`{name}`")))
+            }
+        }
+    }
+}
+
+/// The Keras that a model is run as, as far as its file or the options say.
+#[derive(Clone, Copy)]
+pub(super) struct Dialect {
+    pub(super) version: Version,
+    pub(super) is_version_known: bool,
+    pub(super) leading: Option<Leading>,
+}
+
+impl Dialect {
+    /// Takes the version and the back end that the file records, and then those that the user gives.
+    pub(super) fn new(recorded: [Option<&str>; 2], stated: [Option<&str>; 2]) -> Result<Self> {
+        let version = stated[0].or(recorded[0]).map(Version::parse).transpose()?;
+        let leading = stated[1].map(Leading::on_backend).transpose()?;
+        let leading = match version {
+            Some(version) if version.is_legacy() => Some(Leading::Zeros),
+            _ => leading.or_else(|| Leading::on_backend(recorded[1]?).ok()),
+        };
+        Ok(Self { version: version.unwrap_or(Version::SOME_KERAS_3), is_version_known: version.is_some(), leading })
     }
 }

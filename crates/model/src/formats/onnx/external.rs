@@ -15,7 +15,7 @@ use crate::{Error, Result};
 pub(super) struct External {
     /// The path of the model's own file.
     model: Option<PathBuf>,
-    opened: HashSet<PathBuf>,
+    pub(super) opened: HashSet<PathBuf>,
     /// That of all the files so far. Any number of tensors may name the same bytes.
     pub(super) allowance: Allowance,
 }

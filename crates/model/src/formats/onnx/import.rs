@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::external::External;
 use super::proto::{AttributeProto, Dimension, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto};
 use super::tensor;
-use crate::graph::element::Type;
+use crate::graph::element::{DOUBLE, Type};
 use crate::graph::ir::{ABSENT, Attribute, Block, Floats, Id, Ints, Node, Setting, Texts};
 use crate::graph::operators::PART;
 use crate::graph::tensor::Tensor;
 use crate::graph::{Graph, Input};
 use crate::{Dim, Error, Port, Result};
 
-pub(super) fn graph(model: ModelProto, external: &mut External) -> Result<Graph> {
+/// Also returns the inputs and constants that the file has in `f64`.
+pub(super) fn graph(model: ModelProto, external: &mut External) -> Result<(Graph, HashSet<Id>)> {
     let damaged = |reason| Error::damaged("ONNX file", reason);
     let mut proto = model.graph.ok_or_else(|| damaged("it has no graph"))?;
     let opset = model.opset_import.iter().find(|opset| is_onnx(&opset.domain)).or(model.opset_import.first());
@@ -37,10 +38,10 @@ pub(super) fn graph(model: ModelProto, external: &mut External) -> Result<Graph>
         outputs.push(port(output));
     }
 
-    let mut importer =
-        Importer { external, scopes: Vec::new(), last: ABSENT, constants: BTreeMap::new(), names: HashSet::new() };
+    let (scopes, constants, names, doubles) = Default::default();
+    let mut importer = Importer { external, scopes, last: ABSENT, constants, names, doubles };
     let (inputs, body) = importer.block(proto)?;
-    Ok(Graph { inputs, outputs, body, constants: importer.constants, ..Graph::new(opset) })
+    Ok((Graph { inputs, outputs, body, constants: importer.constants, ..Graph::new(opset) }, importer.doubles))
 }
 
 fn is_onnx(domain: &str) -> bool {
@@ -55,6 +56,7 @@ struct Importer<'a> {
     constants: BTreeMap<Id, Tensor>,
     /// Those of the nodes so far.
     names: HashSet<String>,
+    doubles: HashSet<Id>,
 }
 
 impl Importer<'_> {
@@ -89,6 +91,7 @@ impl Importer<'_> {
             return Ok(Input { id, port, ty: default.ty, default: Some(default) });
         }
         let (id, code) = (self.define(&info.name)?, data_type(info));
+        self.doubles.extend((code == Some(DOUBLE)).then_some(id));
         if let Some(ty) = code.and_then(Type::from_onnx) {
             return Ok(Input { id, port: port(info), ty, default: None });
         }
@@ -105,6 +108,7 @@ impl Importer<'_> {
         if Type::from_onnx(code).is_none() {
             return Ok(Some(Node::new(name, &format!("a tensor of {}", Type::onnx_name(code)), &[], &[id])));
         }
+        self.doubles.extend((code == DOUBLE).then_some(id));
         let (ty, array) = tensor::read(tensor, name, self.external)?;
         self.constants
             .insert(id, Tensor::constant(ty, array).map_err(|error| error.within(format_args!("tensor `{name}`")))?);

@@ -1,5 +1,6 @@
 //! ONNX files.
 
+mod double;
 mod external;
 mod import;
 mod proto;
@@ -15,7 +16,7 @@ use crate::graph::operators::recurrent::{WEIGHT_INPUTS, is_standard};
 use crate::graph::{Graph, Input, NEWEST_OPSET};
 use crate::network::graph::{GraphNetwork, default_target};
 use crate::network::stack::Stack;
-use crate::{LoadOptions, Result};
+use crate::{LoadOptions, Question, Result};
 
 pub(super) const FORMAT: Format<[u8]> = Format { name: "onnx", recognises, load };
 
@@ -25,11 +26,13 @@ fn recognises(bytes: &[u8]) -> bool {
 }
 
 fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
-    options.refuse_relu("an ONNX model")?;
+    options.allow_only(&["prefix"], "an ONNX model")?;
     let model: ModelProto = protobuf::decode("ONNX file", bytes)?;
-    let mut external = External::new(options.path.as_deref(), bytes.len());
-    let mut graph = import::graph(model, &mut external)?;
-    let open = freeze(&mut graph);
+    let (mut external, sample_rate) = (External::new(options.path.as_deref(), bytes.len()), sample_rate(&model));
+    let (mut graph, mut doubles) = import::graph(model, &mut external)?;
+    graph.prune();
+    let questions = Vec::from_iter(double::first_arithmetic(&graph.body, &mut doubles).map(Question::about_f64));
+    let (open, files) = (freeze(&mut graph), Vec::from_iter(external.opened));
     let mut warnings = graph.prepare(default_target()?, external.allowance)?;
     graph.sequence = sequence::port(&graph);
     if graph.opset > NEWEST_OPSET {
@@ -39,10 +42,18 @@ fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
         ));
     }
     let network = GraphNetwork::new(graph, open)?;
-    Ok(match &options.prefix {
+    let loaded = match &options.prefix {
         Some(name) => Loaded::stack(name, Stack::new(network.recurrent_layer(name)?), warnings),
-        None => Loaded::new(network, warnings),
-    })
+        None => Loaded { sample_rate, questions, ..Loaded::new(network, warnings) },
+    };
+    Ok(Loaded { files, ..loaded })
+}
+
+/// Some exporters of speech models note it in the metadata.
+fn sample_rate(model: &ModelProto) -> Option<f64> {
+    let is_rate = |key: &str| matches!(key, "sample_rate" | "samplerate" | "sampling_rate");
+    let rate: f64 = model.metadata_props.iter().find(|entry| is_rate(&entry.key))?.value.trim().parse().ok()?;
+    (rate.is_finite() && rate > 0.0).then_some(rate)
 }
 
 /// Some exporters list every weight as an input with a default. Those become constants, so that they can be packed.

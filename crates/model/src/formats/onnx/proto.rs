@@ -10,6 +10,8 @@ pub(super) struct ModelProto {
     pub(super) graph: Option<GraphProto>,
     #[prost(message, repeated, tag = 8)]
     pub(super) opset_import: Vec<OperatorSetIdProto>,
+    #[prost(message, repeated, tag = 14)]
+    pub(super) metadata_props: Vec<StringStringEntryProto>,
 }
 
 #[derive(Message)]

@@ -1,5 +1,6 @@
 //! A prepared graph in a packed file. Its nodes are checked when it is planned, as those of any graph are.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use recurra::{Convention, Direction, Precision};
@@ -10,11 +11,15 @@ use super::{damaged, proto, size};
 use crate::array::zeros;
 use crate::graph::element::Type;
 use crate::graph::filter::{Filter, Form, TYPES};
+use crate::graph::ir::Setting;
+use crate::graph::operators::recurrent::{MASKED, STATEFUL};
 use crate::graph::quantized_lstm::QuantizedLstm;
 use crate::graph::tensor::{Storage, Tensor, check_shape};
 use crate::graph::{Graph, Input, Layer};
 use crate::network::graph::{GraphNetwork, default_target};
 use crate::{Array, Dim, ElementType, Error, Port, Result, SequencePort};
+
+const STATEFUL_WARNING: &str = "` is stateful, but starts from zeros in every run";
 
 pub(super) fn write(graph: &Graph) -> Result<Box<proto::Graph>> {
     let input = |Input { id, port, ty, default }: &Input| proto::Input {
@@ -38,6 +43,16 @@ pub(super) fn write(graph: &Graph) -> Result<Box<proto::Graph>> {
             gives_sequence: port.gives_sequence,
         }),
     }))
+}
+
+/// Some files of version 1 record a stateful layer only in a warning. That becomes its node's attribute.
+pub(super) fn mark_stateful(graph: &mut proto::Graph, warnings: &mut Vec<String>) {
+    let names = HashSet::<String>::from_iter(warnings.extract_if(.., |warning| warning.ends_with(STATEFUL_WARNING)));
+    for node in graph.body.nodes.iter_mut().filter(|node| node.operator == MASKED) {
+        if names.contains(&format!("`{}{STATEFUL_WARNING}", node.name)) {
+            *node = std::mem::take(node).with(STATEFUL, Setting::Int(1));
+        }
+    }
 }
 
 pub(super) fn read(stored: proto::Graph, precision: &Precision) -> Result<GraphNetwork> {

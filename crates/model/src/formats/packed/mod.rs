@@ -45,8 +45,8 @@ pub(crate) fn write(loaded: &Loaded) -> Result<Vec<u8>> {
 }
 
 fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
-    options.refuse_all("a packed model")?;
-    let proto::Model { precision, network, prefix, is_amp, sample_rate, warnings } =
+    options.allow_only(&[], "a packed model")?;
+    let proto::Model { precision, network, prefix, is_amp, sample_rate, mut warnings } =
         protobuf::decode("packed file", container::open(bytes)?)?;
     let precision = stack::read_precision(&precision)?;
     let network: Arc<dyn Network> = match network.ok_or_else(|| damaged("it has no network"))? {
@@ -54,9 +54,12 @@ fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
             Arc::new(Stack { batch_first: layer.batch_first, layer: stack::read_recurrent(*layer, &precision)? })
         }
         proto::Network::Chain(chain) => Arc::new(chain::read(chain, &precision)?),
-        proto::Network::Graph(stored) => Arc::new(graph::read(*stored, &precision)?),
+        proto::Network::Graph(mut stored) => {
+            graph::mark_stateful(&mut stored, &mut warnings);
+            Arc::new(graph::read(*stored, &precision)?)
+        }
     };
-    Ok(Loaded { network, precision, prefix, is_amp, sample_rate, warnings })
+    Ok(Loaded { precision, prefix, is_amp, sample_rate, ..Loaded::shared(network, warnings) })
 }
 
 /// A size from a file. One that no `usize` holds is refused where it is used, as too large.

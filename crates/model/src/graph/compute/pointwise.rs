@@ -68,9 +68,8 @@ impl Planner {
             let (a, b, c) = (context.reads.get(0), context.reads.get(1), context.reads.get(2));
             let (mut place, mut outcome) = (0, Ok(()));
             nest.for_each_value(|[i, j, k]| {
-                match function(a[i], b[j], c[k]) {
-                    Ok(value) => result[place] = value,
-                    Err(error) => outcome = Err(error),
+                if outcome.is_ok() {
+                    outcome = function(a[i], b[j], c[k]).map(|value| result[place] = value);
                 }
                 place += 1;
             });

@@ -72,8 +72,9 @@ fn auto_pad(node: &Node) -> Result<AutoPad> {
     node.choice("auto_pad", &modes)
 }
 
+/// A transposed convolution's `total` is negative if its stride exceeds its window, and places are then added.
 fn halves(total: i64, upper: bool) -> [i64; 2] {
-    let (total, half) = (total.max(0), total.max(0) / 2);
+    let half = total.div_euclid(2);
     if upper { [half, total - half] } else { [total - half, half] }
 }
 
@@ -93,7 +94,7 @@ pub(super) fn margins(node: &Node, window: &Window, x: &Tensor) -> Result<Vec<[i
         AutoPad::Valid => [0; 2],
         AutoPad::Same { upper } => {
             let (extent, stride) = (extent as i64, window.strides[axis] as i64);
-            halves((extent - 1) / stride * stride + window.reach(axis) - extent, upper)
+            halves(((extent - 1) / stride * stride + window.reach(axis) - extent).max(0), upper)
         }
     };
     Ok(extents.iter().enumerate().map(margin).collect())
@@ -230,15 +231,19 @@ fn transpose(planner: &mut Planner, call: &Call) -> Result<Tensor> {
     for (axis, &extent) in extents.iter().enumerate() {
         let (extent, stride) = (extent as i64, window.strides[axis] as i64);
         let whole = ((extent - 1) * stride + extra[axis] as i64).saturating_add(window.reach(axis));
-        let centred = |len: i64| (halves(whole.saturating_sub(len), mode == AutoPad::Same { upper: true })[0], len);
-        let (start, len) = match (wanted, mode) {
-            (Some(shape), _) => centred(shape[axis]),
-            (None, AutoPad::Same { .. }) => centred(extent * stride),
+        let (start, len) = match (wanted.map(|shape| shape[axis]), mode) {
+            (wanted, AutoPad::Same { upper }) => {
+                let len = wanted.unwrap_or(extent * stride);
+                (halves(whole.saturating_sub(len), upper)[0], len)
+            }
+            // Places that are added go at the end, as in ONNX Runtime and in ONNX's reference.
+            (Some(len), _) => (halves(whole.saturating_sub(len).max(0), false)[0], len),
             (None, AutoPad::Valid) => (0, whole),
             (None, AutoPad::Explicit) => (pads[axis] as i64, whole - pads[axis] as i64 - pads[rank + axis] as i64),
         };
-        crops.push(((start % stride) as usize, size("a size of its result", len)?));
-        margins.push([phased.reach(axis) - 1 - start / stride, (start + len.max(1) - 1) / stride + 1 - extent]);
+        crops.push((start.rem_euclid(stride) as usize, size("a size of its result", len)?));
+        let [first, last] = [start, start + len.max(1) - 1].map(|place| place.div_euclid(stride));
+        margins.push([phased.reach(axis) - 1 - first, last + 1 - extent]);
     }
 
     let image = image(planner, x, &margins, 0.0)?;

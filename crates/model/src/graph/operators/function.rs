@@ -44,14 +44,18 @@ pub(super) const OPERATORS: &[Operator] = &[
         planner.each(Type::Float, call.input(0)?.expect_type(Type::Float)?, celu)
     }),
     one("HardSwish", 1, "", |planner, call| {
-        gated(planner, call, &[Activation::HardSigmoid { alpha: 1.0 / 6.0, beta: 0.5 }])
+        let (x, function) = (call.input(0)?, Activation::HardSigmoid { alpha: 1.0 / 6.0, beta: 0.5 });
+        let gate = planner.map(Unary::Activation(function), x)?;
+        planner.zip(Binary::Mul, x, &gate)
     }),
-    one("Mish", 1, "", |planner, call| gated(planner, call, &[Activation::Softplus, Activation::Tanh])),
+    one("Mish", 1, "", |planner, call| planner.map(Unary::Mish, call.input(0)?)),
     one("Swish", 1, "alpha", |planner, call| {
-        let alpha = call.node.float("alpha")?.unwrap_or(1.0);
-        gated(planner, call, &[Activation::Affine { alpha, beta: 0.0 }, Activation::Sigmoid])
+        planner.map(Unary::Swish(call.node.float("alpha")?.unwrap_or(1.0)), call.input(0)?)
     }),
-    one("Gelu", 1, "approximate", gelu),
+    one("Gelu", 1, "approximate", |planner, call| {
+        let function = call.node.choice("approximate", &[("none", Unary::Gelu), ("tanh", Unary::GeluByTanh)])?;
+        planner.map(function, call.input(0)?)
+    }),
     one("Sqrt", 1, "", |planner, call| planner.map(Unary::Sqrt, call.input(0)?)),
     one("Exp", 1, "", |planner, call| planner.map(Unary::Exp, call.input(0)?)),
     one("Erf", 1, "", |planner, call| planner.map(Unary::Erf, call.input(0)?)),
@@ -102,31 +106,6 @@ pub(crate) fn activation(node: &Node) -> Result<Option<Activation>> {
 fn activate(planner: &mut Planner, call: &Call) -> Result<Tensor> {
     let activation = activation(call.node)?.ok_or_else(|| Error::missing("its function"))?;
     planner.map(Unary::Activation(activation), call.input(0)?)
-}
-
-/// `x` times what `functions` make of it, in turn.
-fn gated(planner: &mut Planner, call: &Call, functions: &[Activation]) -> Result<Tensor> {
-    let x = call.input(0)?;
-    let gate =
-        functions.iter().try_fold(x.clone(), |gate, &function| planner.map(Unary::Activation(function), &gate))?;
-    planner.zip(Binary::Mul, x, &gate)
-}
-
-/// `x (1 + erf(x / √2)) / 2`, or the same with `tanh(√(2/π) (x + 0.044715 x³))` for the error function.
-fn gelu(planner: &mut Planner, call: &Call) -> Result<Tensor> {
-    use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
-    let (x, affine) = (call.input(0)?, |alpha, beta| Unary::Activation(Activation::Affine { alpha, beta }));
-    let curve = if call.node.choice("approximate", &[("none", false), ("tanh", true)])? {
-        let (square, scale) = (planner.zip(Binary::Mul, x, x)?, FRAC_1_SQRT_2 * FRAC_2_SQRT_PI);
-        let factor = planner.map(affine(0.044_715 * scale, scale), &square)?;
-        let argument = planner.zip(Binary::Mul, x, &factor)?;
-        planner.map(Unary::Activation(Activation::Tanh), &argument)?
-    } else {
-        let argument = planner.zip_scalar(Binary::Mul, x, FRAC_1_SQRT_2)?;
-        planner.map(Unary::Erf, &argument)?
-    };
-    let gate = planner.map(affine(0.5, 0.5), &curve)?;
-    planner.zip(Binary::Mul, x, &gate)
 }
 
 pub(super) fn absolute(planner: &mut Planner, x: &Tensor) -> Result<Tensor> {

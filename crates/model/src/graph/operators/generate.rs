@@ -36,7 +36,9 @@ fn range(planner: &mut Planner, call: &Call) -> Result<Tensor> {
     };
     if start.ty.is_float() {
         let [start, limit, delta] = [planner.float(start)?, planner.float(limit)?, planner.float(delta)?];
-        return tabulate(count(f64::from(limit - start) / f64::from(delta))?, |index| start + index as f32 * delta);
+        // Rounding the difference to `f32` could add a value.
+        let len = count((f64::from(limit) - f64::from(start)) / f64::from(delta))?;
+        return tabulate(len, |index| start + index as f32 * delta);
     }
     let (ty, [start, limit, delta]) = (start.ty, [planner.int(start)?, planner.int(limit)?, planner.int(delta)?]);
     let len = count((i128::from(limit) - i128::from(start)) as f64 / delta as f64)?;

@@ -57,7 +57,11 @@ fn softmax(planner: &mut Planner, call: &Call, takes_log: bool) -> Result<Tensor
     if !takes_log {
         return planner.zip(Binary::Div, &terms, &sum);
     }
-    let log = planner.each(Type::Float, &sum, f32::ln)?;
+    // The largest term is 1, and would round the others away. They are all there is to a likely class's logarithm.
+    let others = planner.map(Unary::BelowOne, &terms)?;
+    let others = planner.reduce(Reduction::Sum, &others, &axes)?;
+    let log = |sum: f32, others: f32| if sum < 1.5 { others.ln_1p() } else { sum.ln() };
+    let log = planner.each_pair(Type::Float, [&sum, &others], log)?;
     planner.zip(Binary::Sub, &shifted, &log)
 }
 

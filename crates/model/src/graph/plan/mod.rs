@@ -6,7 +6,7 @@ mod signature;
 mod step;
 
 use recurra::{Precision, Workspace};
-use recurra_kernels::{Buffer, Target};
+use recurra_kernels::{Buffer, Target, flushing};
 
 pub(crate) use self::planner::{Planner, Work};
 use self::signature::Assumption;
@@ -30,6 +30,8 @@ pub(crate) struct Plan {
     outputs: Vec<(Type, Vec<usize>, Move)>,
     arena: usize,
     scratch: usize,
+    /// Whether all its steps take subnormal numbers for zero, as products and recurrent layers always do.
+    flushes: bool,
     pub(crate) flops: u64,
 }
 
@@ -84,6 +86,7 @@ impl Plan {
             outputs: outputs.collect(),
             arena,
             scratch: steps.iter().map(|step| step.scratch).max().unwrap_or(0),
+            flushes: !graph.has_subnormal_scalar(),
             flops: steps.iter().map(|step| step.flops).fold(0, u64::saturating_add),
             steps,
         })
@@ -103,13 +106,15 @@ impl Plan {
             *buffer = Buffer::zeroed(len).map_err(Error::out_of_memory)?;
         }
         let (arena, scratch) = buffer.split_at_mut(self.arena);
-        for step in &self.steps {
+        let mut run = |step: &Step| {
             let (below, rest) = arena.split_at_mut(step.start);
             let (result, above) = rest.split_at_mut(step.len.next_multiple_of(2));
             let reads = Reads { operands: &step.reads, inputs, below, above: (step.start + result.len(), above) };
             let context = Context { reads, scratch: &mut scratch[..step.scratch], engine };
-            (step.action)(&mut result[..step.len], context).map_err(|error| error.within(&step.label))?;
-        }
+            (step.action)(&mut result[..step.len], context).map_err(|error| error.within(&step.label))
+        };
+        let mut run_all = || self.steps.iter().try_for_each(&mut run);
+        if self.flushes { flushing(run_all) } else { run_all() }?;
 
         let reads = Reads { operands: &self.results, inputs, below: arena, above: (0, &[]) };
         for (index, ((ty, shape, transfer), (_, array))) in self.outputs.iter().zip(outputs).enumerate() {

@@ -25,9 +25,9 @@ use crate::limits::Allowance;
 impl Graph {
     /// Folds its constants and packs its weights, in `f32`. Returns warnings.
     pub(crate) fn prepare(&mut self, target: Target, allowance: Allowance) -> Result<Vec<String>> {
+        self.prune();
         let (mut planner, mut body) = (Planner::new(target, Precision::F32), take(&mut self.body));
         planner.allowance = allowance;
-        prune(&mut body, &mut HashSet::new());
         self.fold(&mut planner, &mut Memo::default(), &mut body, true)?;
         prune(&mut body, &mut HashSet::new());
         let warnings = Packer::run(&mut planner, self, &mut body)?;
@@ -44,6 +44,11 @@ impl Graph {
         }
         self.body = body;
         Ok(warnings)
+    }
+
+    /// Drops the nodes that no output needs.
+    pub(crate) fn prune(&mut self) {
+        prune(&mut self.body, &mut HashSet::new());
     }
 
     /// Replaces each node whose operands are all constant by its results. Unless the block `is_certain` to run, one

@@ -2,21 +2,19 @@
 
 mod layers;
 mod lone;
+mod plan_cache;
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use recurra::{Precision, Rnn};
 use recurra_kernels::Target;
 
+use self::plan_cache::PlanCache;
 use super::sequential::Sequential;
 use super::{Inputs, Network, Resources, Runner, View};
 use crate::graph::plan::{Memory, Plan};
 use crate::graph::{Graph, Layer};
 use crate::{Array, LayerInfo, Port, Result, SequencePort};
-
-/// The plans that a graph keeps. Each holds a few hundred bytes for each step, and any constants that it folded.
-const PLANS: usize = 64;
 
 pub(crate) struct GraphNetwork {
     prepared: Planned,
@@ -54,37 +52,20 @@ impl GraphNetwork {
     }
 }
 
-/// A graph and its plans, the most recently used first.
+/// A graph and its plans.
 struct Planned {
     graph: Graph,
-    plans: Mutex<VecDeque<Arc<Plan>>>,
+    plans: PlanCache,
 }
 
 impl Planned {
     fn new(graph: Graph) -> Self {
-        Self { graph, plans: Mutex::default() }
+        Self { graph, plans: PlanCache::default() }
     }
 
-    /// The lock is not held while a plan is made, so one session's new shapes do not stall the others.
     fn plan(&self, inputs: Inputs, target: Target, precision: &Precision) -> Result<Arc<Plan>> {
-        let lock = || self.plans.lock().unwrap_or_else(PoisonError::into_inner);
-        let take_fitting = |plans: &mut VecDeque<Arc<Plan>>| {
-            let index = plans.iter().position(|plan| plan.fits(&self.graph, inputs))?;
-            plans.remove(index)
-        };
-        let mut plans = lock();
-        let plan = match take_fitting(&mut plans) {
-            Some(plan) => plan,
-            None => {
-                drop(plans);
-                let new = Arc::new(Plan::new(&self.graph, inputs, target, precision)?);
-                plans = lock();
-                take_fitting(&mut plans).unwrap_or(new)
-            }
-        };
-        plans.truncate(PLANS - 1);
-        plans.push_front(Arc::clone(&plan));
-        Ok(plan)
+        let fits = |plan: &Plan| plan.fits(&self.graph, inputs);
+        self.plans.find_or_make(fits, || Plan::new(&self.graph, inputs, target, precision))
     }
 }
 

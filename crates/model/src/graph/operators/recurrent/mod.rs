@@ -8,20 +8,26 @@ use recurra::{Convention, Padding, Precision, Rnn, Role, Spec, Weights};
 use recurra_kernels::Target;
 
 pub(crate) use self::settings::Settings;
-use super::{Call, Operator, foreign_layer, quantize, several};
+use super::{Call, Operator, foreign_layer, one, quantize, several};
 use crate::graph::Layer;
 use crate::graph::compute::recurrent::Sequences;
+use crate::graph::element::Type;
 use crate::graph::plan::Planner;
 use crate::graph::quantized_lstm::QuantizedLstm;
 use crate::graph::tensor::Tensor;
 use crate::limits::{MAX_SIZE, packed_len};
 use crate::network::sequential::Recurrent;
-use crate::{Error, Result};
+use crate::{Error, Question, Result};
 
 pub(crate) const QUANTIZED: &str = "com.microsoft.DynamicQuantizeLSTM";
 /// A packed layer of any convention. It takes `x` as `[T, N, I]`, a mask of `[T, N]`, `h` and `c`, and gives
 /// `[T, N, D, H]`, `h` and `c`. With `hold`, a masked step gives the state, and otherwise zeros.
 pub(crate) const MASKED: &str = "recurra.Recurrent";
+/// The attribute of such a node whose layer keeps its state between calls in Keras.
+pub(crate) const STATEFUL: &str = "stateful";
+/// Takes a model's output and a flag, and gives that output. Where Keras's back ends differ, a layer gives NaN and sets
+/// the flag. The run fails if that NaN has reached the output.
+pub(crate) const BACKEND_CHECK: &str = "recurra.BackendCheck";
 
 /// The inputs of the other operators that hold weights.
 pub(crate) const WEIGHT_INPUTS: [usize; 8] = [1, 2, 3, 7, 8, 9, 10, 11];
@@ -38,7 +44,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     several("GRU", 6, attributes!(" linear_before_reset"), standard),
     several("LSTM", 8, attributes!(" input_forget"), standard),
     several(QUANTIZED, 12, attributes!(" input_forget"), standard),
-    several(MASKED, 4, "hold", masked),
+    several(MASKED, 4, "hold stateful", masked),
+    one(BACKEND_CHECK, 2, "", check_backend),
 ];
 
 /// Whether the operator has the inputs and attributes of ONNX's recurrent ones.
@@ -145,6 +152,18 @@ fn masked(planner: &mut Planner, call: &Call) -> Result<Vec<Tensor>> {
         states: [2, 3].map(|index| call.optional(index).cloned()),
     };
     Ok(results(rnn, planner.recur(rnn, sequences)?))
+}
+
+fn check_backend(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+    const QUESTION: &str = "a row of this input starts with masked steps and has an initial state, which those steps \
+        give on JAX, where TensorFlow and PyTorch give zeros; set the `keras_backend` option to tensorflow, jax or torch";
+    let (output, flag) = (call.input(0)?.expect_type(Type::Float)?, call.input(1)?.expect_type(Type::Bool)?);
+    planner.try_each(Type::Float, [output, flag, flag], |value: f32, flag: i64, _: i64| {
+        if flag != 0 && value.is_nan() {
+            Question::ask(&[Question::new("keras_backend", QUESTION)])?;
+        }
+        Ok(value)
+    })
 }
 
 fn results(rnn: &Rnn, all: [Tensor; 3]) -> Vec<Tensor> {

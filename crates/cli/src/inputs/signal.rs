@@ -1,13 +1,21 @@
 //! A model's main input as plain time-major data, whether it came as audio, a table or an array.
 
 use anyhow::{Result, bail, ensure};
+use recurra_data::source::{self, Source};
 use recurra_model::{Array, SequencePort};
-
-use crate::data::source::{self, Source};
 
 /// Whether an array of this shape is a signal to `port`, as opposed to being in a layout of the model's own.
 pub fn accepts(port: &SequencePort, shape: &[usize]) -> bool {
     shape.len() <= 2 || port.is_plain()
+}
+
+/// The independent sequences in a signal, unless it has no axis for them.
+pub fn rows(file: &dyn Source) -> Option<usize> {
+    match *file.shape() {
+        [_, channels @ (2..)] if file.sample_rate().is_some() => Some(channels),
+        [_, rows, _] => Some(rows),
+        _ => None,
+    }
 }
 
 /// The axes of a signal, which its output keeps.
@@ -21,10 +29,6 @@ pub struct Axes {
 }
 
 impl Axes {
-    pub fn steps(self) -> usize {
-        self.steps
-    }
-
     pub fn rows(self) -> usize {
         self.rows.unwrap_or(1)
     }
@@ -52,19 +56,16 @@ pub struct Signal {
 }
 
 impl Signal {
-    pub fn new(file: Box<dyn Source>, knobs: &[f32], port: &SequencePort) -> Result<Self> {
-        let is_audio = file.sample_rate().is_some();
-        let (rows, columns) = match *file.shape() {
-            [_, channels] if is_audio => ((channels > 1).then_some(channels), None),
-            [_] => (None, None),
-            [_, columns] => (None, Some(columns)),
-            [_, rows, columns] => (Some(rows), Some(columns)),
+    pub fn new(file: Box<dyn Source>, knobs: &[f32], port: &SequencePort, is_amp: bool) -> Result<Self> {
+        let columns = match *file.shape() {
+            [_] => None,
+            [_, columns] | [_, _, columns] => Some(columns).filter(|_| file.sample_rate().is_none()),
             ref shape => bail!("expected shape [T], [T, I] or [T, N, I], found {shape:?}"),
         };
-        let axes = Axes { steps: file.steps(), rows, flat: columns.is_none() };
+        let axes = Axes { steps: file.steps(), rows: rows(file.as_ref()), flat: columns.is_none() };
         let columns = columns.unwrap_or(1);
         if let Some(expected) = port.input_size() {
-            check_features(expected, columns, knobs.len(), file.as_ref())?;
+            check_features(expected, columns, knobs.len(), file.as_ref(), is_amp)?;
         }
         let shape = axes.shape(columns + knobs.len());
         Ok(Self { file, port: port.clone(), axes, shape, columns, knobs: knobs.to_vec(), unmerged: Vec::new() })
@@ -87,13 +88,18 @@ impl Signal {
     }
 }
 
-fn check_features(expected: usize, columns: usize, knobs: usize, file: &dyn Source) -> Result<()> {
+fn check_features(expected: usize, columns: usize, knobs: usize, file: &dyn Source, is_amp: bool) -> Result<()> {
     let found = match file.sample_rate() {
         Some(_) => "1 in each channel of the audio".to_owned(),
         None => format!("{columns} in shape {:?}", file.shape()),
     };
     let rest = match knobs {
-        0 if columns == 1 => format!("; pass the other {} with --knobs", expected.saturating_sub(1)),
+        0 if columns == 1 && is_amp => format!("; pass the other {} with --knobs", expected.saturating_sub(1)),
+        0 if file.sample_rate().is_some() => {
+            "; the model takes features, such as a spectrum, so compute them and pass an .npy of [steps, features]"
+                .to_owned()
+        }
+        0 if columns > expected => "; if it is a table, pick the features with --columns".to_owned(),
         0 => String::new(),
         _ => format!(" and {knobs} in --knobs"),
     };

@@ -1,0 +1,41 @@
+//! Fitting data that has time first to an input that does not say which of its axes is time.
+
+use anyhow::Result;
+use recurra_data::Source;
+use recurra_data::source::whole;
+use recurra_model::{Array, Dim, ElementType, Port};
+
+/// Floats become integers only if they are whole, as a table's lengths are.
+pub fn array_of(wanted: ElementType, shape: &[usize], floats: Vec<f32>) -> Result<Array> {
+    Ok(match wanted {
+        ElementType::I64 => Array::from_i64(shape, floats.into_iter().map(whole).collect::<Result<_>>()?)?,
+        _ => Array::from_f32(shape, floats)?,
+    })
+}
+
+/// The columns of a matrix of this width, one after the other.
+pub fn transposed(values: &[f32], width: usize) -> Vec<f32> {
+    (0..width).flat_map(|column| values[column..].iter().step_by(width)).copied().collect()
+}
+
+/// The declared shape in which `port` takes so many `steps` of `source` as `[channels, steps]`, if that is a recording.
+pub fn of_recording(source: &dyn Source, steps: usize, port: &Port) -> Option<Vec<usize>> {
+    source.sample_rate().and(port.shape()).and_then(|_| fit(&[source.width(), steps], port))
+}
+
+/// The shape of `port` that holds `sizes` in order, and otherwise axes of size 1. Open axes are filled from the last.
+pub fn fit(sizes: &[usize], port: &Port) -> Option<Vec<usize>> {
+    let Some(declared) = port.shape() else { return Some(sizes.to_vec()) };
+    let mut left: Vec<_> = sizes.iter().copied().filter(|&size| size > 1).collect();
+    let mut shape = vec![1; declared.len()];
+    for (axis, dim) in declared.iter().enumerate().rev() {
+        let claimed = declared[..axis].iter().filter(|dim| matches!(dim, Dim::Fixed(2..))).count();
+        match dim {
+            Dim::Fixed(1) => {}
+            Dim::Fixed(size) => shape[axis] = left.pop_if(|found| found == size)?,
+            _ if left.len() > claimed => shape[axis] = left.pop()?,
+            _ => {}
+        }
+    }
+    left.is_empty().then_some(shape)
+}

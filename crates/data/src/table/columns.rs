@@ -1,0 +1,116 @@
+//! Which columns of a table the model is given, and which only label its rows.
+
+use anyhow::{Result, bail, ensure};
+
+use super::Options;
+use super::layout::Layout;
+use super::survey::Survey;
+
+/// The usual names of a column that says when a row is, or which.
+pub(super) const TIMES: [&str; 17] = [
+    "date",
+    "datetime",
+    "day",
+    "ds",
+    "epoch",
+    "hour",
+    "id",
+    "idx",
+    "index",
+    "month",
+    "no",
+    "period",
+    "step",
+    "t",
+    "time",
+    "timestamp",
+    "year",
+];
+
+pub(super) struct Roles {
+    /// In the order in which the model takes them.
+    pub(super) features: Vec<usize>,
+    pub(super) labels: Vec<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Numbers,
+    /// Numbers that count or time the rows. They are a feature only if the model needs them.
+    Time,
+    /// Dates, text, or pandas' index.
+    Label,
+    /// It has no value.
+    Blank,
+}
+
+impl Roles {
+    pub(super) fn assign(layout: &Layout, survey: &Survey, options: &Options) -> Result<Self> {
+        let kinds = Vec::from_iter((0..survey.columns.len()).map(|column| kind(layout, survey, column)));
+        let of = |wanted: &[Kind]| Vec::from_iter((0..kinds.len()).filter(|&column| wanted.contains(&kinds[column])));
+        let (numeric, untimed) = (of(&[Kind::Numbers, Kind::Time]), of(&[Kind::Numbers]));
+        let features = match options.features {
+            _ if !options.columns.is_empty() => {
+                options.columns.iter().map(|name| find(layout, kinds.len(), name)).collect::<Result<_>>()?
+            }
+            Some(expected) if untimed.len() == expected => untimed,
+            _ => numeric,
+        };
+        ensure!(
+            !features.is_empty(),
+            "expected a column of numbers, found only dates, text and indices; pick one with --columns"
+        );
+        let mut is_label = Vec::from_iter(kinds.iter().map(|kind| matches!(kind, Kind::Label | Kind::Time)));
+        features.iter().for_each(|&column| is_label[column] = false);
+        Ok(Self { features, labels: (0..kinds.len()).filter(|&column| is_label[column]).collect() })
+    }
+}
+
+fn kind(layout: &Layout, survey: &Survey, index: usize) -> Kind {
+    let (column, name) = (&survey.columns[index], layout.names(index).last().unwrap_or_default().to_lowercase());
+    let is_time = name
+        .split(|c: char| !c.is_alphabetic())
+        .find(|word| !word.is_empty())
+        .is_some_and(|word| TIMES.contains(&word));
+    let is_unnamed = name.is_empty() && index == 0 && !layout.headers.is_empty();
+    match column.numbers + column.quantities {
+        0 if column.texts == 0 => Kind::Blank,
+        _ if is_unnamed || name.starts_with("unnamed: 0") => Kind::Label,
+        _ if matches!(&name[..], "index" | "level_0") && column.naturals == survey.rows => Kind::Label,
+        _ if is_time && (column.compact_dates == survey.rows || column.numbers == 0) => Kind::Label,
+        // Numbers that cannot be read are still meant as numbers, and get an error.
+        values if values == 0 || values < column.texts => Kind::Label,
+        _ if is_time || index == 0 && layout.headers.is_empty() && column.places == survey.rows && survey.rows > 2 => {
+            Kind::Time
+        }
+        _ => Kind::Numbers,
+    }
+}
+
+/// The column of this name, in any case if that leaves no doubt, or else at this place from 1.
+fn find(layout: &Layout, count: usize, name: &str) -> Result<usize> {
+    let name = name.trim();
+    let tests: [&dyn Fn(String) -> bool; 2] = [&|own| own == name, &|own| own.to_lowercase() == name.to_lowercase()];
+    for test in tests {
+        match Vec::from_iter((0..count).filter(|&column| layout.names(column).any(test)))[..] {
+            [] => {}
+            [column] => return Ok(column),
+            [first, second, ..] => {
+                bail!(
+                    "--columns: both column {} and column {} are `{name}`; give the number of one",
+                    first + 1,
+                    second + 1
+                )
+            }
+        }
+    }
+    if let Some(place) = name.parse::<usize>().ok().filter(|place| (1..=count).contains(place)) {
+        return Ok(place - 1);
+    }
+    let names =
+        (0..count).filter_map(|column| layout.names(column).next()).take(40).map(|name| format!("`{name:.40}`, "));
+    bail!(
+        "--columns: expected {}a number from 1 to {count}, found `{name}`",
+        names.chain(["or ".to_owned()].into_iter().filter(|_| !layout.headers.is_empty())).collect::<String>()
+    )
+}

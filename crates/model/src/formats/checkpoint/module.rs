@@ -1,0 +1,144 @@
+//! What a pickled or a TorchScript module says of itself, beyond its tensors.
+
+use std::collections::BTreeMap;
+
+use super::pickle::{Object, Pickle, Ref};
+use crate::options::Question;
+use crate::state_dict::Recorded;
+use crate::{Error, Result};
+
+/// TorchScript puts this before the path of each class.
+const SCRIPT: &str = "__torch__";
+const RECURRENT: [&str; 6] = ["LSTM", "GRU", "RNN", "LSTMCell", "GRUCell", "RNNCell"];
+/// The classes that only hold other modules, or that hand their input to the one that they hold.
+const CONTAINERS: [&str; 7] = [
+    "DataParallel",
+    "DistributedDataParallel",
+    "ModuleDict",
+    "ModuleList",
+    "OptimizedModule",
+    "ParametrizationList",
+    "Sequential",
+];
+
+/// Gives the source of a TorchScript module, by its path.
+pub(super) type Sources<'a> = &'a dyn Fn(&str) -> Result<Option<Vec<u8>>>;
+
+/// An instance of `torch.nn.Module`.
+#[derive(Clone, Copy)]
+pub(super) struct Module<'a> {
+    /// The Python module that defines its class.
+    path: &'a str,
+    class: &'a str,
+    attributes: Ref,
+}
+
+impl<'a> Module<'a> {
+    pub(super) fn parse(pickle: &Pickle<'a>, object: Ref) -> Option<Self> {
+        let Object::Call(call) = &pickle.objects[object] else { return None };
+        // The legacy form names a class as `("module", class, file, source)`.
+        let (path, class) = match pickle.objects[call.function] {
+            Object::Persistent(identifier) => pickle.global(*pickle.list(identifier).get(1)?)?,
+            _ => pickle.global(call.function)?,
+        };
+        let attributes = call.state?;
+        let is_module = path.starts_with(SCRIPT) || pickle.get(attributes, "_parameters").is_some();
+        is_module.then_some(Self { path, class, attributes })
+    }
+
+    fn is_from(&self, package: &str) -> bool {
+        self.path.trim_start_matches(SCRIPT).trim_start_matches('.').starts_with(package)
+    }
+
+    fn is_augru(&self) -> bool {
+        self.is_from("recurra.torch") && self.class == "AUGRU"
+    }
+
+    /// Whether its `forward` is that of the stack alone.
+    fn is_stock(&self) -> bool {
+        let is_library =
+            ["torch.nn.modules.rnn", "torch.nn.utils.parametrize", "recurra.torch"].map(|at| self.is_from(at));
+        is_library.contains(&true) && RECURRENT.contains(&self.class.trim_start_matches("Parametrized"))
+            || self.is_augru()
+    }
+
+    fn is_container(&self) -> bool {
+        self.is_from("torch.") && CONTAINERS.contains(&self.class)
+    }
+
+    /// Whether it has code of the user's attached. PyTorch's own hooks compute the weights that are stored in parts.
+    fn is_hooked(&self, pickle: &Pickle) -> bool {
+        let is_foreign = |&[_, hook]: &[Ref; 2]| match &pickle.objects[hook] {
+            Object::Call(call) => {
+                pickle.global(call.function).is_none_or(|(path, _)| !path.starts_with("torch.nn.utils"))
+            }
+            _ => true,
+        };
+        let lists = ["_forward_hooks", "_forward_pre_hooks"].map(|key| pickle.get(self.attributes, key));
+        pickle.get(self.attributes, "forward").is_some()
+            || lists.into_iter().flatten().any(|hooks| pickle.entries(hooks).iter().any(is_foreign))
+    }
+
+    pub(super) fn recorded(&self, pickle: &Pickle, sources: Sources) -> Result<Recorded> {
+        if self.path.starts_with(SCRIPT) {
+            let source = sources(&format!("code/{}.py", self.path.replace('.', "/")))?.unwrap_or_default();
+            return Ok(super::script::recorded(&String::from_utf8_lossy(&source), self.class));
+        }
+        let get = |key| pickle.get(self.attributes, key);
+        Ok(Recorded {
+            relu: match get("mode").or(get("nonlinearity")).and_then(|text| pickle.text(text)) {
+                Some("RNN_RELU" | "relu") => Some(true),
+                Some("RNN_TANH" | "tanh") => Some(false),
+                _ => None,
+            },
+            batch_first: get("batch_first").and_then(|flag| pickle.size(flag)).map(|flag| flag != 0),
+            has_attention: self.is_augru(),
+        })
+    }
+}
+
+/// The modules of a checkpoint, by name.
+#[derive(Default)]
+pub(super) struct Modules<'a>(pub(super) BTreeMap<String, Module<'a>>);
+
+impl Modules<'_> {
+    /// Those that are `outer`, or lie inside it.
+    fn within<'s>(&'s self, outer: &'s str) -> impl Iterator<Item = (&'s String, &'s Module<'s>)> {
+        self.0.iter().filter(move |(name, _)| is_within(name, outer))
+    }
+
+    /// A state dict shows a parametrisation only by the names of its tensors, but a module has its class.
+    pub(super) fn check_parametrizations(&self, stack: &str) -> Result<()> {
+        let list = super::search::join(stack, "parametrizations");
+        let is_known = |module: &Module| {
+            module.is_container() || module.is_from("torch.") && matches!(module.class, "_WeightNorm" | "_SpectralNorm")
+        };
+        self.within(&list).find(|(_, module)| !is_known(module)).map_or(Ok(()), |(name, module)| {
+            let what = format_args!("the parametrisation {} of `{name}`", module.class);
+            Err(Error::unsupported(what, "only weight norm, spectral norm and pruning are computed"))
+        })
+    }
+
+    /// Asks for a prefix if the model that holds `stack` has code that may do more than call it.
+    pub(super) fn question(&self, pickle: &Pickle, stack: &str) -> Option<Question> {
+        let outermost = self.0.keys().filter(|name| is_within(stack, name)).min_by_key(|name| name.len())?;
+        let parametrizations = super::search::join(stack, "parametrizations");
+        let is_plain = |name: &str, module: &Module| match name == stack {
+            true => module.is_stock(),
+            false => module.is_container() || is_within(name, &parametrizations),
+        };
+        let (_, module) =
+            self.within(outermost).find(|(name, module)| !is_plain(name, module) || module.is_hooked(pickle))?;
+        let code = if module.is_hooked(pickle) { "hooks" } else { "`forward`" };
+        let reason = format_args!(
+            "the model has a module of the class {}, whose {code} would have to run as Python; \
+             export the model to ONNX to run it whole",
+            module.class
+        );
+        Some(Question::about_prefix(reason, stack))
+    }
+}
+
+fn is_within(name: &str, outer: &str) -> bool {
+    outer.is_empty() || name.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
