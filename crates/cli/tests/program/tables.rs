@@ -143,6 +143,7 @@ fn a_missing_step_is_an_error() {
         (1, "x\n0.1\n\"\"\n0.3\n", "line 3"),
         (1, "x\n0.1\n0.2\n\n0.3\n", "line 4"),
         (1, "x\n\n0.1\n0.3\n", "line 2"),
+        (2, "a,b\n1.5,\n2,\n", "`b`"),
     ] {
         folder.write("in.csv", table);
         folder.fail(&format!("run copy{columns}.json --input in.csv --output out.csv"), 1, &[line, "fill it in"]);
@@ -167,4 +168,6 @@ fn faults_name_their_line() {
         folder.write("in.csv", table);
         folder.fail("run copy2.json --input in.csv --output out.csv", 1, words);
     }
+    folder.write("in.csv", "level\nabout 1.5\n2.5\n3.5\n");
+    folder.fail("run copy1.json --input in.csv --output out.csv", 1, &["line 2", "about 1.5"]);
 }

@@ -56,6 +56,10 @@ impl Roles {
             Some(expected) if untimed.len() == expected => untimed,
             _ => numeric,
         };
+        let is_short = options.columns.is_empty() && options.features.is_some_and(|expected| features.len() < expected);
+        if let Some(&column) = of(&[Kind::Blank]).iter().find(|&&column| is_short && layout.names(column).count() > 0) {
+            bail!("{} has no values; fill it in, or pick the features with --columns", layout.describe(column));
+        }
         ensure!(
             !features.is_empty(),
             "expected a column of numbers, found only dates, text and indices; pick one with --columns"

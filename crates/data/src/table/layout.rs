@@ -30,7 +30,7 @@ impl Layout {
         let layout = Self::from_top(file, delimiter, &top, options);
         let is_one_column = match (delimiter, options.decimal, &layout) {
             (b',', Some(Decimal::Comma), _) => top.iter().filter(|row| has_number(row)).all(could_be_one_number),
-            // Without a header, `0,1` may be asked about only once it is known to be two fields.
+            // A header with two names shows that `1,5` is two fields.
             (b',', None, Ok(layout)) if layout.headers.iter().all(|header| header.width() != 2) => {
                 layout.has_decimal_commas(options)?
             }
@@ -82,6 +82,9 @@ impl Layout {
         let numbered = (0..top.len()).find(|&index| has_number(&top[index]) && !body.is_title(&top[index..]));
         let numbered = numbered.unwrap_or(top.len() - 1);
         let mut start = top[..numbered].iter().rposition(|row| body.is_heading(row)).map_or(0, |last| last + 1);
+        if body.width == 1 && start > 1 && is_faulty_value(&top[start - 1], &top[start - 2]) {
+            start -= 1;
+        }
         let mut headers = Vec::from_iter(top[..start].iter().rev().map_while(|row| body.as_header(row)));
         // A title may have as many commas as a header, but is told by a number, or by having more.
         let is_title = |row: &Row| has_number(row) || row.width() > headers[0].width().max(body.width);
@@ -145,6 +148,12 @@ fn could_be_one_number(row: &Row) -> bool {
 fn is_sentence(row: &Row) -> bool {
     let text = row.lead();
     field::is_comment(&text) || text.ends_with(':') || text.split_whitespace().count() >= 3
+}
+
+/// Whether a line of one field, such as `about 1.5`, is a value below the column's name, and no second heading.
+fn is_faulty_value(row: &Row, above: &Row) -> bool {
+    let has_digit = |word: &str| word.contains(char::is_numeric) && !word.contains(char::is_alphabetic);
+    row.gap == 0 && above.width() == 1 && !is_sentence(above) && row.lead().split_whitespace().any(has_digit)
 }
 
 fn sample(file: &InputFile, delimiter: u8) -> Result<Vec<Row>> {

@@ -28,6 +28,27 @@ class Last(nn.Module):
         return self.rnn(x)[0][:, -1]
 
 
+class Output(Last):
+    def forward(self, x):
+        return self.rnn(x)[0]
+
+
+class Unpacked(Last):
+    def forward(self, x):
+        y, (h, c) = self.rnn(x)
+        return y, (h, c)
+
+
+class Hidden(Last):
+    def forward(self, x):
+        return self.rnn(x)[1][0]
+
+
+class Scaled(Last):
+    def forward(self, x):
+        return self.rnn(2 * x)[0]
+
+
 class Negative(nn.Module):
     def forward(self, weight):
         return -weight
@@ -94,6 +115,10 @@ def modules():
     yield "prefix=:hooked", case(pickled(hooked), hooked)
     yield "prefix=rnn:wrapper", case(pickled(last), last.rnn)
     yield "prefix=rnn:scripted-wrapper", case(archived(torch.jit.script(last)), last.rnn)
+    for wrapper, fate in {Output(): "runs", Unpacked(): "runs", Hidden(): "prefix=rnn", Scaled(): "prefix=rnn"}.items():
+        name = type(wrapper).__name__.lower()
+        yield f"{fate}:scripted-{name}", case(archived(torch.jit.script(wrapper)), wrapper.rnn)
+        yield f"{fate}:traced-{name}", case(archived(torch.jit.trace(wrapper, X)), wrapper.rnn)
     yield "prefix=0:weightless-head", case(pickled(nn.Sequential(stack, nn.Tanh())), stack)
 
 

@@ -134,7 +134,8 @@ fn load(pickle: &Pickle, options: &LoadOptions, allowance: &Allowance, sources: 
         found.modules.0.get(&prefix).map_or(Ok(Recorded::default()), |stack| stack.recorded(pickle, sources))?;
     let mut loaded = tensors.into_stack(&prefix, recorded, options)?;
     if wanted.is_none() && loaded.questions.iter().all(|question| question.option != "prefix") {
-        loaded.questions.extend(found.modules.question(pickle, &prefix));
+        let mere_wrapper = found.modules.mere_wrapper(&prefix, sources)?;
+        loaded.questions.extend(found.modules.question(pickle, &prefix, mere_wrapper));
     }
     Ok(loaded)
 }

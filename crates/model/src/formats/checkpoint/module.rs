@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::pickle::{Object, Pickle, Ref};
+use super::script;
 use crate::options::Question;
 use crate::state_dict::Recorded;
 use crate::{Error, Result};
@@ -79,10 +80,15 @@ impl<'a> Module<'a> {
             || lists.into_iter().flatten().any(|hooks| pickle.entries(hooks).iter().any(is_foreign))
     }
 
+    /// The source of its class, which only TorchScript stores.
+    fn source(&self, sources: Sources) -> Result<Vec<String>> {
+        let file = sources(&format!("code/{}.py", self.path.replace('.', "/")))?.unwrap_or_default();
+        Ok(script::class_body(&String::from_utf8_lossy(&file), self.class))
+    }
+
     pub(super) fn recorded(&self, pickle: &Pickle, sources: Sources) -> Result<Recorded> {
         if self.path.starts_with(SCRIPT) {
-            let source = sources(&format!("code/{}.py", self.path.replace('.', "/")))?.unwrap_or_default();
-            return Ok(super::script::recorded(&String::from_utf8_lossy(&source), self.class));
+            return Ok(script::recorded(&self.source(sources)?));
         }
         let get = |key| pickle.get(self.attributes, key);
         Ok(Recorded {
@@ -119,13 +125,20 @@ impl Modules<'_> {
         })
     }
 
+    /// The name of the module that holds `stack`, if its source shows that it does nothing but call that.
+    pub(super) fn mere_wrapper<'s>(&self, stack: &'s str, sources: Sources) -> Result<Option<&'s str>> {
+        let (name, attribute) = stack.rsplit_once('.').unwrap_or(("", stack));
+        let (Some(wrapper), Some(stack)) = (self.0.get(name), self.0.get(stack)) else { return Ok(None) };
+        Ok(script::only_calls(&wrapper.source(sources)?, attribute, &stack.source(sources)?).then_some(name))
+    }
+
     /// Asks for a prefix if the model that holds `stack` has code that may do more than call it.
-    pub(super) fn question(&self, pickle: &Pickle, stack: &str) -> Option<Question> {
+    pub(super) fn question(&self, pickle: &Pickle, stack: &str, mere_wrapper: Option<&str>) -> Option<Question> {
         let outermost = self.0.keys().filter(|name| is_within(stack, name)).min_by_key(|name| name.len())?;
         let parametrizations = super::search::join(stack, "parametrizations");
         let is_plain = |name: &str, module: &Module| match name == stack {
             true => module.is_stock(),
-            false => module.is_container() || is_within(name, &parametrizations),
+            false => module.is_container() || Some(name) == mere_wrapper || is_within(name, &parametrizations),
         };
         let (_, module) =
             self.within(outermost).find(|(name, module)| !is_plain(name, module) || module.is_hooked(pickle))?;

@@ -1,4 +1,7 @@
-//! The options of a TorchScript module, which are constants in its source. That is searched as text, and never run.
+//! What the source of a TorchScript module tells: its options, and whether it only calls the stack that it holds.
+//! The source is searched as text, and never run.
+
+use std::collections::HashMap;
 
 use crate::state_dict::Recorded;
 
@@ -6,11 +9,15 @@ use crate::state_dict::Recorded;
 /// bidirectional, batch_first)`. For a packed sequence, `batch_sizes` comes second and there is no `batch_first`.
 const OPERATORS: [&str; 4] = ["torch.lstm(", "torch.gru(", "torch.rnn_tanh(", "torch.rnn_relu("];
 
-/// Scripting declares each option, as in `batch_first : Final[bool] = True`. Tracing leaves only the calls.
-pub(super) fn recorded(source: &str, class: &str) -> Recorded {
+/// The lines that define `class`.
+pub(super) fn class_body(source: &str, class: &str) -> Vec<String> {
     let heading = format!("class {class}(");
     let lines = source.lines().skip_while(|line| !line.starts_with(&heading)).skip(1);
-    let body = Vec::from_iter(lines.take_while(|line| !line.starts_with("class ")));
+    lines.take_while(|line| !line.starts_with("class ")).map(str::to_owned).collect()
+}
+
+/// Scripting declares each option, as in `batch_first : Final[bool] = True`. Tracing leaves only the calls.
+pub(super) fn recorded(body: &[String]) -> Recorded {
     let constant = |name: &str| {
         let value = body.iter().find_map(|line| line.trim().strip_prefix(name)?.strip_prefix(" : Final["))?;
         Some(value.split_once(" = ")?.1.trim_matches('"'))
@@ -35,4 +42,81 @@ fn layout_argument(line: &str) -> Option<&str> {
     let from_last = Vec::from_iter(call.rsplit(", ").take(3));
     // In the packed form, the third from the end is the dropout.
     matches!(from_last[..], [last, _, train] if is_flag(last) && is_flag(train)).then(|| from_last[0])
+}
+
+/// What a variable of a wrapper holds. A tuple is the list of its parts.
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Input,
+    Stack,
+    Output,
+    State,
+}
+
+/// Whether `wrapper` gives its input to `stack`, which is its `attribute`, and returns the output as it is.
+/// A statement of any other kind means that it does not.
+pub(super) fn only_calls(wrapper: &[String], attribute: &str, stack: &[String]) -> bool {
+    returned(wrapper, attribute, stack).is_some_and(|parts| parts.first() == Some(&Part::Output))
+}
+
+fn returned(wrapper: &[String], attribute: &str, stack: &[String]) -> Option<Vec<Part>> {
+    // The signature has a line for `self` and one for each argument.
+    let mut lines = method(wrapper, "forward");
+    let this = lines.next()?.strip_prefix("def forward(")?.split_once(':')?.0;
+    let input = lines.next()?.split_once(": Tensor) ->")?.0;
+    let mut known = HashMap::from([(input.to_owned(), vec![Part::Input])]);
+    known.insert(format!("{this}.{attribute}"), vec![Part::Stack]);
+    for line in lines {
+        if let Some(result) = line.strip_prefix("return ") {
+            let tuple = || names(result).map(|name| known.get(name).cloned()).collect::<Option<Vec<_>>>();
+            return evaluate(result, &known, stack).or_else(|| Some(tuple()?.concat()));
+        }
+        let (targets, expression) = line.split_once(" = ")?;
+        let value = evaluate(expression, &known, stack)?;
+        if targets.ends_with(',') {
+            let parts = value.into_iter().chain(std::iter::repeat(Part::State));
+            known.extend(names(targets).zip(parts).map(|(name, part)| (name.to_owned(), vec![part])));
+        } else {
+            known.insert(targets.to_owned(), value);
+        }
+    }
+    None
+}
+
+/// A variable, a call of the stack as in `(rnn).forward__0(x, None, )`, or the first part of either as in `(y)[0]`.
+fn evaluate(expression: &str, known: &HashMap<String, Vec<Part>>, stack: &[String]) -> Option<Vec<Part>> {
+    let tuple = expression.strip_prefix('(').and_then(|rest| rest.strip_suffix(")[0]"));
+    let inner = tuple.unwrap_or(expression);
+    let mut value = match inner.strip_prefix('(').and_then(|call| call.split_once(").")) {
+        Some((module, call)) => {
+            let (name, arguments) = call.split_once('(')?;
+            let input = arguments.strip_suffix(", None, )").or(arguments.strip_suffix(", )"))?;
+            let is_stack_on_input = known.get(module)? == &[Part::Stack] && known.get(input)? == &[Part::Input];
+            results(stack, name).filter(|_| is_stack_on_input)?
+        }
+        None => known.get(inner)?.clone(),
+    };
+    value.truncate(if tuple.is_some() { 1 } else { value.len() });
+    Some(value)
+}
+
+/// What a stack's method returns. A trace keeps only the results that its caller uses, and in any order.
+fn results(stack: &[String], name: &str) -> Option<Vec<Part>> {
+    if name == "forward__0" {
+        return Some(vec![Part::Output, Part::State]);
+    }
+    let call = method(stack, name).find(|line| OPERATORS.iter().any(|operator| line.contains(operator)))?;
+    let (output, returned) = (names(call).next()?, method(stack, name).last()?.strip_prefix("return ")?);
+    Some(names(returned).map(|name| if name == output { Part::Output } else { Part::State }).collect())
+}
+
+fn method<'a>(body: &'a [String], name: &str) -> impl Iterator<Item = &'a str> {
+    let heading = format!("  def {name}(");
+    let lines = body.iter().skip_while(move |line| !line.starts_with(&heading)).enumerate();
+    lines.take_while(|(index, line)| *index == 0 || line.starts_with("    ")).map(|(_, line)| line.trim())
+}
+
+/// The items of a tuple, however it is nested.
+fn names(tuple: &str) -> impl Iterator<Item = &str> {
+    tuple.split(['(', ')', ',', ' ']).filter(|name| !name.is_empty())
 }
