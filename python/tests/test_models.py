@@ -260,6 +260,7 @@ def test_bad_arguments_name_their_fault(tmp_path):
         ),
         (TypeError, "int16", lambda: model.run(x.astype(np.int16))),
         (TypeError, "int16", lambda: model.run(memoryview(x.astype(np.int16)))),
+        (TypeError, "full scale", lambda: recurra.load(AMP).stream().process([1000, -2000])),
         (ValueError, "-1", lambda: model.stream(-1)),
         (TypeError, "complex", lambda: model.run(x.astype(complex))),
         (TypeError, "lengths.*float", lambda: model.run({"input": x, "lengths": [1.5, 2]})),

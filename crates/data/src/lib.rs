@@ -143,7 +143,10 @@ impl Display for DataPath {
 
 fn standard_input() -> Result<(InputFile, Format)> {
     let (file, mut start) = (InputFile::standard_input()?, Vec::new());
-    file.clone().take(8).read_to_end(&mut start)?;
+    file.clone().take(12).read_to_end(&mut start)?;
+    if start.starts_with(b"FORM") && start.get(8..11) == Some(b"AIF") {
+        return Ok((file, Format::Audio));
+    }
     let known = SIGNATURES.into_iter().find(|(signature, _)| start.starts_with(signature));
     Ok((file, known.map_or(Format::Table, |(_, format)| format)))
 }
@@ -184,6 +187,10 @@ impl Source for FileSource {
 
     fn is_integer(&self) -> bool {
         self.source.is_integer()
+    }
+
+    fn is_unscaled(&self) -> bool {
+        self.source.is_unscaled()
     }
 
     fn sample_rate(&self) -> Option<u32> {

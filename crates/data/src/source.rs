@@ -28,6 +28,11 @@ pub trait Source {
         false
     }
 
+    /// Whether it holds whole numbers that, as audio, would have a full scale other than ±1.
+    fn is_unscaled(&self) -> bool {
+        self.is_integer()
+    }
+
     /// Steps per second, if the array is a recording. Its shape is then `[steps, channels]`.
     fn sample_rate(&self) -> Option<u32> {
         None

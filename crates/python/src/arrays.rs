@@ -94,7 +94,7 @@ impl<'m, 'py> Inputs<'m, 'py> {
                 let names = Vec::from_iter(open.iter().map(|port| port.name()));
                 return Err(wrong_type("the inputs", format_args!("a dict with {names:?}"), "one array"));
             };
-            inputs.push(port, given)?;
+            inputs.push(model, port, given)?;
         }
         Ok(inputs)
     }
@@ -105,16 +105,26 @@ impl<'m, 'py> Inputs<'m, 'py> {
             let names = Vec::from_iter(model.inputs().iter().map(|port| port.name()));
             return Err(wrong_value("input name", format_args!("one of {names:?}"), format_args!("{name:?}")));
         };
-        if value.is_none() { Ok(()) } else { self.push(port, value) }
+        if value.is_none() { Ok(()) } else { self.push(model, port, value) }
     }
 
-    fn push(&mut self, port: &'m recurra_model::Port, object: &Bound<'py, PyAny>) -> Result<()> {
+    fn push(&mut self, model: &Model, port: &'m recurra_model::Port, object: &Bound<'py, PyAny>) -> Result<()> {
         let what = format_args!("input `{}`", port.name());
         let value = match port.element_type() {
             ElementType::I64 if object.is_instance_of::<PyInt>() => Value::Integer([in_range(object)?]),
             ElementType::I64 => Value::Integers(Dense::new(what, object)?),
             _ => Value::Floats(Dense::new(what, object)?),
         };
+        // `struct.unpack` and `array` give the samples of a recording as Python's own integers.
+        if let Value::Floats(floats) = &value
+            && (object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>())
+            && model.is_amp()
+            && model.sample_rate().is_some()
+            && floats.values()?.iter().all(|sample| sample.fract() == 0.0)
+            && floats.values()?.iter().any(|sample| sample.abs() > 1.0)
+        {
+            return Err(wrong_type(what, "audio with full scale at ±1", "integers"));
+        }
         self.0.push((port.name(), value));
         Ok(())
     }

@@ -30,6 +30,7 @@ impl Stream {
     pub(crate) fn of_chain(model: Bound<Model>, rows: usize) -> Result<Self> {
         let stream = match model.get().model.stream(rows) {
             Err(error @ Error::Unsupported { .. }) => {
+                model.get().model.check_frames()?;
                 let advice = "if it gives its state as outputs, pass feedback={output: input}";
                 return Err(PyValueError::new_err(format!("{error}; {advice}")).into());
             }

@@ -54,11 +54,12 @@ impl Rates {
         let own = source.sample_rate().or(args.sample_rate);
         let rates =
             Self { both: own.or(model_rate).map(|own| [own, model_rate.unwrap_or(own)]), steps: source.steps() };
+        // An amp model without a rate may be any network of RTNeural's, whose table may hold counts.
+        let is_unscaled =
+            if rates.both.is_some() { source.is_unscaled() } else { model.is_amp() && source.is_integer() };
         ensure!(
-            !(source.is_integer()
-                && port.element_type() == ElementType::F32
-                && (model.is_amp() || rates.both.is_some())),
-            "{origin}: the model takes audio, and the scale of an array of integers is unknown; \
+            !is_unscaled || port.element_type() != ElementType::F32,
+            "{origin}: the model takes audio, and the scale of integers is unknown; \
              save it as floats with full scale at ±1, or as a WAV file"
         );
         let Some([own, wanted]) = rates.both else { return Ok(rates) };

@@ -48,6 +48,8 @@ fn integers_are_exact_as_integers_and_no_audio() {
     folder.write("in.npy", npy("<i8", "False", "(1,)", &large.to_le_bytes()));
     assert_eq!(folder.succeed("run same.onnx --input in.npy --output -").0, format!("{large}\n"));
     folder.fail("run amp.json --input in.npy --output out.wav", 1, &["in.npy", "integers", "scale"]);
+    folder.write("in.csv", "10000\n-2000\n");
+    folder.fail("run amp.json --input in.csv --output out.wav", 1, &["in.csv", "integers", "scale"]);
     folder.fail("run rnn.json --tanh --input in.npy --sample-rate 8000 --output out.wav", 1, &["integers", "scale"]);
 }
 

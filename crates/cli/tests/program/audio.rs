@@ -165,15 +165,30 @@ fn compressed_recordings_are_aligned_with_their_source() {
             "{name}: {}",
             ratio(&found, &tones)
         );
-        if name == "tones.flac" {
-            folder.write(name, &file[..file.len() - 100]);
-            folder.fail("run copy1.json --input tones.flac --output cut.wav", 1, &["tones.flac", "cut off"]);
+        if matches!(name, "tones.flac" | "tones.mp3") {
+            folder.write(name, &file[..file.len() * 2 / 3]);
+            folder.fail(&format!("run copy1.json --input {name} --output cut.wav"), 1, &[name, "cut off"]);
         }
+        folder.write(name, file.repeat(2));
     }
+    folder.fail("run copy1.json --input tones.flac --output joined.wav", 1, &["joined"]);
+    folder.succeed("run copy1.json --input tones.mp3 --output out.wav");
+    assert!(read(&folder).1.len() >= 2 * tones.len());
     std::fs::copy(format!("{files}/tones.opus"), folder.path("tones.opus")).unwrap();
     folder.write("large.wav", b"RF64\xff\xff\xff\xffWAVE");
     folder.fail("run copy1.json --input tones.opus --output new.wav", 1, &["ffmpeg"]);
     folder.fail("run copy1.json --input large.wav --output new.wav", 1, &["RF64", "ffmpeg"]);
+}
+
+#[test]
+fn a_wav_file_may_have_more_channels_than_speakers() {
+    let folder = Folder::new();
+    for channels in [18, 19, 32, 64] {
+        let samples = Vec::from_iter((0..3 * channels).map(|index| f32::from(index) / 256.0));
+        write(&folder, channels, 32, SampleFormat::Float, &samples);
+        folder.succeed("run copy1.json --input in.wav --output out.wav");
+        assert_eq!((read(&folder).0.channels, read(&folder).1), (channels, samples));
+    }
 }
 
 #[test]

@@ -14,7 +14,7 @@ use crate::support::Folder;
 fn folder() -> Folder {
     let folder = Folder::new();
     folder.write("add.onnx", Onnx::new("Add", &["y"]).shaped_input("x", &[0, 3]).shaped_input("state", &[0, 3]).file());
-    folder.write("x.csv", "1\n2\n3\n4\n5\n6\n7\n");
+    folder.write("x.csv", "1.0\n2\n3\n4\n5\n6\n7\n");
     folder
 }
 

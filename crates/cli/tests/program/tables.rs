@@ -23,6 +23,7 @@ fn dialects_read_as_the_same_values() {
         b"# saved by numpy\n1.5 -2\n0.25   4\n",
         b"5 Minutes,Lane 1 Flow\r\r\n1.5,-2\r\r\n\r\r\n0.25,4\r\r\n",
         b"Report;2024;\n;;\n\"left\nside\";right;\nm/s;kg;\n1,5;-2;\n0,25;4;\n;;\n",
+        b"Messung\n1,5;-2\n0,25;4\n",
         b"Run 5\n1,5 -2\n0,25 4\n",
         b"Station,7,north\nleft,right\n1.5,\t-2\n0.25,\t4\n",
         b"Readings,,\n,,\n,1.5,-2\n,0.25,4\n",
@@ -47,6 +48,7 @@ fn one_column_reads_with_either_mark() {
         "1.05\n2.5\n\n,\n",
         "5 Minutes\n1.05\n2.5",
         "1,05\n2,5\n",
+        "Temperatur\n1,05\n2,5\n",
         "Readings of the day\n\n1.05\n2.5",
         "x;\n1,05;\n2,5;\n",
     ] {
@@ -70,6 +72,12 @@ fn dates_text_and_indices_are_labels() {
         ("Date,a,b\n20240101,1,2\n20240102,3,4\n", "Date", ["20240101", "20240102"]),
         ("timestamp,a,b\n1700000000,1,2\n1700000060,3,4\n", "timestamp", ["1700000000", "1700000060"]),
         ("Tag;a;Ort;b\n1.1.2024;1,0;Köln, Süd;2\n2.1.2024;3;;4\n", "Tag,Ort", ["1.1.2024,\"Köln, Süd\"", "2.1.2024,"]),
+        (",773869,767541\n2012-03-01,1,2\n2012-03-02,3,4\n", "", ["2012-03-01", "2012-03-02"]),
+        (",1,2\n0,1,2\n1,3,4\n", "", ["0", "1"]),
+        ("month,101,205\nJan,1,2\nFeb,3,4\n", "month", ["Jan", "Feb"]),
+        (",,a,b\n0,0,1,2\n0,1,3,4\n", ",", ["0,0", "0,1"]),
+        ("a\tb\n2024-01-01\t1\t2\n2024-01-02\t3\t4\n", "", ["2024-01-01", "2024-01-02"]),
+        ("a,b,tag\n1.0,2.0,x|7\n3.0,4.0,y|8\n", "tag", ["x|7", "y|8"]),
         ("Jan 2020,1,2\nFeb 2020,3,4\n", "label", ["Jan 2020", "Feb 2020"]),
         ("Price,a,b\nTicker,X,X\nDate,,\n1-Jan,1,2\n2-Jan,3,4\n", "Date", ["1-Jan", "2-Jan"]),
     ] {
@@ -93,6 +101,8 @@ fn columns_are_picked_and_ordered() {
     }
     folder.fail("run relu2.onnx --input in.csv --output -", 1, &["line 2", "`gaps`", "--columns"]);
     folder.fail("run relu2.onnx --input in.csv --columns low,hihg --output -", 1, &["`hihg`", "`high`"]);
+    folder.write("in.csv", "date,0,1,2\n2024-01-01,1,2,3\n");
+    folder.fail("run relu2.onnx --input in.csv --columns 3,2 --output -", 1, &["`3`", "`0`"]);
     folder.fail("run copy1.json --input guitar.wav --columns 1 --output -", 1, &["--columns", "table"]);
 }
 
@@ -118,7 +128,13 @@ fn a_frame_has_the_labels_of_its_last_row() {
 #[test]
 fn a_first_row_that_counts_is_asked_about() {
     let folder = Folder::new();
-    for (columns, table) in [(2, "0,1\n5,6\n"), (2, "0;1\n5.5;6\n"), (1, "0\n0.5\n"), (2, "2019,2020\n5,6.5\n")] {
+    for (columns, table) in [
+        (2, "0,1\n5,6\n"),
+        (2, "0;1\n5.5;6\n"),
+        (1, "0\n0.5\n"),
+        (2, "2019,2020\n5,6.5\n"),
+        (2, "1,2\n1.5,2.5\n3.0,4.5\n"),
+    ] {
         folder.write("in.csv", table);
         folder.fail(
             &format!("run copy{columns}.json --input in.csv --output out.csv"),
@@ -126,9 +142,10 @@ fn a_first_row_that_counts_is_asked_about() {
             &["line 1", "--header", "--no-header"],
         );
         let [data, all] = ["--header", "--no-header"].map(|option| read(&folder, columns, table, option));
-        assert_eq!((all.len(), &all[columns..]), (2 * columns, &data[..]));
+        assert_eq!((all.len(), &all[columns..]), (table.lines().count() * columns, &data[..]));
     }
     assert_eq!(read(&folder, 2, "a,b\n0,1\n", ""), [0.0, 1.0]);
+    assert_eq!(read(&folder, 2, "# counts\n10,20\n30,40\n", ""), [10.0, 20.0, 30.0, 40.0]);
 }
 
 #[test]
@@ -144,6 +161,7 @@ fn a_missing_step_is_an_error() {
         (1, "x\n0.1\n0.2\n\n0.3\n", "line 4"),
         (1, "x\n\n0.1\n0.3\n", "line 2"),
         (2, "a,b\n1.5,\n2,\n", "`b`"),
+        (1, "date,v\n2024-01,:\n2024-02,2\n", "line 2"),
     ] {
         folder.write("in.csv", table);
         folder.fail(&format!("run copy{columns}.json --input in.csv --output out.csv"), 1, &[line, "fill it in"]);
@@ -164,6 +182,12 @@ fn faults_name_their_line() {
         ("date,a,b\n1 Jan,1.5,2\n2 Jan,3,4\nTotal,4.5,6\n", &["line 4", "Total"]),
         ("a,b,note\n1.5,2,\"oops\n3,4,fine\n", &["line 2", "quote"]),
         ("a,b\n1.5,2\na,b\n3,4\n", &["line 3"]),
+        ("date,a,b\n1/9/24,Bad,Bad\n1/10/24,1,2\n", &["line 2", "Bad"]),
+        ("m,a,b\nJan,1.5,2\nFeb,3,4\nAll,4.5,6\n", &["line 4", "All"]),
+        ("m,a,b\n2024-01,1.5,2\n2024-02,3,4\nTotal 2024,4.5,6\n", &["line 4", "Total"]),
+        ("a\tb\n1.234\t1\n987\t2\n", &["line 2", "--decimal"]),
+        ("p,T (degC),rh\n996.5,8.02,93.3\n996.6,8.41,93.4\n", &["--columns"]),
+        ("p,time_on_site,rh\n1,8,9\n2,3,9\n3,5,9\n", &["--columns"]),
     ] {
         folder.write("in.csv", table);
         folder.fail("run copy2.json --input in.csv --output out.csv", 1, words);

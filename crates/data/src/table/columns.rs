@@ -3,29 +3,9 @@
 use anyhow::{Result, bail, ensure};
 
 use super::Options;
+use super::field::TIMES;
 use super::layout::Layout;
 use super::survey::Survey;
-
-/// The usual names of a column that says when a row is, or which.
-pub(super) const TIMES: [&str; 17] = [
-    "date",
-    "datetime",
-    "day",
-    "ds",
-    "epoch",
-    "hour",
-    "id",
-    "idx",
-    "index",
-    "month",
-    "no",
-    "period",
-    "step",
-    "t",
-    "time",
-    "timestamp",
-    "year",
-];
 
 pub(super) struct Roles {
     /// In the order in which the model takes them.
@@ -72,11 +52,12 @@ impl Roles {
 
 fn kind(layout: &Layout, survey: &Survey, index: usize) -> Kind {
     let (column, name) = (&survey.columns[index], layout.names(index).last().unwrap_or_default().to_lowercase());
-    let is_time = name
-        .split(|c: char| !c.is_alphabetic())
-        .find(|word| !word.is_empty())
-        .is_some_and(|word| TIMES.contains(&word));
-    let is_unnamed = name.is_empty() && index == 0 && !layout.headers.is_empty();
+    // `T (degC)`, `NO2` and `time_on_site` are measurements. A clock runs one way, and only a calendar starts again.
+    let first_word = name.split(|c: char| !c.is_alphanumeric()).find(|word| !word.is_empty()).unwrap_or_default();
+    let is_named_as_time = TIMES.contains(&first_word) && (first_word.len() > 2 || first_word.len() + 1 >= name.len());
+    let is_calendar = matches!(&name[..], "year" | "month" | "day" | "hour" | "id");
+    let is_time = is_calendar || is_named_as_time && column.is_monotonic();
+    let is_unnamed = !layout.headers.is_empty() && (0..=index).all(|column| layout.names(column).next().is_none());
     match column.numbers + column.quantities {
         0 if column.texts == 0 => Kind::Blank,
         _ if is_unnamed || name.starts_with("unnamed: 0") => Kind::Label,
@@ -108,13 +89,13 @@ fn find(layout: &Layout, count: usize, name: &str) -> Result<usize> {
             }
         }
     }
-    if let Some(place) = name.parse::<usize>().ok().filter(|place| (1..=count).contains(place)) {
+    // If columns are named by numbers, a number is a name.
+    let has_places = !(0..count).any(|column| layout.names(column).any(|own| own.parse::<usize>().is_ok()));
+    if let Some(place) = name.parse::<usize>().ok().filter(|place| has_places && (1..=count).contains(place)) {
         return Ok(place - 1);
     }
     let names =
-        (0..count).filter_map(|column| layout.names(column).next()).take(40).map(|name| format!("`{name:.40}`, "));
-    bail!(
-        "--columns: expected {}a number from 1 to {count}, found `{name}`",
-        names.chain(["or ".to_owned()].into_iter().filter(|_| !layout.headers.is_empty())).collect::<String>()
-    )
+        (0..count).filter_map(|column| layout.names(column).next()).take(40).map(|name| format!("`{name:.40}`"));
+    let choices = Vec::from_iter(names.chain(has_places.then(|| format!("a number from 1 to {count}"))));
+    bail!("--columns: expected {}, found `{name}`", choices.join(" or "))
 }

@@ -2,6 +2,27 @@
 
 use std::borrow::Cow;
 
+/// The usual names of a column that says when a row is, or which.
+pub(super) const TIMES: [&str; 17] = [
+    "date",
+    "datetime",
+    "day",
+    "ds",
+    "epoch",
+    "hour",
+    "id",
+    "idx",
+    "index",
+    "month",
+    "no",
+    "period",
+    "step",
+    "t",
+    "time",
+    "timestamp",
+    "year",
+];
+
 /// The number in `field`, with a point or a comma as its decimal mark.
 pub(super) fn number(field: &str) -> Option<f32> {
     let plain = if field.contains([',', '−']) {
@@ -23,10 +44,12 @@ pub(super) fn flag(field: &str) -> Option<f32> {
 
 /// Whether `field` is empty, or is what a program writes for a value that it lacks.
 pub(super) fn is_missing(field: &str) -> bool {
-    const MISSING: [&str; 13] =
-        ["", "-", "--", ".", "?", "na", "n/a", "<na>", "null", "none", "missing", "#n/a", "#name?"];
+    const MARKS: [&str; 10] = ["", "-", "--", "–", "—", ".", "..", "...", ":", "?"];
+    const WORDS: [&str; 12] =
+        ["na", "n/a", "n.a.", "<na>", "nat", "nd", "n.d.", "null", "none", "missing", "#n/a", "#name?"];
     let is_spreadsheet_error = field.starts_with('#') && field.ends_with(['!', '#']) && field.len() > 3;
-    is_spreadsheet_error && !field.contains(' ') || MISSING.iter().any(|word| field.eq_ignore_ascii_case(word))
+    is_spreadsheet_error && !field.contains(' ')
+        || MARKS.iter().chain(&WORDS).any(|word| field.eq_ignore_ascii_case(word))
 }
 
 /// Whether `field` is a number that cannot be read: with a currency, a unit or grouped digits, or too large.
@@ -85,4 +108,29 @@ pub(super) fn must_be_one_number(whole: &str, fraction: &str) -> bool {
 
 pub(super) fn all_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Whether two labels have a digit, and are written alike, as `1/9/24` and `1/10/24` are.
+pub(super) fn have_one_form(first: &str, second: &str) -> bool {
+    let form = |text: &str| {
+        let class = |c: char| {
+            if c.is_ascii_digit() {
+                '0'
+            } else if c.is_alphabetic() {
+                'a'
+            } else {
+                c
+            }
+        };
+        let mut classes = Vec::from_iter(text.chars().map(class));
+        classes.dedup();
+        classes
+    };
+    form(first).contains(&'0') && form(first) == form(second)
+}
+
+/// Whether `field` holds a number and a word with a comma between them, as `1.5,A` does.
+pub(super) fn spans_a_comma(field: &str) -> bool {
+    let parts = || field.split(',').map(str::trim);
+    parts().any(|part| part.contains('.') && number(part).is_some()) && parts().any(is_word)
 }

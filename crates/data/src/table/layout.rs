@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 
+use super::headings::{Body, has_number, is_faulty_value, is_sentence};
 use super::records::{BLANKS, Records, Row};
 use super::{Decimal, Options, field};
 use crate::input_file::InputFile;
@@ -134,26 +135,10 @@ impl Layout {
     }
 }
 
-fn has_number(row: &Row) -> bool {
-    row.texts().any(|text| field::number(&text).is_some())
-}
-
 /// Whether its fields, if they were cut at a comma, read as one number.
 fn could_be_one_number(row: &Row) -> bool {
     let text = Vec::from_iter(row.texts()).join(",");
     row.len() == row.width() && !text.contains('.') && field::number(&text).is_some()
-}
-
-/// Whether a heading of one field is a title, and not the name of a column.
-fn is_sentence(row: &Row) -> bool {
-    let text = row.lead();
-    field::is_comment(&text) || text.ends_with(':') || text.split_whitespace().count() >= 3
-}
-
-/// Whether a line of one field, such as `about 1.5`, is a value below the column's name, and no second heading.
-fn is_faulty_value(row: &Row, above: &Row) -> bool {
-    let has_digit = |word: &str| word.contains(char::is_numeric) && !word.contains(char::is_alphabetic);
-    row.gap == 0 && above.width() == 1 && !is_sentence(above) && row.lead().split_whitespace().any(has_digit)
 }
 
 fn sample(file: &InputFile, delimiter: u8) -> Result<Vec<Row>> {
@@ -169,7 +154,8 @@ fn sample(file: &InputFile, delimiter: u8) -> Result<Vec<Row>> {
 /// The first separator that finds numbers in about as many rows as any does. Returns the top of the file too.
 fn choose_delimiter(file: &InputFile) -> Result<(u8, Vec<Row>)> {
     // `1, 2` is not separated by its blank.
-    let is_cut = |row: &Row| row.len() > 1 && has_number(row) && row.texts().all(|text| !text.ends_with(','));
+    let is_whole = |text: &str| !text.ends_with(',') && !field::spans_a_comma(text);
+    let is_cut = |row: &Row| row.len() > 1 && has_number(row) && row.texts().all(|text| is_whole(&text));
     let all_numbers = |row: &Row| is_cut(row) && row.texts().all(|text| field::number(&text).is_some());
     let has_no_other = |row: &Row| {
         is_cut(row)
@@ -193,96 +179,4 @@ fn choose_delimiter(file: &InputFile) -> Result<(u8, Vec<Row>)> {
     let most = votes.iter().map(|&(_, votes)| votes).max().unwrap_or(0);
     let delimiter = votes.into_iter().find(|&(_, votes)| 2 * votes > most).map_or(b',', |(delimiter, _)| delimiter);
     Ok((delimiter, sample(file, delimiter)?))
-}
-
-/// What most rows of numbers at the top of a file are like. Headings are what differs from that.
-struct Body<'a> {
-    delimiter: u8,
-    width: usize,
-    typical: &'a Row,
-    /// Whether they begin with a word, such as a name or a month.
-    is_led_by_word: bool,
-}
-
-impl<'a> Body<'a> {
-    fn new(top: &'a [Row], delimiter: u8) -> Option<Self> {
-        let rows = Vec::from_iter(top.iter().filter(|row| has_number(row) && !field::is_comment(&row.lead())));
-        let widths = Vec::from_iter(rows.iter().map(|row| row.width()));
-        let usual =
-            (0..rows.len()).max_by_key(|&index| widths.iter().filter(|&&width| width == widths[index]).count())?;
-        let is_led_by_word = 2 * rows.iter().filter(|row| field::is_word(&row.lead())).count() > rows.len();
-        Some(Self { delimiter, width: widths[usual], typical: rows[usual], is_led_by_word })
-    }
-
-    fn is_numeric(&self, column: usize) -> bool {
-        field::number(&self.typical.text(column)).is_some()
-    }
-
-    /// Whether `row` begins with a word where the data does not.
-    fn is_led_unusually(&self, row: &Row) -> bool {
-        !self.is_led_by_word && field::is_word(&row.lead())
-    }
-
-    /// Whether the first of `rows`, which has a number, is a title such as `Station,123` even so.
-    fn is_title(&self, rows: &[Row]) -> bool {
-        let (row, is_header) =
-            (&rows[0], |row: &Row| !has_number(row) && self.is_heading(row) && row.width() >= self.width);
-        let (is_odd, is_above_header) = (row.width() != self.width, rows.iter().take(50).any(is_header));
-        field::is_comment(&row.lead())
-            || self.is_led_unusually(row) && (is_odd || is_above_header || self.delimiter == BLANKS)
-            || is_odd && is_above_header && (row.width() == 1 || field::is_word(&row.lead()))
-    }
-
-    /// Whether a row above the first with a value is text, and not a step whose values are missing.
-    fn is_heading(&self, row: &Row) -> bool {
-        has_number(row)
-            || row.texts().enumerate().any(|(column, text)| self.is_numeric(column) && field::is_name(&text))
-            || self.is_led_unusually(row)
-            || field::is_name(&row.lead()) && row.len() < self.width
-    }
-
-    /// A heading as a name for each column, if it has those.
-    fn as_header(&self, row: &Row) -> Option<Row> {
-        let header = if field::is_comment(&row.text(0)) { row.uncommented(self.delimiter) } else { row.clone() };
-        let names = header.texts().filter(|text| !text.is_empty()).count();
-        match header.width() {
-            width if width >= self.width => Some(header),
-            // R has no field above its row names, nor pandas above its index in a table of blanks.
-            width if width + 1 == self.width && header.len() == width && names > 0 && self.counts_rows() => {
-                Some(header.indented())
-            }
-            // Under a header of several rows, pandas names its index in a row of its own.
-            1 if row.len() == self.width && field::is_word(&row.lead()) && is_index_name(&row.lead()) => Some(header),
-            _ => None,
-        }
-    }
-
-    fn counts_rows(&self) -> bool {
-        field::all_digits(&self.typical.text(0))
-    }
-
-    /// Whether the first row with a number is the header, as `date,0,1` is. Fails if it could as well be data.
-    fn is_header_of_numbers(&self, row: &Row, options: &Options) -> Result<bool> {
-        let numbers = Vec::from_iter(row.texts().filter(|text| field::number(text).is_some()));
-        let first = numbers.first().and_then(|text| text.parse::<usize>().ok()).unwrap_or(usize::MAX / 2);
-        let counts = (first..).zip(&numbers).all(|(count, text)| count.to_string() == *text)
-            && (first == 0 || numbers.len() > 1 && (1900..2100).contains(&first));
-        let has_dates = !self.is_numeric(0) && !self.typical.text(0).is_empty();
-        let names_index = row.text(0).is_empty() && !self.typical.text(0).is_empty();
-        let is_all_names = row.texts().all(|text| field::number(&text).is_some() || field::is_word(&text));
-        match options.has_header {
-            Some(has_header) => Ok(has_header),
-            None if self.is_led_unusually(row) && (counts || has_dates) || names_index && counts => Ok(true),
-            None if counts && is_all_names => bail!(
-                "line {}: `{:.40}` could be data, or the names that pandas gives to columns; pass --header or --no-header",
-                row.line,
-                Vec::from_iter(row.texts().take(20)).join(&char::from(self.delimiter).to_string())
-            ),
-            None => Ok(false),
-        }
-    }
-}
-
-fn is_index_name(text: &str) -> bool {
-    super::columns::TIMES.iter().any(|name| text.eq_ignore_ascii_case(name))
 }

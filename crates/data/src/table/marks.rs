@@ -9,6 +9,8 @@ use super::{Decimal, field};
 pub(super) struct Marks {
     point: Mark,
     comma: Mark,
+    /// Whether a number has neither. After a merge, it must be in a column that has points too.
+    has_bare: bool,
 }
 
 #[derive(Default)]
@@ -20,7 +22,12 @@ struct Mark {
 }
 
 impl Marks {
+    pub(super) fn is_empty(&self) -> bool {
+        self.point.first.is_none() && self.comma.first.is_none()
+    }
+
     pub(super) fn record(&mut self, line: usize, text: &str) {
+        self.has_bare = self.has_bare || field::all_digits(text) && text != "0";
         for (symbol, mark) in [('.', &mut self.point), (',', &mut self.comma)] {
             if !mark.surely_decimal && text.contains(symbol) {
                 mark.first.get_or_insert_with(|| (line, text.to_owned()));
@@ -35,6 +42,7 @@ impl Marks {
             own.first = own.first.take().into_iter().chain(other.first.clone()).min_by_key(|(line, _)| *line);
             own.surely_decimal |= other.surely_decimal;
         }
+        self.has_bare |= other.has_bare && other.point.first.is_some();
         self
     }
 
@@ -51,6 +59,8 @@ impl Marks {
             (None, Some(first), None) if !self.comma.surely_decimal => first,
             // Semicolons come from the countries that separate thousands with points.
             (Some(first), None, None) if !self.point.surely_decimal && delimiter == b';' => first,
+            // Tabs come from anywhere, but a fixed number of decimals would have written `987` as `987.000`.
+            (Some(first), None, None) if !self.point.surely_decimal && delimiter == b'\t' && self.has_bare => first,
             _ => return Ok(()),
         };
         let mark = if text.contains(',') { "comma" } else { "point" };

@@ -4,14 +4,15 @@
 //!
 //! | Module | Finds |
 //! |---|---|
-//! | [`layout`] | The separator, the header and the first line of data, from the top of the file |
-//! | [`survey`] | The number of rows and what each column holds, from all of it |
-//! | [`columns`] | Which columns are features, and which are labels |
+//! | `layout`, `headings` | The separator, the header and the first line of data, from the top of the file |
+//! | `survey` | The number of rows and what each column holds, from all of it |
+//! | `columns` | Which columns are features, and which are labels |
 //!
 //! The values are then read again. So a table's shape and faults are known up front, and it never has to fit in memory.
 
 mod columns;
 mod field;
+mod headings;
 mod layout;
 mod marks;
 mod records;
@@ -60,6 +61,7 @@ pub(crate) struct Reader {
     roles: Roles,
     records: Records,
     shape: Vec<usize>,
+    is_unscaled: bool,
 }
 
 impl Reader {
@@ -71,7 +73,9 @@ impl Reader {
         layout.notice().iter().for_each(|notice| warn(notice));
         let features = roles.features.len();
         let shape = if features == 1 { vec![survey.rows] } else { vec![survey.rows, features] };
-        Ok(Self { records: layout.data(), layout: Rc::new(layout), roles, shape })
+        let first = &survey.columns[roles.features[0]];
+        let is_unscaled = features == 1 && !first.has_fractions() && first.peak > 1.0;
+        Ok(Self { records: layout.data(), layout: Rc::new(layout), roles, shape, is_unscaled })
     }
 
     pub(crate) fn labels(&self) -> Option<Labels> {
@@ -82,6 +86,10 @@ impl Reader {
 impl Source for Reader {
     fn shape(&self) -> &[usize] {
         &self.shape
+    }
+
+    fn is_unscaled(&self) -> bool {
+        self.is_unscaled
     }
 
     fn read(&mut self, values: &mut [f32]) -> Result<()> {

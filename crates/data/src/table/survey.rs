@@ -8,7 +8,7 @@ use super::records::Row;
 use super::{Options, field};
 
 /// What a row below the data is called, when it sums it up.
-const FOOTERS: [&str; 9] = ["average", "grand total", "max", "mean", "median", "min", "sum", "total", "totals"];
+const FOOTERS: [&str; 9] = ["all", "average", "max", "mean", "median", "min", "subtotal", "sum", "totals"];
 
 pub(super) struct Survey {
     pub(super) rows: usize,
@@ -32,9 +32,23 @@ pub(super) struct Column {
     fault: Option<(usize, String)>,
     not_finite: Option<(usize, String)>,
     marks: Marks,
+    /// Its last number, and whether any was above or below the one before it.
+    last: Option<f32>,
+    rises: bool,
+    falls: bool,
+    /// The largest magnitude.
+    pub(super) peak: f32,
 }
 
 impl Column {
+    pub(super) fn is_monotonic(&self) -> bool {
+        !(self.rises && self.falls)
+    }
+
+    pub(super) fn has_fractions(&self) -> bool {
+        !self.marks.is_empty()
+    }
+
     fn record(&mut self, line: usize, place: usize, text: &str) {
         let Some(value) = field::number(text) else {
             self.fault.get_or_insert_with(|| (line, text.to_owned()));
@@ -48,6 +62,10 @@ impl Column {
             return;
         };
         self.numbers += 1;
+        let before = self.last.replace(value).unwrap_or(value);
+        self.rises |= value > before;
+        self.falls |= value < before;
+        self.peak = self.peak.max(value.abs());
         self.marks.record(line, text);
         if field::all_digits(text) {
             self.naturals += 1;
@@ -113,8 +131,9 @@ impl Survey {
             && self.rows > 2
             && first.with_digits + first.naturals == self.rows - 1
             && first.naturals != self.rows - 1;
+        let name = label.trim_end_matches(':').to_ascii_lowercase();
         ensure!(
-            !ends_dates && !FOOTERS.contains(&label.trim_end_matches(':').to_ascii_lowercase().as_str()),
+            !ends_dates && !FOOTERS.contains(&&name[..]) && !name.split_whitespace().any(|word| word == "total"),
             "line {line}: the row `{label:.40}` seems to sum up the others, and is no step; delete it"
         );
         Ok(())

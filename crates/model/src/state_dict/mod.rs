@@ -24,6 +24,11 @@ pub(crate) trait Tensor {
 
     fn is_float(&self) -> bool;
 
+    /// Whether a module or its state dict holds it. Only a pickle has anything else.
+    fn is_in_model(&self) -> bool {
+        true
+    }
+
     /// `what` names the tensor in errors.
     fn read(&self, what: &str) -> Result<Array>;
 }
@@ -44,6 +49,10 @@ impl<T: Tensor> Tensor for Entry<T> {
 
     fn is_float(&self) -> bool {
         !matches!(self, Self::Stored(tensor) if !tensor.is_float())
+    }
+
+    fn is_in_model(&self) -> bool {
+        !matches!(self, Self::Stored(tensor) if !tensor.is_in_model())
     }
 
     fn read(&self, what: &str) -> Result<Array> {
@@ -93,7 +102,7 @@ impl<T: Tensor> StateDict<T> {
         let is_inside = |(name, tensor): &(String, Entry<T>)| is_under(prefix, name) && !tensor.shape().is_empty();
         let (inside, mut outside): (BTreeMap<_, _>, _) = self.0.into_iter().partition(is_inside);
         Self(inside).expect_empty(&what)?;
-        outside.retain(|name, tensor| !is_bookkeeping(name, prefix, tensor.is_float(), &tensor.shape()));
+        outside.retain(|name, tensor| !is_bookkeeping(name, prefix, tensor));
         let others = abridged_list(outside.keys());
         match (outside.is_empty(), &options.prefix) {
             (true, _) => {}

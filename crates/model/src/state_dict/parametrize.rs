@@ -100,8 +100,20 @@ fn weight_norm(parts: &[Array]) -> Option<Vec<f32>> {
 /// `u` and `v` estimate the first singular vectors. Only training improves them.
 fn spectral_norm(parts: &[Array]) -> Option<Vec<f32>> {
     let (([rows, columns], weight), u, v) = (matrix(&parts[0])?, parts[1].as_f32()?, parts[2].as_f32()?);
-    // With `dim=1`, they are those of the transpose.
-    let (u, v) = [(u, v), (v, u)].into_iter().find(|(u, v)| [u.len(), v.len()] == [rows, columns])?;
+    // With `dim=1`, they are those of the transpose. In a square matrix that shows in their values: the last step of the
+    // estimate made `u` parallel to `W v`, or else to `Wᵀ v`.
+    let cosine = |[per_output, per_input]: [usize; 2]| {
+        let terms = |output: usize| {
+            v.iter().enumerate().map(move |(input, v)| weight[output * per_output + input * per_input] * v)
+        };
+        let image = Vec::from_iter((0..rows).map(|output| terms(output).sum::<f32>()));
+        let dot = |other: &[f32]| image.iter().zip(other).map(|(a, b)| a * b).sum::<f32>();
+        dot(u) / dot(&image).sqrt()
+    };
+    let is_square = [u.len(), v.len(), columns] == [rows; 3];
+    let orders =
+        if is_square && cosine([1, rows]) > cosine([rows, 1]).max(0.9) { [(v, u); 2] } else { [(u, v), (v, u)] };
+    let (u, v) = orders.into_iter().find(|(u, v)| [u.len(), v.len()] == [rows, columns])?;
     let term = |(place, &value): (usize, &f32)| {
         f64::from(u[place / columns]) * f64::from(value) * f64::from(v[place % columns])
     };

@@ -88,6 +88,9 @@ def main():
     if is_newest:
         cases |= {f"{dtype}.keras": typed(dtype) for dtype in ["float16", "bfloat16", "float64"]}
         cases["stateful.keras"] = stateful()
+    # New cases go here, so that the stateful model keeps the random weights that `v1-stateful.recurra` has.
+    activated = chain("x", L.LSTM(2, **SEQUENCES), L.Activation("relu"))
+    cases["activated.weights"] = (saved(activated.save_weights, "h5" if IS_LEGACY else "weights.h5"), [])
     assert all(np.isfinite(y).all() for _, runs in cases.values() for _, ys in runs for y in ys.values())
     save(f"keras-options-{VERSION}", cases)
 

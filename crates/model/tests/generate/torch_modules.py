@@ -113,6 +113,10 @@ def modules():
     yield "prefix=:subclass", case(pickled(doubled), doubled)
     yield "prefix=:traced-subclass", case(archived(torch.jit.trace(doubled, X)), doubled)
     yield "prefix=:hooked", case(pickled(hooked), hooked)
+    doubling, cell = nn.GRU(3, 2), nn.RNNCell(3, 3)
+    doubling.register_forward_pre_hook(lambda _, inputs: (2 * inputs[0],))
+    yield "prefix=:traced-hook", case(archived(torch.jit.trace(doubling, X)), doubling)
+    yield "prefix=0:called-twice", case(pickled(nn.Sequential(cell, cell)), cell)
     yield "prefix=rnn:wrapper", case(pickled(last), last.rnn)
     yield "prefix=rnn:scripted-wrapper", case(archived(torch.jit.script(last)), last.rnn)
     for wrapper, fate in {Output(): "runs", Unpacked(): "runs", Hidden(): "prefix=rnn", Scaled(): "prefix=rnn"}.items():
@@ -132,12 +136,17 @@ def state_dicts():
         "optimizer": optimiser.state_dict(),
         "wer": torch.tensor(0.2),
         "train_losses": torch.ones(3),
+        "best_val": torch.ones(1),
+        "torch_state": torch.ones(8, dtype=torch.uint8),
         "generator": {"rng_state": torch.ones(8, dtype=torch.uint8)},
     }
     yield "runs:training", case(pickled(training), stack)
     quantised = torch.quantize_per_tensor(torch.ones(2, 2), 0.1, 0, torch.qint8)
     for name, extra in {"head": torch.ones(2, 2), "scalar": torch.tensor(2.0), "quantised": quantised}.items():
         yield f"prefix=rnn:{name}", case(pickled(own | {"score.weight" if name == "head" else "gain": extra}), stack)
+    for name, extra in {"opt_head.bias": torch.ones(2), "w_score": torch.ones(2), "scale": torch.tensor(9)}.items():
+        yield f"prefix=rnn:{name}", case(pickled(own | {name: extra}), stack)
+    yield "prefix=rnn:numpy", case(pickled(own | {"head": torch.ones(2).numpy()}), stack)
     apart = {"rnn": stack.state_dict(), "head": nn.Linear(2, 1).state_dict()}
     yield "prefix=rnn:head-apart", case(pickled(apart), stack)
     yield "runs:negated", case(pickled({name: (-x)._neg_view() for name, x in own.items()}), stack)
@@ -162,6 +171,13 @@ def parametrised():
         "pruned": pruned,
         "pruned-direction": pruned_direction,
     }
+    for dim in [0, 1]:
+        square = nn.RNN(3, 3)
+        nn.utils.spectral_norm(square, "weight_hh_l0", dim=dim)
+        with torch.no_grad():
+            square(X)
+            run = [({"input": X.numpy()}, {"output": square.eval()(X)[0].numpy()})]
+        yield f"runs:square-spectral-norm-{dim}", (pickled(square), run)
     classes = {"new-weight-norm": parametrizations.weight_norm, "new-spectral-norm": parametrizations.spectral_norm}
     for name, apply in (hooks | classes).items():
         # No tensor of the second layer keeps its name.

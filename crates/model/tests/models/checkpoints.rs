@@ -35,7 +35,7 @@ fn a_choice_between_stacks_is_left_to_the_user() {
 #[test]
 fn a_module_runs_as_it_does_in_pytorch_or_asks_or_is_refused() {
     let cases = cases::read(MODULES);
-    assert_eq!(cases.len(), 68);
+    assert_eq!(cases.len(), 76);
     for (name, case) in cases {
         let (loaded, (fate, kind)) = (load(&case.file), name.split_once(':').unwrap());
         let model = match (fate, fate.strip_prefix("prefix=")) {

@@ -98,6 +98,12 @@ fn weights_alone_wait_for_the_options_of_their_layer() {
             assert_answers(stated(name, text), &cases[name], version);
         }
         assert_refused(stated("headed.weights", "activation=relu"), &["weights outside", "`prefix` option"]);
+        if version != "2.22" {
+            assert_refused(stated("relu.weights", "activation=hard_sigmoid"), &["`keras_version` option"]);
+        }
+        assert_refused(stated("activated.weights", "defaults"), &["layers besides", "activation", "`prefix` option"]);
+        let hard = stated("relu.weights", "activation=hard_sigmoid");
+        assert_eq!(matches!(hard, Err(Error::Unstated { option: "keras_version", .. })), version != "2.22");
         assert_refused(stated("relu.weights", "activaton=relu"), &["activaton", "`activation`"]);
         assert_refused(stated("relu.weights", "activation=gelu"), &["gelu"]);
         assert_refused(stated("relu.weights", "merge_mode=sum"), &["merge_mode"]);

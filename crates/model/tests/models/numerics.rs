@@ -108,7 +108,8 @@ fn arithmetic_in_f64_needs_a_type() {
         |operator, value: f64| Onnx::new(operator, &["Y"]).double_input("X").raw("C", 11, &[1], &value.to_le_bytes());
     let cast = |to| Onnx::new("Cast", &["Y"]).double_input("X").int("to", to).then("Neg", &["Y"], "Z");
     let widened = node("Cast").int("to", 11).then("Identity", &["Y"], "Z").then("Sqrt", &["Z"], "W");
-    for graph in [constant("Sub", 1.7e9), constant("Greater", 1.7e9), cast(7), widened] {
+    let like_integers = Onnx::new("CastLike", &["Y"]).double_input("X").integer_input("N");
+    for graph in [like_integers, constant("Sub", 1.7e9), constant("Greater", 1.7e9), cast(7), widened] {
         assert_refused(load(&graph.file()), &["f64", "`dtype` option"]);
         Model::from_bytes(&graph.file(), &LoadOptions::new().with_dtype(Precision::F32)).unwrap();
     }

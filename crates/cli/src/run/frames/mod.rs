@@ -158,7 +158,9 @@ impl<'a> Frames<'a> {
                 if source.sample_rate().is_some() {
                     sizes.reverse();
                 }
-                let shape = fit(&sizes, port).with_context(|| format!("a frame of {sizes:?} does not fit `{port}`"))?;
+                let shape = fit(&sizes, port).with_context(|| {
+                    format!("a frame of {sizes:?} does not fit `{port}`; in a table, pick the features with --columns")
+                })?;
                 (source, Layout::Plain(shape))
             }
         };

@@ -11,7 +11,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use self::module::Sources;
 use self::pickle::Pickle;
-use self::search::{Found, join, search};
+use self::search::{Found, FoundTensor, join, search};
 use self::tensor::{Storage, View};
 use super::archive::Archive;
 use super::{Format, Loaded};
@@ -99,20 +99,24 @@ fn load_legacy(mut bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
 /// Reads a view, which the text names in errors.
 type Read<'a> = &'a dyn Fn(&View, &str) -> Result<Array>;
 
-/// A sparse or a quantised tensor has no view.
-struct Stored<'a>(Option<&'a View<'a>>, Read<'a>);
+struct Stored<'a>(&'a FoundTensor<'a>, Read<'a>);
 
 impl Tensor for Stored<'_> {
     fn shape(&self) -> Vec<usize> {
-        self.0.map(|view| view.shape.clone()).unwrap_or_default()
+        self.0.view.as_ref().map(|view| view.shape.clone()).unwrap_or_default()
     }
 
     fn is_float(&self) -> bool {
-        self.0.is_none_or(|view| view.storage.is_float())
+        self.0.view.as_ref().is_none_or(|view| view.storage.is_float())
+    }
+
+    fn is_in_model(&self) -> bool {
+        self.0.is_in_model
     }
 
     fn read(&self, what: &str) -> Result<Array> {
-        self.1(self.0.ok_or_else(|| Error::invalid(what, "a dense tensor", "a sparse or quantised one"))?, what)
+        let other = || Error::invalid(what, "a dense tensor", "a sparse or quantised one, or an array of NumPy's");
+        self.1(self.0.view.as_ref().ok_or_else(other)?, what)
     }
 }
 
@@ -125,7 +129,7 @@ fn load(pickle: &Pickle, options: &LoadOptions, allowance: &Allowance, sources: 
     };
     let found = search(pickle, allowance)?;
     let stacks: BTreeSet<_> = found.tensors.keys().filter_map(|name| Some(Key::owner(name)?.prefix)).collect();
-    let tensors = StateDict::new(found.tensors.iter().map(|(name, view)| (name, Stored(view.as_ref(), read))));
+    let tensors = StateDict::new(found.tensors.iter().map(|(name, tensor)| (name, Stored(tensor, read))));
     let wanted = options.prefix.as_deref().map(|wanted| resolve(wanted, &found, &stacks));
     let prefix = tensors.choose_prefix(wanted.as_deref())?;
 
@@ -134,8 +138,7 @@ fn load(pickle: &Pickle, options: &LoadOptions, allowance: &Allowance, sources: 
         found.modules.0.get(&prefix).map_or(Ok(Recorded::default()), |stack| stack.recorded(pickle, sources))?;
     let mut loaded = tensors.into_stack(&prefix, recorded, options)?;
     if wanted.is_none() && loaded.questions.iter().all(|question| question.option != "prefix") {
-        let mere_wrapper = found.modules.mere_wrapper(&prefix, sources)?;
-        loaded.questions.extend(found.modules.question(pickle, &prefix, mere_wrapper));
+        loaded.questions.extend(found.modules.question(pickle, &prefix, sources)?);
     }
     Ok(loaded)
 }

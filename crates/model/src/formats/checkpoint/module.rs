@@ -126,29 +126,36 @@ impl Modules<'_> {
     }
 
     /// The name of the module that holds `stack`, if its source shows that it does nothing but call that.
-    pub(super) fn mere_wrapper<'s>(&self, stack: &'s str, sources: Sources) -> Result<Option<&'s str>> {
+    fn mere_wrapper<'s>(&self, stack: &'s str, sources: Sources) -> Result<Option<&'s str>> {
         let (name, attribute) = stack.rsplit_once('.').unwrap_or(("", stack));
         let (Some(wrapper), Some(stack)) = (self.0.get(name), self.0.get(stack)) else { return Ok(None) };
         Ok(script::only_calls(&wrapper.source(sources)?, attribute, &stack.source(sources)?).then_some(name))
     }
 
     /// Asks for a prefix if the model that holds `stack` has code that may do more than call it.
-    pub(super) fn question(&self, pickle: &Pickle, stack: &str, mere_wrapper: Option<&str>) -> Option<Question> {
-        let outermost = self.0.keys().filter(|name| is_within(stack, name)).min_by_key(|name| name.len())?;
-        let parametrizations = super::search::join(stack, "parametrizations");
-        let is_plain = |name: &str, module: &Module| match name == stack {
-            true => module.is_stock(),
-            false => module.is_container() || Some(name) == mere_wrapper || is_within(name, &parametrizations),
+    pub(super) fn question(&self, pickle: &Pickle, stack: &str, sources: Sources) -> Result<Option<Question>> {
+        let Some(outermost) = self.0.keys().filter(|name| is_within(stack, name)).min_by_key(|name| name.len()) else {
+            return Ok(None);
         };
-        let (_, module) =
-            self.within(outermost).find(|(name, module)| !is_plain(name, module) || module.is_hooked(pickle))?;
-        let code = if module.is_hooked(pickle) { "hooks" } else { "`forward`" };
-        let reason = format_args!(
-            "the model has a module of the class {}, whose {code} would have to run as Python; \
-             export the model to ONNX to run it whole",
-            module.class
-        );
-        Some(Question::about_prefix(reason, stack))
+        let (parametrizations, wrapper) =
+            (super::search::join(stack, "parametrizations"), self.mere_wrapper(stack, sources)?);
+        for (name, module) in self.within(outermost) {
+            let is_plain = match name == stack {
+                true => module.is_stock(),
+                false => module.is_container() || Some(&name[..]) == wrapper || is_within(name, &parametrizations),
+            };
+            let is_hooked = module.is_hooked(pickle) || is_plain && script::is_hooked(&module.source(sources)?);
+            if is_hooked || !is_plain {
+                let code = if is_hooked { "hooks" } else { "`forward`" };
+                let reason = format_args!(
+                    "the model has a module of the class {}, whose {code} would have to run as Python; \
+                     export the model to ONNX to run it whole",
+                    module.class
+                );
+                return Ok(Some(Question::about_prefix(reason, stack)));
+            }
+        }
+        Ok(None)
     }
 }
 

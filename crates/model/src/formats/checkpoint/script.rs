@@ -1,7 +1,7 @@
 //! What the source of a TorchScript module tells: its options, and whether it only calls the stack that it holds.
 //! The source is searched as text, and never run.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::state_dict::Recorded;
 
@@ -44,9 +44,30 @@ fn layout_argument(line: &str) -> Option<&str> {
     matches!(from_last[..], [last, _, train] if is_flag(last) && is_flag(train)).then(|| from_last[0])
 }
 
+/// Whether a module has hooks. Scripting lists them, and tracing writes their arithmetic around a stack's operator.
+pub(super) fn is_hooked(body: &[String]) -> bool {
+    const HARMLESS: [&str; 2] = ["squeeze(", "unsqueeze("];
+    let is_operator = |call: &str| OPERATORS.iter().any(|name| call.starts_with(&name["torch.".len()..]));
+    let calls = |line| str::split(line, "torch.").skip(1);
+    let words = |text| str::split(text, |letter: char| !letter.is_alphanumeric() && letter != '_');
+    let is_traced_stack = method(body, "forward").flat_map(calls).any(is_operator);
+
+    // The input and all that is computed from its values.
+    let mut flowing = HashSet::<&str>::from_iter(method(body, "forward").nth(1).and_then(|line| words(line).next()));
+    for line in method(body, "forward").skip(2).filter(|line| is_traced_stack && !line.contains("torch.size(")) {
+        if words(line).any(|word| flowing.contains(word)) {
+            if calls(line).any(|call| !is_operator(call) && !HARMLESS.iter().any(|name| call.starts_with(name))) {
+                return true;
+            }
+            flowing.extend(line.split_once(" = ").into_iter().flat_map(|(targets, _)| names(targets)));
+        }
+    }
+    body.iter().any(|line| line.contains("__forward_hooks__") || line.contains("__forward_pre_hooks__"))
+}
+
 /// What a variable of a wrapper holds. A tuple is the list of its parts.
 #[derive(Clone, Copy, PartialEq)]
-enum Part {
+enum Held {
     Input,
     Stack,
     Output,
@@ -56,16 +77,16 @@ enum Part {
 /// Whether `wrapper` gives its input to `stack`, which is its `attribute`, and returns the output as it is.
 /// A statement of any other kind means that it does not.
 pub(super) fn only_calls(wrapper: &[String], attribute: &str, stack: &[String]) -> bool {
-    returned(wrapper, attribute, stack).is_some_and(|parts| parts.first() == Some(&Part::Output))
+    returned(wrapper, attribute, stack).is_some_and(|parts| parts.first() == Some(&Held::Output))
 }
 
-fn returned(wrapper: &[String], attribute: &str, stack: &[String]) -> Option<Vec<Part>> {
+fn returned(wrapper: &[String], attribute: &str, stack: &[String]) -> Option<Vec<Held>> {
     // The signature has a line for `self` and one for each argument.
     let mut lines = method(wrapper, "forward");
     let this = lines.next()?.strip_prefix("def forward(")?.split_once(':')?.0;
     let input = lines.next()?.split_once(": Tensor) ->")?.0;
-    let mut known = HashMap::from([(input.to_owned(), vec![Part::Input])]);
-    known.insert(format!("{this}.{attribute}"), vec![Part::Stack]);
+    let mut known = HashMap::from([(input.to_owned(), vec![Held::Input])]);
+    known.insert(format!("{this}.{attribute}"), vec![Held::Stack]);
     for line in lines {
         if let Some(result) = line.strip_prefix("return ") {
             let tuple = || names(result).map(|name| known.get(name).cloned()).collect::<Option<Vec<_>>>();
@@ -74,7 +95,7 @@ fn returned(wrapper: &[String], attribute: &str, stack: &[String]) -> Option<Vec
         let (targets, expression) = line.split_once(" = ")?;
         let value = evaluate(expression, &known, stack)?;
         if targets.ends_with(',') {
-            let parts = value.into_iter().chain(std::iter::repeat(Part::State));
+            let parts = value.into_iter().chain(std::iter::repeat(Held::State));
             known.extend(names(targets).zip(parts).map(|(name, part)| (name.to_owned(), vec![part])));
         } else {
             known.insert(targets.to_owned(), value);
@@ -84,14 +105,14 @@ fn returned(wrapper: &[String], attribute: &str, stack: &[String]) -> Option<Vec
 }
 
 /// A variable, a call of the stack as in `(rnn).forward__0(x, None, )`, or the first part of either as in `(y)[0]`.
-fn evaluate(expression: &str, known: &HashMap<String, Vec<Part>>, stack: &[String]) -> Option<Vec<Part>> {
+fn evaluate(expression: &str, known: &HashMap<String, Vec<Held>>, stack: &[String]) -> Option<Vec<Held>> {
     let tuple = expression.strip_prefix('(').and_then(|rest| rest.strip_suffix(")[0]"));
     let inner = tuple.unwrap_or(expression);
     let mut value = match inner.strip_prefix('(').and_then(|call| call.split_once(").")) {
         Some((module, call)) => {
             let (name, arguments) = call.split_once('(')?;
             let input = arguments.strip_suffix(", None, )").or(arguments.strip_suffix(", )"))?;
-            let is_stack_on_input = known.get(module)? == &[Part::Stack] && known.get(input)? == &[Part::Input];
+            let is_stack_on_input = known.get(module)? == &[Held::Stack] && known.get(input)? == &[Held::Input];
             results(stack, name).filter(|_| is_stack_on_input)?
         }
         None => known.get(inner)?.clone(),
@@ -101,13 +122,13 @@ fn evaluate(expression: &str, known: &HashMap<String, Vec<Part>>, stack: &[Strin
 }
 
 /// What a stack's method returns. A trace keeps only the results that its caller uses, and in any order.
-fn results(stack: &[String], name: &str) -> Option<Vec<Part>> {
+fn results(stack: &[String], name: &str) -> Option<Vec<Held>> {
     if name == "forward__0" {
-        return Some(vec![Part::Output, Part::State]);
+        return Some(vec![Held::Output, Held::State]);
     }
     let call = method(stack, name).find(|line| OPERATORS.iter().any(|operator| line.contains(operator)))?;
     let (output, returned) = (names(call).next()?, method(stack, name).last()?.strip_prefix("return ")?);
-    Some(names(returned).map(|name| if name == output { Part::Output } else { Part::State }).collect())
+    Some(names(returned).map(|name| if name == output { Held::Output } else { Held::State }).collect())
 }
 
 fn method<'a>(body: &'a [String], name: &str) -> impl Iterator<Item = &'a str> {

@@ -11,11 +11,16 @@ use crate::state_dict::Key;
 
 #[derive(Default)]
 pub(super) struct Found<'a> {
-    /// Only a dense tensor has a view.
-    pub(super) tensors: BTreeMap<String, Option<View<'a>>>,
+    pub(super) tensors: BTreeMap<String, FoundTensor<'a>>,
     /// The names of all that was searched. A state dict is one of them.
     pub(super) containers: BTreeSet<String>,
     pub(super) modules: Modules<'a>,
+}
+
+pub(super) struct FoundTensor<'a> {
+    /// Only a dense tensor has one.
+    pub(super) view: Option<View<'a>>,
+    pub(super) is_in_model: bool,
 }
 
 /// Breadth first, so that what is reached in two ways has the shorter name.
@@ -25,17 +30,19 @@ pub(super) fn search<'a>(pickle: &Pickle<'a>, allowance: &Allowance) -> Result<F
     let mut queue = VecDeque::from([(String::new(), pickle.root, false)]);
     while let Some((name, object, is_in_model)) = queue.pop_front() {
         let view = View::parse(pickle, object);
-        if view.is_some() || is_tensor(pickle, object) {
+        if view.is_some() || is_tensor(pickle, object) || is_in_model && is_numpy_array(pickle, object) {
             if is_in_model || view.as_ref().is_none_or(|view| !view.shape.is_empty()) {
-                found.tensors.entry(name).or_insert(view);
+                found.tensors.entry(name).or_insert(FoundTensor { view, is_in_model });
             }
             continue;
         }
         let is_optimiser = || ["state", "param_groups"].iter().all(|key| pickle.get(object, key).is_some());
+        let module = Module::parse(pickle, object);
         if std::mem::replace(&mut is_searched[object], true) || is_optimiser() {
+            // A model that holds a module twice may call it twice.
+            found.modules.0.extend(module.filter(|_| is_in_model).map(|module| (name, module)));
             continue;
         }
-        let module = Module::parse(pickle, object);
         let (before, is_model) = (queue.len(), is_in_model || module.is_some() || is_state_dict(pickle, object));
         found.modules.0.extend(module.map(|module| (name.clone(), module)));
         for (key, child) in children(pickle, object) {
@@ -54,6 +61,11 @@ fn is_state_dict(pickle: &Pickle, object: Ref) -> bool {
     let has_metadata = matches!(&pickle.objects[object],
         Object::Call(call) if call.state.is_some_and(|state| pickle.get(state, "_metadata").is_some()));
     has_metadata || pickle.entries(object).iter().any(|&[key, _]| pickle.text(key).and_then(Key::owner).is_some())
+}
+
+fn is_numpy_array(pickle: &Pickle, object: Ref) -> bool {
+    let Object::Call(call) = &pickle.objects[object] else { return false };
+    pickle.global(call.function).is_some_and(|(path, name)| path.starts_with("numpy.") && name.starts_with('_'))
 }
 
 pub(super) fn join(outer: &str, inner: &str) -> String {

@@ -52,12 +52,17 @@ pub(super) fn load(file: &File, options: &LoadOptions, is_subclass: bool) -> Res
             "to run it whole, put the JSON from `model.to_json()` beside it or give that as the `architecture` option"
         }
     };
-    let others = file.store.unread();
-    if options.prefix.is_none() && (is_subclass || !others.is_empty()) {
-        let reason = match is_subclass {
-            true => "the model is a subclass, whose structure is Python code".to_owned(),
-            false => format!("the model has weights outside the layer `{name}` ({})", abridged_list(others.iter())),
-        };
+    let (others, mut beside) = (file.store.unread(), file.store.layer_groups()?);
+    beside.retain(|group| !sides[0][0].starts_with(&join(group, "")) && !is_inert(group));
+    let reason = match (is_subclass, others.is_empty(), beside.is_empty()) {
+        (true, ..) => Some("the model is a subclass, whose structure is Python code".to_owned()),
+        (_, false, _) => {
+            Some(format!("the model has weights outside the layer `{name}` ({})", abridged_list(others.iter())))
+        }
+        (.., false) => Some(format!("the model has layers besides `{name}` ({})", abridged_list(beside.iter()))),
+        _ => None,
+    };
+    if let Some(reason) = reason.filter(|_| options.prefix.is_none()) {
         loaded.questions.push(Question::about_prefix(format_args!("{reason}; {advice}"), name));
     }
     if options.keras_options.is_none() {
@@ -67,7 +72,18 @@ pub(super) fn load(file: &File, options: &LoadOptions, is_subclass: bool) -> Res
         );
         loaded.questions.push(Question::new("keras_options", text));
     }
+    if !file.dialect.is_version_known && stated.values().any(|value| value == "hard_sigmoid") {
+        let text = "the slope of `hard_sigmoid` differs between Keras 2 and 3, and the file does not say which saved it; \
+                    set the `keras_version` option, as in 2.15 or 3.10";
+        loaded.questions.push(Question::new("keras_version", text));
+    }
     Ok(loaded)
+}
+
+/// Whether a layer's group is that of an input or of dropout, which change nothing.
+fn is_inert(group: &str) -> bool {
+    let name = group.rsplit('/').next().unwrap_or(group);
+    name.starts_with("input") || name.contains("dropout") || name.starts_with("gaussian_noise")
 }
 
 /// Reads options such as `activation='relu', go_backwards=True`.

@@ -146,6 +146,15 @@ impl Store {
         self.paths().filter(|&path| !self.read.borrow().contains(path) && is_weight(path)).map(str::to_owned).collect()
     }
 
+    /// The groups of its layers, which even those without weights have.
+    pub(super) fn layer_groups(&self) -> Result<Vec<String>> {
+        let holds_layers =
+            |group: &str| matches!(group.rsplit('/').next(), Some("layers" | "_layer_checkpoint_dependencies"));
+        let groups =
+            self.groups.keys().filter(|path| path.rsplit_once('/').is_some_and(|(outer, _)| holds_layers(outer)));
+        Ok(groups.cloned().chain(self.texts("", "layer_names")?).collect())
+    }
+
     /// `what` is the thing that should have used every weight.
     pub(super) fn expect_all_read(&self, what: &str) -> Result<()> {
         let names = self.unread();

@@ -48,7 +48,7 @@ pub(super) fn first_arithmetic<'a>(block: &'a Block, doubles: &mut HashSet<Id>) 
         let gives_double = match (node.operator.as_str(), node.int("to").ok().flatten()) {
             // Rounding to a float is what `f32` has done already. Rounding to an integer may need more digits.
             ("Cast", Some(code)) if !is_double(0) || Type::from_onnx(code) == Some(Type::Float) => code == DOUBLE,
-            ("CastLike", _) => is_double(1),
+            ("CastLike", _) if is_double(1) || !is_double(0) => is_double(1),
             ("Shape" | "Size", _) => false,
             _ if !(0..node.inputs.len()).any(is_double) => false,
             (operator, _) if MOVING.contains(&operator) => true,

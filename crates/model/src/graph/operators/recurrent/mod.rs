@@ -156,7 +156,8 @@ fn masked(planner: &mut Planner, call: &Call) -> Result<Vec<Tensor>> {
 
 fn check_backend(planner: &mut Planner, call: &Call) -> Result<Tensor> {
     const QUESTION: &str = "a row of this input starts with masked steps and has an initial state, which those steps \
-        give on JAX, where TensorFlow and PyTorch give zeros; set the `keras_backend` option to tensorflow, jax or torch";
+        give on JAX, where TensorFlow and PyTorch give zeros; load the Keras file with \
+        the `keras_backend` option set to tensorflow, jax or torch";
     let (output, flag) = (call.input(0)?.expect_type(Type::Float)?, call.input(1)?.expect_type(Type::Bool)?);
     planner.try_each(Type::Float, [output, flag, flag], |value: f32, flag: i64, _: i64| {
         if flag != 0 && value.is_nan() {

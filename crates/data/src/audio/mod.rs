@@ -1,18 +1,22 @@
 //! Recordings, as arrays of shape `[steps, channels]` with full scale at ±1. `symphonia` reads them, and `hound` writes.
 
-use std::io::{self, Read, Seek, SeekFrom, Write};
+mod media;
+
+use std::io::{self, Seek, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use recurra_model::narrow;
 use symphonia::core::audio::{Audio, GenericAudioBufferRef};
 use symphonia::core::codecs::audio::{AudioDecoder, AudioDecoderOptions};
 use symphonia::core::errors::Error;
 use symphonia::core::formats::probe::Hint;
-use symphonia::core::formats::well_known::{FORMAT_ID_MP3, FORMAT_ID_WAVE};
+use symphonia::core::formats::well_known::{FORMAT_ID_FLAC, FORMAT_ID_MP3, FORMAT_ID_WAVE};
 use symphonia::core::formats::{FormatReader, TrackType};
-use symphonia::core::io::{MediaSource, MediaSourceStream};
+use symphonia::core::io::MediaSourceStream;
+use symphonia::core::units::Duration;
 
+use self::media::Media;
 use crate::input_file::InputFile;
 use crate::source::{Source, drain};
 
@@ -34,14 +38,37 @@ impl Reader {
 
     pub(crate) fn new(file: &InputFile) -> Result<Self> {
         let media = Media::new(file)?;
-        let decoder = Decoder::new(media.clone())?;
+        let mut decoder = Decoder::new(media.clone())?;
         let steps = match (decoder.format.format_info().format, decoder.declared_steps) {
             (FORMAT_ID_WAVE, Some(steps)) => steps,
-            _ => Decoder::new(media)?.count()?,
+            (FORMAT_ID_MP3, declared) => {
+                // Only an encoder's tag gives the exact length, and in files that were joined only the first one's.
+                // Otherwise the end must not be trimmed to it.
+                let found = Decoder { trims_end: false, ..Decoder::new(media.clone())? }.count()?;
+                let exact = declared.zip(decoder.padding).filter(|&(steps, padding)| found <= steps + padding);
+                decoder.trims_end = exact.is_some();
+                exact.map_or(Ok(found), |(steps, _)| expect_steps(steps, found.min(steps)))?
+            }
+            (format, declared) => {
+                let found = Decoder::new(media.clone())?.count()?;
+                let declared = declared.map(|steps| if format == FORMAT_ID_FLAC { steps } else { steps.max(found) });
+                declared.map_or(Ok(found), |steps| expect_steps(steps, found))?
+            }
         };
-        ensure!(steps > 0, "expected at least one sample, found none");
-        Ok(Self { shape: [steps.try_into()?, decoder.channels], decoder, taken: 0 })
+        let shape = [usize::try_from(steps)? / media.folded_channels, decoder.channels * media.folded_channels];
+        ensure!(shape[0] > 0, "expected at least one sample, found none");
+        Ok(Self { shape, decoder, taken: 0 })
     }
+}
+
+/// Readers pass over damaged packets, so only the length shows that some were lost.
+fn expect_steps(declared: u64, found: u64) -> Result<u64> {
+    ensure!(
+        found == declared,
+        "the file is cut off, damaged or joined from several: expected {declared} samples, found {found}; \
+         if it plays elsewhere, {CONVERT}"
+    );
+    Ok(found)
 }
 
 impl Source for Reader {
@@ -80,13 +107,18 @@ struct Decoder {
     rate: u32,
     channels: usize,
     declared_steps: Option<u64>,
+    /// The steps that the encoder added after those, and whether all that follows the declared ones is dropped.
+    padding: Option<u64>,
+    trims_end: bool,
     /// Those of the last packet, interleaved.
     samples: Vec<f32>,
 }
 
 impl Decoder {
     fn new(media: Media) -> Result<Self> {
-        let format = media.probe()?;
+        let stream = MediaSourceStream::new(Box::new(media), Default::default());
+        let probe = symphonia::default::get_probe();
+        let format = probe.probe(&Hint::new(), stream, Default::default(), Default::default()).map_err(explain)?;
         let track =
             format.default_track(TrackType::Audio).with_context(|| format!("it has no known audio; {CONVERT}"))?;
         let parameters =
@@ -95,13 +127,14 @@ impl Decoder {
         let channels = parameters.channels.as_ref().map_or(0, |channels| channels.count());
         ensure!(channels > 0, "expected at least one channel, found 0");
         let codec = symphonia::default::get_codecs().make_audio_decoder(parameters, &AudioDecoderOptions::default());
+        let padding = track.padding.map(u64::from);
         let (codec, track, declared_steps) = (codec.map_err(explain)?, track.id, track.num_frames);
-        Ok(Self { format, codec, track, rate, channels, declared_steps, samples: Vec::new() })
+        Ok(Self { format, codec, track, rate, channels, declared_steps, padding, trims_end: true, samples: Vec::new() })
     }
 
     /// Decodes the next packet, if there is one.
     fn advance(&mut self) -> Result<bool> {
-        let packet = loop {
+        let mut packet = loop {
             match self.format.next_packet() {
                 Ok(Some(packet)) if packet.track_id != self.track => {}
                 Ok(Some(packet)) => break packet,
@@ -109,6 +142,9 @@ impl Decoder {
                 result => return result.map(|_| false).map_err(explain),
             }
         };
+        if !self.trims_end {
+            packet.trim_end = Duration::ZERO;
+        }
         let decoded = self.codec.decode(&packet).map_err(explain)?;
         let is_steady = decoded.spec().rate() == self.rate && decoded.spec().channels().count() == self.channels;
         ensure!(is_steady, "its rate or its channels change part of the way through; {CONVERT}");
@@ -119,15 +155,11 @@ impl Decoder {
         Ok(true)
     }
 
-    /// Decodes it all for its length. Readers pass over damaged packets, so that must be the one that it declares.
+    /// Decodes it all for its length.
     fn count(mut self) -> Result<u64> {
         let mut steps = 0;
         while self.advance()? {
             steps += (self.samples.len() / self.channels) as u64;
-        }
-        // An MP3 file's may be only an estimate.
-        if let Some(declared) = self.declared_steps.filter(|_| self.format.format_info().format != FORMAT_ID_MP3) {
-            ensure!(steps >= declared, "the file is cut off or damaged: expected {declared} samples, found {steps}");
         }
         Ok(steps)
     }
@@ -139,96 +171,6 @@ fn explain(error: Error) -> anyhow::Error {
         Error::IoError(_) => anyhow!("the file is cut off"),
         Error::DecodeError(reason) => anyhow!("the file is damaged ({reason}); if it plays elsewhere, {CONVERT}"),
         _ => anyhow!("expected one stream of WAV, AIFF, FLAC, MP3 or Ogg Vorbis audio, found another kind; {CONVERT}"),
-    }
-}
-
-/// A file as `symphonia` reads it.
-///
-/// It refuses a WAV file for a slip in its tags, or for the sizes that a program leaves when it writes to a pipe: zeros, or
-/// numbers near the largest of 31 or 32 bits. So the tags are hidden, and the sizes shown as they should have been.
-#[derive(Clone)]
-struct Media {
-    file: InputFile,
-    /// Bytes that are shown in place of those at each position.
-    patches: Vec<(u64, [u8; 4])>,
-}
-
-impl Media {
-    fn new(file: &InputFile) -> Result<Self> {
-        const MOST_CHUNKS: usize = 1000;
-        let rest = |place: u64| u32::try_from(file.size().saturating_sub(place + 8)).unwrap_or(u32::MAX);
-        // A chunk starts with its name and its size.
-        let chunk = |place: u64| {
-            let (mut file, mut halves) = (file.clone(), [[0; 4]; 2]);
-            file.seek(SeekFrom::Start(place)).and_then(|_| file.read_exact(halves.as_flattened_mut())).ok()?;
-            Some((halves[0], u32::from_le_bytes(halves[1])))
-        };
-        let mut media = Self { file: file.clone(), patches: Vec::new() };
-        let is_finished = match chunk(0) {
-            Some((name, _)) if matches!(&name, b"RF64" | b"BW64") => {
-                bail!("it is RF64, the large form of WAV; {CONVERT}")
-            }
-            Some((name, size)) if &name == b"RIFF" => size == rest(0),
-            _ => return Ok(media),
-        };
-        media.patches.push((4, [0xff; 4]));
-        let mut place = 12;
-        while let Some((name, size)) = chunk(place).filter(|_| media.patches.len() < MOST_CHUNKS) {
-            match (&name, size) {
-                (b"data", 0 | 0x7FFE_0000..=0x8000_0000 | 0xFFFF_0000..) if !is_finished => {
-                    media.patches.push((place + 4, rest(place).to_le_bytes()));
-                }
-                (b"data", _) => {
-                    ensure!(
-                        size <= rest(place),
-                        "the file is cut off: expected {size} bytes of samples, found {}",
-                        rest(place)
-                    );
-                }
-                _ => {
-                    media.patches.push((place, if &name == b"fmt " { name } else { *b"JUNK" }));
-                    place += 8 + u64::from(size).next_multiple_of(2);
-                    continue;
-                }
-            }
-            break;
-        }
-        Ok(media)
-    }
-
-    fn probe(self) -> Result<Box<dyn FormatReader>> {
-        let stream = MediaSourceStream::new(Box::new(self), Default::default());
-        symphonia::default::get_probe()
-            .probe(&Hint::new(), stream, Default::default(), Default::default())
-            .map_err(explain)
-    }
-}
-
-impl Read for Media {
-    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        let (start, count) = (self.file.position(), self.file.read(bytes)?);
-        for (place, byte) in self.patches.iter().flat_map(|&(place, bytes)| (place..).zip(bytes)) {
-            if (start..start + count as u64).contains(&place) {
-                bytes[(place - start) as usize] = byte;
-            }
-        }
-        Ok(count)
-    }
-}
-
-impl Seek for Media {
-    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.file.seek(to)
-    }
-}
-
-impl MediaSource for Media {
-    fn is_seekable(&self) -> bool {
-        true
-    }
-
-    fn byte_len(&self) -> Option<u64> {
-        Some(self.file.size())
     }
 }
 
