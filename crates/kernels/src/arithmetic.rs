@@ -27,14 +27,14 @@ pub enum Arithmetic {
 
 /// The type of the weights in a matrix.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Weight {
+pub(crate) enum WeightType {
     F32,
     F16,
     Bf16,
     I8,
 }
 
-impl Weight {
+impl WeightType {
     pub(crate) const fn bytes(self) -> usize {
         match self {
             Self::F32 => 4,
@@ -46,7 +46,7 @@ impl Weight {
 
 /// The values that a state is rounded to. It stays an `f32`.
 #[derive(Clone, Copy)]
-pub(crate) enum Grid {
+pub(crate) enum RoundingGrid {
     /// Those of `bf16`.
     Bf16,
     /// Those that 256 codes stand for.
@@ -67,20 +67,20 @@ impl Arithmetic {
         if let Self::StaticInt8(affine) = self { Some(affine) } else { None }
     }
 
-    pub(crate) fn weight(self) -> Weight {
+    pub(crate) fn weight(self) -> WeightType {
         match self {
-            Self::F32 => Weight::F32,
-            Self::F16 => Weight::F16,
-            Self::Bf16 { .. } => Weight::Bf16,
-            Self::Int8 | Self::StaticInt8(_) => Weight::I8,
+            Self::F32 => WeightType::F32,
+            Self::F16 => WeightType::F16,
+            Self::Bf16 { .. } => WeightType::Bf16,
+            Self::Int8 | Self::StaticInt8(_) => WeightType::I8,
         }
     }
 
     /// The grids of `h` and of an LSTM's `c`.
-    pub(crate) fn grids(self) -> [Option<Grid>; 2] {
+    pub(crate) fn grids(self) -> [Option<RoundingGrid>; 2] {
         match self {
-            Self::Bf16 { hidden, cell } => [hidden, cell].map(|rounds| rounds.then_some(Grid::Bf16)),
-            _ => [self.affine().map(Grid::Int8), None],
+            Self::Bf16 { hidden, cell } => [hidden, cell].map(|rounds| rounds.then_some(RoundingGrid::Bf16)),
+            _ => [self.affine().map(RoundingGrid::Int8), None],
         }
     }
 }

@@ -1,82 +1,62 @@
-//! Recurra's CPU kernels and thread team.
+//! Recurra's CPU kernels and thread pool.
 //!
 //! Matrix products know no cells, and gate kernels know no weights: they meet at an `f32` tile in the L1 cache. Both
 //! are written once over a vector trait, and a [`PackedLayer`] picks their instances for one [`Isa`] when it is packed.
+//!
+//! Each module may use those above it in this table, and a test checks that.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `arithmetic` | The number types that a layer computes in |
+//! | `memory` | Aligned buffers, views of matrices, and copies between them |
+//! | `simd` | The vector trait, one file for each instruction set, and the choice among them |
+//! | `threads` | The thread pool, and even partitions of work |
+//! | `gemm` | Matrix products: the packed layout, the ways to multiply, and the micro-kernels |
+//! | `pack` | Weights on their way into and out of the packed layout |
+//! | `ops` | Dense layers, pointwise functions, reductions and stencils, for graphs |
+//! | `gates` | The cells' equations as vector kernels |
+//! | `layer` | One direction of one layer, with its packed weights and its kernels |
+//! | `forward` | The loop over time |
+//! | `backward` | The loop back through time, and the gradients of the weights |
 //!
 //! Every public function is safe: it checks its slices, and panics if they are too short. This crate is internal and
 //! has no stable interface: depend on `recurra`.
 
 #![allow(unsafe_code)]
 
-mod adjoint;
 mod arithmetic;
 mod backward;
-mod block;
-mod buffer;
-mod dense;
-mod dot;
-mod float_mode;
-mod fold;
-mod fused;
+mod forward;
 mod gates;
-mod gradients;
-mod interleaved;
-mod isa;
+mod gemm;
 mod layer;
-mod matrix;
-mod narrow_weights;
-mod operand;
-mod outer;
-mod pieces;
-mod plain_weights;
-mod pointwise;
-mod product;
-mod records;
-mod rounding;
-mod rows;
-mod script;
-mod shared_slice;
-mod shares;
-mod single_step;
-mod special;
-mod stage;
-mod stencil;
-mod stored_weights;
-mod strided;
-mod sweep;
-mod sync;
-mod team;
-mod tile;
-mod tile_table;
-mod training;
-mod transfer;
-mod transposed;
-mod unpacked;
-mod upcoming;
-mod vector;
-mod weights;
-mod worker;
+mod memory;
+mod ops;
+mod pack;
+mod simd;
+mod threads;
 
 pub use arithmetic::{Affine, Arithmetic, to_bf16};
-pub use backward::BackwardBlock;
-pub use block::Block;
-pub use buffer::{Buffer, LINE, OutOfMemory, copy};
-pub use dense::{Multiplier, PackedDense};
-pub use float_mode::flushing;
-pub use fold::{Fold, Reduction};
-pub use gradients::{Deltas, Factors};
-pub use isa::{Isa, Target};
-pub use layer::{LayerInput, LayerShape, PackedLayer};
-pub use pointwise::{Binary, Map, Unary, Zip, activate};
-pub use rows::{Rows, RowsMut, transpose};
-pub use shared_slice::{Shareable, share};
-pub use shares::Shares;
-pub use single_step::{Side, SingleStep, StepResults};
-pub use stencil::{Stencil, Taps};
-pub use stored_weights::BrokenRule;
-pub use strided::row_stride;
-pub use sweep::FREE_ROWS;
-pub use team::{Crew, Team};
-pub use upcoming::Upcoming;
-pub use weights::{Part, Placement, Scales};
-pub use worker::Seat;
+pub use backward::gradients::{Deltas, Factors};
+pub use backward::time_loop::BackwardBlock;
+pub use forward::block::ForwardBlock;
+pub use forward::single_step::{Side, SingleStep, StepResults};
+pub use gemm::parallel::FREE_ROWS;
+pub use layer::packed::PackedLayer;
+pub use layer::shape::{LayerInput, LayerShape};
+pub use layer::weights::{Part, Placement, Scales};
+pub use memory::buffer::{Buffer, LINE, OutOfMemory, copy};
+pub use memory::prefetch::Prefetch;
+pub use memory::rows::{Rows, RowsMut, transpose};
+pub use memory::shared_slice::{Shareable, share};
+pub use memory::strided::row_stride;
+pub use ops::dense::{DenseKernel, PackedDense};
+pub use ops::fold::{Fold, Reduction};
+pub use ops::pointwise::{Binary, Map, Unary, Zip, activate};
+pub use ops::stencil::{Stencil, Taps};
+pub use pack::stored::BrokenRule;
+pub use simd::float_mode::flushing;
+pub use simd::isa::{Isa, Target};
+pub use threads::partition::Partition;
+pub use threads::pool::{Team, ThreadPool};
+pub use threads::worker::GuestWorker;

@@ -3,7 +3,7 @@
 #![cfg(target_arch = "x86_64")]
 #![allow(unsafe_code)]
 
-#[path = "../src/worker.rs"]
+#[path = "../src/threads/worker.rs"]
 mod worker;
 
 mod sync {
@@ -96,8 +96,8 @@ fn a_panic_in_a_workers_part_reaches_the_leader_and_spares_the_worker() {
 #[test]
 fn a_guest_leaves_when_its_worker_is_dropped() {
     model(3, || {
-        let ((worker, seat), counts) = (Worker::guest(), Counts::new());
-        let guest = loom::thread::spawn(|| seat.serve());
+        let ((worker, guest), counts) = (Worker::guest(), Counts::new());
+        let guest = loom::thread::spawn(|| guest.serve());
         run(&[worker], |part| _ = counts.add(part, 1));
         assert_eq!(counts.get(), [1, 1, 0]);
         guest.join().unwrap();

@@ -3,8 +3,8 @@
 use std::fmt::{Debug, Display};
 use std::sync::Arc;
 
-pub use recurra_kernels::Seat;
-use recurra_kernels::{Arithmetic, LayerShape, OutOfMemory, Team};
+pub use recurra_kernels::GuestWorker;
+use recurra_kernels::{Arithmetic, LayerShape, OutOfMemory, ThreadPool};
 
 use crate::driver::{Extent, useful_threads};
 use crate::element::{Destination, Source};
@@ -69,15 +69,15 @@ pub fn threads_for(rnn: &Rnn, steps: usize, rows: usize, tokens: usize) -> usize
 }
 
 /// Has `workspace` use the threads that will serve the seats, for as long as its team is not replaced again.
-pub fn seat_guests(workspace: &mut Workspace, threads: usize) -> Vec<Seat> {
+pub fn seat_guests(workspace: &mut Workspace, threads: usize) -> Vec<GuestWorker> {
     let seats;
-    ((workspace.team, seats), workspace.limits.threads) = (Team::of_guests(threads), threads);
+    ((workspace.pool, seats), workspace.limits.threads) = (ThreadPool::of_guests(threads), threads);
     seats
 }
 
 /// Lets the threads in the seats of `workspace` go.
 pub fn dismiss_guests(workspace: &mut Workspace) {
-    workspace.team = Team::default();
+    workspace.pool = ThreadPool::default();
 }
 
 pub fn out_of_memory(failure: OutOfMemory) -> Error {

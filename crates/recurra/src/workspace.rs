@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use recurra_kernels::{Buffer, LINE, Team};
+use recurra_kernels::{Buffer, LINE, ThreadPool};
 
 use crate::accelerator::Accelerator;
 use crate::error::{Error, Result};
@@ -13,7 +13,7 @@ const LINE_BYTES: usize = LINE * size_of::<f32>();
 /// Scratch memory and worker threads, to be used again and again, for any stack. No result depends on what it held.
 pub struct Workspace<'a> {
     pub(crate) memory: Memory<'a>,
-    pub(crate) team: Team,
+    pub(crate) pool: ThreadPool,
     pub(crate) limits: Limits,
     /// Whether the last call left the end of the weights in the cache.
     pub(crate) backwards: bool,
@@ -38,7 +38,7 @@ impl Limits {
 
 impl<'a> Workspace<'a> {
     fn with_memory(memory: Memory<'a>) -> Self {
-        Self { memory, team: Team::default(), limits: Limits::DEFAULT, backwards: false, accelerator: None }
+        Self { memory, pool: ThreadPool::default(), limits: Limits::DEFAULT, backwards: false, accelerator: None }
     }
 
     /// A workspace that allocates whenever a call needs more than the ones before.

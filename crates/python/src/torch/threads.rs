@@ -82,7 +82,7 @@ pub(crate) fn run<T: Send>(
         // The region has PyTorch's own size, as a runtime may end the threads that a smaller one leaves out.
         openmp.region(threads, &|thread| {
             if thread > 0 {
-                return seats.get(thread - 1).and_then(take).map_or((), backend::Seat::serve);
+                return seats.get(thread - 1).and_then(take).map_or((), backend::GuestWorker::serve);
             }
             let Some((call, workspace)) = take(&lead) else { return };
             let result = catch_unwind(AssertUnwindSafe(|| call(workspace)));

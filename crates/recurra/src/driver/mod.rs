@@ -57,7 +57,7 @@ pub(crate) fn run(call: &Call, mut ports: Ports, workspace: &mut Workspace) -> R
     let mut arena = Arena(workspace.memory.get("the workspace", plan.len())?);
     let rows = rows::list(call, &mut arena)?;
     let (mut below, mut above) = (arena.take(plan.merged[0]), arena.take(plan.merged[1]));
-    let mut crew = workspace.team.crew(plan.threads);
+    let mut team = workspace.pool.team(plan.threads);
 
     let mut pass = Pass {
         call,
@@ -79,11 +79,11 @@ pub(crate) fn run(call: &Call, mut ports: Ports, workspace: &mut Workspace) -> R
                 if layer == 0 { (pass.input, pass.input_places) } else { (Source::F32(above), merged) };
             let inner =
                 Pass { layers: layer..layer + 1, input, input_places, output_places: merged, padding: None, ..pass };
-            inner.run(rows, Ports { output: Some(Sink::floats(below)), ..ports.reborrow() }, arena.0, &mut crew);
+            inner.run(rows, Ports { output: Some(Sink::floats(below)), ..ports.reborrow() }, arena.0, &mut team);
             mem::swap(&mut below, &mut above);
         }
         pass = Pass { layers: top..top + 1, input: Source::F32(above), input_places: merged, ..pass };
     }
-    pass.run(rows, ports, arena.0, &mut crew);
+    pass.run(rows, ports, arena.0, &mut team);
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use recurra_kernels::Upcoming;
+use recurra_kernels::Prefetch;
 
 use super::Sink;
 use crate::forward::Padding;
@@ -33,8 +33,8 @@ impl<'s, 'a> Output<'s, 'a> {
     }
 
     #[inline]
-    pub(super) fn upcoming(&self, places: Range<usize>) -> Option<Upcoming> {
-        self.sink.upcoming(places)
+    pub(super) fn prefetch(&self, places: Range<usize>) -> Option<Prefetch> {
+        self.sink.prefetch(places)
     }
 
     /// Writes the padding at `places` of a row whose `h` is `held`.

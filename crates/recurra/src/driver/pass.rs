@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use recurra_kernels::{Crew, Shares};
+use recurra_kernels::{Partition, Team};
 
 use super::plan::{BAND_ROWS, Plan};
 use super::rows::Row;
@@ -27,32 +27,32 @@ pub(super) struct Pass<'a> {
     pub(super) output_places: Places<'a>,
     /// `None` if the output is not read at padding.
     pub(super) padding: Option<Padding>,
-    /// See [`recurra_kernels::Block::backwards`].
+    /// See [`recurra_kernels::ForwardBlock::backwards`].
     pub(super) backwards: bool,
 }
 
 impl Pass<'_> {
-    /// `scratch` has a scan's worth for each thread of `crew`.
-    pub(super) fn run(&self, rows: &[Row], ports: Ports, scratch: &mut [f32], crew: &mut Crew) {
-        self.share(0..self.call.rnn.spec().direction().count(), rows, ports, scratch, crew);
+    /// `scratch` has a scan's worth for each thread of `team`.
+    pub(super) fn run(&self, rows: &[Row], ports: Ports, scratch: &mut [f32], team: &mut Team) {
+        self.share(0..self.call.rnn.spec().direction().count(), rows, ports, scratch, team);
     }
 
-    fn share(&self, directions: Range<usize>, rows: &[Row], mut ports: Ports, scratch: &mut [f32], crew: &mut Crew) {
+    fn share(&self, directions: Range<usize>, rows: &[Row], mut ports: Ports, scratch: &mut [f32], team: &mut Team) {
         if let Some([(first_directions, first_rows), (second_directions, second_rows)]) =
-            self.halves(directions.clone(), rows, crew.size())
+            self.halves(directions.clone(), rows, team.size())
         {
-            let (threads, second_ports) = (crew.size() / 2, ports.fork());
+            let (threads, second_ports) = (team.size() / 2, ports.fork());
             let (first_scratch, second_scratch) = scratch.split_at_mut(threads * self.plan.scan.len());
-            return crew.join(
+            return team.join(
                 threads,
-                |mut crew| self.share(first_directions, first_rows, ports, first_scratch, &mut crew),
-                |mut crew| self.share(second_directions, second_rows, second_ports, second_scratch, &mut crew),
+                |mut team| self.share(first_directions, first_rows, ports, first_scratch, &mut team),
+                |mut team| self.share(second_directions, second_rows, second_ports, second_scratch, &mut team),
             );
         }
-        let bands = Shares::new(rows.len(), BAND_ROWS);
+        let bands = Partition::new(rows.len(), BAND_ROWS);
         for direction in directions {
             for band in bands.iter() {
-                scan::run(self, direction, &rows[band], &mut ports, scratch, crew);
+                scan::run(self, direction, &rows[band], &mut ports, scratch, team);
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::mem;
 use std::ops::Range;
 
-use recurra_kernels::{Block, Crew, Upcoming, row_stride};
+use recurra_kernels::{ForwardBlock, Prefetch, Team, row_stride};
 
 use super::Ports;
 use super::output::Output;
@@ -21,7 +21,7 @@ pub(super) fn run(
     rows: &[Row],
     ports: &mut Ports,
     scratch: &mut [f32],
-    crew: &mut Crew,
+    team: &mut Team,
 ) {
     let (rnn, batch, sizes) = (pass.call.rnn, pass.call.batch, &pass.plan.scan);
     let (spec, bottom) = (rnn.spec(), rnn.slot(pass.layers.start, direction));
@@ -65,7 +65,7 @@ pub(super) fn run(
             }
             let (input, input_stride) = if depth == 0 { (input, input_stride) } else { (&*below, stride) };
             let (steps, rows, [hidden, carry]) = (walk.steps, walk.rows.len(), states.layer(depth));
-            let block = Block {
+            let block = ForwardBlock {
                 steps,
                 rows,
                 input,
@@ -82,7 +82,7 @@ pub(super) fn run(
                 backwards,
             };
             let layer = rnn.slot(layer, direction);
-            layer.run(block, arena.0, crew);
+            layer.run(block, arena.0, team);
             if let Some(observe) = pass.call.observer {
                 for row in 0..rows {
                     observe(&input[row * input_stride..][..layer.shape().features()]);
@@ -138,9 +138,9 @@ fn copy_tokens(walk: &Walk, from: Source, places: Places, columns: Range<usize>,
 
 /// The part of the output that the chunk's tokens go to, if at about `stride` each they fill half of it or more.
 #[inline]
-fn destination(output: &Output, walk: &Walk, stride: usize) -> Option<Upcoming> {
+fn destination(output: &Output, walk: &Walk, stride: usize) -> Option<Prefetch> {
     let (start, even) = walk.even(output.places).filter(|&(_, even)| even <= 2 * stride)?;
-    output.upcoming(start..start + walk.steps * walk.rows.len() * even)
+    output.prefetch(start..start + walk.steps * walk.rows.len() * even)
 }
 
 /// Writes the chunk's `tokens` of `width`, and the padding that follows each.

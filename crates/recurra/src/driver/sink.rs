@@ -4,7 +4,7 @@ use std::mem;
 use std::ops::Range;
 
 use half::bf16;
-use recurra_kernels::{Affine, Shareable, Upcoming, copy, share, to_bf16};
+use recurra_kernels::{Affine, Prefetch, Shareable, copy, share, to_bf16};
 
 use crate::element::{Destination, widen};
 
@@ -121,10 +121,10 @@ impl<'a> Sink<'a> {
 
     /// The memory of `range` in an array of floats, unless another thread may be writing there.
     #[inline]
-    pub(super) fn upcoming(&self, range: Range<usize>) -> Option<Upcoming> {
+    pub(super) fn prefetch(&self, range: Range<usize>) -> Option<Prefetch> {
         match self {
-            Self::F32(Slots::Exclusive(values)) => values.get(range).map(Upcoming::of),
-            Self::Bf16(Slots::Exclusive(values)) => values.get(range).map(Upcoming::of),
+            Self::F32(Slots::Exclusive(values)) => values.get(range).map(Prefetch::of),
+            Self::Bf16(Slots::Exclusive(values)) => values.get(range).map(Prefetch::of),
             _ => None,
         }
     }

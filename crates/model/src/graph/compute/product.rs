@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use recurra_kernels::{Multiplier, PackedDense, Rows, RowsMut};
+use recurra_kernels::{DenseKernel, PackedDense, Rows, RowsMut};
 
 use crate::graph::element::Type;
 use crate::graph::nest::Nest;
@@ -55,17 +55,17 @@ impl Planner {
         let a = self.in_rows(a)?.broadcast(&shape([rows, depth]))?;
 
         let (nest, stride) = (Nest::new(&batch, [&a.strides, &b.strides]), a.strides[batch.len()]);
-        let (multiplier, shape) = (Multiplier::new(self.target, [depth, width]), shape([rows, width]));
-        let work = Work::floats(&shape).with_scratch(multiplier.packed_len()).with_products(&[a.len(), width]);
+        let (kernel, shape) = (DenseKernel::new(self.target, [depth, width]), shape([rows, width]));
+        let work = Work::floats(&shape).with_scratch(kernel.packed_len()).with_products(&[a.len(), width]);
         self.emit(work, &[&a, &b], move |result, context| {
             let (a, b) = (context.reads.get(0), context.reads.get(1));
             let (mut results, mut packed) = (result.chunks_exact_mut(rows * width), None);
             nest.for_each_value(|[i, j]| {
                 if packed.replace(j) != Some(j) {
-                    multiplier.pack(context.scratch, &b[j..], !by_outputs);
+                    kernel.pack(context.scratch, &b[j..], !by_outputs);
                 }
                 let to = RowsMut::new(results.next().expect("there is a result for each pair"), width);
-                multiplier.run(context.scratch, rows, to, Rows::new(&a[i..], stride));
+                kernel.run(context.scratch, rows, to, Rows::new(&a[i..], stride));
             });
             Ok(())
         })

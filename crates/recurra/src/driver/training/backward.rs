@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use recurra_kernels::{Crew, share};
+use recurra_kernels::{Team, share};
 
 use super::band::Band;
 use super::job::{Job, Share};
@@ -64,16 +64,16 @@ pub(crate) fn backward(
     let job = Job { call, plan: &plan, dropout: stamp.settings.dropout };
     let between_len = |band: &Band| plan.between_len(band.tokens());
     let own = arena.take(between_len(&rows));
-    let (share, mut crew) = (Share { ports, scratch: arena.0, own }, workspace.team.crew(threads.count()));
-    job.for_each_way((rows, threads.ways), share, &mut crew, &between_len, &|rows, mut share, crew| {
+    let (share, mut team) = (Share { ports, scratch: arena.0, own }, workspace.pool.team(threads.count()));
+    job.for_each_way((rows, threads.ways), share, &mut team, &between_len, &|rows, mut share, team| {
         sums::clear(rnn, share.scratch);
         for band in rows.bands() {
             let share = Share { ports: share.ports.reborrow(), scratch: share.scratch, own: share.own };
-            unwind_band(&job, (band, &tape[plan.format.band(&band).start..]), output, &wanted, share, crew);
+            unwind_band(&job, (band, &tape[plan.format.band(&band).start..]), output, &wanted, share, team);
         }
     });
     if let Some(weights) = weights {
-        sums::unpack(rnn, arena.0.chunks(plan.way_len()).take(threads.ways), weights, &mut crew);
+        sums::unpack(rnn, arena.0.chunks(plan.way_len()).take(threads.ways), weights, &mut team);
     }
     Ok(())
 }
@@ -84,7 +84,7 @@ fn unwind_band(
     output: Option<&[f32]>,
     wanted: &Wanted,
     mut share: Share,
-    crew: &mut Crew,
+    team: &mut Team,
 ) {
     let (sums, scratch) = share.scratch.split_at_mut(job.plan.sums);
     let (mut below, mut above) = share.own.split_at_mut(band.tokens() * job.plan.between[0]);
@@ -95,10 +95,10 @@ fn unwind_band(
             between.fill(0.0);
             ports.output = Some(Sink::floats(between));
         }
-        job.for_each_direction(Share { ports, scratch, own: sums }, crew, |direction, share, lock, crew| {
+        job.for_each_direction(Share { ports, scratch, own: sums }, team, |direction, share, lock, team| {
             let scan = Scan::new(job, band, layers.clone(), direction, tape);
             let output = if scan.is_top() { output } else { Some(&*above) };
-            Unwind { scan, output, wanted, lock }.run(share.ports, Sums(share.own), Arena(share.scratch), crew);
+            Unwind { scan, output, wanted, lock }.run(share.ports, Sums(share.own), Arena(share.scratch), team);
         });
         mem::swap(&mut below, &mut above);
     }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use recurra_kernels::Shares;
+use recurra_kernels::Partition;
 
 use crate::driver::Call;
 use crate::driver::plan::{Arena, BAND_ROWS};
@@ -62,7 +62,7 @@ impl<'a> Band<'a> {
 
     /// The rows, cut into bands.
     pub(super) fn bands(self) -> impl Iterator<Item = Self> {
-        Shares::new(self.rows.len(), BAND_ROWS).iter().map(move |rows| self.part(rows))
+        Partition::new(self.rows.len(), BAND_ROWS).iter().map(move |rows| self.part(rows))
     }
 
     pub(super) fn tokens(&self) -> usize {

@@ -1,6 +1,6 @@
 //! The call that fills a tape.
 
-use recurra_kernels::Crew;
+use recurra_kernels::Team;
 
 use super::band::Band;
 use super::format::Reel;
@@ -26,12 +26,12 @@ pub(crate) fn record(
         open(call, settings, workspace.limits.threads, &mut tape.memory, &mut workspace.memory)?;
     let job = Job { call, plan: &plan, dropout: settings.dropout };
     let band_len = |band: &Band| plan.format.band(band).len();
-    let (share, mut crew) = (Share { ports, scratch, own }, workspace.team.crew(plan.threads.count()));
-    job.for_each_way((rows, plan.threads.ways), share, &mut crew, &band_len, &|rows, mut share, crew| {
+    let (share, mut team) = (Share { ports, scratch, own }, workspace.pool.team(plan.threads.count()));
+    job.for_each_way((rows, plan.threads.ways), share, &mut team, &band_len, &|rows, mut share, team| {
         for band in rows.bands() {
             let own = share.own.split_off_mut(..band_len(&band)).expect("the tape has room for each band");
             let scratch = &mut share.scratch[plan.sums..];
-            record_band(&job, band, Share { ports: share.ports.reborrow(), scratch, own }, crew);
+            record_band(&job, band, Share { ports: share.ports.reborrow(), scratch, own }, team);
         }
     });
     tape.stamp = Some(stamp);
@@ -65,21 +65,21 @@ fn open<'m>(
     Ok(Opened { stamp: Stamp::new(call, rows, settings, plan.threads.ways), plan, rows, tape, scratch: arena.0 })
 }
 
-fn record_band(job: &Job, band: Band, mut share: Share, crew: &mut Crew) {
+fn record_band(job: &Job, band: Band, mut share: Share, team: &mut Team) {
     let directions = job.call.rnn.spec().direction().count();
     for layers in job.passes() {
         let (start, tracks) = job.plan.format.pass(&band, layers.start, 0);
         let (below, rest) = share.own.split_at_mut(start);
         let own = &mut rest[..directions * layers.len() * tracks.len()];
         let share = Share { ports: share.ports.reborrow(), scratch: share.scratch, own };
-        job.for_each_direction(share, crew, |direction, share, _, crew| {
+        job.for_each_direction(share, team, |direction, share, _, team| {
             let scan = Scan::new(job, band, layers.clone(), direction, below);
             record_scan(
                 &scan,
                 Reel { values: share.own, tracks, first_token: 0 },
                 share.ports,
                 Arena(share.scratch),
-                crew,
+                team,
             );
         });
     }
@@ -90,7 +90,7 @@ fn record_scan<'s>(
     mut reel: Reel<&mut [f32]>,
     mut ports: Ports,
     mut arena: Arena<'s>,
-    crew: &mut Crew,
+    team: &mut Team,
 ) {
     let (call, course, band) = (scan.job.call, &scan.course, &scan.course.band);
     let mut states = scan.states(&mut arena);
@@ -110,7 +110,7 @@ fn record_scan<'s>(
     let (width, stride) = (scan.spec.state_size(), scan.layer(0).state_stride());
     let mut step = 0;
     while let Some(span) = band.span(step..band.steps(), false) {
-        scan.advance(&span, &mut states, &mut reel, &mut buffers, crew);
+        scan.advance(&span, &mut states, &mut reel, &mut buffers, team);
         if let Some(output) = &mut output {
             let hidden = &*buffers.hidden[0];
             course.for_each_run(&span, output.places, [width, stride], |run, place| output.put(place, &hidden[run]));

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use recurra_kernels::Crew;
+use recurra_kernels::Team;
 
 use super::band::Band;
 use super::plan::Plan;
@@ -44,22 +44,22 @@ impl Job<'_> {
         &self,
         (rows, ways): (Band, usize),
         share: Share,
-        crew: &mut Crew,
+        team: &mut Team,
         own_len: &(impl Fn(&Band) -> usize + Sync),
-        run: &(impl Fn(Band, Share, &mut Crew) + Sync),
+        run: &(impl Fn(Band, Share, &mut Team) + Sync),
     ) {
         if ways == 1 {
-            return run(rows, share, crew);
+            return run(rows, share, team);
         }
         let ([first_rows, second_rows], half) = (rows.halves(ways), ways / 2);
         let [first, second] = share.split(half * self.plan.way_len(), own_len(&first_rows));
-        let first = |crew: &mut Crew| self.for_each_way((first_rows, half), first, crew, own_len, run);
-        let second = |crew: &mut Crew| self.for_each_way((second_rows, ways - half), second, crew, own_len, run);
-        if crew.size() == 1 {
-            first(crew);
-            second(crew);
+        let first = |team: &mut Team| self.for_each_way((first_rows, half), first, team, own_len, run);
+        let second = |team: &mut Team| self.for_each_way((second_rows, ways - half), second, team, own_len, run);
+        if team.size() == 1 {
+            first(team);
+            second(team);
         } else {
-            crew.join((crew.size() * half / ways).max(1), |mut crew| first(&mut crew), |mut crew| second(&mut crew));
+            team.join((team.size() * half / ways).max(1), |mut team| first(&mut team), |mut team| second(&mut team));
         }
     }
 
@@ -68,24 +68,24 @@ impl Job<'_> {
     pub(super) fn for_each_direction(
         &self,
         mut share: Share,
-        crew: &mut Crew,
-        run: impl Fn(usize, Share, Option<&Mutex<()>>, &mut Crew) + Sync,
+        team: &mut Team,
+        run: impl Fn(usize, Share, Option<&Mutex<()>>, &mut Team) + Sync,
     ) {
         let directions = self.call.rnn.spec().direction().count();
         let own = share.own.len() / directions;
-        if self.plan.threads.scans_of_way().min(crew.size()) == 1 {
+        if self.plan.threads.scans_of_way().min(team.size()) == 1 {
             for direction in 0..directions {
                 let own = &mut share.own[direction * own..][..own];
-                run(direction, Share { ports: share.ports.reborrow(), scratch: share.scratch, own }, None, crew);
+                run(direction, Share { ports: share.ports.reborrow(), scratch: share.scratch, own }, None, team);
             }
             return;
         }
-        let (threads, lock) = (crew.size() / 2, Mutex::new(()));
+        let (threads, lock) = (team.size() / 2, Mutex::new(()));
         let [first, second] = share.split(self.plan.scan.len() + threads * self.plan.kernel, own);
-        crew.join(
+        team.join(
             threads,
-            |mut crew| run(0, first, Some(&lock), &mut crew),
-            |mut crew| run(1, second, Some(&lock), &mut crew),
+            |mut team| run(0, first, Some(&lock), &mut team),
+            |mut team| run(1, second, Some(&lock), &mut team),
         );
     }
 }

@@ -3,7 +3,7 @@
 use std::mem;
 use std::ops::Range;
 
-use recurra_kernels::{Block, Crew, PackedLayer, copy};
+use recurra_kernels::{ForwardBlock, PackedLayer, Team, copy};
 
 use super::band::Band;
 use super::course::Course;
@@ -79,7 +79,7 @@ impl<'a> Scan<'a> {
         states: &mut States,
         reel: &mut Reel<&mut [f32]>,
         buffers: &mut Buffers,
-        crew: &mut Crew,
+        team: &mut Team,
     ) {
         let (band, width) = (&self.course.band, self.spec.state_size());
         let (tokens, first_token) = (band.tokens_of(span), reel.first_token);
@@ -106,7 +106,7 @@ impl<'a> Scan<'a> {
                 let (steps, token, [hidden, carry]) =
                     (self.course.first_block(step..end), band.token(step), states.layer(depth));
                 let within = token - tokens.start;
-                let block = Block {
+                let block = ForwardBlock {
                     steps: steps.len(),
                     rows: band.live(step),
                     input: &input[within * input_stride..],
@@ -119,7 +119,7 @@ impl<'a> Scan<'a> {
                     destination: None,
                     backwards: step % 2 == 1,
                 };
-                layer.run(block, buffers.kernel, crew);
+                layer.run(block, buffers.kernel, team);
                 step = steps.end;
             }
             if !outputs.is_empty() {

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use recurra_kernels::{Crew, LINE};
+use recurra_kernels::{LINE, Team};
 
 use crate::convention::Role;
 use crate::gradients::Gradients;
@@ -39,7 +39,7 @@ pub(super) fn unpack<'s>(
     rnn: &Rnn,
     ways: impl Iterator<Item = &'s [f32]> + Clone,
     (gradients, adds): (&mut Gradients, bool),
-    crew: &mut Crew,
+    team: &mut Team,
 ) {
     for (slot, (layer, direction)) in slots(rnn).enumerate() {
         let sums = ways.clone().map(|sums| &sums[range(rnn, layer, direction)]).filter(|sum| sum[0] == WRITTEN);
@@ -48,7 +48,7 @@ pub(super) fn unpack<'s>(
             let mut written = adds;
             for sum in sums.clone() {
                 for placement in tensor.placements() {
-                    rnn.slot(layer, direction).unpack_gradient(&sum[LINE..], placement, values, written, crew);
+                    rnn.slot(layer, direction).unpack_gradient(&sum[LINE..], placement, values, written, team);
                 }
                 written = true;
             }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 
-use recurra_kernels::{BackwardBlock, Crew, Deltas, Factors, Part, copy};
+use recurra_kernels::{BackwardBlock, Deltas, Factors, Part, Team, copy};
 
 use super::format::Reel;
 use super::scan::{Buffers, Scan, copy_rows};
@@ -48,7 +48,7 @@ struct Work<'a> {
 }
 
 impl Unwind<'_> {
-    pub(super) fn run<'s>(&'s self, mut ports: Ports, sums: Sums<'s>, mut arena: Arena<'s>, crew: &mut Crew) {
+    pub(super) fn run<'s>(&'s self, mut ports: Ports, sums: Sums<'s>, mut arena: Arena<'s>, team: &mut Team) {
         let (scan, band, plan) = (&self.scan, &self.scan.course.band, self.scan.job.plan);
         let (states, mut replayed) = (scan.states(&mut arena), scan.states(&mut arena));
         let mut window =
@@ -61,13 +61,13 @@ impl Unwind<'_> {
         while let Some(span) = band.span(0..end, true) {
             let reel = if plan.format.has_checkpoints() {
                 if band.token(span.start) < window.first_token {
-                    self.replay(&span, &mut replayed, &mut window, &mut work.buffers, crew);
+                    self.replay(&span, &mut replayed, &mut window, &mut work.buffers, team);
                 }
                 window.read()
             } else {
                 scan.reel(scan.layers.start, scan.direction)
             };
-            self.unwind(&span, reel, &mut work, ports.output.as_mut(), crew);
+            self.unwind(&span, reel, &mut work, ports.output.as_mut(), team);
             end = span.start;
         }
 
@@ -84,7 +84,7 @@ impl Unwind<'_> {
         states: &mut States,
         window: &mut Reel<&mut [f32]>,
         buffers: &mut Buffers,
-        crew: &mut Crew,
+        team: &mut Team,
     ) {
         let (scan, band, format) = (&self.scan, &self.scan.course.band, &self.scan.job.plan.format);
         let mut step = span.start - span.start % format.interval;
@@ -99,7 +99,7 @@ impl Unwind<'_> {
         }
         window.first_token = band.token(step);
         while let Some(next) = band.span(step..span.end, false) {
-            scan.advance(&next, states, window, buffers, crew);
+            scan.advance(&next, states, window, buffers, team);
             step = next.end;
         }
     }
@@ -111,7 +111,7 @@ impl Unwind<'_> {
         reel: Reel<&[f32]>,
         work: &mut Work,
         input: Option<&mut Sink>,
-        crew: &mut Crew,
+        team: &mut Team,
     ) {
         let (scan, band) = (&self.scan, &self.scan.course.band);
         let (tokens, input_stride) = (band.tokens_of(span).len(), scan.job.plan.scan.input_stride);
@@ -122,9 +122,9 @@ impl Unwind<'_> {
         for depth in (0..scan.layers.len()).rev() {
             let layer = scan.layer(depth);
             self.gather_previous(span, depth, reel, work.buffers.hidden[1]);
-            self.unwind_states(span, depth, reel, work, crew);
+            self.unwind_states(span, depth, reel, work, team);
             if !self.wanted.parts.is_empty() {
-                self.add_to_weights(span, depth, reel, work, crew);
+                self.add_to_weights(span, depth, reel, work, team);
             }
             let deltas = Deltas { tokens, values: work.deltas };
             if self.wanted.attention.is_some() {
@@ -134,7 +134,7 @@ impl Unwind<'_> {
                 let Buffers { input, hidden: [output, _], kernel, .. } = &mut work.buffers;
                 let (gradient, stride) =
                     if depth > 0 { (&mut **output, layer.state_stride()) } else { (&mut **input, input_stride) };
-                layer.input_gradient(deltas, (gradient, stride), kernel, crew);
+                layer.input_gradient(deltas, (gradient, stride), kernel, team);
                 scan.drop_out(depth, span, gradient, stride);
             }
         }
@@ -149,7 +149,7 @@ impl Unwind<'_> {
     }
 
     /// The sequential part, which leaves the span's deltas.
-    fn unwind_states(&self, span: &Range<usize>, depth: usize, reel: Reel<&[f32]>, work: &mut Work, crew: &mut Crew) {
+    fn unwind_states(&self, span: &Range<usize>, depth: usize, reel: Reel<&[f32]>, work: &mut Work, team: &mut Team) {
         let (course, layer, [_, records, _]) = (&self.scan.course, self.scan.layer(depth), reel.slot(depth));
         let Buffers { attention, hidden: [output, previous], kernel, .. } = &mut work.buffers;
         let (first, stride, mut end) = (course.band.token(span.start), layer.state_stride(), span.end);
@@ -168,13 +168,13 @@ impl Unwind<'_> {
                 carry,
                 deltas: &mut work.deltas[within * layer.delta_stride()..],
             };
-            layer.backward(block, kernel, crew);
+            layer.backward(block, kernel, team);
             course.resets(steps.start).for_each(|index| work.states.reset(depth, index));
             end = steps.start;
         }
     }
 
-    fn add_to_weights(&self, span: &Range<usize>, depth: usize, reel: Reel<&[f32]>, work: &mut Work, crew: &mut Crew) {
+    fn add_to_weights(&self, span: &Range<usize>, depth: usize, reel: Reel<&[f32]>, work: &mut Work, team: &mut Team) {
         let (scan, layer, parts) = (&self.scan, self.scan.layer(depth), self.wanted.parts);
         let (tokens, input_stride) = (scan.course.band.tokens_of(span), scan.job.plan.scan.input_stride);
         let Buffers { input, hidden: [_, previous], kernel, .. } = &mut work.buffers;
@@ -190,7 +190,7 @@ impl Unwind<'_> {
         }
         let terms = (Deltas { tokens: tokens.len(), values: work.deltas }, Factors { input, input_stride, previous });
         let sum = work.sums.open(scan.job.call.rnn, scan.layers.start + depth);
-        layer.weight_gradient(terms, |part| parts.contains(part), sum, kernel, crew);
+        layer.weight_gradient(terms, |part| parts.contains(part), sum, kernel, team);
     }
 
     /// Copies the `h` that each token of the span started from to `buffer`.

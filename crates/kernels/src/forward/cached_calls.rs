@@ -1,0 +1,74 @@
+//! A small stage's step, as a list of calls that is worked out once and then played at every step.
+//!
+//! Cutting a product into tiles takes as long as a tiny layer's whole step. This spares that to the cells and options
+//! that have no [fused](crate::gates::fused) kernel, and compiles no kernel of its own.
+
+use crate::gates::forward::{GateArgs, GateOperands};
+use crate::gemm::micro_kernel::MicroKernelArgs;
+use crate::gemm::tiling::Gemm;
+use crate::layer::stage::{InputSource, Stage, StageStep};
+use crate::memory::strided::Strided;
+use crate::simd::vector::Entry;
+
+const MAX_TILES: usize = 8;
+/// Words of weights up to which a step is short enough to gain, and gains little by walking them in alternate directions.
+const MAX_WEIGHTS: usize = 1 << 14;
+
+pub(crate) struct CachedCalls {
+    /// Each with the word of the operand that it starts at.
+    tiles: [Option<(Entry<MicroKernelArgs>, MicroKernelArgs, usize)>; MAX_TILES],
+    kernel: Entry<GateArgs>,
+    /// Those of the next step.
+    gates: GateArgs,
+    /// Rows from one step's result to the next's: none, if it is scratch.
+    result_rows: usize,
+}
+
+impl CachedCalls {
+    /// `None` unless the stage is small. `step` is the first, with hoisted input and with scratch for the recurrent product.
+    /// Of its operand only the stride is used. A result that is not `is_scratch` moves on at each step.
+    pub(crate) fn new(stage: &Stage, packed: &[f32], step: StageStep, is_scratch: bool) -> Option<Self> {
+        let (StageStep { input: InputSource::Hoisted(input), operands, kernel, rows, .. }, columns) =
+            (step, stage.columns())
+        else {
+            return None;
+        };
+        if stage.recurrent.len() > MAX_WEIGHTS || columns.granules() > stage.tile_granules(rows) {
+            return None;
+        }
+        let (blocks, mut tiles, mut count) = (columns.blocks, [None; MAX_TILES], 0);
+        let recurrent = Strided { stride: columns.span(blocks), ..operands.recurrent };
+        let a = Strided { stride: step.operand.stride, ..Strided::UNUSED };
+        let product = Gemm::new(a, recurrent, rows);
+        product.for_each_tile(&stage.recurrent, packed, 0..blocks, |tile, args: &MicroKernelArgs| {
+            if let Some(slot) = tiles.get_mut(count) {
+                *slot = Some((tile, *args, args.a.start.addr() / size_of::<f32>()));
+            }
+            count += 1;
+        });
+        let (operands, options) = (GateOperands { input, recurrent, ..operands }, &raw const stage.options);
+        let (gates, result_rows) = (GateArgs { operands, rows, blocks, options }, if is_scratch { 0 } else { rows });
+        (count <= MAX_TILES).then_some(Self { tiles, kernel, gates, result_rows })
+    }
+
+    /// Takes the next step from `hidden`, and returns its result.
+    ///
+    /// # Safety
+    /// As for [`Stage::step`]. The stage and its weights must still live, the operand must have the stride that it had,
+    /// and the other operands must have another step.
+    #[inline(always)]
+    pub(crate) unsafe fn play(&mut self, operand: Strided, hidden: Strided) -> Strided {
+        for (tile, args, start) in self.tiles.iter_mut().map_while(Option::as_mut) {
+            args.a.start = operand.at(0, *start).start;
+            // SAFETY: the caller's promise.
+            unsafe { tile(args) };
+        }
+        self.gates.operands.hidden = hidden;
+        // SAFETY: the caller's promise, and the tiles have filled the recurrent product.
+        unsafe { (self.kernel)(&self.gates) };
+
+        let GateArgs { operands: GateOperands { input, result, attention, records, .. }, rows, .. } = &mut self.gates;
+        (*input, *attention, *records) = (input.at(*rows, 0), attention.at(*rows, 0), records.at(*rows, 0));
+        std::mem::replace(result, result.at(self.result_rows, 0))
+    }
+}

@@ -1,0 +1,196 @@
+//! The pointwise loop that turns a tile of products into states.
+
+use std::marker::PhantomData;
+
+use recurra_cells::{Options, Phase, Real, Unit};
+
+use crate::gates::records::{MAX_SAVED, Records};
+use crate::memory::strided::Strided;
+use crate::simd::interleaved::{Interleaved, each, unrolled};
+use crate::simd::isa::Target;
+use crate::simd::vector::{Entry, Kernel, Vector};
+
+/// The matrices that a phase works on, all with their corner at the same row and block. Those that the phase does not
+/// use may point anywhere. The writable ones overlap nothing else.
+#[derive(Clone, Copy)]
+pub(crate) struct GateOperands {
+    /// The input product: a vector for each block and gate.
+    pub(crate) input: Strided,
+    /// The recurrent product, likewise.
+    pub(crate) recurrent: Strided,
+    /// The previous `h`: a vector for each block.
+    pub(crate) hidden: Strided,
+    /// Writable: a vector for each block.
+    pub(crate) carry: Strided,
+    /// Writable: a vector for each block.
+    pub(crate) result: Strided,
+    /// Three vectors for each block, with stride 0, as all rows share them.
+    pub(crate) peepholes: Strided,
+    /// One value for each row.
+    pub(crate) attention: Strided,
+    /// Writable, for a kernel that saves.
+    pub(crate) records: Records,
+}
+
+impl GateOperands {
+    pub(crate) const UNUSED: Self = {
+        let unused = Strided::UNUSED;
+        Self {
+            input: unused,
+            recurrent: unused,
+            hidden: unused,
+            carry: unused,
+            result: unused,
+            peepholes: unused,
+            attention: unused,
+            records: Records::UNUSED,
+        }
+    };
+
+    /// The same matrices from `row` and `unit` on, for a phase with `gates` gates.
+    #[inline(always)]
+    pub(crate) fn at(&self, row: usize, unit: usize, gates: usize) -> Self {
+        Self {
+            input: self.input.at(row, unit * gates),
+            recurrent: self.recurrent.at(row, unit * gates),
+            hidden: self.hidden.at(row, unit),
+            carry: self.carry.at(row, unit),
+            result: self.result.at(row, unit),
+            peepholes: self.peepholes.at(0, unit * 3),
+            attention: self.attention.at(row, 0),
+            records: self.records.at(row, unit),
+        }
+    }
+}
+
+/// One phase of a cell over `rows` rows of `blocks` blocks, which `operands` must span.
+pub(crate) struct GateArgs {
+    pub(crate) operands: GateOperands,
+    pub(crate) rows: usize,
+    pub(crate) blocks: usize,
+    /// Readable.
+    pub(crate) options: *const Options,
+}
+
+/// The kernel for phase `P`, specialised if the options are the standard ones. It writes records if `SAVE`.
+pub(crate) fn gate_kernel<P: Phase, const SAVE: bool>(target: Target, options: &Options) -> Entry<GateArgs> {
+    if *options == Options::STANDARD {
+        target.entry::<Gates<P, true, SAVE>>()
+    } else {
+        target.entry::<Gates<P, false, SAVE>>()
+    }
+}
+
+struct Gates<P, const STANDARD: bool, const SAVE: bool>(PhantomData<P>);
+
+impl<P: Phase, const STANDARD: bool, const SAVE: bool> Kernel for Gates<P, STANDARD, SAVE> {
+    type Args = GateArgs;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(args: &GateArgs) {
+        let GateArgs { operands, rows, blocks, .. } = *args;
+        // SAFETY: the options are readable. A copy is known not to change when a result is stored.
+        let options = &if STANDARD { Options::STANDARD } else { unsafe { *args.options } };
+        let gates = P::GATES.end - P::GATES.start;
+        // Vectors go in pairs: of rows while there are two, then of blocks. The longer side is the inner loop.
+        let (row_pairs, block_pairs) = (rows / 2, if rows % 2 == 1 { blocks / 2 } else { 0 });
+        let (runs, down) = if row_pairs > blocks { (blocks, true) } else { (row_pairs, false) };
+        // SAFETY: every site is within `rows` and `blocks`, and is visited once.
+        unsafe {
+            for run in 0..runs + usize::from(block_pairs > 0) {
+                // The row and unit of the first site, and how far it is to its partner and to the next.
+                let (first, partner, next, count) = match down {
+                    _ if run == runs => ([rows - 1, 0], [0, V::LANES], [0, 2 * V::LANES], block_pairs),
+                    true => ([0, run * V::LANES], [1, 0], [2, 0], row_pairs),
+                    false => ([2 * run, 0], [1, 0], [0, V::LANES], blocks),
+                };
+                let mut site = operands.at(first[0], first[1], gates);
+                for _ in 0..count {
+                    GateUnits::<V, 2, SAVE>::new([site, site.at(partner[0], partner[1], gates)]).apply::<P>(options);
+                    site = site.at(next[0], next[1], gates);
+                }
+            }
+            if rows % 2 == 1 && blocks % 2 == 1 {
+                GateUnits::<V, 1, SAVE>::new([operands.at(rows - 1, (blocks - 1) * V::LANES, gates)])
+                    .apply::<P>(options);
+            }
+        }
+    }
+}
+
+/// `N` vectors of hidden units, each at the corner of its operands.
+pub(crate) struct GateUnits<V, const N: usize, const SAVE: bool>([GateOperands; N], [Interleaved<V, N>; MAX_SAVED]);
+
+impl<V: Vector, const N: usize, const SAVE: bool> GateUnits<V, N, SAVE> {
+    /// # Safety
+    /// For as long as the result lives, each site must have one row and one block of whatever a phase takes from it,
+    /// as [`GateOperands`] describes.
+    #[inline(always)]
+    pub(crate) unsafe fn new(sites: [GateOperands; N]) -> Self {
+        Self(sites, [Interleaved::splat(0.0); MAX_SAVED])
+    }
+
+    #[inline(always)]
+    pub(crate) fn apply<P: Phase>(mut self, options: &Options) {
+        let result = P::forward(&mut self, options);
+        // SAFETY: promised to `new`.
+        unrolled!(i from 0 => unsafe { result.0[i].store(self.0[i].result.start) });
+        if SAVE {
+            let [a, b, c, d, e] = self.1;
+            // SAFETY: promised to `new`.
+            unrolled!(i from 0 => unsafe { self.0[i].records.store::<V, P>([a.0[i], b.0[i], c.0[i], d.0[i], e.0[i]]) });
+        }
+    }
+}
+
+/// Loads vector `$index` of operand `$operand` from every site.
+macro_rules! load {
+    ($sites:ident.$operand:ident[$index:expr]) => {
+        // SAFETY: promised to `GateUnits::new`.
+        each!(i => unsafe { V::load($sites.0[i].$operand.start.add($index * V::LANES)) })
+    };
+}
+
+impl<V: Vector, const N: usize, const SAVE: bool> Unit<Interleaved<V, N>> for GateUnits<V, N, SAVE> {
+    #[inline(always)]
+    fn input(&self, gate: usize) -> Interleaved<V, N> {
+        load!(self.input[gate])
+    }
+
+    #[inline(always)]
+    fn recurrent(&self, gate: usize) -> Interleaved<V, N> {
+        load!(self.recurrent[gate])
+    }
+
+    #[inline(always)]
+    fn hidden(&self) -> Interleaved<V, N> {
+        load!(self.hidden[0])
+    }
+
+    #[inline(always)]
+    fn carry(&self) -> Interleaved<V, N> {
+        load!(self.carry[0])
+    }
+
+    #[inline(always)]
+    fn set_carry(&mut self, value: Interleaved<V, N>) {
+        // SAFETY: promised to `new`.
+        unrolled!(i from 0 => unsafe { value.0[i].store(self.0[i].carry.start) });
+    }
+
+    #[inline(always)]
+    fn peephole(&self, index: usize) -> Interleaved<V, N> {
+        load!(self.peepholes[index])
+    }
+
+    #[inline(always)]
+    fn attention(&self) -> Interleaved<V, N> {
+        // SAFETY: promised to `new`.
+        each!(i => V::splat(unsafe { *self.0[i].attention.start }))
+    }
+
+    #[inline(always)]
+    fn save(&mut self, index: usize, value: Interleaved<V, N>) {
+        self.1[index] = value;
+    }
+}

@@ -1,0 +1,43 @@
+//! Memory that a product fetches on behalf of whatever comes after it.
+//!
+//! A gate kernel or a copy that misses the cache has nothing else to do, while a product could hide hundreds of misses.
+//! If the weights are in L2 already, its tiles' prefetches are free for that.
+
+use crate::memory::buffer::LINE;
+use crate::memory::strided::Strided;
+
+/// Some contiguous memory that will soon be used. It is only ever prefetched, so it need not exist.
+#[derive(Clone, Copy)]
+pub struct Prefetch {
+    corner: Strided,
+    words: usize,
+}
+
+impl Prefetch {
+    /// The memory of `values`.
+    #[inline]
+    pub fn of<T>(values: &[T]) -> Self {
+        let corner = Strided { start: values.as_ptr().cast_mut().cast(), stride: 0 };
+        Self { corner, words: size_of_val(values) / size_of::<f32>() }
+    }
+
+    /// The `rows` rows of `matrix` that are `ahead` times as many beyond its corner.
+    #[inline(always)]
+    pub(crate) fn rows(matrix: Strided, rows: usize, ahead: isize) -> Self {
+        let words = rows * matrix.stride;
+        Self { corner: Strided { start: matrix.start.wrapping_offset(ahead * words as isize), ..matrix }, words }
+    }
+
+    /// One of `count` equal parts.
+    #[inline(always)]
+    pub(crate) fn part(self, index: usize, count: usize) -> Self {
+        let words = if count == 1 { self.words } else { self.words.div_ceil(count) };
+        Self { corner: self.corner.at(0, index * words), words }
+    }
+
+    /// Its start, with the stride that covers as much of it as so many `prefetches` can.
+    #[inline(always)]
+    pub(crate) fn spread(self, prefetches: usize) -> Strided {
+        Strided { stride: self.words.div_ceil(prefetches.max(1)).min(LINE), ..self.corner }
+    }
+}

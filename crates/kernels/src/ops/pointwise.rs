@@ -1,0 +1,270 @@
+//! Functions of one value or of two, over rows of any length.
+
+use recurra_cells::{Activation, math};
+
+use crate::memory::rows::{Rows, RowsMut};
+use crate::memory::strided::Strided;
+use crate::ops::special;
+use crate::simd::float_mode::FlushSubnormals;
+use crate::simd::interleaved::Interleaved;
+use crate::simd::isa::Target;
+use crate::simd::vector::{Entry, Kernel, Vector};
+
+/// A function of one value. All of them pass NaN on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unary {
+    /// Its sigmoid has a small relative error, where a gate's has only a small absolute one.
+    Activation(Activation),
+    /// An activation, with the bits that a cell would get.
+    Gate(Activation),
+    /// `min(max(x, low), high)`, of these two bounds.
+    Clip(f32, f32),
+    /// `|x|`.
+    Abs,
+    /// The square root.
+    Sqrt,
+    /// `e^x`.
+    Exp,
+    /// The error function.
+    Erf,
+    /// `x σ(alpha x)`, of this `alpha`.
+    Swish(f32),
+    /// `x tanh(ln(1 + e^x))`.
+    Mish,
+    /// `x Φ(x)`, where `Φ` is the normal distribution.
+    Gelu,
+    /// The usual approximation of that by a tanh.
+    GeluByTanh,
+    /// `x` below 1, and 0 from there up.
+    BelowOne,
+}
+
+impl Unary {
+    /// `x`.
+    pub const COPY: Self = Self::Activation(Activation::Identity);
+}
+
+/// A function of two values. All of them pass on a NaN in either, except the slope of `PRelu` where it is not used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Binary {
+    /// `a + b`.
+    Add,
+    /// `a - b`.
+    Sub,
+    /// `a * b`.
+    Mul,
+    /// `a / b`.
+    Div,
+    /// The smaller.
+    Min,
+    /// The larger.
+    Max,
+    /// `a` from 0 up, and `a * b` below.
+    PRelu,
+}
+
+pub(crate) trait Formula: Copy {
+    fn apply<V: Vector>(self, a: V, b: V) -> V;
+}
+
+impl Formula for Unary {
+    #[inline(always)]
+    fn apply<V: Vector>(self, x: V, _: V) -> V {
+        match self {
+            Self::Activation(Activation::Sigmoid) => special::sigmoid(x),
+            Self::Activation(activation) | Self::Gate(activation) => activation.apply(Interleaved([x])).0[0],
+            Self::Clip(low, high) => x.clamp(low, high),
+            // Adding zero drops the sign of -0.
+            Self::Abs => x.abs() + V::splat(0.0),
+            Self::Sqrt => x.sqrt(),
+            Self::Exp => math::exp(x),
+            Self::Erf => special::erf(x),
+            Self::Swish(alpha) => special::times_sigmoid(x, V::splat(alpha) * x),
+            Self::Mish => special::mish(x),
+            Self::Gelu => special::gelu(x),
+            Self::GeluByTanh => special::gelu_by_tanh(x),
+            Self::BelowOne => x * x.select_below(V::splat(1.0), V::splat(1.0), V::splat(0.0)),
+        }
+    }
+}
+
+impl Formula for Binary {
+    #[inline(always)]
+    fn apply<V: Vector>(self, a: V, b: V) -> V {
+        match self {
+            Self::Add => a + b,
+            Self::Sub => a - b,
+            Self::Mul => a * b,
+            Self::Div => a / b,
+            // A bound's NaN is lost, so it is added again: the clamp is zero for any number.
+            Self::Min => a.at_most(b) + b.clamp(0.0, 0.0),
+            Self::Max => a.at_least(b) + b.clamp(0.0, 0.0),
+            Self::PRelu => a.select_below(V::splat(0.0), a * b, a),
+        }
+    }
+}
+
+/// `to = formula(a, b)`, over `size` rows and columns. `to` is writable, and is `a` itself or overlaps neither.
+#[derive(Clone, Copy)]
+struct PointwiseOperands {
+    size: [usize; 2],
+    to: Strided,
+    a: Strided,
+    b: Strided,
+}
+
+impl PointwiseOperands {
+    /// An operand that `REPEATS` has only its first column.
+    ///
+    /// # Safety
+    /// The fields must be as documented.
+    #[inline(always)]
+    unsafe fn apply<V: Vector, const A_REPEATS: bool, const B_REPEATS: bool>(self, formula: impl Formula) {
+        let [rows, width] = self.size;
+        let (whole, rest) = (width / V::LANES, width % V::LANES);
+        for row in 0..rows {
+            let (to, a, b) = (self.to.at(row, 0).start, self.a.at(row, 0).start, self.b.at(row, 0).start);
+            // SAFETY: every column is within the width.
+            unsafe {
+                for column in (0..whole).map(|vector| vector * V::LANES) {
+                    let a = if A_REPEATS { V::splat(*a) } else { V::load(a.add(column)) };
+                    let b = if B_REPEATS { V::splat(*b) } else { V::load(b.add(column)) };
+                    formula.apply(a, b).store(to.add(column));
+                }
+                if rest > 0 {
+                    let column = width - rest;
+                    let a = if A_REPEATS { V::splat(*a) } else { V::load_first(a.add(column), rest) };
+                    let b = if B_REPEATS { V::splat(*b) } else { V::load_first(b.add(column), rest) };
+                    formula.apply(a, b).store_first(to.add(column), rest);
+                }
+            }
+        }
+    }
+}
+
+/// A [`Unary`], compiled for one instruction set.
+#[derive(Clone, Copy)]
+pub struct Map(Unary, Entry<MapArgs>);
+
+pub(crate) struct MapArgs(Unary, PointwiseOperands);
+
+impl Map {
+    /// The kernel for `unary`.
+    pub fn new(target: Target, unary: Unary) -> Self {
+        Self(unary, target.entry::<Self>())
+    }
+
+    /// `to = f(from)`, over `size` rows and columns.
+    ///
+    /// # Panics
+    /// If a slice is too short.
+    #[inline]
+    pub fn run(self, size: [usize; 2], to: RowsMut, from: Rows) {
+        // SAFETY: both were checked, and `to` is borrowed exclusively.
+        unsafe { self.run_unchecked(size, to.checked(size), from.checked(size)) }
+    }
+
+    /// Replaces each of `values` by its function.
+    #[inline]
+    pub fn run_in_place(self, values: &mut [f32]) {
+        let (size, values) = ([1, values.len()], Strided::writing(values, 0));
+        // SAFETY: the one row is borrowed exclusively.
+        unsafe { self.run_unchecked(size, values, values) }
+    }
+
+    /// # Safety
+    /// Both must have `size`. `to` must be writable, and be `from` itself or not overlap it.
+    #[inline]
+    pub(crate) unsafe fn run_unchecked(self, size: [usize; 2], to: Strided, from: Strided) {
+        // SAFETY: the target vouched for the CPU, and the rest is the caller's promise.
+        unsafe { self.1(&MapArgs(self.0, PointwiseOperands { size, to, a: from, b: from })) }
+    }
+}
+
+impl Kernel for Map {
+    type Args = MapArgs;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&MapArgs(unary, operands): &MapArgs) {
+        use Activation::{Identity, LeakyRelu, Relu, Sigmoid, Tanh};
+        // Each usual function gets a loop of its own, in which the choice among them is a constant.
+        macro_rules! loops {
+            ($($kind:ident $(($($field:tt)*))?),*) => {
+                match unary {
+                    $(Unary::$kind $(($($field)*))? => operands.apply::<V, false, false>(Unary::$kind $(($($field)*))?),)*
+                    Unary::Activation(other) | Unary::Gate(other) => operands.apply::<V, false, false>(Unary::Gate(other)),
+                }
+            };
+        }
+        // SAFETY: the kernel's contract.
+        unsafe {
+            loops! {
+                Activation(Identity), Activation(Relu), Activation(LeakyRelu { alpha }), Activation(Sigmoid),
+                Activation(Tanh), Clip(low, high), Abs, Sqrt, Exp, Erf, Swish(alpha), Mish, Gelu, GeluByTanh, BelowOne
+            }
+        }
+    }
+}
+
+/// Replaces each of `values` by its `activation`, with the bits that a cell would get.
+pub fn activate(target: Target, activation: Activation, values: &mut [f32]) {
+    let _mode = FlushSubnormals::new();
+    Map::new(target, Unary::Gate(activation)).run_in_place(values);
+}
+
+/// A [`Binary`], compiled for one instruction set.
+#[derive(Clone, Copy)]
+pub struct Zip(Binary, Entry<ZipArgs>);
+
+/// The flags say which operand repeats. Both do not.
+pub(crate) struct ZipArgs(Binary, PointwiseOperands, [bool; 2]);
+
+impl Zip {
+    /// The kernel for `binary`.
+    pub fn new(target: Target, binary: Binary) -> Self {
+        Self(binary, target.entry::<Self>())
+    }
+
+    /// `to = f(a, b)`, over `size` rows and columns.
+    ///
+    /// # Panics
+    /// If a slice is too short, or both operands repeat.
+    #[inline]
+    pub fn run(self, size: [usize; 2], to: RowsMut, a: Rows, b: Rows) {
+        let repeats = [a.repeats, b.repeats];
+        assert!(repeats != [true; 2], "both operands repeat");
+        let (to, a, b) = (to.checked(size), a.checked_or_repeating(size), b.checked_or_repeating(size));
+        // SAFETY: the target vouched for the CPU, all were checked, and `to` is borrowed exclusively.
+        unsafe { self.1(&ZipArgs(self.0, PointwiseOperands { size, to, a, b }, repeats)) }
+    }
+
+    /// `to = f(to, from)`, a row at a time. With a stride of 0, all rows of `from` meet in one.
+    ///
+    /// # Panics
+    /// If a slice is too short.
+    #[inline]
+    pub fn accumulate(self, size: [usize; 2], to: RowsMut, from: Rows) {
+        let (to, b) = (to.checked(size), from.checked(size));
+        // SAFETY: as in `run`.
+        unsafe { self.1(&ZipArgs(self.0, PointwiseOperands { size, to, a: to, b }, [false; 2])) }
+    }
+}
+
+impl Kernel for Zip {
+    type Args = ZipArgs;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&ZipArgs(binary, operands, repeats): &ZipArgs) {
+        macro_rules! loops {
+            ($($kind:ident)*) => {
+                match (binary, repeats) {$(
+                    (Binary::$kind, [false, false]) => operands.apply::<V, false, false>(Binary::$kind),
+                    (Binary::$kind, [false, true]) => operands.apply::<V, false, true>(Binary::$kind),
+                    (Binary::$kind, [true, _]) => operands.apply::<V, true, false>(Binary::$kind),
+                )*}
+            };
+        }
+        // SAFETY: the kernel's contract.
+        unsafe { loops!(Add Sub Mul Div Min Max PRelu) }
+    }
+}
