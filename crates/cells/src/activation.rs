@@ -66,14 +66,14 @@ impl Activation {
     pub fn apply<T: Real>(self, x: T) -> T {
         let zero = T::splat(0.0);
         match self {
-            Self::Sigmoid => x.sigmoid(),
-            Self::Tanh => x.tanh(),
+            Self::Sigmoid => math::sigmoid(x),
+            Self::Tanh => math::tanh(x),
             Self::Relu => x.at_least(zero),
             Self::Identity => x,
             Self::LeakyRelu { alpha } => x.select_below(zero, T::splat(alpha) * x, x),
             Self::Affine { alpha, beta } => x.mul_add(T::splat(alpha), T::splat(beta)),
             Self::ThresholdedRelu { alpha } => x.select_below(T::splat(alpha), zero, x),
-            Self::ScaledTanh { alpha, beta } => T::splat(alpha) * (T::splat(beta) * x).tanh(),
+            Self::ScaledTanh { alpha, beta } => T::splat(alpha) * math::tanh(T::splat(beta) * x),
             Self::HardSigmoid { alpha, beta } => x.mul_add(T::splat(alpha), T::splat(beta)).clamp(0.0, 1.0),
             Self::Elu { alpha } => x.select_below(zero, T::splat(alpha) * math::exp_m1_nonpositive(x.at_most(zero)), x),
             Self::Softsign => {
@@ -81,7 +81,7 @@ impl Activation {
                 x / (T::splat(1.0) + x.abs())
             }
             Self::Softplus => math::softplus(x),
-            Self::ClampedSigmoid => x.clamp(-40.0, 13.0).sigmoid(),
+            Self::ClampedSigmoid => math::sigmoid(x.clamp(-40.0, 13.0)),
         }
     }
 
@@ -100,14 +100,16 @@ impl Activation {
             Self::LeakyRelu { alpha } => zero.select_below(x, one, T::splat(alpha)),
             Self::Affine { alpha, .. } => T::splat(alpha),
             Self::ThresholdedRelu { alpha } => x.select_below(T::splat(alpha), zero, one),
-            Self::ScaledTanh { alpha, beta } => T::splat(alpha * beta) * math::tanh_slope((T::splat(beta) * x).tanh()),
+            Self::ScaledTanh { alpha, beta } => {
+                T::splat(alpha * beta) * math::tanh_slope(math::tanh(T::splat(beta) * x))
+            }
             Self::HardSigmoid { alpha, .. } => zero.select_below(y * y.complement(), T::splat(alpha), zero),
             Self::Elu { alpha } => zero.select_below(x, one, y + T::splat(alpha)),
             Self::Softsign => {
                 let root = one / (one + x.abs());
                 root * root
             }
-            Self::Softplus => x.sigmoid(),
+            Self::Softplus => math::sigmoid(x),
         }
     }
 

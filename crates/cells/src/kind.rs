@@ -20,10 +20,13 @@ pub enum CellKind {
     AugruLbr,
 }
 
-/// Receives a cell's phases as types, so that a back end can instantiate a kernel for each.
-pub trait PhaseVisitor {
-    /// Called for each phase, in order.
-    fn phase<P: Backward>(&mut self);
+/// Receives a cell's phases as types, so that a back end can instantiate a kernel for each. A cell has one or two.
+pub trait CellVisitor {
+    /// Called for a cell of one phase.
+    fn one_phase<P: Backward>(self);
+
+    /// Called for a cell of two.
+    fn two_phases<First: Backward, Second: Backward>(self);
 }
 
 impl CellKind {
@@ -51,22 +54,28 @@ impl CellKind {
         matches!(self, Self::GruLbr | Self::AugruLbr)
     }
 
+    /// Whether the reset gate scales `h` before the candidate's product, which is then a phase of its own.
+    #[doc(hidden)]
+    pub const fn resets_before_product(self) -> bool {
+        matches!(self, Self::Gru | Self::Augru)
+    }
+
+    /// Whether it is a GRU of any form, with the gates z, r and n.
+    #[doc(hidden)]
+    pub const fn is_gru(self) -> bool {
+        self.resets_before_product() || self.is_linear_before_reset()
+    }
+
     /// Shows `visitor` the cell's phases.
     #[doc(hidden)]
-    pub fn visit_phases(self, visitor: &mut impl PhaseVisitor) {
+    pub fn visit(self, visitor: impl CellVisitor) {
         match self {
-            Self::Rnn => visitor.phase::<Rnn>(),
-            Self::Lstm => visitor.phase::<Lstm>(),
-            Self::GruLbr => visitor.phase::<GruLbr<false>>(),
-            Self::AugruLbr => visitor.phase::<GruLbr<true>>(),
-            Self::Gru => {
-                visitor.phase::<GruGates<false>>();
-                visitor.phase::<GruCandidate>();
-            }
-            Self::Augru => {
-                visitor.phase::<GruGates<true>>();
-                visitor.phase::<GruCandidate>();
-            }
+            Self::Rnn => visitor.one_phase::<Rnn>(),
+            Self::Lstm => visitor.one_phase::<Lstm>(),
+            Self::GruLbr => visitor.one_phase::<GruLbr<false>>(),
+            Self::AugruLbr => visitor.one_phase::<GruLbr<true>>(),
+            Self::Gru => visitor.two_phases::<GruGates<false>, GruCandidate>(),
+            Self::Augru => visitor.two_phases::<GruGates<true>, GruCandidate>(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The equations of Recurra's cells, written once for every back end.
 //!
-//! A cell is a list of [`Phase`]s. Each phase is a pair of matrix products, which belong to the back end, followed
+//! A cell is one [`Phase`] or two. Each phase is a pair of matrix products, which belong to the back end, followed
 //! by a pointwise function of one hidden unit, which is written here over the [`Real`] trait. Its derivative,
 //! [`Backward`], stands beside it.
 //!
@@ -16,15 +16,16 @@ mod lstm;
 pub mod math;
 mod options;
 mod phase;
+mod piecewise;
 mod real;
 mod rnn;
 mod squash;
 
 pub use activation::Activation;
 pub use gru::{GruCandidate, GruGates, GruLbr};
-pub use kind::{CellKind, PhaseVisitor};
+pub use kind::{CellKind, CellVisitor};
 pub use lstm::{Lstm, Projection};
 pub use options::{Coupling, Options};
-pub use phase::{Adjoint, Backward, Phase, Unit};
-pub use real::Real;
+pub use phase::{Adjoint, Backward, Phase, Slot, Unit, Uses};
+pub use real::{PIECE_SHIFT, PIECES, Real};
 pub use rnn::Rnn;

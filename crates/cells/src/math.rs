@@ -1,6 +1,6 @@
-//! Transcendental functions, without branches or tables. The bounds hold with and without fused multiply-add.
+//! Transcendental functions, without branches. The bounds hold with and without fused multiply-add.
 
-use crate::Real;
+use crate::{Real, piecewise};
 
 /// `tanh(x) ≈ x P(x²) / Q(x²)`, lowest power first: a minimax fit of the relative error on `|x| ≤ 8.2`, where it is
 /// 9e-9. A quotient has a shorter dependency chain than `exp` and a division, and no cancellation near zero.
@@ -13,6 +13,9 @@ const TANH_SQUARE_LIMIT: f32 = 81.0;
 /// The hyperbolic tangent: within 4e-7, both absolutely and relatively, and exactly ±1 from ±9 on.
 #[inline(always)]
 pub fn tanh<T: Real>(x: T) -> T {
+    if const { T::LOOKS_UP } {
+        return piecewise::tanh(x);
+    }
     let square = (x * x).at_most(T::splat(TANH_SQUARE_LIMIT));
     (x * (polynomial(square, TANH_P) / polynomial(square, TANH_Q))).clamp(-1.0, 1.0)
 }
@@ -23,6 +26,9 @@ pub fn sigmoid<T: Real>(x: T) -> T {
     // σ(x) = 1/2 + tanh(x/2)/2, with the halves folded into the coefficients.
     const P: [f32; 5] = at_half_argument(TANH_P, 0.25);
     const Q: [f32; 5] = at_half_argument(TANH_Q, 1.0);
+    if const { T::LOOKS_UP } {
+        return piecewise::sigmoid(x);
+    }
     let square = (x * x).at_most(T::splat(4.0 * TANH_SQUARE_LIMIT));
     x.mul_add(polynomial(square, P) / polynomial(square, Q), T::splat(0.5)).clamp(0.0, 1.0)
 }

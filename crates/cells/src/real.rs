@@ -2,12 +2,20 @@
 
 use core::ops::{Add, Div, Mul, Sub};
 
-use crate::{Activation, math};
+use crate::Activation;
+
+/// The entries in a table for [`Real::look_up`].
+pub const PIECES: usize = 32;
+/// The bits of a key below the five that number its entry.
+pub const PIECE_SHIFT: u32 = 20;
 
 /// One `f32`, or several that are treated alike, such as the lanes of a SIMD register.
 ///
 /// Every operation passes a NaN in `self` on to its result, [`Real::select_below`] and [`Real::exp2_integer`] aside.
 pub trait Real: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
+    /// Whether [`Real::look_up`] is so fast that [`math`](crate::math) takes tanh and the sigmoid from tables.
+    const LOOKS_UP: bool = false;
+
     /// The constant `value`.
     fn splat(value: f32) -> Self;
 
@@ -26,16 +34,14 @@ pub trait Real: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Se
     /// `2^self`, for whole numbers from -126 to 127.
     fn exp2_integer(self) -> Self;
 
-    /// [`math::tanh`], or a faster way to keep its bounds.
-    #[inline(always)]
-    fn tanh(self) -> Self {
-        math::tanh(self)
+    /// The entry that five of its bits number, from [`PIECE_SHIFT`] up.
+    fn look_up(self, _table: &[f32; PIECES]) -> Self {
+        unreachable!("only a type that `LOOKS_UP` is asked to")
     }
 
-    /// Likewise [`math::sigmoid`].
-    #[inline(always)]
-    fn sigmoid(self) -> Self {
-        math::sigmoid(self)
+    /// `self`, whose sign bit is clear, with that of `other`. Likewise, only a type that looks up needs it.
+    fn with_sign_of(self, _other: Self) -> Self {
+        unreachable!("only a type that `LOOKS_UP` is asked to")
     }
 
     /// `activation` of `self`. The equations call it through here so that a back end can compile it once, not at each

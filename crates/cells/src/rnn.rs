@@ -2,7 +2,10 @@
 
 use core::ops::Range;
 
-use crate::{Adjoint, Backward, Options, Phase, Real, Unit};
+use crate::{Adjoint, Backward, Options, Phase, Real, Slot, Unit, Uses};
+
+/// The only gate, which is also what is saved.
+const H: Slot<0> = Slot;
 
 /// The cell's only phase.
 pub struct Rnn;
@@ -10,16 +13,17 @@ pub struct Rnn;
 impl Phase for Rnn {
     const GATES: Range<usize> = 0..1;
     const SAVED: usize = 1;
+    const USES: Uses = Uses::PRODUCTS;
 
     #[inline(always)]
     fn forward<T: Real>(unit: &mut impl Unit<T>, options: &Options) -> T {
-        options.candidate().apply(unit.sum(0), unit, 0)
+        options.candidate().apply(unit.sum(H), unit, H)
     }
 }
 
 impl Backward for Rnn {
     #[inline(always)]
     fn backward<T: Real>(unit: &mut impl Adjoint<T>, options: &Options) {
-        unit.set_delta(0, unit.gradient() * options.candidate().recall(unit, 0).slope);
+        unit.set_delta(H, unit.gradient() * options.candidate().recall(unit, H).slope);
     }
 }

@@ -1,6 +1,6 @@
 //! A clip and an activation, forward and backward.
 
-use crate::{Activation, Adjoint, Real, Unit};
+use crate::{Activation, Adjoint, Real, Slot, Unit};
 
 /// `activation(clip(a))`.
 ///
@@ -22,7 +22,7 @@ pub(crate) struct Squashed<T> {
 impl Squash {
     /// The value at `argument`, saved as number `index`.
     #[inline(always)]
-    pub(crate) fn apply<T: Real>(self, argument: T, unit: &mut impl Unit<T>, index: usize) -> T {
+    pub(crate) fn apply<T: Real, const N: usize>(self, argument: T, unit: &mut impl Unit<T>, index: Slot<N>) -> T {
         let value = clip(argument, self.clip).activate(self.activation);
         unit.save(index, if self.saves_value() { value } else { argument });
         value
@@ -30,7 +30,7 @@ impl Squash {
 
     /// What [`Squash::apply`] did for `index`.
     #[inline(always)]
-    pub(crate) fn recall<T: Real>(self, unit: &impl Adjoint<T>, index: usize) -> Squashed<T> {
+    pub(crate) fn recall<T: Real, const N: usize>(self, unit: &impl Adjoint<T>, index: Slot<N>) -> Squashed<T> {
         let saved = unit.saved(index);
         let argument = clip(saved, self.clip);
         let value = if self.saves_value() { saved } else { argument.activate_compactly(self.activation) };

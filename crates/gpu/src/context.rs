@@ -9,7 +9,7 @@ use crate::device::Gpu;
 use crate::error::{Error, Result};
 use crate::forward::Forward;
 use crate::kernel::{Kernel, Program, Variant};
-use crate::layer::{Geometry, Layer};
+use crate::layer::{DeviceLayer, Geometry};
 use crate::options::Options;
 
 /// A stack of recurrent layers, packed on a [`Gpu`]. Clones share its weights, which no call changes.
@@ -26,7 +26,7 @@ struct Packed {
     /// The tensors that it was given.
     roles: Vec<Role>,
     /// One for each slot.
-    layers: Vec<Layer>,
+    layers: Vec<DeviceLayer>,
 }
 
 impl Context {
@@ -54,7 +54,7 @@ impl Context {
         let layers = backend::shapes(spec, convention).map(|shape| {
             let geometry = Geometry { shape, weight };
             options.kernel().map_or(Ok(()), |kernel| kernel.check(gpu, &geometry))?;
-            Layer::new(gpu, geometry, &mut rest)
+            DeviceLayer::new(gpu, geometry, &mut rest)
         });
         let layers = gpu.scoped(|| layers.collect())?;
         Ok(Self { packed: Arc::new(Packed { gpu: gpu.clone(), spec: *spec, convention, roles, layers }), options })
@@ -122,7 +122,7 @@ impl Context {
         Ok(Self { packed: Arc::clone(&self.packed), options: self.options.clone().with_kernel(kernel) })
     }
 
-    pub(crate) fn layer(&self, layer: usize, direction: usize) -> &Layer {
+    pub(crate) fn layer(&self, layer: usize, direction: usize) -> &DeviceLayer {
         &self.packed.layers[layer * self.spec().direction().count() + direction]
     }
 }

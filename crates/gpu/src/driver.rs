@@ -34,7 +34,7 @@ pub(crate) enum Mode {
 
 /// The sizes of a band and a chunk, and the places in the arena that `shaders/weights.wgsl` describes.
 #[derive(Clone, Copy)]
-struct Plan {
+struct DispatchPlan {
     rows: usize,
     steps: usize,
     products: usize,
@@ -47,7 +47,7 @@ struct Plan {
     len: usize,
 }
 
-impl Plan {
+impl DispatchPlan {
     fn new(context: &Context, tokens: &Tokens) -> Self {
         let (spec, most) = (context.spec(), ARENA.min(context.gpu().window()));
         let [hidden, state, columns] = [spec.hidden_size(), spec.state_size(), context.layer(0, 0).geometry.columns()];
@@ -78,7 +78,7 @@ impl Plan {
 }
 
 /// A checked call.
-pub(crate) struct Call<'a> {
+pub(crate) struct DeviceCall<'a> {
     pub(crate) context: &'a Context,
     pub(crate) tokens: Tokens<'a>,
     pub(crate) padding: Padding,
@@ -88,9 +88,9 @@ pub(crate) struct Call<'a> {
     pub(crate) to: [Option<Vec<Window>>; 3],
 }
 
-impl Call<'_> {
+impl DeviceCall<'_> {
     pub(crate) fn run(&self, queue: &mut Dispatches, between: &mut [Mirror; 2]) -> Result<()> {
-        let (spec, plan) = (self.context.spec(), Plan::new(self.context, &self.tokens));
+        let (spec, plan) = (self.context.spec(), DispatchPlan::new(self.context, &self.tokens));
         let layers = Side::new(spec, 0).pass_layers;
         queue.begin(plan.len)?;
         let mut source = self.from[0].clone();
@@ -115,8 +115,8 @@ impl Call<'_> {
 }
 
 struct Pass<'a> {
-    call: &'a Call<'a>,
-    plan: Plan,
+    call: &'a DeviceCall<'a>,
+    plan: DispatchPlan,
     layers: Range<usize>,
     direction: usize,
     side: Side,
@@ -126,7 +126,7 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     fn band(&self, queue: &mut Dispatches, rows: Range<usize>) -> Result<()> {
-        let (Call { tokens, from, to, .. }, plan) = (self.call, &self.plan);
+        let (DeviceCall { tokens, from, to, .. }, plan) = (self.call, &self.plan);
         let state_entry = |row| Entry::row(tokens.state_rows().map_or(row, |list| list[row]));
         let (mut table, mut boundaries) = (Vec::from_iter(rows.clone().map(state_entry)), vec![false; rows.len()]);
         let chunks = tokens.steps.div_ceil(plan.steps);
@@ -151,7 +151,7 @@ impl Pass<'_> {
 
     /// In reverse, a reset is crossed only on the way to the next real token, and `boundary` remembers it until then.
     fn entry(&self, step: usize, row: usize, boundary: &mut bool) -> Entry {
-        let (Call { tokens, context, padding, .. }, is_reverse) = (self.call, self.side.is_reverse);
+        let (DeviceCall { tokens, context, padding, .. }, is_reverse) = (self.call, self.side.is_reverse);
         let Some(token) = tokens.get(if is_reverse { tokens.steps - 1 - step } else { step }, row) else {
             return Entry { source: Entry::NOWHERE, destination: Entry::NOWHERE, flags: 0, attention: 0 };
         };
@@ -180,7 +180,7 @@ impl Pass<'_> {
         for (index, layer) in self.layers.clone().map(|layer| context.layer(layer, self.direction)).enumerate() {
             let ([carry, initial], [_, last]) = (plan.state(index, chunk), plan.state(index, chunk + 1));
             let outputs = plan.outputs[index % 2];
-            let Plan { products, middle, .. } = *plan;
+            let DispatchPlan { products, middle, .. } = *plan;
             let parameters = |step| {
                 Parameters { rows, steps, step, inputs, products, outputs, initial, last, carry, middle }.words()
             };

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::fmt::{self, Display};
 use std::ops::{Add, Div, Mul, Sub};
 
-use recurra_cells::{Options, Phase, Real, Unit};
+use recurra_cells::{Options, Phase, Real, Slot, Unit};
 
 thread_local! {
     /// The expression of each value so far. [`Real::splat`] has no argument that could carry it.
@@ -74,15 +74,17 @@ impl Real for Value {
 /// The `Unit` of `shaders/cell.wgsl`.
 struct Recorder {
     carry: Value,
+    has_peepholes: bool,
+    has_attention: bool,
 }
 
 impl Unit<Value> for Recorder {
-    fn input(&self, gate: usize) -> Value {
-        Value::new(format_args!("unit.input[{gate}]"))
+    fn input<const N: usize>(&self, _: Slot<N>) -> Value {
+        Value::new(format_args!("unit.input[{N}]"))
     }
 
-    fn recurrent(&self, gate: usize) -> Value {
-        Value::new(format_args!("unit.recurrent[{gate}]"))
+    fn recurrent<const N: usize>(&self, _: Slot<N>) -> Value {
+        Value::new(format_args!("unit.recurrent[{N}]"))
     }
 
     fn hidden(&self) -> Value {
@@ -97,20 +99,24 @@ impl Unit<Value> for Recorder {
         self.carry = value;
     }
 
-    fn peephole(&self, index: usize) -> Value {
-        Value::new(format_args!("unit.peepholes[{index}]"))
+    fn peephole<const N: usize>(&self, _: Slot<N>) -> Option<Value> {
+        self.has_peepholes.then(|| Value::new(format_args!("unit.peepholes[{N}]")))
     }
 
-    fn attention(&self) -> Value {
-        Value::new("unit.attention")
+    fn attention(&self) -> Option<Value> {
+        self.has_attention.then(|| Value::new("unit.attention"))
     }
 
-    fn save(&mut self, _: usize, _: Value) {}
+    fn save<const N: usize>(&mut self, _: Slot<N>, _: Value) {}
 }
 
 /// Statements that take a `unit`, and return the phase's result and the new carry.
 pub(crate) fn record<P: Phase>(options: &Options) -> String {
-    let mut unit = Recorder { carry: Value::new("unit.carry") };
+    let mut unit = Recorder {
+        carry: Value::new("unit.carry"),
+        has_peepholes: options.peepholes,
+        has_attention: P::USES.attention,
+    };
     let result = P::forward(&mut unit, options);
     let lines =
         EXPRESSIONS.take().into_iter().enumerate().map(|(index, text)| format!("let {} = {text};\n", Value(index)));

@@ -9,7 +9,7 @@ use wgpu::BufferSlice;
 use crate::array::{Input, Output, check_apart};
 use crate::context::Context;
 use crate::device::Gpu;
-use crate::driver::Call;
+use crate::driver::DeviceCall;
 use crate::error::{Result, invalid, unsupported};
 use crate::workspace::Workspace;
 
@@ -150,7 +150,7 @@ impl<'a> Forward<'a> {
                     sources[part].windows(gpu, read[part], true)?
                 };
             }
-            Call { context, tokens, padding, state_rows, from, to }.run(queue, between)
+            DeviceCall { context, tokens, padding, state_rows, from, to }.run(queue, between)
         })?;
         let mut results = written.into_iter().zip(destinations).filter_map(|(array, mirror)| Some((array?, mirror)));
         results.try_for_each(|(array, mirror)| mirror.download(gpu, staging, array))

@@ -11,8 +11,8 @@
 use std::fmt::Write;
 use std::sync::OnceLock;
 
-use recurra_cells::{Backward, PhaseVisitor, Projection};
-use recurra_kernels::{LayerInput, LayerShape};
+use recurra_cells::Backward;
+use recurra_kernels::{LayerInput, LayerShape, PhaseVisitor};
 use wgpu::{BindGroup, Buffer, BufferUsages, ComputePipeline};
 
 use crate::device::{Gpu, Group};
@@ -113,19 +113,15 @@ impl Geometry {
 
     /// The units of each phase.
     pub(crate) fn units(&self) -> impl Iterator<Item = usize> + use<> {
-        let has_two = self.shape.kind.gates() == 3 && !self.shape.kind.is_linear_before_reset();
+        let has_two = self.shape.kind.resets_before_product();
         [self.shape.hidden].into_iter().chain(self.shape.projection.or(has_two.then_some(self.shape.hidden)))
     }
 
     /// The declarations that `shaders/cell.wgsl` needs.
     pub(crate) fn cell_source(&self) -> String {
-        let (LayerShape { kind, options, hidden, .. }, [_, recurrent, projection]) = (self.shape, self.matrices());
-        let mut phases = Phases { geometry: self, matrix: recurrent, list: Vec::new() };
-        kind.visit_phases(&mut phases);
-        if projection.columns > 0 {
-            phases.matrix = projection;
-            phases.phase::<Projection>();
-        }
+        let LayerShape { options, hidden, projection, .. } = self.shape;
+        let mut phases = Phases { geometry: self, list: Vec::new() };
+        self.shape.visit_phases(&mut phases);
         let [a, b, c, d] =
             if let LayerInput::Premultiplied { places } = self.shape.input { places } else { [0, 1, 2, 3] };
         let (count, state, columns) = (phases.list.len(), self.state(), self.columns());
@@ -138,7 +134,7 @@ impl Geometry {
              const PHASES = {count}u;\nconst FIRST = {first};\nconst LAST = {last};\n\
              fn equations(phase: u32, unit: Unit) -> vec2<f32> {{\n",
             options.peepholes,
-            projection.columns > 0,
+            projection.is_some(),
         );
         if count > 1 {
             let _ = writeln!(source, "if phase == 0 {{\n{}}}", phases.list[0].1);
@@ -151,7 +147,6 @@ impl Geometry {
 /// Collects each phase's `Phase` literal and equations.
 struct Phases<'a> {
     geometry: &'a Geometry,
-    matrix: Matrix,
     list: Vec<(String, String)>,
 }
 
@@ -159,12 +154,14 @@ impl PhaseVisitor for Phases<'_> {
     fn phase<P: Backward>(&mut self) {
         let (index, gates) = (self.list.len(), P::GATES);
         let units = self.geometry.units().nth(index).expect("each phase has its units");
-        let literal = format!("Phase({index}, {}, {}, {}, {units})", self.matrix.literal(), gates.start, gates.len());
+        let [_, recurrent, projection] = self.geometry.matrices();
+        let matrix = if P::USES.input { recurrent } else { projection };
+        let literal = format!("Phase({index}, {}, {}, {}, {units})", matrix.literal(), gates.start, gates.len());
         self.list.push((literal, record::<P>(&self.geometry.shape.options)));
     }
 }
 
-pub(crate) struct Layer {
+pub(crate) struct DeviceLayer {
     pub(crate) geometry: Geometry,
     pub(crate) weights: BindGroup,
     buffers: [Buffer; 2],
@@ -172,7 +169,7 @@ pub(crate) struct Layer {
     pub(crate) pipelines: [OnceLock<Result<Vec<ComputePipeline>>>; Variant::COUNT + 1],
 }
 
-impl Layer {
+impl DeviceLayer {
     /// Takes its part from the front of a stack's stored weights.
     pub(crate) fn new(gpu: &Gpu, geometry: Geometry, stored: &mut &[u8]) -> Result<Self> {
         geometry.matrices().into_iter().try_for_each(Matrix::check)?;
@@ -186,7 +183,7 @@ impl Layer {
         Ok(Self { geometry, weights, buffers, pipelines: Default::default() })
     }
 
-    /// Reads back what [`Layer::new`] took, onto the end of `stored`.
+    /// Reads back what [`DeviceLayer::new`] took, onto the end of `stored`.
     pub(crate) fn unpack(&self, gpu: &Gpu, stored: &mut Vec<u8>) -> Result<()> {
         let ([mut packed, mut vectors], size) = (self.geometry.bytes().map(|len| vec![0; len]), self.geometry.weight);
         let staging = gpu.buffer(packed.len() / size_of::<f32>(), BufferUsages::MAP_READ)?;

@@ -31,6 +31,8 @@ mod gates;
 mod gemm;
 mod layer;
 mod memory;
+#[cfg(test)]
+mod micro_kernel_tests;
 mod ops;
 mod pack;
 mod simd;
@@ -43,7 +45,7 @@ pub use forward::block::ForwardBlock;
 pub use forward::single_step::{Side, SingleStep, StepResults};
 pub use gemm::parallel::FREE_ROWS;
 pub use layer::packed::PackedLayer;
-pub use layer::shape::{LayerInput, LayerShape};
+pub use layer::shape::{LayerInput, LayerShape, PhaseVisitor};
 pub use layer::weights::{Part, Placement, Scales};
 pub use memory::buffer::{Buffer, LINE, OutOfMemory, copy};
 pub use memory::prefetch::Prefetch;

@@ -1,66 +1,20 @@
 //! What a back end or a binding in another crate needs of the engine. It is internal, and has no stable interface.
 
-use std::fmt::{Debug, Display};
+use std::fmt::Display;
 use std::sync::Arc;
 
 pub use recurra_kernels::GuestWorker;
 use recurra_kernels::{Arithmetic, LayerShape, OutOfMemory, ThreadPool};
 
-use crate::driver::{Extent, useful_threads};
-use crate::element::{Destination, Source};
+use crate::batch::layout::Extent;
+use crate::driver::useful_threads;
 use crate::error::{Error, Result};
-pub use crate::rnn::Identity;
-use crate::{Accelerator, Batch, Convention, Padding, Rnn, Spec, State, Workspace};
-
-/// What stands behind an [`Accelerator`].
-pub trait Device: Debug + Send + Sync {
-    /// Whether leaving recurrent work to the CPU would go against the user's choice.
-    fn is_forced(&self) -> bool;
-
-    /// Whether it wants a call. The CPU runs the others.
-    fn takes(&self, rnn: &Rnn, load: Load) -> Result<bool>;
-
-    /// Checks and runs a call that it has taken.
-    fn run(&self, request: Request) -> Result<()>;
-}
-
-/// The size of a call.
-#[derive(Clone, Copy, Debug)]
-pub struct Load {
-    pub steps: usize,
-    pub rows: usize,
-    /// Those that the CPU could use.
-    pub threads: usize,
-    /// Multiply-adds for one token.
-    pub token_work: usize,
-}
-
-/// The parts of a [`Forward`](crate::Forward) call, unchecked.
-pub struct Request<'a> {
-    pub rnn: &'a Rnn,
-    pub batch: &'a Batch<'a>,
-    pub load: Load,
-    pub padding: Padding,
-    pub output_strides: Option<[usize; 2]>,
-    pub state: Option<&'a mut State>,
-    /// `h` and `c`.
-    pub initial: [Option<&'a [f32]>; 2],
-    /// The output, `h` and `c`.
-    pub results: [Option<&'a mut [f32]>; 3],
-}
+pub use crate::weights::packed::Identity;
+pub use crate::workspace::accelerator::{Device, Load, Request};
+use crate::{Accelerator, Batch, Convention, Rnn, Spec, Workspace};
 
 pub fn accelerator(device: Arc<dyn Device>) -> Accelerator {
     Accelerator(device)
-}
-
-/// Checks that `what`, which only the CPU can do, has not been asked of another device.
-pub fn require_cpu(workspace: &Workspace, what: &str) -> Result<()> {
-    match &workspace.accelerator {
-        Some(Accelerator(device)) if device.is_forced() => {
-            Err(Error::unsupported(format_args!("{what} on a GPU"), "run it on the CPU"))
-        }
-        _ => Ok(()),
-    }
 }
 
 /// The most threads that a call of this size would use.
@@ -68,14 +22,14 @@ pub fn threads_for(rnn: &Rnn, steps: usize, rows: usize, tokens: usize) -> usize
     useful_threads(rnn, Extent { steps, rows, tokens }).max(1)
 }
 
-/// Has `workspace` use the threads that will serve the seats, for as long as its team is not replaced again.
-pub fn seat_guests(workspace: &mut Workspace, threads: usize) -> Vec<GuestWorker> {
-    let seats;
-    ((workspace.pool, seats), workspace.limits.threads) = (ThreadPool::of_guests(threads), threads);
-    seats
+/// Has `workspace` give its work to guest workers, which threads of another pool are to serve, until they are dismissed.
+pub fn invite_guests(workspace: &mut Workspace, threads: usize) -> Vec<GuestWorker> {
+    let guests;
+    ((workspace.pool, guests), workspace.limits.threads) = (ThreadPool::of_guests(threads), threads);
+    guests
 }
 
-/// Lets the threads in the seats of `workspace` go.
+/// Lets the threads that serve the guest workers of `workspace` go.
 pub fn dismiss_guests(workspace: &mut Workspace) {
     workspace.pool = ThreadPool::default();
 }
@@ -106,7 +60,7 @@ pub fn check(spec: &Spec) -> Result<()> {
 
 /// The shape of each slot of a checked stack.
 pub fn shapes(spec: &Spec, convention: Convention) -> impl Iterator<Item = LayerShape> {
-    (0..spec.slots()).map(move |slot| spec.shape(slot, convention, Arithmetic::F32))
+    (0..spec.slots()).map(move |slot| convention.layer_shape(spec, slot, Arithmetic::F32))
 }
 
 /// How one direction of a stack meets its arrays.
@@ -149,19 +103,9 @@ pub struct Tokens<'a> {
     pub len: usize,
 }
 
-pub(crate) fn floats<'a>(what: &str, values: Source<'a>) -> Result<&'a [f32]> {
-    let Source::F32(values) = values else { return Err(Error::invalid(what, "values of f32", "a narrower type")) };
-    Ok(values)
-}
-
-pub(crate) fn floats_mut<'a>(what: &str, values: Destination<'a>) -> Result<&'a mut [f32]> {
-    let Destination::F32(values) = values else { return Err(Error::invalid(what, "values of f32", "a narrower type")) };
-    Ok(values)
-}
-
 /// The input that `batch` holds.
 pub fn input<'a>(batch: &Batch<'a>) -> Result<&'a [f32]> {
-    floats("the input", batch.input)
+    batch.input.floats("the input")
 }
 
 impl<'a> Tokens<'a> {
@@ -175,7 +119,7 @@ impl<'a> Tokens<'a> {
     ) -> Result<Self> {
         let (extent, widths) = (batch.check_for(spec, input)?, [spec.input_size(), spec.output_size()]);
         batch.check_writable("the output", output, widths[1], output_strides)?;
-        let attention = batch.attention.map(|values| floats("the attention", values)).transpose()?;
+        let attention = batch.attention.map(|values| values.floats("the attention")).transpose()?;
         Ok(Self {
             batch,
             attention,

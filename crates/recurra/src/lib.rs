@@ -48,64 +48,54 @@
 //! | `L` | layers | `P` | values in `h`: the projection's size, or else `H` |
 //! | `D` | directions | `G` | gates: 1 in an RNN, 3 in a GRU, 4 in an LSTM |
 
-mod accelerator;
-#[doc(hidden)]
-pub mod backend;
-mod backward;
-mod batch;
-mod calibration;
-mod cell;
-mod convention;
-mod dense;
-mod driver;
-mod dropout;
-mod element;
+// Each module may use those above it.
 mod error;
-mod forward;
-mod gradients;
-mod isa;
-mod pack_options;
-mod packed_sequence;
-pub mod paddle;
-mod pieces;
-mod places;
-mod precision;
-mod quantization;
-mod recording;
-mod rnn;
-mod single_step;
+
 mod spec;
-mod state;
-mod stream;
-mod tape;
+
 mod weights;
+
+mod batch;
+
 mod workspace;
 
-pub use accelerator::Accelerator;
-pub use backward::Backward;
-pub use batch::Batch;
-pub use calibration::Calibration;
-pub use cell::Cell;
-pub use convention::{Convention, Role};
-pub use dense::Dense;
-pub use element::Element;
+mod driver;
+
+mod run;
+
+mod train;
+
+pub mod paddle;
+
+#[doc(hidden)]
+pub mod backend;
+
+pub use batch::element::Element;
+pub use batch::layout::{Batch, Padding};
+pub use batch::packed_sequence::Packing;
+pub use batch::state::State;
+pub use driver::training::TrainingSize;
+pub use driver::training::tape::Tape;
 pub use error::Error;
-pub use forward::{Forward, Padding};
-pub use gradients::Gradients;
 pub use half::bf16;
-pub use isa::default_isa;
-pub use pack_options::PackOptions;
-pub use packed_sequence::Packing;
-pub use precision::Precision;
-pub use quantization::Quantization;
-pub use recording::Recording;
 pub use recurra_cells::{Activation, CellKind, Coupling};
 pub use recurra_kernels::Isa;
-pub use rnn::Rnn;
-pub use single_step::{Bias, SingleStep, StepInputs, StepOutputs};
-pub use spec::{Direction, Spec, Stacking};
-pub use state::State;
-pub use stream::Stream;
-pub use tape::{Tape, TrainingSize};
-pub use weights::Weights;
-pub use workspace::Workspace;
+pub use run::calibration::Calibration;
+pub use run::dense::Dense;
+pub use run::forward::Forward;
+pub use run::single_step::{Bias, SingleStep, StepInputs, StepOutputs};
+pub use run::stream::Stream;
+pub use spec::cell::Cell;
+pub use spec::isa::default_isa;
+pub use spec::pack_options::PackOptions;
+pub use spec::precision::Precision;
+pub use spec::quantization::Quantization;
+pub use spec::stack::{Direction, Spec, Stacking};
+pub use train::backward::Backward;
+pub use train::recording::Recording;
+pub use weights::convention::{Convention, Role};
+pub use weights::gradients::Gradients;
+pub use weights::packed::Rnn;
+pub use weights::values::Weights;
+pub use workspace::accelerator::Accelerator;
+pub use workspace::scratch::Workspace;

@@ -23,9 +23,10 @@ use std::cmp::Reverse;
 use recurra_cells::{Activation, CellKind};
 use recurra_kernels::activate;
 
-use crate::driver::training::{self, Entry};
+use crate::driver::training::{self, TapeEntry};
 use crate::error::{Error, Result, check_len, volume, zeros};
-use crate::{Batch, Cell, Convention, Direction, Forward, Rnn, Role, Spec, Tape, Weights, Workspace, isa};
+use crate::spec::isa;
+use crate::{Batch, Cell, Convention, Direction, Forward, Rnn, Role, Spec, Tape, Weights, Workspace};
 
 /// The operator's attributes. The defaults are Paddle's.
 ///
@@ -155,7 +156,7 @@ impl Lstm {
         outputs.batch_gate = array(4 * outputs.batch_rows.len())?;
         let batched = invert(&outputs.batch_rows)?;
         training::edit(&inputs.call(rnn, &batch).check()?.0, &mut self.tape, workspace, |entry| {
-            let Entry { row, step, record, .. } = entry;
+            let TapeEntry { row, step, record, .. } = entry;
             let read = |index, to: &mut [f32]| {
                 for (start, units) in rnn.slot(0, 0).saved_places(index) {
                     to[units.clone()].copy_from_slice(&record[start..][..units.len()]);
@@ -212,7 +213,7 @@ impl Lstm {
         let (order, batched) =
             (Order { lod: inputs.lod, reverse: rnn.spec().is_reverse(0) }, invert(&outputs.batch_rows)?);
         let zero = zeros(width)?;
-        training::edit(&call, &mut self.tape, workspace, |Entry { row, step, record, output, start }| {
+        training::edit(&call, &mut self.tape, workspace, |TapeEntry { row, step, record, output, start }| {
             let mut write = |index, from: &[f32]| {
                 for (start, units) in rnn.slot(0, 0).saved_places(index) {
                     record[start..][..units.len()].copy_from_slice(&from[units]);

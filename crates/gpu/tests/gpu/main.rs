@@ -2,9 +2,9 @@
 
 mod buffers;
 mod context;
-mod halves;
 mod harness;
 mod kernels;
+mod lstm_stages;
 mod offload;
 #[path = "../../../recurra/tests/engine/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the engine's own tests use the rest")]

@@ -67,8 +67,8 @@ impl PackedLayer {
         {
             *last += std::mem::take(after);
         }
-        let scratch = Strided::writing(scratch, carry_stride);
-        let sweep = BackwardLoop {
+        let mut scratch = Strided::writing(scratch, 0);
+        let time_loop = BackwardLoop {
             layer: self,
             rows,
             records: Strided::reading(records, training.record_len),
@@ -78,11 +78,11 @@ impl PackedLayer {
             hidden: Strided::writing(hidden, state_stride),
             carry: Strided::writing(carry, carry_stride),
             deltas: Strided::writing(deltas, training.delta_stride),
-            between: scratch,
-            encoded: scratch.at(0, rows * self.between_stride()),
+            between: scratch.split_off(rows * self.between_stride(), carry_stride),
+            encoded: scratch,
         };
         // SAFETY: every slice was checked above, and the writable ones are borrowed exclusively.
-        unsafe { sweep.run(steps, team) };
+        unsafe { time_loop.run(steps, team) };
     }
 }
 

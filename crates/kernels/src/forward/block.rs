@@ -1,4 +1,4 @@
-//! The checked way into a layer's [loop over time](crate::forward::time_loop), and the scratch that it needs.
+//! The checked way into a layer's [loop over time](super::strategy), and the scratch that it needs.
 
 use crate::forward::time_loop::{HOIST_TOKENS, TimeLoop};
 use crate::gates::forward::GateOperands;
@@ -112,15 +112,11 @@ impl PackedLayer {
         assert_holds(scratch, 1, parts.len(team.size()), 0);
 
         let mut scratch = Strided::writing(scratch, 0);
-        let mut take = |len, stride| {
-            let rest = scratch.at(0, len);
-            Strided { stride, ..std::mem::replace(&mut scratch, rest) }
-        };
         let records = records.map(|records| {
             assert_holds(records, tokens, self.record_len(), self.record_len());
             Strided::writing(records, self.record_len())
         });
-        let sweep = TimeLoop {
+        let time_loop = TimeLoop {
             layer: self,
             steps,
             rows,
@@ -134,15 +130,18 @@ impl PackedLayer {
                 ..GateOperands::UNUSED
             },
             records,
-            hoisted: take(parts.hoisted, self.hoisted_stride()),
-            between: take(parts.between, carry_stride),
-            encoded: [take(parts.encoded[0], self.encoded_strides[0]), take(parts.encoded[1], self.encoded_strides[1])],
-            tiles: take(0, parts.tiles),
+            hoisted: scratch.split_off(parts.hoisted, self.hoisted_stride()),
+            between: scratch.split_off(parts.between, carry_stride),
+            encoded: [
+                scratch.split_off(parts.encoded[0], self.encoded_strides[0]),
+                scratch.split_off(parts.encoded[1], self.encoded_strides[1]),
+            ],
+            tiles: scratch.split_off(parts.tiles * team.size(), parts.tiles),
             destination: block.destination,
             backwards: block.backwards,
         };
         // SAFETY: every slice was checked above, and the writable ones are borrowed exclusively.
-        unsafe { sweep.run(team) };
+        unsafe { time_loop.run(team) };
         copy(&mut hidden[..rows * state_stride], &output[(tokens - rows) * state_stride..][..rows * state_stride]);
     }
 }

@@ -1,8 +1,10 @@
 //! The loop over time, and a single step on weights that are not packed.
 //!
-//! It uses `layer`, `ops` and what those do.
+//! [`block`] checks a call, and [`strategy`] picks the way to run it. The module uses `layer`, `ops` and what those do.
 
 pub(crate) mod block;
-pub(crate) mod cached_calls;
+mod cached_calls;
 pub(crate) mod single_step;
-pub(crate) mod time_loop;
+mod strategy;
+mod tiled;
+mod time_loop;

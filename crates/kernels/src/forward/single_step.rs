@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
-use recurra_cells::{Backward, CellKind, Options, PhaseVisitor};
+use recurra_cells::{Backward, CellKind, Options};
 
+use crate::arithmetic::Arithmetic;
 use crate::gates::forward::{GateArgs, GateOperands, gate_kernel};
 use crate::gemm::unpacked::{Unpacked, UnpackedArgs};
+use crate::layer::shape::{LayerInput, LayerShape, PhaseVisitor};
 use crate::memory::buffer::{LINE, copy};
 use crate::memory::rows::Rows;
 use crate::memory::strided::Strided;
@@ -66,7 +68,9 @@ impl SingleStep {
         );
         assert!(places[..kind.gates()].iter().all(|&place| place < kind.gates()), "a gate lies outside the weights");
         let mut step = Self { target, kind, options, hidden, places, phases: [None, None] };
-        kind.visit_phases(&mut step);
+        let input = LayerInput::Premultiplied { places };
+        LayerShape { kind, options, input, hidden, projection: None, arithmetic: Arithmetic::F32 }
+            .visit_phases(&mut step);
         step
     }
 

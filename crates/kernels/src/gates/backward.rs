@@ -2,8 +2,9 @@
 
 use std::marker::PhantomData;
 
-use recurra_cells::{Adjoint, Backward, Options};
+use recurra_cells::{Adjoint, Backward, Options, Slot};
 
+use crate::gates::forward::PEEPHOLES;
 use crate::gates::records::Records;
 use crate::memory::buffer::LINE;
 use crate::memory::strided::Strided;
@@ -52,16 +53,35 @@ impl AdjointOperands {
             records: self.records.at(row, unit),
             gradient: self.gradient.at(row, unit),
             hidden: self.hidden.at(row, unit),
-            peepholes: self.peepholes.at(0, unit * 3),
+            peepholes: self.peepholes.at(0, unit * PEEPHOLES),
             attention: self.attention.at(row, 0),
             carry_gradient: self.carry_gradient.at(row, unit),
             hidden_gradient: self.hidden_gradient.at(row, unit),
             deltas: self.deltas.at(row, unit * gates),
             input_deltas: self.input_deltas.at(row, unit * gates),
-            peephole_gradient: self.peephole_gradient.at(row, unit * 3),
+            peephole_gradient: self.peephole_gradient.at(row, unit * PEEPHOLES),
             attention_gradient: self.attention_gradient.at(row, unit),
             result: self.result.map(|result| result.at(row, unit)),
         }
+    }
+
+    /// In a debug build, panics unless those that `P` uses have `rows` rows of `units` units.
+    #[inline(always)]
+    fn debug_assert_spans<P: Backward>(&self, [rows, units, lanes]: [usize; 3], options: &Options) {
+        let (uses, gates) = (P::USES, P::GATES.end - P::GATES.start);
+        let peepholes = usize::from(uses.peepholes && options.peepholes) * PEEPHOLES * units;
+        self.records.debug_assert_spans(rows, units, lanes);
+        self.gradient.debug_assert_spans(rows, units);
+        self.hidden.debug_assert_spans(rows, usize::from(uses.hidden) * units);
+        self.hidden_gradient.debug_assert_spans(rows, usize::from(uses.hidden) * units);
+        self.carry_gradient.debug_assert_spans(rows, usize::from(uses.carry) * units);
+        self.peepholes.debug_assert_spans(1, peepholes);
+        self.peephole_gradient.debug_assert_spans(rows, peepholes);
+        self.attention.debug_assert_spans(rows, usize::from(uses.attention));
+        self.attention_gradient.debug_assert_spans(rows, usize::from(uses.attention) * units);
+        self.deltas.debug_assert_spans(rows, gates * units);
+        self.input_deltas.debug_assert_spans(rows, gates * units);
+        self.result.inspect(|result| result.debug_assert_spans(rows, units));
     }
 }
 
@@ -95,50 +115,59 @@ impl<P: Backward, const STANDARD: bool> Kernel for Derivative<P, STANDARD> {
         let options = &if STANDARD { Options::STANDARD } else { unsafe { *args.options } };
         let gates = P::GATES.end - P::GATES.start;
         adjoints.records.saved = P::SAVED; // as it was, but now a constant
+        adjoints.debug_assert_spans::<P>([rows, blocks * V::LANES, V::LANES], options);
         let pairs = blocks.min(adjoints.records.units / V::LANES) / 2;
         let step = rows * adjoints.records.values.stride;
         for row in 0..rows {
             // SAFETY: every site is within `rows` and `blocks`, and is visited once.
             unsafe {
                 for pair in 0..pairs {
-                    AdjointUnits::<V, 2>::new(adjoints.at(row, 2 * pair * V::LANES, gates), gates)
-                        .apply::<P>(options, step);
+                    AdjointUnits::<V, P, 2>::new(adjoints.at(row, 2 * pair * V::LANES, gates), options).apply(step);
                 }
                 for block in 2 * pairs..blocks {
-                    AdjointUnits::<V, 1>::new(adjoints.at(row, block * V::LANES, gates), gates)
-                        .apply::<P>(options, step);
+                    AdjointUnits::<V, P, 1>::new(adjoints.at(row, block * V::LANES, gates), options).apply(step);
                 }
             }
         }
     }
 }
 
-/// `N` neighbouring blocks of one row, at the corner of the adjoints.
-struct AdjointUnits<V, const N: usize> {
+/// `N` neighbouring blocks of one row, at the corner of the operands, as the derivative of `P` sees them.
+///
+/// As in [`GateUnits`](crate::gates::forward::GateUnits), each method checks that `P` has declared what it asks for.
+struct AdjointUnits<'a, V, P, const N: usize> {
     at: AdjointOperands,
-    gates: usize,
     /// The units in a block.
     width: usize,
-    vector: PhantomData<V>,
+    options: &'a Options,
+    types: PhantomData<(V, P)>,
 }
 
-impl<V: Vector, const N: usize> AdjointUnits<V, N> {
+impl<'a, V: Vector, P: Backward, const N: usize> AdjointUnits<'a, V, P, N> {
+    const GATES: usize = P::GATES.end - P::GATES.start;
+
     /// # Safety
-    /// For as long as the result lives, `at` must have `N` blocks of whatever a phase of `gates` gates takes from it,
-    /// as [`AdjointOperands`] describes. Unless `N` is 1, they must have no padding.
+    /// For as long as the result lives, `at` must have `N` blocks of whatever `P` uses with these `options`, as
+    /// [`AdjointOperands`] describes. Unless `N` is 1, they must have no padding.
     #[inline(always)]
-    unsafe fn new(at: AdjointOperands, gates: usize) -> Self {
+    unsafe fn new(at: AdjointOperands, options: &'a Options) -> Self {
         let width = if N == 1 { at.records.units.min(V::LANES) } else { V::LANES };
-        Self { at, gates, width, vector: PhantomData }
+        Self { at, width, options, types: PhantomData }
     }
 
     /// Also prefetches the records `step` values earlier, which come next: the hardware does not foresee the jump.
     #[inline(always)]
-    fn apply<P: Backward>(mut self, options: &Options, step: usize) {
+    fn apply(mut self, step: usize) {
         for line in 0..(N * P::SAVED * V::LANES).div_ceil(LINE) {
             V::prefetch(self.at.records.values.at(0, line * LINE).start.wrapping_sub(step));
         }
+        let options = self.options;
         P::backward(&mut self, options);
+    }
+
+    #[inline(always)]
+    fn has_peepholes(&self) -> bool {
+        P::USES.peepholes && self.options.peepholes
     }
 
     /// Reads vector `index` of each block of `from`, which is one of the adjoints, and has `count` for each.
@@ -167,66 +196,83 @@ impl<V: Vector, const N: usize> AdjointUnits<V, N> {
     }
 }
 
-impl<V: Vector, const N: usize> Adjoint<Interleaved<V, N>> for AdjointUnits<V, N> {
+impl<V: Vector, P: Backward, const N: usize> Adjoint<Interleaved<V, N>> for AdjointUnits<'_, V, P, N> {
     #[inline(always)]
     fn gradient(&self) -> Interleaved<V, N> {
         self.load(self.at.gradient, 0, 1)
     }
 
     #[inline(always)]
-    fn saved(&self, index: usize) -> Interleaved<V, N> {
-        self.load(self.at.records.values.at(0, index * self.width), 0, self.at.records.saved)
+    fn saved<const INDEX: usize>(&self, _: Slot<INDEX>) -> Interleaved<V, N> {
+        const { assert!(INDEX < P::SAVED) };
+        self.load(self.at.records.values.at(0, INDEX * self.width), 0, P::SAVED)
     }
 
     #[inline(always)]
     fn hidden(&self) -> Interleaved<V, N> {
+        const { assert!(P::USES.hidden) };
         self.load(self.at.hidden, 0, 1)
     }
 
     #[inline(always)]
-    fn peephole(&self, index: usize) -> Interleaved<V, N> {
-        self.load(self.at.peepholes, index, 3)
+    fn peephole<const INDEX: usize>(&self, _: Slot<INDEX>) -> Option<Interleaved<V, N>> {
+        const { assert!(INDEX < PEEPHOLES) };
+        if self.has_peepholes() { Some(self.load(self.at.peepholes, INDEX, PEEPHOLES)) } else { None }
     }
 
     #[inline(always)]
-    fn attention(&self) -> Interleaved<V, N> {
-        // SAFETY: promised to `new`.
-        Interleaved([V::splat(unsafe { *self.at.attention.start }); N])
+    fn attention(&self) -> Option<Interleaved<V, N>> {
+        if const { P::USES.attention } {
+            // SAFETY: promised to `new`.
+            Some(Interleaved([V::splat(unsafe { *self.at.attention.start }); N]))
+        } else {
+            None
+        }
     }
 
     #[inline(always)]
     fn carry_gradient(&self) -> Interleaved<V, N> {
+        const { assert!(P::USES.carry) };
         self.load(self.at.carry_gradient, 0, 1)
     }
 
     #[inline(always)]
     fn set_carry_gradient(&mut self, gradient: Interleaved<V, N>) {
+        const { assert!(P::USES.carry) };
         self.store(self.at.carry_gradient, 0, 1, gradient);
     }
 
     #[inline(always)]
     fn add_hidden_gradient(&mut self, gradient: Interleaved<V, N>) {
+        const { assert!(P::USES.hidden) };
         self.store(self.at.hidden_gradient, 0, 1, self.load(self.at.hidden_gradient, 0, 1) + gradient);
     }
 
     #[inline(always)]
-    fn set_delta(&mut self, gate: usize, delta: Interleaved<V, N>) {
-        self.store(self.at.deltas, gate, self.gates, self.masked(delta));
+    fn set_delta<const GATE: usize>(&mut self, _: Slot<GATE>, delta: Interleaved<V, N>) {
+        const { assert!(GATE < Self::GATES) };
+        self.store(self.at.deltas, GATE, Self::GATES, self.masked(delta));
     }
 
     #[inline(always)]
-    fn set_input_delta(&mut self, gate: usize, delta: Interleaved<V, N>) {
-        self.store(self.at.input_deltas, gate, self.gates, self.masked(delta));
+    fn set_input_delta<const GATE: usize>(&mut self, _: Slot<GATE>, delta: Interleaved<V, N>) {
+        const { assert!(P::SPLIT && GATE < Self::GATES) };
+        self.store(self.at.input_deltas, GATE, Self::GATES, self.masked(delta));
     }
 
     #[inline(always)]
-    fn set_peephole_gradient(&mut self, index: usize, gradient: Interleaved<V, N>) {
-        self.store(self.at.peephole_gradient, index, 3, gradient);
+    fn set_peephole_gradient<const INDEX: usize>(&mut self, _: Slot<INDEX>, gradient: Interleaved<V, N>) {
+        const { assert!(INDEX < PEEPHOLES) };
+        if self.has_peepholes() {
+            self.store(self.at.peephole_gradient, INDEX, PEEPHOLES, gradient);
+        }
     }
 
     #[inline(always)]
     fn set_attention_gradient(&mut self, gradient: Interleaved<V, N>) {
-        self.store(self.at.attention_gradient, 0, 1, gradient);
+        if const { P::USES.attention } {
+            self.store(self.at.attention_gradient, 0, 1, gradient);
+        }
     }
 
     #[inline(always)]

@@ -2,13 +2,18 @@
 
 use std::marker::PhantomData;
 
-use recurra_cells::{Options, Phase, Real, Unit};
+use recurra_cells::{Options, Phase, Real, Slot, Unit};
 
 use crate::gates::records::{MAX_SAVED, Records};
 use crate::memory::strided::Strided;
 use crate::simd::interleaved::{Interleaved, each, unrolled};
 use crate::simd::isa::Target;
 use crate::simd::vector::{Entry, Kernel, Vector};
+
+/// The most gates in a cell.
+pub(crate) const MAX_GATES: usize = 4;
+/// An LSTM's peepholes.
+pub(crate) const PEEPHOLES: usize = 3;
 
 /// The matrices that a phase works on, all with their corner at the same row and block. Those that the phase does not
 /// use may point anywhere. The writable ones overlap nothing else.
@@ -56,10 +61,28 @@ impl GateOperands {
             hidden: self.hidden.at(row, unit),
             carry: self.carry.at(row, unit),
             result: self.result.at(row, unit),
-            peepholes: self.peepholes.at(0, unit * 3),
+            peepholes: self.peepholes.at(0, unit * PEEPHOLES),
             attention: self.attention.at(row, 0),
             records: self.records.at(row, unit),
         }
+    }
+
+    /// In a debug build, panics unless those that `P` uses have `tokens` rows of `units` units. States have `rows`.
+    #[inline(always)]
+    pub(crate) fn debug_assert_spans<P: Phase>(
+        &self,
+        [tokens, rows, units]: [usize; 3],
+        options: &Options,
+        saves: bool,
+    ) {
+        let (uses, gates) = (P::USES, P::GATES.end - P::GATES.start);
+        self.input.debug_assert_spans(tokens, usize::from(uses.input) * gates * units);
+        self.hidden.debug_assert_spans(rows, usize::from(uses.hidden) * units);
+        self.carry.debug_assert_spans(rows, usize::from(uses.carry) * units);
+        self.result.debug_assert_spans(tokens, units);
+        self.peepholes.debug_assert_spans(usize::from(uses.peepholes && options.peepholes), PEEPHOLES * units);
+        self.attention.debug_assert_spans(tokens, usize::from(uses.attention));
+        self.records.debug_assert_spans(usize::from(saves) * tokens, units, 0);
     }
 }
 
@@ -92,6 +115,8 @@ impl<P: Phase, const STANDARD: bool, const SAVE: bool> Kernel for Gates<P, STAND
         // SAFETY: the options are readable. A copy is known not to change when a result is stored.
         let options = &if STANDARD { Options::STANDARD } else { unsafe { *args.options } };
         let gates = P::GATES.end - P::GATES.start;
+        operands.debug_assert_spans::<P>([rows, rows, blocks * V::LANES], options, SAVE);
+        operands.recurrent.debug_assert_spans(rows, blocks * gates * V::LANES);
         // Vectors go in pairs: of rows while there are two, then of blocks. The longer side is the inner loop.
         let (row_pairs, block_pairs) = (rows / 2, if rows % 2 == 1 { blocks / 2 } else { 0 });
         let (runs, down) = if row_pairs > blocks { (blocks, true) } else { (row_pairs, false) };
@@ -106,91 +131,110 @@ impl<P: Phase, const STANDARD: bool, const SAVE: bool> Kernel for Gates<P, STAND
                 };
                 let mut site = operands.at(first[0], first[1], gates);
                 for _ in 0..count {
-                    GateUnits::<V, 2, SAVE>::new([site, site.at(partner[0], partner[1], gates)]).apply::<P>(options);
+                    GateUnits::<V, P, 2, SAVE>::new([site, site.at(partner[0], partner[1], gates)], options).apply();
                     site = site.at(next[0], next[1], gates);
                 }
             }
             if rows % 2 == 1 && blocks % 2 == 1 {
-                GateUnits::<V, 1, SAVE>::new([operands.at(rows - 1, (blocks - 1) * V::LANES, gates)])
-                    .apply::<P>(options);
+                GateUnits::<V, P, 1, SAVE>::new([operands.at(rows - 1, (blocks - 1) * V::LANES, gates)], options)
+                    .apply();
             }
         }
     }
 }
 
-/// `N` vectors of hidden units, each at the corner of its operands.
-pub(crate) struct GateUnits<V, const N: usize, const SAVE: bool>([GateOperands; N], [Interleaved<V, N>; MAX_SAVED]);
+/// `N` vectors of hidden units, each at the corner of its operands, as phase `P` sees them.
+///
+/// The equations are safe code. So each method checks, when it is compiled, that `P` has declared what it asks for.
+pub(crate) struct GateUnits<'a, V, P, const N: usize, const SAVE: bool> {
+    sites: [GateOperands; N],
+    saved: [Interleaved<V, N>; MAX_SAVED],
+    options: &'a Options,
+    phase: PhantomData<P>,
+}
 
-impl<V: Vector, const N: usize, const SAVE: bool> GateUnits<V, N, SAVE> {
+impl<'a, V: Vector, P: Phase, const N: usize, const SAVE: bool> GateUnits<'a, V, P, N, SAVE> {
     /// # Safety
-    /// For as long as the result lives, each site must have one row and one block of whatever a phase takes from it,
-    /// as [`GateOperands`] describes.
+    /// For as long as the result lives, each site must have one row and one block of whatever `P` uses, as
+    /// [`GateOperands`] describes. That includes peepholes only if `options` have them.
     #[inline(always)]
-    pub(crate) unsafe fn new(sites: [GateOperands; N]) -> Self {
-        Self(sites, [Interleaved::splat(0.0); MAX_SAVED])
+    pub(crate) unsafe fn new(sites: [GateOperands; N], options: &'a Options) -> Self {
+        Self { sites, saved: [Interleaved::splat(0.0); MAX_SAVED], options, phase: PhantomData }
     }
 
     #[inline(always)]
-    pub(crate) fn apply<P: Phase>(mut self, options: &Options) {
+    pub(crate) fn apply(mut self) {
+        let options = self.options;
         let result = P::forward(&mut self, options);
         // SAFETY: promised to `new`.
-        unrolled!(i from 0 => unsafe { result.0[i].store(self.0[i].result.start) });
+        unrolled!(i from 0 => unsafe { result.0[i].store(self.sites[i].result.start) });
         if SAVE {
-            let [a, b, c, d, e] = self.1;
+            let [a, b, c, d, e] = self.saved;
             // SAFETY: promised to `new`.
-            unrolled!(i from 0 => unsafe { self.0[i].records.store::<V, P>([a.0[i], b.0[i], c.0[i], d.0[i], e.0[i]]) });
+            unrolled!(i from 0 => unsafe { self.sites[i].records.store::<V, P>([a.0[i], b.0[i], c.0[i], d.0[i], e.0[i]]) });
         }
     }
 }
 
 /// Loads vector `$index` of operand `$operand` from every site.
 macro_rules! load {
-    ($sites:ident.$operand:ident[$index:expr]) => {
-        // SAFETY: promised to `GateUnits::new`.
-        each!(i => unsafe { V::load($sites.0[i].$operand.start.add($index * V::LANES)) })
+    ($units:ident.$operand:ident[$index:expr]) => {
+        // SAFETY: promised to `GateUnits::new`, and each use asserts that the phase has this vector.
+        each!(i => unsafe { V::load($units.sites[i].$operand.start.add($index * V::LANES)) })
     };
 }
 
-impl<V: Vector, const N: usize, const SAVE: bool> Unit<Interleaved<V, N>> for GateUnits<V, N, SAVE> {
+impl<V: Vector, P: Phase, const N: usize, const SAVE: bool> Unit<Interleaved<V, N>> for GateUnits<'_, V, P, N, SAVE> {
     #[inline(always)]
-    fn input(&self, gate: usize) -> Interleaved<V, N> {
-        load!(self.input[gate])
+    fn input<const GATE: usize>(&self, _: Slot<GATE>) -> Interleaved<V, N> {
+        const { assert!(P::USES.input && P::GATES.start + GATE < P::GATES.end) };
+        load!(self.input[GATE])
     }
 
     #[inline(always)]
-    fn recurrent(&self, gate: usize) -> Interleaved<V, N> {
-        load!(self.recurrent[gate])
+    fn recurrent<const GATE: usize>(&self, _: Slot<GATE>) -> Interleaved<V, N> {
+        const { assert!(P::GATES.start + GATE < P::GATES.end) };
+        load!(self.recurrent[GATE])
     }
 
     #[inline(always)]
     fn hidden(&self) -> Interleaved<V, N> {
+        const { assert!(P::USES.hidden) };
         load!(self.hidden[0])
     }
 
     #[inline(always)]
     fn carry(&self) -> Interleaved<V, N> {
+        const { assert!(P::USES.carry) };
         load!(self.carry[0])
     }
 
     #[inline(always)]
     fn set_carry(&mut self, value: Interleaved<V, N>) {
+        const { assert!(P::USES.carry) };
         // SAFETY: promised to `new`.
-        unrolled!(i from 0 => unsafe { value.0[i].store(self.0[i].carry.start) });
+        unrolled!(i from 0 => unsafe { value.0[i].store(self.sites[i].carry.start) });
     }
 
     #[inline(always)]
-    fn peephole(&self, index: usize) -> Interleaved<V, N> {
-        load!(self.peepholes[index])
+    fn peephole<const INDEX: usize>(&self, _: Slot<INDEX>) -> Option<Interleaved<V, N>> {
+        const { assert!(INDEX < PEEPHOLES) };
+        if const { P::USES.peepholes } && self.options.peepholes { Some(load!(self.peepholes[INDEX])) } else { None }
     }
 
     #[inline(always)]
-    fn attention(&self) -> Interleaved<V, N> {
-        // SAFETY: promised to `new`.
-        each!(i => V::splat(unsafe { *self.0[i].attention.start }))
+    fn attention(&self) -> Option<Interleaved<V, N>> {
+        if const { P::USES.attention } {
+            // SAFETY: promised to `new`.
+            Some(each!(i => V::splat(unsafe { *self.sites[i].attention.start })))
+        } else {
+            None
+        }
     }
 
     #[inline(always)]
-    fn save(&mut self, index: usize, value: Interleaved<V, N>) {
-        self.1[index] = value;
+    fn save<const INDEX: usize>(&mut self, _: Slot<INDEX>, value: Interleaved<V, N>) {
+        const { assert!(INDEX < P::SAVED) };
+        self.saved[INDEX] = value;
     }
 }

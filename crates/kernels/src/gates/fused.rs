@@ -12,7 +12,7 @@ use std::mem::MaybeUninit;
 use recurra_cells::{Options, Phase};
 
 use crate::arithmetic::{Affine, WeightType};
-use crate::gates::forward::{GateOperands, GateUnits};
+use crate::gates::forward::{GateOperands, GateUnits, MAX_GATES};
 use crate::gates::rounding::{Round, RoundArgs, Rounding};
 use crate::gemm::matrix::{Matrix, panel_width};
 use crate::gemm::micro_kernel::MicroKernelArgs;
@@ -23,8 +23,6 @@ use crate::simd::isa::Target;
 use crate::simd::vector::{Entry, Kernel, Vector};
 use crate::threads::partition::Partition;
 
-/// The most gates in a phase.
-const MAX_GATES: usize = 4;
 /// The most blocks in a group: twelve sums for an LSTM.
 const GROUP: usize = 3;
 
@@ -71,6 +69,10 @@ impl<P: Phase, const SAVE: bool> Kernel for Fused<P, SAVE> {
         let (packed, stride) = (packed.at(0, matrix.offset), matrix.height * width * V::LANES);
         let header = PanelHeader::rows(matrix.kernels.layout) * width * V::LANES;
         let whole = RecurrentPanels { panels: Strided { stride, ..packed }, header, depth: matrix.words, kernels };
+        let units = matrix.columns.blocks * V::LANES;
+        operands.debug_assert_spans::<P>([steps * rows, rows, units], &Options::STANDARD, SAVE);
+        operands.hidden.debug_assert_spans(rows, matrix.depth);
+        packed.debug_assert_spans(1, matrix.len());
         let mut hidden = operands.hidden;
         for token in (0..steps).map(|step| step * rows) {
             let GateOperands { input, result, attention, records, .. } = operands.at(token, 0, gates);
@@ -135,7 +137,7 @@ unsafe fn step_group<V: Vector, P: Phase, const N: usize, const SAVE: bool>(
     unsafe {
         let mut tile = MaybeUninit::<[[V; MAX_GATES]; N]>::uninit();
         if let Some(kernels) = kernels {
-            let (b, c) = (panels.at(0, header), Strided { start: tile.as_mut_ptr().cast(), stride: 0 });
+            let (b, c) = (panels.at(0, header), Strided::new(tile.as_mut_ptr().cast(), N * MAX_GATES * V::LANES, 0));
             let args = MicroKernelArgs {
                 a: h,
                 b,
@@ -182,9 +184,9 @@ unsafe fn step_group<V: Vector, P: Phase, const N: usize, const SAVE: bool>(
         }
         let sums = sums; // a copy, so that the loop's sums never have an address
         for block in 0..N {
-            let recurrent = Strided { start: sums[block].as_ptr().cast_mut().cast(), stride: 0 };
+            let recurrent = Strided::new(sums[block].as_ptr().cast_mut().cast(), MAX_GATES * V::LANES, 0);
             sites[block] = GateOperands { recurrent, ..site.at(0, block * V::LANES, gates) };
         }
-        GateUnits::<V, N, SAVE>::new(sites).apply::<P>(&Options::STANDARD);
+        GateUnits::<V, P, N, SAVE>::new(sites, &Options::STANDARD).apply();
     }
 }

@@ -35,6 +35,12 @@ impl Records {
         Self { values: self.values.at(row, unit * self.saved), units: self.units.wrapping_sub(unit), ..self }
     }
 
+    /// In a debug build, panics unless it has `rows` rows of up to `units` units, and then `beyond` more values.
+    #[inline(always)]
+    pub(crate) fn debug_assert_spans(self, rows: usize, units: usize, beyond: usize) {
+        self.values.debug_assert_spans(rows, self.saved * self.units.min(units) + beyond);
+    }
+
     /// Writes the block at the corner: the first `P::SAVED` of `values`.
     ///
     /// # Safety

@@ -24,6 +24,7 @@ impl Kernel for Round {
     unsafe fn run<V: Vector>(&RoundArgs { states, roundings, rows }: &RoundArgs) {
         for (state, rounding) in states.into_iter().zip(roundings) {
             let Some((grid, vectors)) = rounding else { continue };
+            state.debug_assert_spans(rows, vectors * V::LANES);
             for row in 0..rows {
                 for vector in 0..vectors {
                     let place = state.at(row, vector * V::LANES).start;

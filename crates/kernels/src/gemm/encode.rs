@@ -65,6 +65,12 @@ impl<S: Scheme, const N: usize> Kernel for Encode<S, N> {
     unsafe fn run<V: Vector>(args: &EncodeArgs) {
         let EncodeArgs { from, to, rows, depth, affine } = *args;
         let done = rows - rows % N;
+        from.debug_assert_spans(rows, depth);
+        to.debug_assert_spans(rows, depth.next_multiple_of(V::LANES) / S::LAYOUT.word_terms);
+        to.debug_assert_spans(
+            rows,
+            if S::LAYOUT.is_integer() { depth.div_ceil(S::LAYOUT.word_terms) + TRAILER } else { 0 },
+        );
         // SAFETY: the rows are within the extents that `EncodeArgs` states.
         unsafe {
             for row in (0..rows / N).map(|group| group * N) {

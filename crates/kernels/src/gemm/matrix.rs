@@ -104,8 +104,8 @@ pub(crate) struct Matrix {
 }
 
 impl Matrix {
-    /// Places a matrix after those that have `room`.
-    pub(crate) fn place(kernels: &'static GemmKernels, columns: Columns, depth: usize, room: &mut Offsets) -> Self {
+    /// Places a matrix at `offsets`, which then move past it.
+    pub(crate) fn place(kernels: &'static GemmKernels, columns: Columns, depth: usize, offsets: &mut Offsets) -> Self {
         let layout = kernels.layout;
         let matrix = Self {
             columns,
@@ -114,18 +114,18 @@ impl Matrix {
             words: depth.div_ceil(layout.word_terms),
             height: PanelHeader::rows(layout) + depth.div_ceil(size_of::<f32>() / layout.weight.bytes()),
             pace: layout.group_words(columns.lanes) / layout.parts(),
-            offset: room.packed,
-            gradient_offset: room.gradient,
+            offset: offsets.packed,
+            gradient_offset: offsets.gradient,
         };
-        room.packed = room.packed.saturating_add(matrix.len());
-        room.gradient = room.gradient.saturating_add(columns.span(columns.blocks).saturating_mul(depth + 1));
+        offsets.packed = offsets.packed.saturating_add(matrix.len());
+        offsets.gradient = offsets.gradient.saturating_add(columns.span(columns.blocks).saturating_mul(depth + 1));
         matrix
     }
 
     /// Its gradient: the same matrix in `f32`, in a buffer of its own.
     pub(crate) fn gradient(&self, target: Target) -> Self {
-        let mut room = Offsets { packed: self.gradient_offset, gradient: self.gradient_offset };
-        Self::place(gemm_kernels(target, Arithmetic::F32), self.columns, self.depth, &mut room)
+        let mut offsets = Offsets { packed: self.gradient_offset, gradient: self.gradient_offset };
+        Self::place(gemm_kernels(target, Arithmetic::F32), self.columns, self.depth, &mut offsets)
     }
 
     /// Its words, padding included.

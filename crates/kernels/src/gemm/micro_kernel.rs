@@ -7,7 +7,8 @@ use std::marker::PhantomData;
 
 use recurra_cells::Real;
 
-use crate::gemm::scheme::{PanelHeader, Scheme};
+use crate::gemm::encode::TRAILER;
+use crate::gemm::scheme::{PanelHeader, Scheme, TermLayout};
 use crate::memory::buffer::LINE;
 use crate::memory::strided::Strided;
 use crate::simd::vector::{Kernel, Vector};
@@ -38,6 +39,19 @@ pub(crate) struct MicroKernelArgs {
     pub(crate) ahead: Strided,
 }
 
+impl MicroKernelArgs {
+    /// Checks the contract for tiles of `rows` rows by `panels` panels of `run` columns. One copy serves all of them.
+    #[inline(never)]
+    fn check(&self, [rows, panels, run]: [usize; 3], layout: TermLayout) {
+        let Self { a, b, header, c, depth, count, finish, .. } = *self;
+        assert!(count == 1 || rows > 1 && panels == 1, "this tile does not repeat");
+        a.debug_assert_spans(count * rows, depth + if finish && layout.is_integer() { TRAILER } else { 0 });
+        b.debug_assert_spans(panels, depth.div_ceil(layout.parts()) * layout.group_words(run));
+        Strided { start: header, ..b }.debug_assert_spans(panels, PanelHeader::rows(layout) * run);
+        c.debug_assert_spans(count * rows, panels * run);
+    }
+}
+
 type Sums<S, const ROWS: usize, const PANELS: usize, const WIDTH: usize> =
     [[[<S as Scheme>::Vector; WIDTH]; PANELS]; ROWS];
 
@@ -51,6 +65,9 @@ impl<S: Scheme, const ROWS: usize, const PANELS: usize, const WIDTH: usize> Kern
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "the indices address registers and memory alike")]
     unsafe fn run<V: Vector>(args: &MicroKernelArgs) {
+        if cfg!(debug_assertions) {
+            args.check([ROWS, PANELS, WIDTH * V::LANES], S::LAYOUT);
+        }
         let MicroKernelArgs { mut a, b, header, mut c, depth, count, resume, finish, mut ahead } = *args;
         let (header, run) = (Strided { start: header, ..b }, WIDTH * V::LANES);
         let (parts, pace) = const { (S::LAYOUT.parts(), Self::PACE) };

@@ -8,7 +8,7 @@ use crate::gemm::scheme::{Scheme, TermLayout};
 use crate::simd::vector::{Entry, Vector};
 
 /// The widest panel, in vectors.
-const MAX_WIDTH: usize = 4;
+pub(crate) const MAX_WIDTH: usize = 4;
 /// The most rows in a tile: each takes a general register.
 pub(crate) const MAX_ROWS: usize = 8;
 /// The most panels in a tile.

@@ -34,6 +34,23 @@ pub(crate) struct Gemm {
     pub(crate) prefetch: Option<Prefetch>,
 }
 
+/// The order in which micro-kernels cover a product.
+pub(crate) enum Tiling {
+    /// All rows fit one tile, so each weight is read once, and speed is that of the cache that holds them. A tile spans
+    /// several panels to have enough independent sums.
+    AcrossPanels,
+    /// Row tiles take turns over one slice of one panel, which stays in L1, and between them prefetch the next slice.
+    DownRows,
+}
+
+impl Tiling {
+    /// It depends on the width of the panels, since a narrow one leaves registers for more rows.
+    #[inline(always)]
+    fn choose(rows: usize, kernels: &WidthKernels) -> Self {
+        if rows <= kernels.max_rows { Self::AcrossPanels } else { Self::DownRows }
+    }
+}
+
 /// Neighbouring panels of one width.
 struct Panels<'a> {
     kernels: &'a WidthKernels,
@@ -87,10 +104,9 @@ impl Gemm {
             let panels =
                 Panels { kernels: kernels.for_width(width), b, header, count, run, depth, parts, pace: width * pace };
             let product = Self { c: self.c.at(0, done), ..self };
-            if self.rows <= panels.kernels.max_rows {
-                product.few_rows(&panels, &mut visit);
-            } else {
-                product.many_rows(&panels, &mut visit);
+            match Tiling::choose(self.rows, panels.kernels) {
+                Tiling::AcrossPanels => product.across_panels(&panels, &mut visit),
+                Tiling::DownRows => product.down_rows(&panels, &mut visit),
             }
         };
         let vectors = blocks.len() * columns.gates;
@@ -104,10 +120,8 @@ impl Gemm {
         }
     }
 
-    /// All rows fit one tile, so each weight is read once, and speed is that of the cache that holds them. A tile spans
-    /// several panels to have enough independent sums.
     #[inline(always)]
-    fn few_rows(self, panels: &Panels, visit: &mut impl CallVisitor) {
+    fn across_panels(self, panels: &Panels, visit: &mut impl CallVisitor) {
         let Panels { kernels, b, header, count, run, depth, pace, .. } = *panels;
         let max_panels = kernels.max_panels(self.rows);
         // A tile of one panel prefetches on into the next, so that is where it must go.
@@ -121,8 +135,7 @@ impl Gemm {
         }
     }
 
-    /// Row tiles take turns over one slice of one panel, which stays in L1, and between them prefetch the next slice.
-    fn many_rows(self, panels: &Panels, visit: &mut impl CallVisitor) {
+    fn down_rows(self, panels: &Panels, visit: &mut impl CallVisitor) {
         let Panels { kernels, b, header, count, run, depth: words, parts, pace } = *panels;
         let row_tiles = Partition::new(self.rows, kernels.max_rows);
         let slices = Partition::new(words.div_ceil(parts).max(1), SLICE / (pace * parts));

@@ -48,6 +48,10 @@ impl Kernel for Unpacked {
     #[inline(always)]
     unsafe fn run<V: Vector>(args: &UnpackedArgs) {
         const { assert!(V::ACCUMULATORS >= 2 * OUTPUTS, "only a single row may take the tile of one") };
+        args.a.debug_assert_spans(args.rows, args.depth);
+        args.weights.debug_assert_spans(args.units, args.depth);
+        args.bias.debug_assert_spans(args.rows, args.units);
+        args.c.debug_assert_spans(args.rows, (args.units.div_ceil(V::LANES) - 1) * args.block_stride + V::LANES);
         let most = MAX_ROWS.min(V::ACCUMULATORS / OUTPUTS);
         for rows in Partition::new(args.rows, most * (BAND / most / args.depth).max(4)).iter() {
             let band = &UnpackedArgs { rows: rows.len(), ..args.at(rows.start) };

@@ -90,6 +90,10 @@ impl<S: Scheme> Kernel for WeightGradient<S> {
         let WeightGradientArgs { ref matrix, tokens, .. } = *args;
         let (columns, depth) = (&matrix.columns, if args.operand.is_some() { matrix.depth } else { 0 });
         let vectors = args.blocks.start * columns.gates..args.blocks.end * columns.gates;
+        args.gradient.at(0, matrix.offset).debug_assert_spans(1, matrix.len());
+        args.operand.filter(|_| depth > 0).inspect(|operand| operand.debug_assert_spans(tokens, depth + OVERREAD));
+        args.deltas.debug_assert_spans(tokens, vectors.end * V::LANES);
+        args.scratch.debug_assert_spans(1, scratch_len(tokens, depth));
         for inputs in Partition::new(depth, INPUTS).iter() {
             let tiles = Partition::new(inputs.len(), max_rows::<S>(columns.width));
             let operand = args.scratch.at(0, SLICE);
@@ -259,6 +263,9 @@ impl<S: Scheme, const ROWS: usize, const WIDTH: usize> Kernel for GradientTile<S
     #[inline(always)]
     unsafe fn run<V: Vector>(&GradientTileArgs { a, b, c, words, adds }: &GradientTileArgs) {
         let (a, run) = (Strided { stride: 1, ..a }, WIDTH * V::LANES);
+        a.debug_assert_spans(1, words * ROWS);
+        b.debug_assert_spans(1, words * run);
+        c.debug_assert_spans(1, ROWS * run);
         for line in 0..(ROWS * run).div_ceil(LINE) {
             V::prefetch(c.at(0, line * LINE).start);
         }

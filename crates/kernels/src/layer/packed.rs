@@ -1,6 +1,6 @@
 //! One direction of one layer, packed for one instruction set.
 
-use recurra_cells::{Backward, CellKind, Options, PhaseVisitor, Projection};
+use recurra_cells::{Backward, CellKind, Options};
 
 use crate::arithmetic::Arithmetic;
 use crate::gates::forward::gate_kernel;
@@ -8,7 +8,7 @@ use crate::gates::fused::{FusedArgs, fused_kernel};
 use crate::gates::rounding::Rounding;
 use crate::gemm::matrix::{Columns, Matrix, Offsets};
 use crate::gemm::select::gemm_kernels;
-use crate::layer::shape::{LayerInput, LayerShape};
+use crate::layer::shape::{LayerInput, LayerShape, PhaseVisitor};
 use crate::layer::stage::{InputSide, Stage};
 use crate::layer::training::Training;
 use crate::memory::buffer::{Buffer, OutOfMemory};
@@ -52,16 +52,12 @@ impl PackedLayer {
             assert!(places[..gates].iter().all(|&place| place < gates), "a gate lies outside the token");
         }
 
-        let mut builder = StageBuilder { target, shape, stages: Vec::new(), fused: None, room: Offsets::default() };
-        shape.kind.visit_phases(&mut builder);
-        let StageBuilder { mut stages, fused, mut room, .. } = builder;
-        if let Some(outputs) = shape.projection {
-            let sizes = [shape.hidden, outputs];
-            stages.push(Stage::linear::<Projection>(target, shape.arithmetic, sizes, Options::STANDARD, &mut room));
-        }
+        let mut builder = StageBuilder { target, shape, stages: Vec::new(), fused: None, offsets: Offsets::default() };
+        shape.visit_phases(&mut builder);
+        let StageBuilder { stages, fused, mut offsets, .. } = builder;
         let fused = fused.filter(|_| stages.len() == 1);
         let peepholes = shape.options.peepholes.then(|| {
-            Matrix::place(gemm_kernels(target, Arithmetic::F32), Columns::new(target, 3, shape.hidden), 0, &mut room)
+            Matrix::place(gemm_kernels(target, Arithmetic::F32), Columns::new(target, 3, shape.hidden), 0, &mut offsets)
         });
         let encoded_strides = [
             stages[0].input.map_or(0, |side| side.matrix.encoded_stride()),
@@ -73,7 +69,7 @@ impl PackedLayer {
         let roundings = [rounding(hidden, shape.state_size()), rounding(cell, shape.hidden)];
         let layout = stages[0].recurrent.kernels.layout;
         let encodes_hidden = layout.encodes() && (hidden.is_none() || layout.word_terms > 1);
-        let (packed, gradient_len) = (Buffer::zeroed(room.packed)?, room.gradient);
+        let (packed, gradient_len) = (Buffer::zeroed(offsets.packed)?, offsets.gradient);
         Ok(Self {
             shape,
             target,
@@ -189,17 +185,24 @@ struct StageBuilder {
     shape: LayerShape,
     stages: Vec<Stage>,
     fused: Option<Entry<FusedArgs>>,
-    room: Offsets,
+    offsets: Offsets,
 }
 
 impl PhaseVisitor for StageBuilder {
     fn phase<P: Backward>(&mut self) {
         let Self { target, shape, .. } = *self;
+        if let Some(outputs) = shape.projection.filter(|_| !P::USES.input) {
+            let columns = Columns::new(target, P::GATES.len(), outputs);
+            let recurrent =
+                Matrix::place(gemm_kernels(target, shape.arithmetic), columns, shape.hidden, &mut self.offsets);
+            let (kernel, options) = (gate_kernel::<P, false>(target, &Options::STANDARD), Options::STANDARD);
+            return self.stages.push(Stage { gates: P::GATES, input: None, recurrent, kernel, options });
+        }
         let columns = Columns::new(target, P::GATES.len(), shape.hidden);
         let recurrent =
-            Matrix::place(gemm_kernels(target, shape.arithmetic), columns, shape.state_size(), &mut self.room);
+            Matrix::place(gemm_kernels(target, shape.arithmetic), columns, shape.state_size(), &mut self.offsets);
         let kernels = gemm_kernels(target, if shape.features() == 0 { Arithmetic::F32 } else { shape.arithmetic });
-        let matrix = Matrix::place(kernels, columns, shape.features(), &mut self.room);
+        let matrix = Matrix::place(kernels, columns, shape.features(), &mut self.offsets);
         let premultiplied = match shape.input {
             LayerInput::Features(_) => None,
             LayerInput::Premultiplied { mut places } => {

@@ -1,8 +1,9 @@
 //! A layer's cell, sizes and number types.
 
-use recurra_cells::{CellKind, Options, PhaseVisitor, Projection};
+use recurra_cells::{Backward, CellKind, CellVisitor, Options, Phase, Projection, Uses};
 
 use crate::arithmetic::Arithmetic;
+use crate::gates::forward::MAX_GATES;
 
 /// What a layer's tokens hold.
 #[derive(Clone, Copy, Debug)]
@@ -53,11 +54,11 @@ impl LayerShape {
     }
 
     /// Shows `visitor` the cell's phases, and then the projection if there is one.
-    pub(crate) fn visit_phases(&self, visitor: &mut impl PhaseVisitor) {
-        self.kind.visit_phases(visitor);
-        if self.projection.is_some() {
-            visitor.phase::<Projection>();
-        }
+    ///
+    /// # Panics
+    /// If a phase would use something that this layer does not have.
+    pub fn visit_phases(&self, visitor: &mut impl PhaseVisitor) {
+        self.kind.visit(CheckedPhases { shape: self, visitor });
     }
 
     /// Multiply-adds for one token.
@@ -68,5 +69,49 @@ impl LayerShape {
     /// Whether its weights fit the 512 KiB of a small L2.
     pub fn is_cached(&self) -> bool {
         self.work() <= 1 << 17
+    }
+}
+
+/// Receives each phase of a layer as a type. There are at most two.
+pub trait PhaseVisitor {
+    /// Called for each, in order.
+    fn phase<P: Backward>(&mut self);
+}
+
+/// The kernels size their operands by the layer's shape, and address them as each phase declares. This checks that the
+/// two agree, so that no mistake in the equations can reach outside an operand.
+struct CheckedPhases<'a, V> {
+    shape: &'a LayerShape,
+    visitor: &'a mut V,
+}
+
+impl<V: PhaseVisitor> CheckedPhases<'_, V> {
+    fn show<P: Backward>(&mut self) {
+        const { assert!(P::USES.input && P::GATES.start < P::GATES.end && P::GATES.end <= MAX_GATES) };
+        assert!(!P::USES.attention || self.shape.kind.has_attention(), "the cell is given no attention");
+        assert!(!P::USES.hidden || self.shape.projection.is_none(), "a projected `h` has other units than the gates");
+        self.visitor.phase::<P>();
+    }
+}
+
+impl<V: PhaseVisitor> CellVisitor for CheckedPhases<'_, V> {
+    fn one_phase<P: Backward>(mut self) {
+        assert_eq!(P::GATES, 0..self.shape.kind.gates());
+        self.show::<P>();
+        if self.shape.projection.is_some() {
+            const {
+                let Uses { input, hidden, carry, peepholes, attention } = Projection::USES;
+                assert!(!(input || hidden || carry || peepholes || attention), "it has units of its own");
+            };
+            self.visitor.phase::<Projection>();
+        }
+    }
+
+    fn two_phases<First: Backward, Second: Backward>(mut self) {
+        const { assert!(First::GATES.end == Second::GATES.start) };
+        assert_eq!(First::GATES.start..Second::GATES.end, 0..self.shape.kind.gates());
+        assert!(self.shape.projection.is_none(), "a projection would be a third phase");
+        self.show::<First>();
+        self.show::<Second>();
     }
 }

@@ -2,16 +2,13 @@
 
 use std::ops::Range;
 
-use recurra_cells::{Options, Phase};
+use recurra_cells::Options;
 
-use crate::arithmetic::Arithmetic;
-use crate::gates::forward::{GateArgs, GateOperands, gate_kernel};
-use crate::gemm::matrix::{Columns, Matrix, Offsets};
-use crate::gemm::select::gemm_kernels;
+use crate::gates::forward::{GateArgs, GateOperands};
+use crate::gemm::matrix::{Columns, Matrix};
 use crate::gemm::tiling::Gemm;
 use crate::memory::prefetch::Prefetch;
 use crate::memory::strided::Strided;
-use crate::simd::isa::Target;
 use crate::simd::vector::Entry;
 use crate::threads::partition::Partition;
 
@@ -100,18 +97,6 @@ pub(crate) struct Stage {
 }
 
 impl Stage {
-    /// A stage of one gate with no input side, placed after those that have `room`.
-    pub(crate) fn linear<P: Phase>(
-        target: Target,
-        arithmetic: Arithmetic,
-        [inputs, outputs]: [usize; 2],
-        options: Options,
-        room: &mut Offsets,
-    ) -> Self {
-        let recurrent = Matrix::place(gemm_kernels(target, arithmetic), Columns::new(target, 1, outputs), inputs, room);
-        Self { gates: P::GATES, input: None, recurrent, kernel: gate_kernel::<P, false>(target, &options), options }
-    }
-
     pub(crate) fn columns(&self) -> &Columns {
         &self.recurrent.columns
     }

@@ -4,14 +4,14 @@
 //! the loop over time leaves for the gradients of the weights and the input. It has a *plane* for each of those, with
 //! columns as in the matrix that it is for.
 
-use recurra_cells::{Backward, PhaseVisitor};
+use recurra_cells::Backward;
 
 use crate::gates::backward::{AdjointArgs, adjoint_kernel};
 use crate::gates::forward::{GateArgs, gate_kernel};
 use crate::gates::fused::{FusedArgs, fused_kernel};
 use crate::gates::records::Records;
 use crate::gemm::matrix::Offsets;
-use crate::layer::shape::LayerShape;
+use crate::layer::shape::{LayerShape, PhaseVisitor};
 use crate::layer::stage::Stage;
 use crate::memory::buffer::{Buffer, LINE, OutOfMemory};
 use crate::memory::strided::Strided;
@@ -39,19 +39,19 @@ impl Training {
             target,
             forward: forward_stages,
             stages: Vec::new(),
-            room: Offsets::default(),
+            offsets: Offsets::default(),
             record_len: 0,
             planes: 0,
         };
         shape.visit_phases(&mut builder);
-        let TrainingBuilder { stages, room, record_len, planes: between, .. } = builder;
+        let TrainingBuilder { stages, offsets, record_len, planes: between, .. } = builder;
 
         let vectors = shape.hidden.next_multiple_of(target.lanes());
         let terms = between + if stages.len() > 1 { vectors } else { 0 };
         let end = terms + vectors * if shape.options.peepholes { 3 } else { shape.kind.has_attention().into() };
         // An odd number of lines spreads a column of deltas over all the sets of a cache.
         let delta_stride = (end.div_ceil(LINE) | 1) * LINE;
-        let packed = Buffer::zeroed(room.packed)?;
+        let packed = Buffer::zeroed(offsets.packed)?;
         Ok(Self { stages, packed, record_len, between, terms, delta_stride })
     }
 }
@@ -85,7 +85,7 @@ struct TrainingBuilder<'a> {
     target: Target,
     forward: &'a [Stage],
     stages: Vec<TrainingStage>,
-    room: Offsets,
+    offsets: Offsets,
     record_len: usize,
     planes: usize,
 }
@@ -100,8 +100,8 @@ impl PhaseVisitor for TrainingBuilder<'_> {
             record: gate_kernel::<P, true>(target, &stage.options),
             fused: fused_kernel::<P, true>(target, &stage.options),
             adjoint: adjoint_kernel::<P>(target, &stage.options),
-            recurrent: Transposed::place(target, &stage.recurrent, &mut self.room),
-            input: input.map(|matrix| Transposed::place(target, matrix, &mut self.room)),
+            recurrent: Transposed::place(target, &stage.recurrent, &mut self.offsets),
+            input: input.map(|matrix| Transposed::place(target, matrix, &mut self.offsets)),
             deltas,
             input_deltas,
             record_start: self.record_len,

@@ -20,6 +20,8 @@ impl MatrixCopy {
     /// Those must be readable, and their places in `to` writable. The two must not overlap.
     #[inline(always)]
     pub(crate) unsafe fn run(self, to: Strided, from: Strided, size: [usize; 2]) {
+        from.debug_assert_spans(size[0], size[1]);
+        to.debug_assert_spans(size[usize::from(self.transposes)], size[usize::from(!self.transposes)]);
         // SAFETY: the caller's promise.
         unsafe {
             match (self.transposes, self.adds) {

@@ -17,7 +17,7 @@ impl Prefetch {
     /// The memory of `values`.
     #[inline]
     pub fn of<T>(values: &[T]) -> Self {
-        let corner = Strided { start: values.as_ptr().cast_mut().cast(), stride: 0 };
+        let corner = Strided::new(values.as_ptr().cast_mut().cast(), 0, 0);
         Self { corner, words: size_of_val(values) / size_of::<f32>() }
     }
 

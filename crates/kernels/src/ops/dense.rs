@@ -97,7 +97,7 @@ impl DenseKernel {
                 let blocks = columns.blocks_of(granules);
                 let (first, stride) = (columns.span(blocks.start), columns.span(blocks.len()));
                 let (c, width) =
-                    (Strided { start: tile.0.as_mut_ptr().cast(), stride }, stride.min(columns.units - first));
+                    (Strided::new(tile.0.as_mut_ptr().cast(), TILE, stride), stride.min(columns.units - first));
                 // SAFETY: the shares are cut to fit the tile, which the product fills before it is read.
                 unsafe {
                     Gemm::new(a, c, rows).run(matrix, packed, blocks);

@@ -6,7 +6,6 @@ use crate::memory::rows::{Rows, RowsMut};
 use crate::memory::strided::Strided;
 use crate::ops::special;
 use crate::simd::float_mode::FlushSubnormals;
-use crate::simd::interleaved::Interleaved;
 use crate::simd::isa::Target;
 use crate::simd::vector::{Entry, Kernel, Vector};
 
@@ -72,7 +71,7 @@ impl Formula for Unary {
     fn apply<V: Vector>(self, x: V, _: V) -> V {
         match self {
             Self::Activation(Activation::Sigmoid) => special::sigmoid(x),
-            Self::Activation(activation) | Self::Gate(activation) => activation.apply(Interleaved([x])).0[0],
+            Self::Activation(activation) | Self::Gate(activation) => activation.apply(x),
             Self::Clip(low, high) => x.clamp(low, high),
             // Adding zero drops the sign of -0.
             Self::Abs => x.abs() + V::splat(0.0),
@@ -176,6 +175,7 @@ impl Map {
     /// Both must have `size`. `to` must be writable, and be `from` itself or not overlap it.
     #[inline]
     pub(crate) unsafe fn run_unchecked(self, size: [usize; 2], to: Strided, from: Strided) {
+        [to, from].iter().for_each(|view| view.debug_assert_spans(size[0], size[1]));
         // SAFETY: the target vouched for the CPU, and the rest is the caller's promise.
         unsafe { self.1(&MapArgs(self.0, PointwiseOperands { size, to, a: from, b: from })) }
     }

@@ -25,12 +25,14 @@ pub(crate) struct Transposed {
 }
 
 impl Transposed {
-    /// Places the transpose of `original`, which is not of integers, after those that have `room`.
-    pub(crate) fn place(target: Target, original: &Matrix, room: &mut Offsets) -> Self {
+    /// Places the transpose of `original`, which is not of integers, at `offsets`.
+    pub(crate) fn place(target: Target, original: &Matrix, offsets: &mut Offsets) -> Self {
         let (columns, lanes) = (Columns::new(target, 1, original.depth), target.lanes());
         let slabs = Partition::new(original.columns.vectors(), SLAB / lanes).iter();
         Self {
-            slabs: slabs.map(|vectors| Matrix::place(original.kernels, columns, vectors.len() * lanes, room)).collect(),
+            slabs: slabs
+                .map(|vectors| Matrix::place(original.kernels, columns, vectors.len() * lanes, offsets))
+                .collect(),
         }
     }
 

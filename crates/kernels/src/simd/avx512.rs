@@ -4,9 +4,8 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use recurra_cells::Real;
+use recurra_cells::{PIECE_SHIFT, PIECES, Real};
 
-use crate::simd::pieces::{PIECE_SHIFT, PIECES};
 use crate::simd::vector::{Kernel, Vector, operators};
 
 #[derive(Clone, Copy)]
@@ -29,6 +28,8 @@ impl F32x16 {
 }
 
 impl Real for F32x16 {
+    const LOOKS_UP: bool = true;
+
     #[inline(always)]
     fn splat(value: f32) -> Self {
         // SAFETY: the CPU has the feature; see `Vector`.
@@ -66,6 +67,23 @@ impl Real for F32x16 {
     }
 
     #[inline(always)]
+    fn look_up(self, table: &[f32; PIECES]) -> Self {
+        // SAFETY: as in `splat`, and a table is two vectors.
+        Self(unsafe {
+            let [low, high] = transmute::<[f32; PIECES], [__m512; 2]>(*table);
+            _mm512_permutex2var_ps(low, _mm512_srli_epi32::<PIECE_SHIFT>(self.bits()), high)
+        })
+    }
+
+    #[inline(always)]
+    fn with_sign_of(self, other: Self) -> Self {
+        // SAFETY: as in `splat`.
+        Self::from_bits(unsafe {
+            _mm512_or_si512(self.bits(), _mm512_and_si512(other.bits(), Self::splat(-0.0).bits()))
+        })
+    }
+
+    #[inline(always)]
     fn abs(self) -> Self {
         // SAFETY: as in `splat`.
         Self(unsafe { _mm512_abs_ps(self.0) })
@@ -77,7 +95,6 @@ impl Vector for F32x16 {
     // Six rows by four vectors: ten loads feed 24 multiply-adds.
     const ACCUMULATORS: usize = 24;
     const PANEL: usize = 4;
-    const LOOKS_UP: bool = true;
 
     #[inline(always)]
     unsafe fn load(from: *const f32) -> Self {
@@ -177,23 +194,6 @@ impl Vector for F32x16 {
     fn integers_to_floats(self) -> Self {
         // SAFETY: as in `splat`.
         Self(unsafe { _mm512_cvtepi32_ps(self.bits()) })
-    }
-
-    #[inline(always)]
-    fn look_up(self, table: &[f32; PIECES]) -> Self {
-        // SAFETY: as in `splat`, and a table is two vectors.
-        Self(unsafe {
-            let [low, high] = transmute::<[f32; PIECES], [__m512; 2]>(*table);
-            _mm512_permutex2var_ps(low, _mm512_srli_epi32::<PIECE_SHIFT>(self.bits()), high)
-        })
-    }
-
-    #[inline(always)]
-    fn with_sign_of(self, other: Self) -> Self {
-        // SAFETY: as in `splat`.
-        Self::from_bits(unsafe {
-            _mm512_or_si512(self.bits(), _mm512_and_si512(other.bits(), Self::splat(-0.0).bits()))
-        })
     }
 
     #[inline(always)]

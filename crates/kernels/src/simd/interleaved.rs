@@ -2,9 +2,8 @@
 
 use std::ops::{Add, Div, Mul, Sub};
 
-use recurra_cells::{Activation, Real, math};
+use recurra_cells::{Activation, PIECES, Real, math};
 
-use crate::simd::pieces;
 use crate::simd::vector::{Kernel, Vector};
 
 /// `N` vectors, with each operation issued for all of them before the next.
@@ -57,6 +56,8 @@ macro_rules! operators {
 operators!(Add add, Sub sub, Mul mul, Div div);
 
 impl<V: Vector, const N: usize> Real for Interleaved<V, N> {
+    const LOOKS_UP: bool = V::LOOKS_UP;
+
     #[inline(always)]
     fn splat(value: f32) -> Self {
         Self([V::splat(value); N])
@@ -93,21 +94,21 @@ impl<V: Vector, const N: usize> Real for Interleaved<V, N> {
     }
 
     #[inline(always)]
-    fn tanh(self) -> Self {
-        if const { V::LOOKS_UP } { pieces::tanh(self) } else { math::tanh(self) }
+    fn look_up(self, table: &[f32; PIECES]) -> Self {
+        each!(i => self.0[i].look_up(table))
     }
 
     #[inline(always)]
-    fn sigmoid(self) -> Self {
-        if const { V::LOOKS_UP } { pieces::sigmoid(self) } else { math::sigmoid(self) }
+    fn with_sign_of(self, other: Self) -> Self {
+        each!(i => self.0[i].with_sign_of(other.0[i]))
     }
 
     /// The usual functions are inlined. The rest share one copy, or each gate would carry a dozen.
     #[inline(always)]
     fn activate(self, activation: Activation) -> Self {
         match activation {
-            Activation::Sigmoid => self.sigmoid(),
-            Activation::Tanh => self.tanh(),
+            Activation::Sigmoid => math::sigmoid(self),
+            Activation::Tanh => math::tanh(self),
             Activation::Relu => self.at_least(Self::splat(0.0)),
             Activation::Identity => self,
             _ => self.activate_compactly(activation),

@@ -11,7 +11,6 @@ pub(crate) mod interleaved;
 pub(crate) mod isa;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
-pub(crate) mod pieces;
 pub(crate) mod portable;
 #[cfg(target_arch = "wasm32")]
 pub(crate) mod simd128;

@@ -2,8 +2,6 @@
 
 use recurra_cells::Real;
 
-use crate::simd::pieces::PIECES;
-
 /// A SIMD register of `f32`.
 ///
 /// The implementing types are private to this crate, and their arithmetic runs only inside [`Vector::enter`], whose
@@ -28,9 +26,6 @@ pub(crate) trait Vector: Real {
 
     /// Whether it has four lanes, and multiplies by any one of them as fast as by a whole vector.
     const BY_LANE: bool = false;
-
-    /// Whether [`Vector::look_up`] is so fast that activations are best taken from [tables](crate::simd::pieces).
-    const LOOKS_UP: bool = false;
 
     /// Reads `LANES` values.
     ///
@@ -126,16 +121,6 @@ pub(crate) trait Vector: Real {
 
     /// The values of lanes that hold the bits of `i32`.
     fn integers_to_floats(self) -> Self;
-
-    /// For each lane, the entry that five of its bits number, from [this one](crate::simd::pieces::PIECE_SHIFT) up.
-    fn look_up(self, _table: &[f32; PIECES]) -> Self {
-        unreachable!("only a vector that `LOOKS_UP` is asked to")
-    }
-
-    /// `self`, whose sign bit is clear, with that of `other`. Likewise.
-    fn with_sign_of(self, _other: Self) -> Self {
-        unreachable!("only a vector that `LOOKS_UP` is asked to")
-    }
 
     /// `self`, computed before any later load. In a tile that needs every register, a load that the compiler moved up
     /// would push a sum out to memory.

@@ -41,7 +41,7 @@ pub(crate) struct Graph {
     pub(crate) body: Block,
     pub(crate) constants: BTreeMap<Id, Tensor>,
     /// The packed weights that nodes refer to.
-    pub(crate) layers: Vec<Layer>,
+    pub(crate) layers: Vec<PackedNode>,
     pub(crate) sequence: Option<SequencePort>,
 }
 
@@ -60,7 +60,7 @@ impl Graph {
     }
 
     /// The packed weights of `node`.
-    pub(crate) fn layer_of(&self, node: &Node) -> Option<&Layer> {
+    pub(crate) fn layer_of(&self, node: &Node) -> Option<&PackedNode> {
         self.layers.get(node.layer? as usize)
     }
 
@@ -76,7 +76,7 @@ impl Graph {
     }
 
     fn cannot_run(&self) -> Error {
-        let mut layers = self.body.walk().filter(|node| self.layer_of(node).and_then(Layer::recurrent).is_some());
+        let mut layers = self.body.walk().filter(|node| self.layer_of(node).and_then(PackedNode::recurrent).is_some());
         let reason = match layers.next() {
             Some(Node { name, .. }) => {
                 format!("only its recurrent layers can run, such as `{name}`, each picked with the `prefix` option")
@@ -98,13 +98,13 @@ pub(crate) struct Input {
 
 /// A node's weights, packed. Clones share them.
 #[derive(Clone)]
-pub(crate) enum Layer {
+pub(crate) enum PackedNode {
     Filter(Filter),
     Recurrent(Recurrent),
     QuantizedLstm(QuantizedLstm),
 }
 
-impl Layer {
+impl PackedNode {
     pub(crate) fn recurrent(&self) -> Option<&Recurrent> {
         match self {
             Self::Filter(_) => None,

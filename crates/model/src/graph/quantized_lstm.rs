@@ -58,7 +58,7 @@ impl QuantizedLstm {
         let work = Work::floats(&shape).with_scratch(8 * state).with_products(&[steps, state, gates]);
         let result =
             planner.emit(work, &Vec::from_iter(&reads), move |result, Context { reads, scratch, engine }| {
-                recurra::backend::require_cpu(&engine.workspace, "DynamicQuantizeLSTM")?;
+                engine.workspace.require_cpu("DynamicQuantizeLSTM")?;
                 let lengths = lengths.map(|index| &reads.get(index)[..rows]);
                 let lengths = row_lengths(lengths, [steps, rows], &mut engine.lengths)?;
                 // The token that a direction and a row take in a turn. One that runs in reverse starts at its row's

@@ -1,7 +1,7 @@
 //! Running calls on PyTorch's own threads.
 //!
 //! After each of its operators, PyTorch's OpenMP threads spin for milliseconds, on the very cores that threads of ours
-//! would need. So a call opens a parallel region, in which those threads take the seats of the engine's team.
+//! would need. So a call opens a parallel region, in which those threads take the guests of the engine's team.
 
 #![allow(unsafe_code, reason = "this is a language boundary")]
 
@@ -76,13 +76,13 @@ pub(crate) fn run<T: Send>(
             *workspace = std::mem::take(workspace).with_threads(threads);
             return call(workspace);
         };
-        let seats = backend::seat_guests(workspace, threads.min(useful));
-        let seats = Vec::from_iter(seats.into_iter().map(|seat| Mutex::new(Some(seat))));
+        let guests = backend::invite_guests(workspace, threads.min(useful));
+        let guests = Vec::from_iter(guests.into_iter().map(|seat| Mutex::new(Some(seat))));
         let (lead, outcome) = (Mutex::new(Some((call, workspace))), Mutex::new(None));
         // The region has PyTorch's own size, as a runtime may end the threads that a smaller one leaves out.
         openmp.region(threads, &|thread| {
             if thread > 0 {
-                return seats.get(thread - 1).and_then(take).map_or((), backend::GuestWorker::serve);
+                return guests.get(thread - 1).and_then(take).map_or((), backend::GuestWorker::serve);
             }
             let Some((call, workspace)) = take(&lead) else { return };
             let result = catch_unwind(AssertUnwindSafe(|| call(workspace)));

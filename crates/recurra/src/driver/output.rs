@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use recurra_kernels::Prefetch;
 
-use super::Sink;
-use crate::forward::Padding;
-use crate::places::Places;
-use crate::spec::{Direction, Spec};
+use super::sink::Sink;
+use crate::batch::layout::Padding;
+use crate::batch::offsets::TokenOffsets;
+use crate::spec::stack::{Direction, Spec};
 
 pub(super) struct Output<'s, 'a> {
     sink: &'s mut Sink<'a>,
-    pub(super) places: Places<'s>,
+    pub(super) places: TokenOffsets<'s>,
     /// `None` if the output is not read at padding.
     padding: Option<Padding>,
     /// Where the part starts in a token.
@@ -23,7 +23,7 @@ impl<'s, 'a> Output<'s, 'a> {
     #[inline]
     pub(super) fn new(
         sink: &'s mut Sink<'a>,
-        places: Places<'s>,
+        places: TokenOffsets<'s>,
         padding: Option<Padding>,
         spec: &Spec,
         direction: usize,

@@ -3,21 +3,21 @@
 //! Every size here grows with the steps, rows and threads, so a workspace that serves a batch serves all smaller ones.
 //! Sizes saturate instead of overflowing, and such a workspace is then refused.
 
-use std::fmt;
+use recurra_kernels::{FREE_ROWS, PackedLayer, row_stride};
 
-use bytemuck::Pod;
-use recurra_kernels::{FREE_ROWS, LINE, PackedLayer, row_stride};
-
-use super::pass::THREAD_ROWS;
+use super::arena::{total, values_for};
 use super::rows::Row;
 use super::states::States;
+use crate::batch::layout::Extent;
 use crate::error::volume;
-use crate::rnn::Rnn;
-use crate::spec::Direction;
-use crate::workspace::Limits;
+use crate::spec::stack::Direction;
+use crate::weights::packed::Rnn;
+use crate::workspace::scratch::Limits;
 
 /// The most rows in a band: enough to pay for reading each weight, and few enough for their states to stay in L2.
 pub(super) const BAND_ROWS: usize = 96;
+/// Rows for each thread that repay its reading all the weights: of a layer that fits L2, and of a larger one.
+pub(super) const THREAD_ROWS: [usize; 2] = [2, 24];
 /// A chunk has about this many tokens...
 const CHUNK_TOKENS: usize = 96;
 /// ...or this many steps, so that a layer's weights are used several times before the next layer evicts them.
@@ -28,30 +28,8 @@ const THREAD_WORK: usize = 1_000_000;
 const TOKEN_WORK: usize = 2000;
 const MAX_THREADS: usize = 256;
 
-/// The size of a batch.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Extent {
-    /// Of its longest row.
-    pub(crate) steps: usize,
-    pub(crate) rows: usize,
-    /// Padding included.
-    pub(crate) tokens: usize,
-}
-
-impl Extent {
-    pub(crate) fn padded(steps: usize, rows: usize) -> Self {
-        Self { steps, rows, tokens: steps.saturating_mul(rows) }
-    }
-}
-
-impl fmt::Display for Extent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} steps and {} rows ({} tokens)", self.steps, self.rows, self.tokens)
-    }
-}
-
 /// The parts of a workspace, in values, and the limits that they set.
-pub(crate) struct Plan {
+pub(crate) struct InferencePlan {
     pub(super) threads: usize,
     /// Layers in a pass.
     pub(super) layers: usize,
@@ -77,7 +55,7 @@ pub(super) struct ScanSizes {
     kernel: usize,
 }
 
-impl Plan {
+impl InferencePlan {
     #[inline]
     pub(crate) fn new(rnn: &Rnn, extent: Extent, limits: Limits) -> Self {
         let (spec, layer) = (rnn.spec(), rnn.slot(0, 0));
@@ -129,29 +107,5 @@ impl ScanSizes {
     pub(super) fn len(&self) -> usize {
         let Self { states: [hidden, carry], input, outputs: [first, second], attention, trail, kernel } = *self;
         total([hidden, carry, input, first, second, attention, values_for::<usize>(trail), kernel])
-    }
-}
-
-/// The values that `parts` take when each starts on a cache line.
-#[inline]
-pub(super) fn total<const N: usize>(parts: [usize; N]) -> usize {
-    parts.into_iter().fold(0_usize, |lines, part| lines.saturating_add(part.div_ceil(LINE))).saturating_mul(LINE)
-}
-
-/// The values that hold `len` of `T`.
-pub(super) fn values_for<T>(len: usize) -> usize {
-    len.saturating_mul(size_of::<T>() / size_of::<f32>())
-}
-
-/// What is left of a workspace. It starts on a cache line.
-pub(super) struct Arena<'a>(pub(super) &'a mut [f32]);
-
-impl<'a> Arena<'a> {
-    /// The next `len` of `T`, holding whatever they held before.
-    #[inline]
-    pub(super) fn take<T: Pod>(&mut self, len: usize) -> &'a mut [T] {
-        let values = values_for::<T>(len);
-        let part = self.0.split_off_mut(..values.next_multiple_of(LINE)).expect("the plan has room for each part");
-        bytemuck::cast_slice_mut(&mut part[..values])
     }
 }

@@ -1,7 +1,7 @@
 //! The caller's arrays that a call writes.
 
 use super::sink::{Sink, Slots};
-use crate::element::Source;
+use crate::batch::element::Source;
 
 #[inline]
 pub(super) fn add(to: &mut [f32], from: &[f32]) {

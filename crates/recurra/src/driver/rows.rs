@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Call;
-use super::plan::Arena;
+use super::arena::Arena;
+use super::call::CheckedCall;
 use crate::error::{Error, Result, check_len};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -26,7 +26,7 @@ pub(super) struct Row {
 /// The rows, those with most real tokens first. Whatever the step, the rows that are still running are then the first
 /// ones, and no time goes on padding.
 #[inline]
-pub(super) fn list<'a>(call: &Call, arena: &mut Arena<'a>) -> Result<&'a [Row]> {
+pub(super) fn list<'a>(call: &CheckedCall, arena: &mut Arena<'a>) -> Result<&'a [Row]> {
     let (batch, rows) = (call.batch, arena.take::<Row>(call.extent.rows));
     if let Some(state_rows) = batch.state_rows {
         check_state_rows(state_rows, call.state_rows, rows)?;

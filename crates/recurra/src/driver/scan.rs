@@ -5,15 +5,15 @@ use std::ops::Range;
 
 use recurra_kernels::{ForwardBlock, Prefetch, Team, row_stride};
 
-use super::Ports;
+use super::arena::Arena;
 use super::output::Output;
 use super::pass::Pass;
-use super::plan::Arena;
+use super::ports::Ports;
 use super::rows::Row;
 use super::states::States;
 use super::walk::Walk;
-use crate::element::Source;
-use crate::places::Places;
+use crate::batch::element::Source;
+use crate::batch::offsets::TokenOffsets;
 
 pub(super) fn run(
     pass: &Pass,
@@ -106,7 +106,7 @@ pub(super) fn run(
 fn gather<'a>(
     walk: &Walk,
     input: Source<'a>,
-    places: Places,
+    places: TokenOffsets,
     columns: Range<usize>,
     buffer: &'a mut [f32],
 ) -> (&'a [f32], usize) {
@@ -124,7 +124,14 @@ fn gather<'a>(
 
 /// Copies the `columns` of the chunk's tokens to `buffer`, `stride` apart.
 #[inline]
-fn copy_tokens(walk: &Walk, from: Source, places: Places, columns: Range<usize>, buffer: &mut [f32], stride: usize) {
+fn copy_tokens(
+    walk: &Walk,
+    from: Source,
+    places: TokenOffsets,
+    columns: Range<usize>,
+    buffer: &mut [f32],
+    stride: usize,
+) {
     let (tokens, width) = (walk.steps * walk.rows.len(), columns.len());
     match walk.even(places) {
         Some((start, even)) if even == width && stride == width => {

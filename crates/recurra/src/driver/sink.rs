@@ -6,7 +6,7 @@ use std::ops::Range;
 use half::bf16;
 use recurra_kernels::{Affine, Prefetch, Shareable, copy, share, to_bf16};
 
-use crate::element::{Destination, widen};
+use crate::batch::element::{Destination, widen};
 
 /// Threads write interleaved parts of an array, which slices cannot express, so they go through relaxed atomics. Those
 /// are plain moves, and joining the threads orders them.

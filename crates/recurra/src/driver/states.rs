@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use super::plan::Arena;
+use super::arena::Arena;
+use super::call::CheckedCall;
+use super::ports::Ports;
 use super::rows::Row;
-use super::{Call, Ports};
 use crate::error::volume;
-use crate::rnn::Rnn;
+use crate::weights::packed::Rnn;
 
 /// `h` and `c` in one direction of some layers. A layer's *depth* counts from the first of them.
 pub(super) struct States<'a> {
@@ -68,19 +69,19 @@ impl<'a> States<'a> {
 
     /// Reads them from where the ports start.
     #[inline]
-    pub(super) fn load(&mut self, call: &Call, ports: &Ports) {
+    pub(super) fn load(&mut self, call: &CheckedCall, ports: &Ports) {
         self.for_each(call, |part, start, values| [&ports.hidden, &ports.cell][part].load(start, values));
     }
 
     /// Writes them where the ports end.
     #[inline]
-    pub(super) fn store(&mut self, call: &Call, ports: &mut Ports) {
+    pub(super) fn store(&mut self, call: &CheckedCall, ports: &mut Ports) {
         self.for_each(call, |part, start, values| [&mut ports.hidden, &mut ports.cell][part].store(start, values));
     }
 
     /// Visits runs of `h` (part 0) and of `c` (part 1), each with its start in the caller's array.
     #[inline]
-    fn for_each(&mut self, call: &Call, mut visit: impl FnMut(usize, usize, &mut [f32])) {
+    fn for_each(&mut self, call: &CheckedCall, mut visit: impl FnMut(usize, usize, &mut [f32])) {
         let (rows, in_order) = (self.rows, call.batch.is_regular() && call.batch.state_rows.is_none());
         for (number, part) in
             [&mut self.hidden, &mut self.carry].into_iter().enumerate().filter(|(_, part)| part.width > 0)

@@ -7,13 +7,13 @@
 use std::ops::Range;
 
 use super::rows::Row;
-use crate::batch::Batch;
-use crate::places::Places;
+use crate::batch::layout::Batch;
+use crate::batch::offsets::TokenOffsets;
 
 pub(super) struct Walk<'a> {
     batch: &'a Batch<'a>,
     /// The places in the mask, the resets and the attention.
-    pub(super) flags: Places<'a>,
+    pub(super) flags: TokenOffsets<'a>,
     reverse: bool,
     regular: bool,
     /// The rows that have real tokens left, those with most first.
@@ -86,13 +86,13 @@ impl<'a> Walk<'a> {
     }
 
     #[inline]
-    pub(super) fn place(&self, places: Places, row: &Row, position: usize) -> usize {
+    pub(super) fn place(&self, places: TokenOffsets, row: &Row, position: usize) -> usize {
         places.at(if self.reverse { row.span - 1 - position } else { position }, row.index)
     }
 
     /// Calls `visit` with the number and the place of each of the chunk's tokens.
     #[inline]
-    pub(super) fn for_each_token(&self, places: Places, mut visit: impl FnMut(usize, usize)) {
+    pub(super) fn for_each_token(&self, places: TokenOffsets, mut visit: impl FnMut(usize, usize)) {
         for step in 0..self.steps {
             for (index, row) in self.rows.iter().enumerate() {
                 visit(step * self.rows.len() + index, self.place(places, row, self.position(step, index)));
@@ -102,7 +102,7 @@ impl<'a> Walk<'a> {
 
     /// The place of the chunk's first token and the stride to each next one, if they lie so evenly.
     #[inline]
-    pub(super) fn even(&self, places: Places) -> Option<(usize, usize)> {
+    pub(super) fn even(&self, places: TokenOffsets) -> Option<(usize, usize)> {
         let ascending = self.regular && (!self.reverse || self.steps == 1);
         let stride = places.even_stride(self.steps, self.rows.len()).filter(|_| ascending)?;
         Some((self.place(places, &self.rows[0], self.done), stride))

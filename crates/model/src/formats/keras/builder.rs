@@ -3,7 +3,7 @@
 use crate::graph::element::Type;
 use crate::graph::ir::{ABSENT, Id, Ints, Node, Setting};
 use crate::graph::tensor::Tensor;
-use crate::graph::{Graph, Layer};
+use crate::graph::{Graph, PackedNode};
 use crate::network::sequential::Recurrent;
 use crate::{Array, Dim, Result};
 
@@ -96,7 +96,7 @@ impl Builder {
         let node = self.graph.body.nodes.last_mut().expect("there is a node");
         node.layer = Some(self.graph.layers.len() as u32);
         node.outputs.extend(more);
-        self.graph.layers.push(Layer::Recurrent(layer));
+        self.graph.layers.push(PackedNode::Recurrent(layer));
         node.outputs.clone()
     }
 

@@ -5,7 +5,7 @@ use recurra::Activation;
 use super::builder::{Builder, Mask, Value, ints};
 use super::cell::CLASSES;
 use super::store::{Store, Weights};
-use super::topology::Layer;
+use super::topology::LayerConfig;
 use super::version::Dialect;
 use crate::graph::element::Type;
 use crate::graph::ir::{Id, Setting};
@@ -70,7 +70,12 @@ impl Translator<'_> {
     }
 
     /// Adds a call of `layer`, with its `weights`. One that cannot run is [`Error::Unsupported`].
-    pub(super) fn apply(&mut self, layer: &Layer, weights: &Weights, arguments: &Arguments) -> Result<Vec<Value>> {
+    pub(super) fn apply(
+        &mut self,
+        layer: &LayerConfig,
+        weights: &Weights,
+        arguments: &Arguments,
+    ) -> Result<Vec<Value>> {
         let (class, config) = (layer.class, &layer.config);
         let refuse = |what: &str| Err(Error::unsupported(what, "it is not among the layers that run"));
         let x = arguments.inputs.first().ok_or_else(|| Error::missing("its input"))?;
@@ -91,9 +96,11 @@ impl Translator<'_> {
             "Sequential" | "Functional" | "Model" if arguments.mask.is_none() || arguments.inputs.len() == 1 => {
                 return self.nested(layer, weights, arguments);
             }
-            "TimeDistributed" => {
-                self.distributed(&Layer::read(&config.require("layer")?)?, &self.store.wrapped(weights), arguments)?
-            }
+            "TimeDistributed" => self.distributed(
+                &LayerConfig::read(&config.require("layer")?)?,
+                &self.store.wrapped(weights),
+                arguments,
+            )?,
             "Dense" => self.dense(config, &weights.paths, x)?,
             "Activation" => {
                 let id = self.builder.cast(x, Type::Float);
@@ -123,7 +130,7 @@ impl Translator<'_> {
     }
 
     /// `layer` on each step, by making the steps rows.
-    fn distributed(&mut self, layer: &Layer, weights: &Weights, arguments: &Arguments) -> Result<Value> {
+    fn distributed(&mut self, layer: &LayerConfig, weights: &Weights, arguments: &Arguments) -> Result<Value> {
         let x = &arguments.inputs[0];
         let within = |error| match error {
             Error::Unsupported { what, reason } => Error::unsupported(format_args!("TimeDistributed({what})"), reason),

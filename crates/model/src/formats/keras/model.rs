@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::builder::{Builder, Value};
 use super::layers::{Arguments, Translator};
 use super::store::{Store, Weights};
-use super::topology::{Call, Layer, Source, Topology};
+use super::topology::{LayerCall, LayerConfig, Source, Topology};
 use super::version::Dialect;
 use crate::graph::element::Type;
 use crate::graph::operators::recurrent::BACKEND_CHECK;
@@ -25,7 +25,7 @@ enum Results {
 struct Values<'a>(HashMap<(&'a str, usize), Results>);
 
 impl<'a> Values<'a> {
-    fn get(&self, layers: &[Layer], (name, call, index): Source<'a>) -> Option<Value> {
+    fn get(&self, layers: &[LayerConfig], (name, call, index): Source<'a>) -> Option<Value> {
         // Some versions count the definition of a model that is used as a layer as its first call.
         let is_lone = layers.iter().any(|layer| layer.name == name && layer.calls.len() == 1);
         match self.0.get(&(name, if is_lone { 0 } else { call }))? {
@@ -34,7 +34,7 @@ impl<'a> Values<'a> {
         }
     }
 
-    fn require(&self, layers: &[Layer], source: Source<'a>) -> Result<Value> {
+    fn require(&self, layers: &[LayerConfig], source: Source<'a>) -> Result<Value> {
         let missing = || Error::missing(format_args!("result {} of the layer `{}`", source.2, source.0));
         self.get(layers, source).ok_or_else(missing)
     }
@@ -77,7 +77,12 @@ pub(super) fn translate(
 
 impl Translator<'_> {
     /// A model that is used as a layer.
-    pub(super) fn nested(&mut self, layer: &Layer, weights: &Weights, arguments: &Arguments) -> Result<Vec<Value>> {
+    pub(super) fn nested(
+        &mut self,
+        layer: &LayerConfig,
+        weights: &Weights,
+        arguments: &Arguments,
+    ) -> Result<Vec<Value>> {
         if layer.calls.len() > 1 || arguments.is_training {
             let what = format_args!("{} called twice, or with training=True", layer.class);
             return Err(Error::unsupported(what, "the calls of a model cannot be told apart"));
@@ -97,11 +102,11 @@ impl Translator<'_> {
         let mut waiting = Vec::from_iter((0..layers.len()).flat_map(calls));
         while !waiting.is_empty() {
             let is_ready = |&(place, call): &(usize, usize)| {
-                let Call { inputs, mask, .. } = &layers[place].calls[call];
+                let LayerCall { inputs, mask, .. } = &layers[place].calls[call];
                 inputs.iter().chain(mask).all(|&source| values.get(layers, source).is_some())
             };
             let (place, call) = waiting.remove(waiting.iter().position(is_ready).unwrap_or(0));
-            let Layer { name, class, .. } = layers[place];
+            let LayerConfig { name, class, .. } = layers[place];
             let results = self.call(layers, (place, call), weights, &values);
             values.0.insert(
                 (name, call),
@@ -114,12 +119,13 @@ impl Translator<'_> {
     /// Adds one of the calls of the layer at `place` in a model.
     fn call<'a>(
         &mut self,
-        layers: &[Layer<'a>],
+        layers: &[LayerConfig<'a>],
         (place, call): (usize, usize),
         model: &Weights,
         values: &Values<'a>,
     ) -> Result<Results> {
-        let (layer, &Call { ref inputs, mask, scalar, is_training }) = (&layers[place], &layers[place].calls[call]);
+        let (layer, &LayerCall { ref inputs, mask, scalar, is_training }) =
+            (&layers[place], &layers[place].calls[call]);
         let inputs = inputs.iter().map(|&source| values.require(layers, source)).collect::<Result<Vec<_>>>()?;
         let mask = mask.map(|source| values.require(layers, source)).transpose()?;
         let index = layers[..place].iter().filter(|other| other.class == layer.class).count();
@@ -136,7 +142,7 @@ impl Translator<'_> {
     }
 }
 
-fn input(builder: &mut Builder, name: &str, layer: &Layer, layers: &[Layer]) -> Result<Value> {
+fn input(builder: &mut Builder, name: &str, layer: &LayerConfig, layers: &[LayerConfig]) -> Result<Value> {
     let declared = layer.config.get("batch_shape").or_else(|| layer.config.get("batch_input_shape"));
     let sizes = declared
         .map(|shape| {
@@ -153,7 +159,7 @@ fn input(builder: &mut Builder, name: &str, layer: &Layer, layers: &[Layer]) -> 
 
     // An input is of floats by default, even that of an embedding.
     let takes_it =
-        |other: &&Layer| other.calls.iter().any(|call| call.inputs.iter().any(|source| source.0 == layer.name));
+        |other: &&LayerConfig| other.calls.iter().any(|call| call.inputs.iter().any(|source| source.0 == layer.name));
     let ty = match layer.config.get("dtype").and_then(|ty| ty.text().ok()).unwrap_or_default() {
         "bool" => Type::Bool,
         ty if ty.contains("int") || layers.iter().filter(takes_it).any(|other| other.class == "Embedding") => Type::I64,

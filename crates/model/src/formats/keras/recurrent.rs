@@ -5,7 +5,7 @@ use recurra::Direction;
 use super::builder::{Value, ints};
 use super::cell::{self, CLASSES, Side};
 use super::layers::{Arguments, Translator, expect_count};
-use super::topology::Layer;
+use super::topology::LayerConfig;
 use super::version::Leading;
 use crate::graph::element::Type;
 use crate::graph::ir::{ABSENT, Id, Setting};
@@ -15,7 +15,7 @@ use crate::{Dim, Error, Question, Result};
 
 /// What all the directions of one call share.
 #[derive(Clone, Copy)]
-struct Sweep {
+struct SharedInputs {
     /// `[T, N, I]` and `[T, N]`.
     x: Id,
     mask: Id,
@@ -36,10 +36,15 @@ struct Pass {
 }
 
 impl Translator<'_> {
-    pub(super) fn recurrent(&mut self, layer: &Layer, weights: &[String], arguments: &Arguments) -> Result<Vec<Value>> {
+    pub(super) fn recurrent(
+        &mut self,
+        layer: &LayerConfig,
+        weights: &[String],
+        arguments: &Arguments,
+    ) -> Result<Vec<Value>> {
         let is_bidirectional = layer.class == "Bidirectional";
-        let inner = is_bidirectional.then(|| Layer::read(&layer.config.require("layer")?)).transpose()?;
-        let backward = layer.config.get("backward_layer").map(|entry| Layer::read(&entry)).transpose()?;
+        let inner = is_bidirectional.then(|| LayerConfig::read(&layer.config.require("layer")?)).transpose()?;
+        let backward = layer.config.get("backward_layer").map(|entry| LayerConfig::read(&entry)).transpose()?;
         let first = inner.as_ref().unwrap_or(layer);
         let layers = [first, backward.as_ref().unwrap_or(first)];
         let sides = self.sides(&layers[..1 + usize::from(is_bidirectional)], weights)?;
@@ -58,14 +63,14 @@ impl Translator<'_> {
             self.ask(Question::new("keras_version", text));
         }
         let floats = self.builder.cast(x, Type::Float);
-        let sweep = Sweep {
+        let shared = SharedInputs {
             x: self.builder.node("Transpose", &[floats], &[("perm", ints(&[1, 0, 2]))]),
             mask: mask.map_or(ABSENT, |mask| self.builder.node("Transpose", &[mask.id], &[])),
             holds: !if is_bidirectional { gives_sequence } else { config.flag("zero_output_for_mask", false)? },
             leading: if config.flag("unroll", false)? { Some(Leading::Zeros) } else { self.dialect.leading },
             is_stateful: config.flag("stateful", false)?,
         };
-        let passes = self.passes(sweep, &sides, config.flag("go_backwards", false)?, initial)?;
+        let passes = self.passes(shared, &sides, config.flag("go_backwards", false)?, initial)?;
 
         let mut outputs = Vec::new();
         for (index, pass) in passes.iter().enumerate() {
@@ -92,12 +97,12 @@ impl Translator<'_> {
         Ok(results)
     }
 
-    fn sides(&self, layers: &[&Layer], mut weights: &[String]) -> Result<Vec<Side>> {
+    fn sides(&self, layers: &[&LayerConfig], mut weights: &[String]) -> Result<Vec<Side>> {
         let mut cells = Vec::new();
         for &layer in layers {
             // `RNN` holds a cell, which has the options of the layer that it is named after.
-            let cell = (layer.class == "RNN").then(|| Layer::read(&layer.config.require("cell")?)).transpose()?;
-            let Layer { class, config, is_custom, .. } = cell.as_ref().unwrap_or(layer);
+            let cell = (layer.class == "RNN").then(|| LayerConfig::read(&layer.config.require("cell")?)).transpose()?;
+            let LayerConfig { class, config, is_custom, .. } = cell.as_ref().unwrap_or(layer);
             let Some(class) =
                 Some(class.trim_end_matches("Cell")).filter(|class| CLASSES.contains(class) && !is_custom)
             else {
@@ -122,7 +127,13 @@ impl Translator<'_> {
     }
 
     /// Two sides run in opposite directions: as one layer of the engine, where it has such a one.
-    fn passes(&mut self, sweep: Sweep, sides: &[Side], goes_backward: bool, initial: &[Value]) -> Result<Vec<Pass>> {
+    fn passes(
+        &mut self,
+        shared: SharedInputs,
+        sides: &[Side],
+        goes_backward: bool,
+        initial: &[Value],
+    ) -> Result<Vec<Pass>> {
         let states = |side: &Side| 1 + usize::from(side.spec().cell().kind().has_cell_state());
         let expected = sides.iter().map(states).sum::<usize>();
         if !initial.is_empty() && initial.len() != expected {
@@ -132,31 +143,31 @@ impl Translator<'_> {
             [forward, backward] if !goes_backward && forward.pairs_with(backward) => Direction::Concat,
             [first, _] => {
                 let (own, others) = initial.split_at(states(first).min(initial.len()));
-                let mut passes = self.passes(sweep, &sides[..1], goes_backward, own)?;
-                passes.extend(self.passes(sweep, &sides[1..], !goes_backward, others)?);
+                let mut passes = self.passes(shared, &sides[..1], goes_backward, own)?;
+                passes.extend(self.passes(shared, &sides[1..], !goes_backward, others)?);
                 return Ok(passes);
             }
             _ if goes_backward => Direction::Reverse,
             _ => Direction::Forward,
         };
 
-        let (builder, count, mut operands) = (&mut self.builder, states(&sides[0]), vec![sweep.x, sweep.mask]);
+        let (builder, count, mut operands) = (&mut self.builder, states(&sides[0]), vec![shared.x, shared.mask]);
         for kind in 0..count.min(initial.len()) {
             let parts =
                 Vec::from_iter(initial[kind..].iter().step_by(count).map(|state| builder.unsqueeze(state.id, 0)));
             operands.push(builder.concat(&parts, 0));
         }
-        let stateful = sweep.is_stateful.then_some((STATEFUL, Setting::Int(1)));
+        let stateful = shared.is_stateful.then_some((STATEFUL, Setting::Int(1)));
         builder.node(
             MASKED,
             &operands,
-            &Vec::from_iter([("hold", Setting::Int(sweep.holds.into()))].into_iter().chain(stateful)),
+            &Vec::from_iter([("hold", Setting::Int(shared.holds.into()))].into_iter().chain(stateful)),
         );
         let results = builder.attach(cell::pack(sides, direction)?, 1 + count);
         let pass = |(index, side): (i64, &Side)| {
             let (mut y, is_backward) = (self.builder.pick(results[0], 2, index), goes_backward != (index == 1));
-            if let Some(state) = initial.get(index as usize * count).filter(|_| sweep.holds && sweep.mask != ABSENT) {
-                y = self.lead(sweep, y, state.id, is_backward);
+            if let Some(state) = initial.get(index as usize * count).filter(|_| shared.holds && shared.mask != ABSENT) {
+                y = self.lead(shared, y, state.id, is_backward);
             }
             let builder = &mut self.builder;
             let states = results[1..].iter().map(|&state| builder.pick(state, 0, index)).collect();
@@ -167,16 +178,16 @@ impl Translator<'_> {
     }
 
     /// Sets the masked steps before each row's first real one, for which `y` has the initial `state`.
-    fn lead(&mut self, sweep: Sweep, y: Id, state: Id, is_backward: bool) -> Id {
-        if sweep.leading == Some(Leading::InitialState) {
+    fn lead(&mut self, shared: SharedInputs, y: Id, state: Id, is_backward: bool) -> Id {
+        if shared.leading == Some(Leading::InitialState) {
             return y;
         }
         let builder = &mut self.builder;
         let (counts, time) =
-            (builder.node("Cast", &[sweep.mask], &[("to", Setting::Int(Type::I64 as i64))]), builder.index(0));
+            (builder.node("Cast", &[shared.mask], &[("to", Setting::Int(Type::I64 as i64))]), builder.index(0));
         let seen = builder.node("CumSum", &[counts, time], &[("reverse", Setting::Int(is_backward.into()))]);
         let has_begun = builder.node("Greater", &[seen, time], &[]);
-        if sweep.leading == Some(Leading::Zeros) {
+        if shared.leading == Some(Leading::Zeros) {
             return builder.keep(y, has_begun);
         }
 
@@ -194,7 +205,7 @@ impl Translator<'_> {
     }
 
     /// Each output comes with its width.
-    fn merge(&mut self, layer: &Layer, outputs: Vec<(Id, usize)>) -> Result<Vec<(Id, usize)>> {
+    fn merge(&mut self, layer: &LayerConfig, outputs: Vec<(Id, usize)>) -> Result<Vec<(Id, usize)>> {
         let (&[(a, width), (b, other)], Some(mode)) = (&outputs[..], layer.config.get("merge_mode")) else {
             return Ok(outputs);
         };

@@ -6,16 +6,16 @@ use crate::{Error, Result};
 /// A tensor: the name of a layer, which of that layer's calls gave it, and which of its results it is.
 pub(super) type Source<'a> = (&'a str, usize, usize);
 
-pub(super) struct Layer<'a> {
+pub(super) struct LayerConfig<'a> {
     pub(super) name: &'a str,
     pub(super) class: &'a str,
     pub(super) is_custom: bool,
     pub(super) config: Field<'a>,
-    pub(super) calls: Vec<Call<'a>>,
+    pub(super) calls: Vec<LayerCall<'a>>,
 }
 
 #[derive(Default)]
-pub(super) struct Call<'a> {
+pub(super) struct LayerCall<'a> {
     /// The input, and then any initial states.
     pub(super) inputs: Vec<Source<'a>>,
     pub(super) mask: Option<Source<'a>>,
@@ -25,13 +25,13 @@ pub(super) struct Call<'a> {
 }
 
 pub(super) struct Topology<'a> {
-    pub(super) layers: Vec<Layer<'a>>,
+    pub(super) layers: Vec<LayerConfig<'a>>,
     /// Each has its key, if the model takes or gives a dictionary.
     pub(super) inputs: Vec<(Option<&'a str>, Source<'a>)>,
     pub(super) outputs: Vec<(Option<&'a str>, Source<'a>)>,
 }
 
-impl<'a> Layer<'a> {
+impl<'a> LayerConfig<'a> {
     /// It has no calls.
     pub(super) fn read(entry: &Field<'a>) -> Result<Self> {
         let (class, config) = (entry.require("class_name")?.text()?, entry.require("config")?);
@@ -51,7 +51,7 @@ impl<'a> Topology<'a> {
             "Functional" | "Model" => {
                 let layer = |entry: &Field<'a>| {
                     let calls = entry.require("inbound_nodes")?.items()?.iter().map(call).collect::<Result<_>>()?;
-                    Ok(Layer { calls, ..Layer::read(entry)? })
+                    Ok(LayerConfig { calls, ..LayerConfig::read(entry)? })
                 };
                 let layers = config.require("layers")?.items()?.iter().map(layer).collect::<Result<_>>()?;
                 Ok(Self {
@@ -65,13 +65,13 @@ impl<'a> Topology<'a> {
     }
 
     fn sequential(entries: &[Field<'a>]) -> Result<Self> {
-        let mut layers = entries.iter().map(Layer::read).collect::<Result<Vec<_>>>()?;
+        let mut layers = entries.iter().map(LayerConfig::read).collect::<Result<Vec<_>>>()?;
         let first = layers.first().ok_or_else(|| Error::missing("a layer of the model"))?;
         // The first layer may declare the input itself.
         if first.class != "InputLayer" {
             layers.insert(
                 0,
-                Layer {
+                LayerConfig {
                     name: "input",
                     class: "InputLayer",
                     is_custom: false,
@@ -82,21 +82,21 @@ impl<'a> Topology<'a> {
         }
         let sources: Vec<_> = layers.iter().map(|layer| (layer.name, 0, 0)).collect();
         for (layer, &source) in layers[1..].iter_mut().zip(&sources) {
-            layer.calls.push(Call { inputs: vec![source], ..Call::default() });
+            layer.calls.push(LayerCall { inputs: vec![source], ..LayerCall::default() });
         }
         Ok(Self { layers, inputs: vec![(None, sources[0])], outputs: vec![(None, sources[sources.len() - 1])] })
     }
 }
 
 /// Keras 3 writes `{"args": [..], "kwargs": {..}}`. Keras 2 writes a list of tensors, each with the keywords last.
-fn call<'a>(node: &Field<'a>) -> Result<Call<'a>> {
+fn call<'a>(node: &Field<'a>) -> Result<LayerCall<'a>> {
     let (arguments, keywords) = match node.get("args") {
         Some(arguments) => (arguments, node.get("kwargs")),
         None => (node.clone(), node.items()?.first().map(Field::last)),
     };
     let keyword = |name| keywords.as_ref()?.get(name);
     let named = ["inputs", "sequences", "initial_state"].into_iter().filter_map(keyword);
-    Ok(Call {
+    Ok(LayerCall {
         inputs: [arguments.clone()].into_iter().chain(named).flat_map(|field| sources(&field)).collect(),
         mask: keyword("mask").and_then(|mask| sources(&mask).first().copied()),
         scalar: arguments.items()?.get(1).and_then(|second| second.number().ok()),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::graph::ir::Node;
 use crate::graph::operators::activation;
 use crate::graph::operators::recurrent::is_standard;
-use crate::graph::{Graph, Input, Layer};
+use crate::graph::{Graph, Input, PackedNode};
 use crate::{Dim, SequencePort};
 
 /// Besides activations and dense layers, these leave the first two of three axes as they are.
@@ -37,7 +37,7 @@ fn trace(graph: &Graph, input: &Input) -> Option<SequencePort> {
 fn describe(graph: &Graph, input: &Input, node: &Node, is_swapped: bool) -> SequencePort {
     let batch_first = is_swapped != node.flag("layout", false).unwrap_or(false);
     let (declared, time) = (input.port.shape(), usize::from(batch_first));
-    let layer = graph.layer_of(node).filter(|_| node.input(0) == input.id).and_then(Layer::recurrent);
+    let layer = graph.layer_of(node).filter(|_| node.input(0) == input.id).and_then(PackedNode::recurrent);
     let input_size = match declared {
         Some([_, _, Dim::Fixed(size)]) => Some(*size),
         _ => layer.map(|layer| layer.rnn().spec().input_size()),

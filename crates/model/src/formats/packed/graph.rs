@@ -15,7 +15,7 @@ use crate::graph::ir::Setting;
 use crate::graph::operators::recurrent::{MASKED, STATEFUL};
 use crate::graph::quantized_lstm::QuantizedLstm;
 use crate::graph::tensor::{Storage, Tensor, check_shape};
-use crate::graph::{Graph, Input, Layer};
+use crate::graph::{Graph, Input, PackedNode};
 use crate::network::graph::{GraphNetwork, default_target};
 use crate::{Array, Dim, ElementType, Error, Port, Result, SequencePort};
 
@@ -128,16 +128,16 @@ fn read_tensor(stored: proto::Tensor) -> Result<Tensor> {
     array?.broadcast(&shape)
 }
 
-fn write_layer(layer: &Layer) -> Result<proto::Weights> {
+fn write_layer(layer: &PackedNode) -> Result<proto::Weights> {
     let kind = match layer {
-        Layer::Filter(filter) => proto::Kind::Filter(write_filter(filter)?),
-        Layer::Recurrent(layer) => proto::Kind::Recurrent(write_recurrent(layer)?),
-        Layer::QuantizedLstm(layer) => proto::Kind::QuantizedLstm(write_recurrent(&layer.whole)?),
+        PackedNode::Filter(filter) => proto::Kind::Filter(write_filter(filter)?),
+        PackedNode::Recurrent(layer) => proto::Kind::Recurrent(write_recurrent(layer)?),
+        PackedNode::QuantizedLstm(layer) => proto::Kind::QuantizedLstm(write_recurrent(&layer.whole)?),
     };
     Ok(proto::Weights { kind: Some(kind) })
 }
 
-fn read_layer(stored: proto::Weights, target: Target, precision: &Precision) -> Result<Layer> {
+fn read_layer(stored: proto::Weights, target: Target, precision: &Precision) -> Result<PackedNode> {
     let one_layer = |stored, precision| {
         let layer = read_recurrent(stored, precision)?;
         let spec = layer.rnn().spec();
@@ -149,14 +149,14 @@ fn read_layer(stored: proto::Weights, target: Target, precision: &Precision) -> 
         }
     };
     match stored.kind.ok_or_else(|| damaged("a layer is empty"))? {
-        proto::Kind::Filter(filter) => read_filter(&filter, target).map(Layer::Filter),
-        proto::Kind::Recurrent(layer) => one_layer(*layer, precision).map(Layer::Recurrent),
+        proto::Kind::Filter(filter) => read_filter(&filter, target).map(PackedNode::Filter),
+        proto::Kind::Recurrent(layer) => one_layer(*layer, precision).map(PackedNode::Recurrent),
         proto::Kind::QuantizedLstm(layer) => match one_layer(*layer, &Precision::F32)? {
             layer
                 if layer.rnn().spec().cell().kind().has_cell_state()
                     && layer.rnn().convention() == Convention::Onnx =>
             {
-                QuantizedLstm::new(layer, target).map(Layer::QuantizedLstm)
+                QuantizedLstm::new(layer, target).map(PackedNode::QuantizedLstm)
             }
             _ => Err(damaged("its quantised LSTM has another cell")),
         },

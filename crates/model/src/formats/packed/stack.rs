@@ -129,7 +129,7 @@ fn write_cell(cell: Cell) -> Result<proto::Cell> {
     let kind = cell.kind();
     Ok(proto::Cell {
         kind: KINDS.write(kind)?,
-        gate: (kind.gates() > 1).then(|| write_activation(cell.gate_activation())).transpose()?,
+        gate: (kind != CellKind::Rnn).then(|| write_activation(cell.gate_activation())).transpose()?,
         candidate: write_activation(cell.candidate_activation())?,
         cell: kind.has_cell_state().then(|| write_activation(cell.cell_activation())).transpose()?,
         gate_clip: cell.gate_clip(),

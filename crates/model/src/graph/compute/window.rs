@@ -26,7 +26,7 @@ pub(crate) struct Window {
 }
 
 /// The windows of one image.
-struct Sweep {
+struct ImageWindows {
     /// That of the result, without its channels.
     shape: Vec<usize>,
     /// Over the starts of the windows. Its rows are *lines*.
@@ -41,7 +41,7 @@ impl Window {
         (self.taps[axis] as i64 - 1) * self.dilations[axis] as i64 + 1
     }
 
-    fn sweep(&self, image: &Tensor) -> Result<Sweep> {
+    fn sweep(&self, image: &Tensor) -> Result<ImageWindows> {
         let (mut shape, mut strides, mut offsets) = (vec![image.shape[0]], vec![image.strides[0]], vec![0]);
         for (axis, &taps) in self.taps.iter().enumerate() {
             let (size, stride) = (image.shape[axis + 1], image.strides[axis + 1]);
@@ -54,7 +54,7 @@ impl Window {
             let step = stride * self.dilations[axis].min(size);
             offsets = offsets.iter().flat_map(|&outer| (0..taps).map(move |tap| outer + tap * step)).collect();
         }
-        Ok(Sweep { starts: Nest::new(&shape, [&strides]), shape, offsets })
+        Ok(ImageWindows { starts: Nest::new(&shape, [&strides]), shape, offsets })
     }
 }
 
@@ -74,26 +74,27 @@ impl Planner {
                 self.stencil(
                     &image,
                     window,
-                    Stamp::Weighted(weights, activation.map(|unary| Map::new(self.target, unary))),
+                    StencilTaps::Weighted(weights, activation.map(|unary| Map::new(self.target, unary))),
                 )
             }
         }
     }
 
     pub(crate) fn pool(&mut self, image: &Tensor, window: &Window, reduction: Reduction) -> Result<Tensor> {
-        self.stencil(image, window, Stamp::Reduced(reduction))
+        self.stencil(image, window, StencilTaps::Reduced(reduction))
     }
 
-    fn stencil(&mut self, image: &Tensor, window: &Window, stamp: Stamp) -> Result<Tensor> {
-        let (Sweep { mut shape, starts, offsets }, channels) = (window.sweep(image)?, image.shape[image.rank() - 1]);
+    fn stencil(&mut self, image: &Tensor, window: &Window, owned: StencilTaps) -> Result<Tensor> {
+        let (ImageWindows { mut shape, starts, offsets }, channels) =
+            (window.sweep(image)?, image.shape[image.rank() - 1]);
         shape.push(channels);
-        let products = if matches!(stamp, Stamp::Weighted(..)) { offsets.len() } else { 0 };
+        let products = if matches!(owned, StencilTaps::Weighted(..)) { offsets.len() } else { 0 };
         let work = Work::floats(&shape).with_passes(offsets.len()).with_products(&[&shape[..], &[products]].concat());
         let stencil = Stencil::new(self.target, offsets, channels);
         self.emit(work, &[image], move |result, context| {
-            let (taps, activation) = match &stamp {
-                Stamp::Weighted(weights, activation) => (Taps::Weighted(weights), *activation),
-                Stamp::Reduced(reduction) => (Taps::Reduced(*reduction), None),
+            let (taps, activation) = match &owned {
+                StencilTaps::Weighted(weights, activation) => (Taps::Weighted(weights), *activation),
+                StencilTaps::Reduced(reduction) => (Taps::Reduced(*reduction), None),
             };
             let (image, positions, [stride]) = (context.reads.get(0), starts.columns.size, starts.columns.strides);
             let mut lines = result.chunks_exact_mut(positions * channels);
@@ -113,7 +114,7 @@ impl Planner {
         window: &Window,
         layers: Arc<[Arc<PackedDense>]>,
     ) -> Result<Tensor> {
-        let Sweep { mut shape, starts, offsets } = window.sweep(image)?;
+        let ImageWindows { mut shape, starts, offsets } = window.sweep(image)?;
         let (positions, depth, outputs) = (shape.iter().product::<usize>(), layers[0].inputs(), layers[0].outputs());
         let (channels, width) = (depth / offsets.len(), layers.len() * outputs);
         shape.push(width);
@@ -168,7 +169,7 @@ impl Planner {
 }
 
 /// What a stencil step owns.
-enum Stamp {
+enum StencilTaps {
     Weighted(Arc<[f32]>, Option<Map>),
     Reduced(Reduction),
 }

@@ -2,7 +2,7 @@
 
 use recurra_kernels::{Binary, Unary};
 
-use super::{ANY, Call, Operator, logic, one};
+use super::{ANY, NodeCall, Operator, logic, one};
 use crate::graph::element::{Number, Type};
 use crate::graph::plan::Planner;
 use crate::graph::tensor::Tensor;
@@ -42,16 +42,16 @@ fn division_by_zero() -> Error {
     Error::invalid("an integer divisor", "anything but 0", 0)
 }
 
-fn pair(planner: &mut Planner, call: &Call, binary: Binary) -> Result<Tensor> {
+fn pair(planner: &mut Planner, call: &NodeCall, binary: Binary) -> Result<Tensor> {
     apply(planner, binary, call.input(0)?, call.input(1)?)
 }
 
-fn chain(planner: &mut Planner, call: &Call, binary: Binary) -> Result<Tensor> {
+fn chain(planner: &mut Planner, call: &NodeCall, binary: Binary) -> Result<Tensor> {
     let operands = call.all()?;
     operands[1..].iter().try_fold(operands[0].clone(), |result, operand| apply(planner, binary, &result, operand))
 }
 
-fn power(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn power(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (x, exponent) = (call.input(0)?, call.input(1)?);
     let ty = x.ty;
     if !ty.is_float() && !exponent.ty.is_float() {
@@ -77,7 +77,7 @@ fn power(planner: &mut Planner, call: &Call) -> Result<Tensor> {
 }
 
 /// It has the sign of the dividend with `fmod`, and otherwise that of the divisor.
-fn remainder(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn remainder(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (a, truncates) = (call.input(0)?, call.node.flag("fmod", false)?);
     let b = call.input(1)?.expect_type(a.ty)?;
     if a.ty.is_float() {
@@ -93,7 +93,7 @@ fn remainder(planner: &mut Planner, call: &Call) -> Result<Tensor> {
     })
 }
 
-fn clip(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn clip(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let x = call.input(0)?;
     let mut bound = |name, index| match call.node.float(name)? {
         Some(value) => Ok(Some(Tensor::scalar(value))),

@@ -1,7 +1,7 @@
 //! Operators that put values in new places, which shapes alone decide.
 
 use super::generate::{coordinates, tabulate};
-use super::{ANY, Call, Operator, logic, one};
+use super::{ANY, NodeCall, Operator, logic, one};
 use crate::graph::element::Type;
 use crate::graph::ir::required;
 use crate::graph::plan::Planner;
@@ -15,7 +15,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Trilu", 2, "upper", triangle),
 ];
 
-fn concat(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn concat(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let mut parts = call.all()?;
     // As in ONNX Runtime and PyTorch, an empty vector joins anything.
     if parts.iter().any(|part| part.shape != [0]) {
@@ -26,7 +26,7 @@ fn concat(planner: &mut Planner, call: &Call) -> Result<Tensor> {
     planner.concat(&parts, axis)
 }
 
-fn tile(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn tile(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let x = call.input(0)?;
     let repeats = sizes("a count", &planner.ints(call.input(1)?.expect_shape("its repeats", &[x.rank()])?)?)?;
     let pairs = |repeats: &[usize]| -> Vec<_> {
@@ -39,7 +39,7 @@ fn tile(planner: &mut Planner, call: &Call) -> Result<Tensor> {
 /// The place in an axis of the given size, which is not empty, that a place outside it repeats.
 type Extension = fn(i64, i64) -> i64;
 
-fn pad(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn pad(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (x, pads) = (call.input(0)?, call.required_list(planner, "pads", 1)?);
     let axes = call.list(planner, "axes", 3)?.map_or(Ok((0..x.rank()).collect()), |axes| x.axes(&axes))?;
     if pads.len() != 2 * axes.len() {
@@ -85,7 +85,7 @@ fn pad(planner: &mut Planner, call: &Call) -> Result<Tensor> {
     Ok(x)
 }
 
-fn triangle(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn triangle(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (x, is_upper) = (call.input(0)?.expect_rank(2)?, call.node.flag("upper", true)?);
     let (matrix, diagonal) = (&x.shape[x.rank() - 2..], call.optional(1).map_or(Ok(0), |k| planner.int(k))?);
     let is_kept = move |row: i64, column: i64| {

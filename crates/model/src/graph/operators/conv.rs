@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use recurra::Activation;
 
-use super::{Call, Operator, logic, one, quantize};
+use super::{NodeCall, Operator, logic, one, quantize};
 use crate::array::zeros;
 use crate::graph::compute::window::Window;
 use crate::graph::element::Type;
@@ -117,7 +117,7 @@ fn check_channels(x: &Tensor, filter: &Filter) -> Result<()> {
     Err(Error::shape("its input", format_args!("with the {channels} channels of its weights"), &x.shape))
 }
 
-fn convolve(planner: &mut Planner, call: &Call, x: &Tensor) -> Result<Tensor> {
+fn convolve(planner: &mut Planner, call: &NodeCall, x: &Tensor) -> Result<Tensor> {
     let filter = call.filter(planner, weights)?;
     let window = window(call.node, &filter.taps)?;
     let margins = margins(call.node, &window, x)?;
@@ -127,7 +127,7 @@ fn convolve(planner: &mut Planner, call: &Call, x: &Tensor) -> Result<Tensor> {
 }
 
 /// The checked weights of any convolution, and its groups.
-fn kernel<'a>(call: &'a Call) -> Result<(&'a Tensor, usize)> {
+fn kernel<'a>(call: &'a NodeCall) -> Result<(&'a Tensor, usize)> {
     let (w, groups) =
         (call.input(1)?.expect_rank(3)?, size("attribute `group`", call.node.int("group")?.unwrap_or(1))?);
     if w.len() == 0 || !w.shape[0].is_multiple_of(groups) {
@@ -149,7 +149,7 @@ fn bias(planner: &mut Planner, bias: Option<&Tensor>, outputs: usize) -> Result<
     bias.map_or_else(|| zeros(&[outputs]), |bias| planner.floats(bias.expect_shape("its bias", &[outputs])?))
 }
 
-pub(crate) fn weights(planner: &mut Planner, call: &Call) -> Result<Filter<Plain>> {
+pub(crate) fn weights(planner: &mut Planner, call: &NodeCall) -> Result<Filter<Plain>> {
     let (w, groups) = kernel(call)?;
     let (w, b) = match call.node.operator.as_str() {
         "ConvInteger" => (quantize::centre(planner, w, call.optional(3), 0)?, None),
@@ -172,7 +172,7 @@ fn phase_window(window: &Window) -> Result<Window> {
 }
 
 /// Each group's outputs are `[phases.., channels]`.
-pub(crate) fn transposed_weights(planner: &mut Planner, call: &Call) -> Result<Filter<Plain>> {
+pub(crate) fn transposed_weights(planner: &mut Planner, call: &NodeCall) -> Result<Filter<Plain>> {
     let (w, groups) = kernel(call)?;
     let (window, channels, members) = (window(call.node, &w.shape[2..])?, w.shape[0] / groups, w.shape[1]);
     let taps = phase_window(&window)?.taps;
@@ -207,7 +207,7 @@ pub(crate) fn in_each_phase(values: &[f32], groups: usize, phases: usize) -> Vec
     values.chunks(values.len() / groups).flat_map(|group| group.repeat(phases)).collect()
 }
 
-fn transpose(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn transpose(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (node, x, filter): (_, _, Cow<Filter>) = (call.node, call.input(0)?, call.filter(planner, transposed_weights)?);
     // Packing records the size of the weights in the attribute.
     let window =

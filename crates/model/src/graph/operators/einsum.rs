@@ -3,7 +3,7 @@
 use recurra_kernels::Reduction;
 
 use super::shape::without;
-use super::{ANY, Call, Operator, one};
+use super::{ANY, NodeCall, Operator, one};
 use crate::graph::ir::{invalid_attribute, required};
 use crate::graph::plan::Planner;
 use crate::graph::tensor::{Tensor, check_shape, common_shape, permuted};
@@ -14,7 +14,7 @@ pub(super) const OPERATORS: &[Operator] = &[one("Einsum", ANY, "equation", einsu
 /// A letter. The axes of an ellipsis are numbers below all letters, and the last of them is always the same.
 type Label = u8;
 
-fn einsum(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn einsum(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (equation, operands) = (required("equation", call.node.text("equation"))?.replace(' ', ""), call.all()?);
     let refuse = || invalid_attribute("equation", "one that suits its inputs", format_args!("`{equation}`"));
     let (left, right) = equation.split_once("->").map_or((&equation[..], None), |(left, right)| (left, Some(right)));

@@ -4,7 +4,7 @@ use recurra::Activation;
 use recurra_kernels::{Binary, Unary};
 
 use super::arithmetic::apply;
-use super::{Call, Operator, one};
+use super::{NodeCall, Operator, one};
 use crate::graph::element::Type;
 use crate::graph::ir::{Node, invalid_attribute};
 use crate::graph::plan::Planner;
@@ -103,7 +103,7 @@ pub(crate) fn activation(node: &Node) -> Result<Option<Activation>> {
     }))
 }
 
-fn activate(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn activate(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let activation = activation(call.node)?.ok_or_else(|| Error::missing("its function"))?;
     planner.map(Unary::Activation(activation), call.input(0)?)
 }

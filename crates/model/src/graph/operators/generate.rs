@@ -1,6 +1,6 @@
 //! Operators that make a tensor from shapes and scalars.
 
-use super::{Call, Operator, one};
+use super::{NodeCall, Operator, one};
 use crate::array::zeros;
 use crate::graph::element::{Type, Word};
 use crate::graph::plan::Planner;
@@ -20,7 +20,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("NonZero", 1, "", non_zero),
 ];
 
-fn shape(_: &mut Planner, call: &Call) -> Result<Tensor> {
+fn shape(_: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (x, rank) = (call.input(0)?, call.input(0)?.rank() as i64);
     let bound = |bound: i64| if bound < 0 { bound + rank } else { bound }.clamp(0, rank) as usize;
     let (start, end) = (bound(call.node.int("start")?.unwrap_or(0)), bound(call.node.int("end")?.unwrap_or(rank)));
@@ -28,7 +28,7 @@ fn shape(_: &mut Planner, call: &Call) -> Result<Tensor> {
     Tensor::of(&[sizes.len()], sizes)
 }
 
-fn range(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn range(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (start, limit, delta) = (call.input(0)?, call.input(1)?, call.input(2)?);
     let count = |steps: f64| match steps {
         _ if steps.is_finite() => size("the length of the range", steps.ceil().max(0.0) as i64),
@@ -58,7 +58,7 @@ pub(super) fn coordinates(shape: &[usize], axis: usize) -> Result<Tensor> {
     Ok(tabulate(shape[axis], |index| index as i64)?.view(0, shape.to_vec(), strides))
 }
 
-fn non_zero(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn non_zero(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let flags = super::logic::convert(planner, call.input(0)?, Type::Bool)?;
     let shape = if flags.rank() == 0 { &[1] } else { &flags.shape[..] };
     let places: Vec<_> = planner.ints(&flags)?.into_iter().zip(0..).filter(|&(flag, _)| flag != 0).collect();

@@ -4,7 +4,7 @@ use recurra_kernels::Binary;
 
 use super::arithmetic::apply;
 use super::generate::{coordinates, tabulate};
-use super::{Call, Operator, logic, one};
+use super::{NodeCall, Operator, logic, one};
 use crate::graph::element::{Number, Type, with_word};
 use crate::graph::plan::Planner;
 use crate::graph::tensor::{Tensor, dense_strides, position, size};
@@ -76,12 +76,12 @@ pub(super) fn take_along(planner: &mut Planner, x: &Tensor, axis: usize, indices
     planner.take(&values, 0, &places)
 }
 
-fn scatter_elements(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn scatter_elements(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (values, places) = by_elements(planner, call.input(0)?, call.axis(0)?, call.input(1)?)?;
     scatter(planner, call, &values, &places)
 }
 
-fn scatter(planner: &mut Planner, call: &Call, entries: &Tensor, places: &Tensor) -> Result<Tensor> {
+fn scatter(planner: &mut Planner, call: &NodeCall, entries: &Tensor, places: &Tensor) -> Result<Tensor> {
     use Binary::{Add, Max, Min, Mul};
     let reductions = [("none", None), ("add", Some(Add)), ("mul", Some(Mul)), ("min", Some(Min)), ("max", Some(Max))];
     let (ty, updates) = (entries.ty, call.input(2)?);
@@ -94,7 +94,7 @@ fn scatter(planner: &mut Planner, call: &Call, entries: &Tensor, places: &Tensor
     planner.reshape(&result, &call.input(0)?.shape)
 }
 
-fn one_hot(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn one_hot(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let [indices, depth] =
         [logic::convert(planner, call.input(0)?, Type::I64)?, logic::convert(planner, call.input(1)?, Type::I64)?];
     let (depth, values) = (planner.int(&depth)?, call.input(2)?.expect_shape("its values", &[2])?);
@@ -107,7 +107,7 @@ fn one_hot(planner: &mut Planner, call: &Call) -> Result<Tensor> {
     Ok(result.move_axis(indices.rank(), axis))
 }
 
-fn reverse_sequence(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn reverse_sequence(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let x = call.input(0)?.expect_rank(2)?;
     let (batch, time) = match [call.node.int("batch_axis")?.unwrap_or(1), call.node.int("time_axis")?.unwrap_or(0)] {
         [0, 1] => (0, 1),

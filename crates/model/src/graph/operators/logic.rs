@@ -2,7 +2,7 @@
 
 use half::{bf16, f16};
 
-use super::{Call, Operator, one, several};
+use super::{NodeCall, Operator, one, several};
 use crate::graph::element::{BFLOAT16, FLOAT16, Type, with_word};
 use crate::graph::ir::required;
 use crate::graph::plan::Planner;
@@ -51,7 +51,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
 ];
 
-fn connect(planner: &mut Planner, call: &Call, connective: fn(i64, i64) -> i64) -> Result<Tensor> {
+fn connect(planner: &mut Planner, call: &NodeCall, connective: fn(i64, i64) -> i64) -> Result<Tensor> {
     let operands = [call.input(0)?.expect_type(Type::Bool)?, call.input(1)?.expect_type(Type::Bool)?];
     planner.each_pair(Type::Bool, operands, connective)
 }
@@ -63,7 +63,7 @@ pub(super) fn select(planner: &mut Planner, condition: &Tensor, yes: &Tensor, no
     })
 }
 
-fn cast(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn cast(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let code = required("to", call.node.int("to"))?;
     let ty = Type::from_code(code)?;
     let x = convert(planner, call.input(0)?, ty)?;

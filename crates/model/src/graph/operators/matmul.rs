@@ -4,7 +4,7 @@ use recurra::Activation;
 use recurra_kernels::Binary;
 
 use super::shape::without;
-use super::{Call, Operator, foreign_layer, logic, one, quantize};
+use super::{NodeCall, Operator, foreign_layer, logic, one, quantize};
 use crate::array::zeros;
 use crate::graph::element::Type;
 use crate::graph::filter::{Filter, Form, Plain};
@@ -28,7 +28,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
 ];
 
-fn gemm_factor(call: &Call, index: usize, transposes: &str) -> Result<Tensor> {
+fn gemm_factor(call: &NodeCall, index: usize, transposes: &str) -> Result<Tensor> {
     let (x, transposes) = (call.input(index)?, call.node.int(transposes)?.is_some_and(|flag| flag != 0));
     match x.rank() {
         2 if transposes => Ok(x.permute(&[1, 0])),
@@ -40,7 +40,7 @@ fn gemm_factor(call: &Call, index: usize, transposes: &str) -> Result<Tensor> {
 }
 
 /// `beta C`.
-pub(crate) fn gemm_addend(planner: &mut Planner, call: &Call) -> Result<Option<Tensor>> {
+pub(crate) fn gemm_addend(planner: &mut Planner, call: &NodeCall) -> Result<Option<Tensor>> {
     match (call.optional(2), call.node.float("beta")?.unwrap_or(1.0)) {
         (None, _) | (_, 0.0) => Ok(None),
         (Some(c), 1.0) => Ok(Some(c.clone())),
@@ -49,7 +49,7 @@ pub(crate) fn gemm_addend(planner: &mut Planner, call: &Call) -> Result<Option<T
 }
 
 /// The second factor as it is multiplied: in floats, and with any `alpha`.
-fn second(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn second(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let b = call.input(1)?;
     match (call.node.operator.as_str(), call.node.float("alpha")?.unwrap_or(1.0)) {
         ("MatMulInteger", _) => quantize::centre(planner, b, call.optional(3), b.rank().saturating_sub(1)),
@@ -65,14 +65,14 @@ pub(crate) fn is_layer(b: &Tensor) -> bool {
 }
 
 /// The second factor [is a layer](is_layer).
-pub(crate) fn weights(planner: &mut Planner, call: &Call) -> Result<Filter<Plain>> {
+pub(crate) fn weights(planner: &mut Planner, call: &NodeCall) -> Result<Filter<Plain>> {
     let b = second(planner, call)?;
     let (channels, outputs) = (b.shape[0], b.shape[1]);
     let form = Plain { weights: planner.floats(&b.permute(&[1, 0]))?, bias: zeros(&[outputs])? };
     Ok(Filter { taps: Vec::new(), groups: 1, channels, outputs, activation: Activation::Identity, form })
 }
 
-fn product(planner: &mut Planner, call: &Call, a: &Tensor) -> Result<Tensor> {
+fn product(planner: &mut Planner, call: &NodeCall, a: &Tensor) -> Result<Tensor> {
     if call.node.layer.is_some() || call.optional(1).is_some_and(|b| b.is_constant() && is_layer(b)) {
         return match &call.filter(planner, weights)?.form {
             Form::Products(layers) if layers.len() == 1 => planner.dense(a, &layers[0]),

@@ -26,7 +26,7 @@ use super::filter::{Filter, Plain};
 use super::ir::{ABSENT, Node};
 use super::plan::Planner;
 use super::tensor::Tensor;
-use super::{Graph, Layer};
+use super::{Graph, PackedNode};
 use crate::{Error, Result};
 
 pub(crate) use self::function::activation;
@@ -67,8 +67,8 @@ struct Operator {
 }
 
 enum Lowering {
-    One(fn(&mut Planner, &Call) -> Result<Tensor>),
-    Several(fn(&mut Planner, &Call) -> Result<Vec<Tensor>>),
+    One(fn(&mut Planner, &NodeCall) -> Result<Tensor>),
+    Several(fn(&mut Planner, &NodeCall) -> Result<Vec<Tensor>>),
 }
 
 /// An operator of one output.
@@ -76,7 +76,7 @@ const fn one(
     name: &'static str,
     most_inputs: usize,
     attributes: &'static str,
-    lower: fn(&mut Planner, &Call) -> Result<Tensor>,
+    lower: fn(&mut Planner, &NodeCall) -> Result<Tensor>,
 ) -> Operator {
     Operator { name, most_inputs, attributes, lowering: Lowering::One(lower) }
 }
@@ -85,21 +85,21 @@ const fn several(
     name: &'static str,
     most_inputs: usize,
     attributes: &'static str,
-    lower: fn(&mut Planner, &Call) -> Result<Vec<Tensor>>,
+    lower: fn(&mut Planner, &NodeCall) -> Result<Vec<Tensor>>,
 ) -> Operator {
     Operator { name, most_inputs, attributes, lowering: Lowering::Several(lower) }
 }
 
-pub(super) type ReadFilter = fn(&mut Planner, &Call) -> Result<Filter<Plain>>;
+pub(super) type ReadFilter = fn(&mut Planner, &NodeCall) -> Result<Filter<Plain>>;
 
 /// A node with its operands.
-pub(crate) struct Call<'a> {
+pub(crate) struct NodeCall<'a> {
     pub(super) graph: &'a Graph,
     pub(super) node: &'a Node,
     pub(super) inputs: Vec<Option<Tensor>>,
 }
 
-impl Call<'_> {
+impl NodeCall<'_> {
     pub(super) fn optional(&self, index: usize) -> Option<&Tensor> {
         self.inputs.get(index)?.as_ref()
     }
@@ -131,7 +131,7 @@ impl Call<'_> {
     }
 
     /// Its weights, if they were packed on loading.
-    fn layer(&self) -> Result<Option<&Layer>> {
+    fn layer(&self) -> Result<Option<&PackedNode>> {
         let find = |index| self.graph.layers.get(index as usize).ok_or_else(foreign_layer);
         self.node.layer.map(find).transpose()
     }
@@ -139,7 +139,7 @@ impl Call<'_> {
     /// Its filter. One that was not packed on loading is `read` and packed now.
     fn filter(&self, planner: &mut Planner, read: ReadFilter) -> Result<Cow<'_, Filter>> {
         match self.layer()? {
-            Some(Layer::Filter(filter)) => Ok(Cow::Borrowed(filter)),
+            Some(PackedNode::Filter(filter)) => Ok(Cow::Borrowed(filter)),
             Some(_) => Err(foreign_layer()),
             None => {
                 let filter = read(planner, self)?;
@@ -180,7 +180,7 @@ pub(crate) fn obstacle(node: &Node) -> Option<String> {
     Some(format!("{} with its output {}", operator.name, extra + 1))
 }
 
-pub(super) fn lower(planner: &mut Planner, call: &Call) -> Result<Vec<Tensor>> {
+pub(super) fn lower(planner: &mut Planner, call: &NodeCall) -> Result<Vec<Tensor>> {
     let node = call.node;
     let (Some(operator), None) = (find(&node.operator), obstacle(node)) else {
         return Err(call.graph.cannot_run());

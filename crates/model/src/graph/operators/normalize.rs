@@ -2,7 +2,7 @@
 
 use recurra_kernels::{Binary, Reduction, Unary};
 
-use super::{Call, Operator, one, reduce, several};
+use super::{NodeCall, Operator, one, reduce, several};
 use crate::graph::element::Type;
 use crate::graph::ir::{invalid_attribute, required};
 use crate::graph::plan::Planner;
@@ -46,7 +46,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
 ];
 
-fn softmax(planner: &mut Planner, call: &Call, takes_log: bool) -> Result<Tensor> {
+fn softmax(planner: &mut Planner, call: &NodeCall, takes_log: bool) -> Result<Tensor> {
     let x = call.input(0)?;
     // Before version 13, it took the axis and all that follow as one.
     let axes = if call.graph.opset < 13 { Vec::from_iter(call.axis(1)?..x.rank()) } else { vec![call.axis(-1)?] };
@@ -65,12 +65,12 @@ fn softmax(planner: &mut Planner, call: &Call, takes_log: bool) -> Result<Tensor
     planner.zip(Binary::Sub, &shifted, &log)
 }
 
-fn epsilon(call: &Call) -> Result<f32> {
+fn epsilon(call: &NodeCall) -> Result<f32> {
     Ok(call.node.float("epsilon")?.unwrap_or(1e-5))
 }
 
 /// The scale and the shift that a batch normalisation comes to, for each channel.
-pub(crate) fn batch_norm_terms(planner: &mut Planner, call: &Call) -> Result<[Tensor; 2]> {
+pub(crate) fn batch_norm_terms(planner: &mut Planner, call: &NodeCall) -> Result<[Tensor; 2]> {
     let gain = call.input(1)?;
     let [bias, mean, variance] = [2, 3, 4].map(|index| call.input(index)?.expect_shape("a parameter", &[gain.len()]));
     let variance = planner.zip_scalar(Binary::Add, variance?, epsilon(call)?)?;
@@ -92,7 +92,7 @@ fn rescale(planner: &mut Planner, x: &Tensor, scale: &Tensor, shift: Option<&Ten
     shift.map_or(Ok(scaled.clone()), |shift| planner.zip(Binary::Add, &scaled, &shift.broadcast(&x.shape)?))
 }
 
-fn root_mean_square(planner: &mut Planner, call: &Call, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
+fn root_mean_square(planner: &mut Planner, call: &NodeCall, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
     let squares = planner.zip(Binary::Mul, x, x)?;
     let mean = planner.mean(&squares, axes)?;
     let padded = planner.zip_scalar(Binary::Add, &mean, epsilon(call)?)?;
@@ -100,14 +100,14 @@ fn root_mean_square(planner: &mut Planner, call: &Call, x: &Tensor, axes: &[usiz
 }
 
 /// `(x - mean) / deviation`, and those two.
-fn standardize(planner: &mut Planner, call: &Call, x: &Tensor, axes: &[usize]) -> Result<[Tensor; 3]> {
+fn standardize(planner: &mut Planner, call: &NodeCall, x: &Tensor, axes: &[usize]) -> Result<[Tensor; 3]> {
     let mean = planner.mean(x, axes)?;
     let centred = planner.zip(Binary::Sub, x, &mean)?;
     let deviation = root_mean_square(planner, call, &centred, axes)?;
     Ok([planner.zip(Binary::Div, &centred, &deviation)?, mean, deviation])
 }
 
-fn group_norm(planner: &mut Planner, call: &Call, groups: usize) -> Result<Tensor> {
+fn group_norm(planner: &mut Planner, call: &NodeCall, groups: usize) -> Result<Tensor> {
     let x = call.input(0)?.expect_rank(2)?;
     let Some(members) = x.shape[1].checked_div(groups).filter(|members| members * groups == x.shape[1]) else {
         return Err(Error::shape("its input", format_args!("whose channels make {groups} groups"), &x.shape));

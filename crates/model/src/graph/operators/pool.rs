@@ -3,7 +3,7 @@
 use recurra_kernels::{Binary, Reduction};
 
 use super::conv::{channels_first, declared_window, image, margins};
-use super::{Call, Operator, one};
+use super::{NodeCall, Operator, one};
 use crate::Result;
 use crate::graph::compute::window::Window;
 use crate::graph::plan::Planner;
@@ -30,7 +30,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 type Margins = Vec<[i64; 2]>;
 
 /// The window, the padding that was asked for, and that with the room for a last window which hangs over.
-fn geometry(call: &Call) -> Result<(Window, Margins, Margins)> {
+fn geometry(call: &NodeCall) -> Result<(Window, Margins, Margins)> {
     let (x, window) = (call.input(0)?, declared_window(call.node)?);
     let pads = margins(call.node, &window, x)?;
     let mut margins = pads.clone();
@@ -48,7 +48,7 @@ fn geometry(call: &Call) -> Result<(Window, Margins, Margins)> {
     Ok((window, pads, margins))
 }
 
-fn average(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn average(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (x, (window, pads, margins)) = (call.input(0)?, geometry(call)?);
     let padded = image(planner, x, &margins, 0.0)?;
     let sums = planner.pool(&padded, &window, Reduction::Sum)?;

@@ -2,7 +2,7 @@
 
 use recurra_kernels::{Binary, Reduction};
 
-use super::{Call, Operator, logic, one, several};
+use super::{NodeCall, Operator, logic, one, several};
 use crate::Result;
 use crate::graph::element::Type;
 use crate::graph::plan::Planner;
@@ -43,7 +43,7 @@ pub(crate) fn levels(low: f32, high: f32) -> (f32, f32) {
 }
 
 /// The axis that a scale of several values runs along.
-fn parameter_axis(call: &Call) -> Result<usize> {
+fn parameter_axis(call: &NodeCall) -> Result<usize> {
     if call.input(1)?.len() == 1 { Ok(0) } else { call.axis(1) }
 }
 

@@ -6,7 +6,7 @@ use recurra_kernels::{Binary, Reduction, Unary};
 
 use super::arithmetic::apply;
 use super::shape::without;
-use super::{Call, Operator, function, index, logic, one, several};
+use super::{NodeCall, Operator, function, index, logic, one, several};
 use crate::graph::element::{Number, Type, Word, with_word};
 use crate::graph::plan::Planner;
 use crate::graph::tensor::{Tensor, size};
@@ -51,7 +51,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 fn over_axes(
     planner: &mut Planner,
-    call: &Call,
+    call: &NodeCall,
     reduce: fn(&mut Planner, &Tensor, &[usize]) -> Result<Tensor>,
 ) -> Result<Tensor> {
     let x = call.input(0)?;
@@ -101,7 +101,7 @@ fn log_sum_exp(planner: &mut Planner, x: &Tensor, axes: &[usize]) -> Result<Tens
     planner.each_pair(Type::Float, [&sum, &shift], |sum: f32, shift: f32| sum.ln() + shift)
 }
 
-fn extreme_index(planner: &mut Planner, call: &Call, is_max: bool) -> Result<Tensor> {
+fn extreme_index(planner: &mut Planner, call: &NodeCall, is_max: bool) -> Result<Tensor> {
     let (x, axis, takes_last) = (call.input(0)?, call.axis(0)?, call.node.flag("select_last_index", false)?);
     if x.shape[axis] == 0 {
         return Err(Error::shape("its input", format_args!("with values along axis {axis}"), &x.shape));
@@ -114,7 +114,7 @@ fn extreme_index(planner: &mut Planner, call: &Call, is_max: bool) -> Result<Ten
     Ok(if call.node.flag("keepdims", true)? { indices } else { without(&indices, &[axis]) })
 }
 
-fn top_k(planner: &mut Planner, call: &Call) -> Result<Vec<Tensor>> {
+fn top_k(planner: &mut Planner, call: &NodeCall) -> Result<Vec<Tensor>> {
     let (x, axis, takes_largest) = (call.input(0)?, call.axis(-1)?, call.node.flag("largest", true)?);
     let count = size("k", call.node.int("k")?.map_or_else(|| planner.int(call.input(1)?), Ok)?)?;
     if count > x.shape[axis] {
@@ -141,7 +141,7 @@ fn rank<T: Word>(a: T, b: T) -> Ordering {
     a.partial_cmp(&b).unwrap_or_else(|| is_nan(a).cmp(&is_nan(b)))
 }
 
-fn cumulative_sum(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn cumulative_sum(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (x, is_exclusive, reverses) =
         (call.input(0)?, call.node.flag("exclusive", false)?, call.node.flag("reverse", false)?);
     let (ty, axis) = (x.ty, x.axis(planner.int(call.input(1)?)?)?);

@@ -3,7 +3,7 @@
 use recurra_kernels::Binary;
 
 use super::generate::tabulate;
-use super::{Call, Operator, one};
+use super::{NodeCall, Operator, one};
 use crate::graph::plan::Planner;
 use crate::graph::tensor::{Tensor, size};
 use crate::{Error, Result};
@@ -41,7 +41,7 @@ const ROUNDINGS: [(&str, Rounding); 4] = [
     ("ceil", f32::ceil),
 ];
 
-fn resize(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn resize(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (node, is_old) = (call.node, call.graph.opset < 11 || call.node.operator == "Upsample");
     let is_linear = node.choice("mode", &[("nearest", false), ("linear", true)])?;
     node.choice("keep_aspect_ratio_policy", &[("stretch", ())])?;
@@ -73,7 +73,7 @@ fn resize(planner: &mut Planner, call: &Call) -> Result<Tensor> {
 }
 
 /// An empty axis stays so.
-fn stretches(planner: &mut Planner, call: &Call, is_old: bool) -> Result<Vec<(usize, Stretch)>> {
+fn stretches(planner: &mut Planner, call: &NodeCall, is_old: bool) -> Result<Vec<(usize, Stretch)>> {
     let x = call.input(0)?;
     let axes = call.node.ints("axes")?.map_or(Ok((0..x.rank()).collect()), |axes| x.axes(axes))?;
     let given = |index| call.optional(index).filter(|tensor| tensor.len() > 0);

@@ -1,6 +1,6 @@
 //! Operators that only view their operand in another way.
 
-use super::{Call, Operator, one, several};
+use super::{NodeCall, Operator, one, several};
 use crate::graph::element::Type;
 use crate::graph::ir::invalid_attribute;
 use crate::graph::plan::Planner;
@@ -24,7 +24,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one(PART, 3, "axis keepdims", part),
 ];
 
-fn dropout(planner: &mut Planner, call: &Call) -> Result<Vec<Tensor>> {
+fn dropout(planner: &mut Planner, call: &NodeCall) -> Result<Vec<Tensor>> {
     if call.optional(2).map(|training| planner.int(training)).transpose()?.is_some_and(|training| training != 0) {
         return Err(Error::unsupported("training mode", "export the model for inference"));
     }
@@ -32,7 +32,7 @@ fn dropout(planner: &mut Planner, call: &Call) -> Result<Vec<Tensor>> {
     Ok(vec![x.clone(), Tensor::number(Type::Bool, 1).broadcast(&x.shape)?])
 }
 
-fn reshape(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn reshape(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (x, wanted, allows_zero) = (call.input(0)?, planner.ints(call.input(1)?)?, call.node.flag("allowzero", false)?);
     let refuse = || Error::shape("its input", format_args!("that can become {wanted:?}"), &x.shape);
     let resolve = |(axis, &value): (usize, &i64)| match value {
@@ -56,13 +56,13 @@ fn reshape(planner: &mut Planner, call: &Call) -> Result<Tensor> {
     planner.reshape(x, &shape).map_err(|_| refuse())
 }
 
-fn flatten(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn flatten(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let x = call.input(0)?;
     let axis = if call.node.int("axis")?.unwrap_or(1) == x.rank() as i64 { x.rank() } else { call.axis(1)? };
     planner.reshape(x, &[x.shape[..axis].iter().product(), x.shape[axis..].iter().product()])
 }
 
-fn squeeze(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn squeeze(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let x = call.input(0)?;
     let axes = match call.list(planner, "axes", 1)?.filter(|axes| !axes.is_empty()) {
         Some(axes) => x.axes(&axes)?,
@@ -79,7 +79,7 @@ pub(super) fn without(x: &Tensor, axes: &[usize]) -> Tensor {
     x.permute(&Vec::from_iter((0..x.rank()).filter(|axis| !axes.contains(axis))))
 }
 
-fn unsqueeze(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn unsqueeze(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (x, axes) = (call.input(0)?, call.required_list(planner, "axes", 1)?);
     let (mut axes, mut shape) = (distinct_axes(&axes, x.rank() + axes.len())?, x.shape.clone());
     axes.sort_unstable();
@@ -87,7 +87,7 @@ fn unsqueeze(planner: &mut Planner, call: &Call) -> Result<Tensor> {
     planner.reshape(x, &shape)
 }
 
-fn transpose(_: &mut Planner, call: &Call) -> Result<Tensor> {
+fn transpose(_: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let x = call.input(0)?;
     match call.node.ints("perm")? {
         None => Ok(x.permute(&Vec::from_iter((0..x.rank()).rev()))),
@@ -96,12 +96,12 @@ fn transpose(_: &mut Planner, call: &Call) -> Result<Tensor> {
     }
 }
 
-fn expand(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn expand(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (x, shape) = (call.input(0)?, sizes("a size", &planner.ints(call.input(1)?)?)?);
     x.broadcast(&common_shape([&x.shape[..], &shape])?)
 }
 
-fn slice(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn slice(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let mut x = call.input(0)?.clone();
     let (starts, ends) = (call.required_list(planner, "starts", 1)?, call.required_list(planner, "ends", 2)?);
     let axes = x.axes(&call.list(planner, "axes", 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect()))?;
@@ -126,7 +126,7 @@ fn slice(planner: &mut Planner, call: &Call) -> Result<Tensor> {
     Ok(x)
 }
 
-fn split(planner: &mut Planner, call: &Call) -> Result<Vec<Tensor>> {
+fn split(planner: &mut Planner, call: &NodeCall) -> Result<Vec<Tensor>> {
     let (x, axis, count) = (call.input(0)?, call.axis(0)?, call.node.outputs.len());
     let whole = x.shape[axis];
     let parts = match (call.list(planner, "split", 1)?.filter(|parts| !parts.is_empty()), call.node.int("num_outputs")?)
@@ -152,7 +152,7 @@ fn split(planner: &mut Planner, call: &Call) -> Result<Vec<Tensor>> {
     Ok(starts.zip(&parts).map(|(start, &len)| x.slice(axis, start, len, 1)).collect())
 }
 
-fn part(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn part(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (x, axis, index) = (call.input(0)?, call.axis(0)?, planner.int(call.input(2)?)?);
     let (whole, split) = (x.shape[axis], call.optional(1));
     let (start, len) = match split.filter(|split| split.rank() > 0) {

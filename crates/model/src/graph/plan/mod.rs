@@ -21,7 +21,7 @@ use crate::network::Inputs;
 use crate::{Array, Error, Result};
 
 /// It is immutable, so any number of sessions share it.
-pub(crate) struct Plan {
+pub(crate) struct GraphPlan {
     /// One for each of the graph's inputs.
     assumptions: Vec<Assumption>,
     steps: Vec<Step>,
@@ -47,7 +47,7 @@ impl Memory {
     }
 }
 
-impl Plan {
+impl GraphPlan {
     /// Where a shape, a branch or a weight depends on the values of some inputs, those become constants of the plan.
     pub(crate) fn new(graph: &Graph, inputs: Inputs, target: Target, precision: &Precision) -> Result<Self> {
         if graph.body.nodes.iter().any(|node| obstacle(node).is_some()) {
@@ -98,7 +98,7 @@ impl Plan {
         pairs.all(|(assumption, input)| assumption.holds(input, inputs.get(input.port.name())))
     }
 
-    /// It [fits](Plan::fits) the inputs. If it fails, the outputs are as they were, unless memory ran out.
+    /// It [fits](GraphPlan::fits) the inputs. If it fails, the outputs are as they were, unless memory ran out.
     pub(crate) fn run(&self, inputs: Inputs, memory: &mut Memory, outputs: &mut [(String, Array)]) -> Result<()> {
         let (Memory { buffer, engine }, len) = (memory, self.arena.saturating_add(self.scratch));
         if buffer.len() < len {

@@ -12,7 +12,7 @@ use crate::array::zeros;
 use crate::graph::Graph;
 use crate::graph::element::{Type, Word};
 use crate::graph::ir::{ABSENT, Block, Id, Node};
-use crate::graph::operators::{self, Call};
+use crate::graph::operators::{self, NodeCall};
 use crate::graph::tensor::{InputSet, Storage, Tensor, check_shape};
 use crate::limits::Allowance;
 use crate::network::Inputs;
@@ -163,9 +163,9 @@ impl Planner {
         operators::lower(self, &call).map_err(|error| error.within(node))
     }
 
-    pub(crate) fn call<'a>(&self, graph: &'a Graph, node: &'a Node) -> Result<Call<'a>> {
+    pub(crate) fn call<'a>(&self, graph: &'a Graph, node: &'a Node) -> Result<NodeCall<'a>> {
         let inputs = node.inputs.iter().map(|&id| (id != ABSENT).then(|| self.value(graph, id)).transpose());
-        Ok(Call { graph, node, inputs: inputs.collect::<Result<_>>().map_err(|error| error.within(node))? })
+        Ok(NodeCall { graph, node, inputs: inputs.collect::<Result<_>>().map_err(|error| error.within(node))? })
     }
 
     fn value(&self, graph: &Graph, id: Id) -> Result<Tensor> {

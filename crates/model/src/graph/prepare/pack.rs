@@ -11,9 +11,9 @@ use crate::Result;
 use crate::graph::filter::{Filter, Plain};
 use crate::graph::ir::{ABSENT, Block, Id, Ints, Node, Setting};
 use crate::graph::operators::recurrent::{self, Settings, Unpacked, WEIGHT_INPUTS};
-use crate::graph::operators::{Call, ReadFilter, conv, matmul, obstacle};
+use crate::graph::operators::{NodeCall, ReadFilter, conv, matmul, obstacle};
 use crate::graph::plan::Planner;
-use crate::graph::{Graph, Layer};
+use crate::graph::{Graph, PackedNode};
 
 #[derive(PartialEq)]
 enum Weights {
@@ -126,7 +126,7 @@ impl<'a> Packer<'a> {
         };
         self.planner.allowance.spend_on::<f32>("the packed weights", len)?;
         self.graph.layers.push(match &weights {
-            Weights::Filter(filter) => Layer::Filter(filter.pack(target, Arithmetic::F32)?),
+            Weights::Filter(filter) => PackedNode::Filter(filter.pack(target, Arithmetic::F32)?),
             Weights::Recurrent(weights) => weights.pack(target, &Precision::F32)?,
         });
         self.packed.push((weights, index));
@@ -135,8 +135,9 @@ impl<'a> Packer<'a> {
 }
 
 /// `node` with those of its operands that are constant, if any that it has of the `needed` inputs are.
-pub(super) fn constant_call<'a>(graph: &'a Graph, node: &'a Node, needed: &[usize]) -> Option<Call<'a>> {
-    let call = Call { graph, node, inputs: node.inputs.iter().map(|id| graph.constants.get(id).cloned()).collect() };
+pub(super) fn constant_call<'a>(graph: &'a Graph, node: &'a Node, needed: &[usize]) -> Option<NodeCall<'a>> {
+    let call =
+        NodeCall { graph, node, inputs: node.inputs.iter().map(|id| graph.constants.get(id).cloned()).collect() };
     needed.iter().all(|&index| node.input(index) == ABSENT || call.optional(index).is_some()).then_some(call)
 }
 

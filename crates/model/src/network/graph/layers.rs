@@ -7,7 +7,7 @@ use crate::error::quoted_list;
 use crate::graph::filter::Filter;
 use crate::graph::ir::{ABSENT, Id, Node};
 use crate::graph::operators::recurrent::{QUANTIZED, Settings, is_standard};
-use crate::graph::{Graph, Layer};
+use crate::graph::{Graph, PackedNode};
 use crate::network::sequential::Recurrent;
 use crate::{Dim, Error, LayerInfo, Result};
 
@@ -17,7 +17,7 @@ impl GraphNetwork {
         let (graph, mut seen) = (self.graph(), HashSet::new());
         let nodes = graph.body.walk().filter(|node| node.layer.is_none_or(|index| seen.insert(index)));
         let describe = |node: &Node| match graph.layer_of(node) {
-            Some(Layer::Filter(filter)) => vec![self.describe_filter(node, filter)],
+            Some(PackedNode::Filter(filter)) => vec![self.describe_filter(node, filter)],
             Some(layer) => layer.recurrent().map(Recurrent::describe).unwrap_or_default(),
             None if is_standard(&node.operator) => describe_unpacked(graph, node).unwrap_or_default(),
             None => Vec::from_iter(describe_embedding(graph, node)),

@@ -1,8 +1,8 @@
 //! A graph as a model: its plans, and the sessions that share them.
 
 mod layers;
-mod lone;
 mod plan_cache;
+mod single_node;
 
 use std::sync::Arc;
 
@@ -12,8 +12,8 @@ use recurra_kernels::Target;
 use self::plan_cache::PlanCache;
 use super::sequential::Sequential;
 use super::{Inputs, Network, Resources, Runner, View};
-use crate::graph::plan::{Memory, Plan};
-use crate::graph::{Graph, Layer};
+use crate::graph::plan::{GraphPlan, Memory};
+use crate::graph::{Graph, PackedNode};
 use crate::{Array, LayerInfo, Port, Result, SequencePort};
 
 pub(crate) struct GraphNetwork {
@@ -63,9 +63,9 @@ impl Planned {
         Self { graph, plans: PlanCache::default() }
     }
 
-    fn plan(&self, inputs: Inputs, target: Target, precision: &Precision) -> Result<Arc<Plan>> {
-        let fits = |plan: &Plan| plan.fits(&self.graph, inputs);
-        self.plans.find_or_make(fits, || Plan::new(&self.graph, inputs, target, precision))
+    fn plan(&self, inputs: Inputs, target: Target, precision: &Precision) -> Result<Arc<GraphPlan>> {
+        let fits = |plan: &GraphPlan| plan.fits(&self.graph, inputs);
+        self.plans.find_or_make(fits, || GraphPlan::new(&self.graph, inputs, target, precision))
     }
 }
 
@@ -87,7 +87,7 @@ impl Network for GraphNetwork {
     }
 
     fn rnns(&self) -> Vec<Rnn> {
-        self.graph().layers.iter().filter_map(Layer::recurrent).map(|layer| layer.rnn().clone()).collect()
+        self.graph().layers.iter().filter_map(PackedNode::recurrent).map(|layer| layer.rnn().clone()).collect()
     }
 
     fn runner(self: Arc<Self>, resources: Resources) -> Box<dyn Runner> {
@@ -102,9 +102,11 @@ impl Network for GraphNetwork {
         let mut graph = self.graph().clone();
         for (index, layer) in graph.layers.iter_mut().enumerate() {
             let converted = match layer {
-                Layer::Filter(filter) => filter.convert(self.target, filter.arithmetic(precision)).map(Layer::Filter),
-                Layer::Recurrent(layer) => layer.with_precision(precision).map(Layer::Recurrent),
-                Layer::QuantizedLstm(_) => continue,
+                PackedNode::Filter(filter) => {
+                    filter.convert(self.target, filter.arithmetic(precision)).map(PackedNode::Filter)
+                }
+                PackedNode::Recurrent(layer) => layer.with_precision(precision).map(PackedNode::Recurrent),
+                PackedNode::QuantizedLstm(_) => continue,
             };
             let node = || self.graph().body.walk().find(|node| node.layer == Some(index as u32));
             *layer = converted.map_err(|error| node().into_iter().fold(error, crate::Error::within))?;
@@ -121,7 +123,7 @@ impl Network for GraphNetwork {
 struct GraphRunner {
     network: Arc<GraphNetwork>,
     /// The plan of the last run, and whether it is one of the prepared graph.
-    last: Option<(Arc<Plan>, bool)>,
+    last: Option<(Arc<GraphPlan>, bool)>,
     memory: Memory,
 }
 

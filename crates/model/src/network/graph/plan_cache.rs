@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use arc_swap::ArcSwap;
 
 use crate::Result;
-use crate::graph::plan::Plan;
+use crate::graph::plan::GraphPlan;
 
 /// Each plan holds a few hundred bytes for each step, and any constants that it folded.
 const CAPACITY: usize = 64;
@@ -23,16 +23,16 @@ pub(super) struct PlanCache {
 }
 
 struct Entry {
-    plan: Arc<Plan>,
+    plan: Arc<GraphPlan>,
     last_used: AtomicUsize,
 }
 
 impl PlanCache {
     pub(super) fn find_or_make(
         &self,
-        fits: impl Fn(&Plan) -> bool,
-        make: impl FnOnce() -> Result<Plan>,
-    ) -> Result<Arc<Plan>> {
+        fits: impl Fn(&GraphPlan) -> bool,
+        make: impl FnOnce() -> Result<GraphPlan>,
+    ) -> Result<Arc<GraphPlan>> {
         let now = self.clock.fetch_add(1, Relaxed);
         if let Some(entry) = self.entries.load().iter().find(|entry| fits(&entry.plan)) {
             entry.last_used.store(now, Relaxed);

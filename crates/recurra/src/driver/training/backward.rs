@@ -4,43 +4,45 @@ use std::mem;
 
 use recurra_kernels::{Team, share};
 
+use super::backward_scan::{BackwardScan, Wanted};
 use super::band::Band;
+use super::forward_scan::ForwardScan;
 use super::job::{Job, Share};
-use super::plan::{Plan, Threads};
-use super::scan::Scan;
-use super::stamp::Stamp;
+use super::plan::{Threads, TrainingPlan};
 use super::sums::{self, Sums};
-use super::unwind::{Unwind, Wanted};
-use crate::driver::plan::Arena;
-use crate::driver::{Call, Ports, Sink};
+use super::tape_header::TapeHeader;
+use crate::batch::offsets::TokenOffsets;
+use crate::driver::arena::Arena;
+use crate::driver::call::CheckedCall;
+use crate::driver::ports::Ports;
+use crate::driver::sink::Sink;
+use crate::driver::training::tape::Tape;
 use crate::error::Result;
-use crate::gradients::Gradients;
-use crate::places::Places;
-use crate::tape::Tape;
-use crate::workspace::Workspace;
+use crate::weights::gradients::Gradients;
+use crate::workspace::scratch::Workspace;
 
 /// The checked gradients of a call, besides those in its [`Ports`]. Their output is the gradient of the input.
 pub(crate) struct Flow<'a, 'g> {
     pub(crate) output: Option<&'a [f32]>,
-    pub(crate) input_places: Places<'a>,
+    pub(crate) input_places: TokenOffsets<'a>,
     pub(crate) attention: Option<&'a mut [f32]>,
     /// And whether to add to them.
     pub(crate) weights: Option<(&'a mut Gradients<'g>, bool)>,
 }
 
 pub(crate) fn backward(
-    call: &Call,
-    (tape, stamp): (&Tape, Stamp),
+    call: &CheckedCall,
+    (tape, header): (&Tape, TapeHeader),
     flow: Flow,
     mut ports: Ports,
     workspace: &mut Workspace,
 ) -> Result<()> {
     let (rnn, Flow { output, input_places, attention, weights }) = (call.rnn, flow);
-    let threads = Threads::new(rnn, call.extent, workspace.limits.threads, Some(stamp.ways));
-    let plan = Plan::new(rnn, call.extent, stamp.settings.checkpoints, threads);
+    let threads = Threads::new(rnn, call.extent, workspace.limits.threads, Some(header.ways));
+    let plan = TrainingPlan::new(rnn, call.extent, header.settings.checkpoints, threads);
     let mut arena = Arena(workspace.memory.get("the workspace", plan.len(call.batch.mask.is_some()))?);
     let rows = Band::whole(call, &mut arena)?;
-    stamp.check_batch(call, rows)?;
+    header.check_batch(call, rows)?;
     let tape = tape.memory.values(plan.format.len(rows.rows.len(), rows.tokens()));
 
     // Scans write only real tokens, and add to them if there are two directions.
@@ -61,7 +63,7 @@ pub(crate) fn backward(
 
     let parts = weights.as_ref().map(|(gradients, _)| gradients.parts(rnn.spec())).unwrap_or_default();
     let wanted = Wanted { input_places, attention, parts };
-    let job = Job { call, plan: &plan, dropout: stamp.settings.dropout };
+    let job = Job { call, plan: &plan, dropout: header.settings.dropout };
     let between_len = |band: &Band| plan.between_len(band.tokens());
     let own = arena.take(between_len(&rows));
     let (share, mut team) = (Share { ports, scratch: arena.0, own }, workspace.pool.team(threads.count()));
@@ -96,9 +98,9 @@ fn unwind_band(
             ports.output = Some(Sink::floats(between));
         }
         job.for_each_direction(Share { ports, scratch, own: sums }, team, |direction, share, lock, team| {
-            let scan = Scan::new(job, band, layers.clone(), direction, tape);
+            let scan = ForwardScan::new(job, band, layers.clone(), direction, tape);
             let output = if scan.is_top() { output } else { Some(&*above) };
-            Unwind { scan, output, wanted, lock }.run(share.ports, Sums(share.own), Arena(share.scratch), team);
+            BackwardScan { scan, output, wanted, lock }.run(share.ports, Sums(share.own), Arena(share.scratch), team);
         });
         mem::swap(&mut below, &mut above);
     }

@@ -7,8 +7,9 @@ use std::ops::Range;
 
 use recurra_kernels::Partition;
 
-use crate::driver::Call;
-use crate::driver::plan::{Arena, BAND_ROWS};
+use crate::driver::arena::Arena;
+use crate::driver::call::CheckedCall;
+use crate::driver::plan::BAND_ROWS;
 use crate::driver::rows::{self, Row};
 use crate::error::Result;
 
@@ -30,7 +31,7 @@ pub(super) struct Band<'a> {
 
 impl<'a> Band<'a> {
     /// All the rows of a call.
-    pub(super) fn whole(call: &Call, arena: &mut Arena<'a>) -> Result<Self> {
+    pub(super) fn whole(call: &CheckedCall, arena: &mut Arena<'a>) -> Result<Self> {
         let rows = rows::list(call, arena)?;
         let before = arena.take::<usize>(rows.len() + 1);
         before[0] = 0;

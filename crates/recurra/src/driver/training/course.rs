@@ -3,15 +3,15 @@
 use std::ops::Range;
 
 use super::band::Band;
-use crate::batch::Batch;
-use crate::places::Places;
+use crate::batch::layout::Batch;
+use crate::batch::offsets::TokenOffsets;
 
 /// A band, as one direction goes through it. A token is named by its step and the index of its row.
 #[derive(Clone, Copy)]
 pub(super) struct Course<'a> {
     pub(super) band: Band<'a>,
     /// The places in the mask, the resets and the attention.
-    pub(super) flags: Places<'a>,
+    pub(super) flags: TokenOffsets<'a>,
     resets: Option<&'a [bool]>,
     reverse: bool,
     /// Whether the rows are neighbours in the batch, and have no padding.
@@ -36,7 +36,7 @@ impl<'a> Course<'a> {
     }
 
     #[inline]
-    pub(super) fn place(&self, places: Places, step: usize, index: usize) -> usize {
+    pub(super) fn place(&self, places: TokenOffsets, step: usize, index: usize) -> usize {
         places.at(self.time(step, index), self.band.rows[index].index)
     }
 
@@ -46,7 +46,7 @@ impl<'a> Course<'a> {
     pub(super) fn for_each_run(
         &self,
         span: &Range<usize>,
-        places: Places,
+        places: TokenOffsets,
         [width, stride]: [usize; 2],
         mut visit: impl FnMut(Range<usize>, usize),
     ) {
@@ -65,7 +65,7 @@ impl<'a> Course<'a> {
 
     /// The places of the padding that row `index` passes over just before `step`, which may be one past its last.
     #[inline]
-    pub(super) fn padding(&self, places: Places, step: usize, index: usize) -> impl Iterator<Item = usize> {
+    pub(super) fn padding(&self, places: TokenOffsets, step: usize, index: usize) -> impl Iterator<Item = usize> {
         let row = self.band.rows[index];
         // The padding before this real token, in the order of time.
         let next = if self.reverse { row.real - step } else { step };

@@ -3,26 +3,27 @@
 use recurra_kernels::Team;
 
 use super::band::Band;
-use super::format::Reel;
+use super::forward_scan::ForwardScan;
 use super::job::{Job, Share};
-use super::plan::{Plan, Settings, Threads};
-use super::scan::Scan;
-use super::stamp::Stamp;
+use super::plan::{Settings, Threads, TrainingPlan};
+use super::tape_header::TapeHeader;
+use super::tape_layout::TapeSlots;
+use crate::driver::arena::Arena;
+use crate::driver::call::CheckedCall;
 use crate::driver::output::Output;
-use crate::driver::plan::Arena;
-use crate::driver::{Call, Ports};
+use crate::driver::ports::Ports;
+use crate::driver::training::tape::Tape;
 use crate::error::Result;
-use crate::tape::Tape;
-use crate::workspace::{Memory, Workspace};
+use crate::workspace::scratch::{Memory, Workspace};
 
 pub(crate) fn record(
-    call: &Call,
+    call: &CheckedCall,
     settings: Settings,
     ports: Ports,
     tape: &mut Tape,
     workspace: &mut Workspace,
 ) -> Result<()> {
-    let Opened { plan, rows, tape: own, scratch, stamp } =
+    let Opened { plan, rows, tape: own, scratch, header } =
         open(call, settings, workspace.limits.threads, &mut tape.memory, &mut workspace.memory)?;
     let job = Job { call, plan: &plan, dropout: settings.dropout };
     let band_len = |band: &Band| plan.format.band(band).len();
@@ -34,21 +35,21 @@ pub(crate) fn record(
             record_band(&job, band, Share { ports: share.ports.reborrow(), scratch, own }, team);
         }
     });
-    tape.stamp = Some(stamp);
+    tape.header = Some(header);
     Ok(())
 }
 
 /// A call's memory, and what follows from its batch.
 struct Opened<'m> {
-    plan: Plan,
+    plan: TrainingPlan,
     rows: Band<'m>,
     tape: &'m mut [f32],
     scratch: &'m mut [f32],
-    stamp: Stamp,
+    header: TapeHeader,
 }
 
 fn open<'m>(
-    call: &Call,
+    call: &CheckedCall,
     settings: Settings,
     threads: usize,
     tape: &'m mut Memory,
@@ -57,12 +58,16 @@ fn open<'m>(
     settings.check(call.rnn)?;
     // Strides of zero allow more tokens than can be counted.
     Workspace::bytes_for(call.extent.tokens)?;
-    let plan =
-        Plan::new(call.rnn, call.extent, settings.checkpoints, Threads::new(call.rnn, call.extent, threads, None));
+    let plan = TrainingPlan::new(
+        call.rnn,
+        call.extent,
+        settings.checkpoints,
+        Threads::new(call.rnn, call.extent, threads, None),
+    );
     let mut arena = Arena(scratch.get("the workspace", plan.len(call.batch.mask.is_some()))?);
     let rows = Band::whole(call, &mut arena)?;
     let tape = tape.get("the tape", plan.format.len(rows.rows.len(), rows.tokens()))?;
-    Ok(Opened { stamp: Stamp::new(call, rows, settings, plan.threads.ways), plan, rows, tape, scratch: arena.0 })
+    Ok(Opened { header: TapeHeader::new(call, rows, settings, plan.threads.ways), plan, rows, tape, scratch: arena.0 })
 }
 
 fn record_band(job: &Job, band: Band, mut share: Share, team: &mut Team) {
@@ -73,10 +78,10 @@ fn record_band(job: &Job, band: Band, mut share: Share, team: &mut Team) {
         let own = &mut rest[..directions * layers.len() * tracks.len()];
         let share = Share { ports: share.ports.reborrow(), scratch: share.scratch, own };
         job.for_each_direction(share, team, |direction, share, _, team| {
-            let scan = Scan::new(job, band, layers.clone(), direction, below);
+            let scan = ForwardScan::new(job, band, layers.clone(), direction, below);
             record_scan(
                 &scan,
-                Reel { values: share.own, tracks, first_token: 0 },
+                TapeSlots { values: share.own, tracks, first_token: 0 },
                 share.ports,
                 Arena(share.scratch),
                 team,
@@ -86,8 +91,8 @@ fn record_band(job: &Job, band: Band, mut share: Share, team: &mut Team) {
 }
 
 fn record_scan<'s>(
-    scan: &'s Scan,
-    mut reel: Reel<&mut [f32]>,
+    scan: &'s ForwardScan,
+    mut slots: TapeSlots<&mut [f32]>,
     mut ports: Ports,
     mut arena: Arena<'s>,
     team: &mut Team,
@@ -110,7 +115,7 @@ fn record_scan<'s>(
     let (width, stride) = (scan.spec.state_size(), scan.layer(0).state_stride());
     let mut step = 0;
     while let Some(span) = band.span(step..band.steps(), false) {
-        scan.advance(&span, &mut states, &mut reel, &mut buffers, team);
+        scan.advance(&span, &mut states, &mut slots, &mut buffers, team);
         if let Some(output) = &mut output {
             let hidden = &*buffers.hidden[0];
             course.for_each_run(&span, output.places, [width, stride], |run, place| output.put(place, &hidden[run]));
@@ -126,7 +131,7 @@ fn record_scan<'s>(
 }
 
 /// A token on the tape of a single slot without checkpoints.
-pub(crate) struct Entry<'t> {
+pub(crate) struct TapeEntry<'t> {
     /// In the batch.
     pub(crate) row: usize,
     pub(crate) step: usize,
@@ -139,13 +144,13 @@ pub(crate) struct Entry<'t> {
 /// Makes `tape` count as a recording of `call`, whose stack is a single slot, and shows `visit` each token on it. If it
 /// was such a recording, in this workspace, the tokens hold what was recorded. Otherwise `visit` must fill them.
 pub(crate) fn edit(
-    call: &Call,
+    call: &CheckedCall,
     tape: &mut Tape,
     workspace: &mut Workspace,
-    mut visit: impl FnMut(Entry),
+    mut visit: impl FnMut(TapeEntry),
 ) -> Result<()> {
-    tape.stamp = None;
-    let Opened { plan, rows, tape: values, stamp, .. } =
+    tape.header = None;
+    let Opened { plan, rows, tape: values, header, .. } =
         open(call, Settings::default(), workspace.limits.threads, &mut tape.memory, &mut workspace.memory)?;
     let (record_len, width) = (call.rnn.slot(0, 0).record_len(), call.rnn.spec().state_size());
     let mut ways = vec![(rows, plan.threads.ways)];
@@ -156,10 +161,10 @@ pub(crate) fn edit(
         }
         for band in rows.bands() {
             let tracks = plan.format.pass(&band, 0, 0).1;
-            let mut reel = Reel { values: &mut values[plan.format.band(&band)], tracks, first_token: 0 };
-            let [starts, records, outputs] = reel.slot_mut(0);
+            let mut slots = TapeSlots { values: &mut values[plan.format.band(&band)], tracks, first_token: 0 };
+            let [starts, records, outputs] = slots.slot_mut(0);
             band.for_each_token(&(0..band.steps()), |token, step, index| {
-                visit(Entry {
+                visit(TapeEntry {
                     row: band.rows[index].index,
                     step,
                     record: &mut records[token * record_len..][..record_len],
@@ -169,6 +174,6 @@ pub(crate) fn edit(
             });
         }
     }
-    tape.stamp = Some(stamp);
+    tape.header = Some(header);
     Ok(())
 }

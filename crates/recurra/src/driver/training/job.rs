@@ -6,14 +6,15 @@ use std::sync::Mutex;
 use recurra_kernels::Team;
 
 use super::band::Band;
-use super::plan::Plan;
-use crate::driver::{Call, Ports};
-use crate::dropout::Dropout;
+use super::plan::TrainingPlan;
+use crate::driver::call::CheckedCall;
+use crate::driver::ports::Ports;
+use crate::driver::training::dropout::Dropout;
 
 /// What every thread of a call reads.
 pub(super) struct Job<'a> {
-    pub(super) call: &'a Call<'a>,
-    pub(super) plan: &'a Plan,
+    pub(super) call: &'a CheckedCall<'a>,
+    pub(super) plan: &'a TrainingPlan,
     pub(super) dropout: Dropout,
 }
 

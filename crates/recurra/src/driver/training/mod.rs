@@ -11,18 +11,21 @@
 //! Backward goes through the same bands as forward, so it finds each token on the tape by its step and its row.
 
 mod backward;
+mod backward_scan;
 mod band;
 mod course;
-mod format;
+pub(crate) mod dropout;
 mod forward;
+mod forward_scan;
 mod job;
 mod plan;
-mod scan;
-mod stamp;
 mod sums;
-mod unwind;
+pub(crate) mod tape;
+mod tape_header;
+mod tape_layout;
 
 pub(crate) use backward::{Flow, backward};
-pub(crate) use forward::{Entry, edit, record};
+pub(crate) use forward::{TapeEntry, edit, record};
+pub use plan::TrainingSize;
 pub(crate) use plan::{Settings, size};
-pub(crate) use stamp::Stamp;
+pub(crate) use tape_header::TapeHeader;

@@ -5,18 +5,18 @@
 use recurra_kernels::{LINE, row_stride};
 
 use super::band::SPAN_TOKENS;
-use super::format::{Format, Tracks};
 use super::sums::Sums;
-use crate::driver::Extent;
-use crate::driver::plan::{BAND_ROWS, total, useful_threads, values_for};
+use super::tape_layout::{TapeLayout, Tracks};
+use crate::batch::layout::Extent;
+use crate::driver::arena::{total, values_for};
+use crate::driver::plan::{BAND_ROWS, useful_threads};
 use crate::driver::rows::Row;
 use crate::driver::states::States;
-use crate::dropout::Dropout;
+use crate::driver::training::dropout::Dropout;
 use crate::error::{Error, Result, volume};
-use crate::rnn::Rnn;
-use crate::spec::Direction;
-use crate::tape::TrainingSize;
-use crate::workspace::Workspace;
+use crate::spec::stack::Direction;
+use crate::weights::packed::Rnn;
+use crate::workspace::scratch::Workspace;
 
 /// Rows for each way that repay its reading all the weights: of a layer that fits L2, and of a larger one.
 const WAY_ROWS: [usize; 2] = [2, 16];
@@ -45,7 +45,7 @@ impl Settings {
 /// The bytes that serve any batch within `extent`.
 pub(crate) fn size(rnn: &Rnn, extent: Extent, threads: usize, checkpoints: Option<usize>) -> Result<TrainingSize> {
     Settings { checkpoints, ..Settings::default() }.check(rnn)?;
-    let plan = Plan::new(rnn, extent, checkpoints, Threads::new(rnn, extent, threads, None));
+    let plan = TrainingPlan::new(rnn, extent, checkpoints, Threads::new(rnn, extent, threads, None));
     let tape = Workspace::bytes_for(plan.format.len(extent.rows, extent.tokens))?;
     Ok(TrainingSize { tape, workspace: Workspace::bytes_for(plan.len(true))? })
 }
@@ -88,21 +88,21 @@ impl Threads {
 }
 
 /// The parts of a workspace, in values, and the limits that they set.
-pub(super) struct Plan {
-    pub(super) format: Format,
+pub(super) struct TrainingPlan {
+    pub(super) format: TapeLayout,
     pub(super) threads: Threads,
     extent: Extent,
     /// For each token: the gradients between alternate passes.
     pub(super) between: [usize; 2],
     /// For each way: its gradient of the weights.
     pub(super) sums: usize,
-    pub(super) scan: ScanSizes,
+    pub(super) scan: TrainingScanSizes,
     /// For each thread.
     pub(super) kernel: usize,
 }
 
 /// The parts of a scan's scratch. Those that hold a span have a line to spare, which the kernels may read.
-pub(super) struct ScanSizes {
+pub(super) struct TrainingScanSizes {
     /// Of the states, and again of their gradients.
     states: [usize; 2],
     /// The most tokens in a span.
@@ -117,7 +117,7 @@ pub(super) struct ScanSizes {
     pub(super) window_len: usize,
 }
 
-impl Plan {
+impl TrainingPlan {
     pub(super) fn new(rnn: &Rnn, extent: Extent, checkpoints: Option<usize>, threads: Threads) -> Self {
         let spec = rnn.spec();
         let (layers, [bottom, top]) = (spec.pass_layers(), [0, spec.layers() - 1].map(|layer| rnn.slot(layer, 0)));
@@ -129,7 +129,7 @@ impl Plan {
         let window = checkpoints.map_or(0, window).min(extent.steps.saturating_mul(rows)).min(extent.tokens);
         let [records, outputs] = [bottom.record_len(), spec.state_size()].map(|width| window.saturating_mul(width));
         let window = Tracks { starts: 0, records, outputs };
-        let scan = ScanSizes {
+        let scan = TrainingScanSizes {
             states: States::sizes(rnn, layers, rows),
             tokens,
             input_stride,
@@ -145,7 +145,7 @@ impl Plan {
             sweeps.max(layer.gradient_scratch_len(tokens))
         })]);
         let between = [0, 1].map(|index| if layers + index < spec.layers() { spec.output_size() } else { 0 });
-        Self { format: Format::new(rnn, checkpoints), threads, extent, between, sums: Sums::len(rnn), scan, kernel }
+        Self { format: TapeLayout::new(rnn, checkpoints), threads, extent, between, sums: Sums::len(rnn), scan, kernel }
     }
 
     /// Values in the whole workspace. Its scans and threads are counted so that no smaller call has more.
@@ -173,10 +173,20 @@ impl Plan {
     }
 }
 
-impl ScanSizes {
+impl TrainingScanSizes {
     pub(super) fn len(&self) -> usize {
         let Self { states: [hidden, carry], tokens, input, deltas, window_len, .. } = *self;
         let twice = total([hidden, carry, self.hidden, tokens]).saturating_mul(2);
         total([twice, input, deltas, window_len])
     }
+}
+
+/// The bytes that a training step needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TrainingSize {
+    /// Of [`Tape`](crate::Tape).
+    pub tape: usize,
+    /// Of [`Workspace`], for both the forward and the backward call.
+    pub workspace: usize,
 }

@@ -7,9 +7,9 @@ use std::ops::Range;
 
 use recurra_kernels::{LINE, Team};
 
-use crate::convention::Role;
-use crate::gradients::Gradients;
-use crate::rnn::Rnn;
+use crate::weights::convention::Role;
+use crate::weights::gradients::Gradients;
+use crate::weights::packed::Rnn;
 
 const WRITTEN: f32 = 1.0;
 

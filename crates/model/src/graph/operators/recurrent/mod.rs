@@ -8,8 +8,8 @@ use recurra::{Convention, Padding, Precision, Rnn, Role, Spec, Weights};
 use recurra_kernels::Target;
 
 pub(crate) use self::settings::Settings;
-use super::{Call, Operator, foreign_layer, one, quantize, several};
-use crate::graph::Layer;
+use super::{NodeCall, Operator, foreign_layer, one, quantize, several};
+use crate::graph::PackedNode;
 use crate::graph::compute::recurrent::Sequences;
 use crate::graph::element::Type;
 use crate::graph::plan::Planner;
@@ -62,7 +62,7 @@ pub(crate) struct Unpacked {
 }
 
 impl Unpacked {
-    pub(crate) fn read(planner: &mut Planner, call: &Call) -> Result<Self> {
+    pub(crate) fn read(planner: &mut Planner, call: &NodeCall) -> Result<Self> {
         let (settings, is_quantized) = (Settings::read(call.node)?, call.node.operator == QUANTIZED);
         let mut matrix = |index: usize, name: &str| {
             let matrix = call.optional(index).ok_or_else(|| Error::missing(format_args!("its input {name}")))?;
@@ -96,21 +96,21 @@ impl Unpacked {
     }
 
     /// A quantised LSTM has an arithmetic of its own, and takes no other `precision`.
-    pub(crate) fn pack(&self, target: Target, precision: &Precision) -> Result<Layer> {
+    pub(crate) fn pack(&self, target: Target, precision: &Precision) -> Result<PackedNode> {
         let tensors = self.tensors.iter();
         let weights = tensors.fold(Weights::new(Convention::Onnx), |all, (role, values)| all.with(*role, &values[..]));
         let biases =
             self.tensors[2..].iter().map(|(_, values)| values.len()).sum::<usize>() / self.spec.direction().count();
         if self.is_quantized {
             let whole = Recurrent::new(Rnn::new(&self.spec, &weights)?, biases);
-            return QuantizedLstm::new(whole, target).map(Layer::QuantizedLstm);
+            return QuantizedLstm::new(whole, target).map(PackedNode::QuantizedLstm);
         }
-        Ok(Layer::Recurrent(Recurrent::new(Rnn::with_options(&self.spec, &weights, precision.clone())?, biases)))
+        Ok(PackedNode::Recurrent(Recurrent::new(Rnn::with_options(&self.spec, &weights, precision.clone())?, biases)))
     }
 }
 
 /// The values that `W` or `R` stands for. Its codes are transposed, and a scale is for a direction or for an output.
-fn dequantize(planner: &mut Planner, call: &Call, index: usize) -> Result<Tensor> {
+fn dequantize(planner: &mut Planner, call: &NodeCall, index: usize) -> Result<Tensor> {
     let codes = call.input(index)?.permute(&[0, 2, 1]);
     let [scale, zero] = [6, 7].map(|offset| {
         let parameter = call.input(2 * index + offset)?;
@@ -119,7 +119,7 @@ fn dequantize(planner: &mut Planner, call: &Call, index: usize) -> Result<Tensor
     quantize::dequantize(planner, &codes, &scale?, Some(&zero?), 0)
 }
 
-fn standard(planner: &mut Planner, call: &Call) -> Result<Vec<Tensor>> {
+fn standard(planner: &mut Planner, call: &NodeCall) -> Result<Vec<Tensor>> {
     let layer = match call.layer()? {
         Some(layer) => Cow::Borrowed(layer),
         None => Cow::Owned(Unpacked::read(planner, call)?.pack(planner.target, &planner.precision)?),
@@ -135,15 +135,15 @@ fn standard(planner: &mut Planner, call: &Call) -> Result<Vec<Tensor>> {
         states: [5, 6].map(|index| call.optional(index).map(swap)),
     };
     let [y, h, c] = match &*layer {
-        Layer::QuantizedLstm(layer) => layer.plan(planner, sequences)?,
+        PackedNode::QuantizedLstm(layer) => layer.plan(planner, sequences)?,
         _ => planner.recur(rnn, sequences)?,
     };
     let y = y.permute(if batch_first { &[1, 0, 2, 3] } else { &[0, 2, 1, 3] });
     Ok(results(rnn, [y, swap(&h), swap(&c)]))
 }
 
-fn masked(planner: &mut Planner, call: &Call) -> Result<Vec<Tensor>> {
-    let rnn = call.layer()?.and_then(Layer::recurrent).ok_or_else(foreign_layer)?.rnn();
+fn masked(planner: &mut Planner, call: &NodeCall) -> Result<Vec<Tensor>> {
+    let rnn = call.layer()?.and_then(PackedNode::recurrent).ok_or_else(foreign_layer)?.rnn();
     let sequences = Sequences {
         x: call.input(0)?.clone(),
         lengths: None,
@@ -154,7 +154,7 @@ fn masked(planner: &mut Planner, call: &Call) -> Result<Vec<Tensor>> {
     Ok(results(rnn, planner.recur(rnn, sequences)?))
 }
 
-fn check_backend(planner: &mut Planner, call: &Call) -> Result<Tensor> {
+fn check_backend(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     const QUESTION: &str = "a row of this input starts with masked steps and has an initial state, which those steps \
         give on JAX, where TensorFlow and PyTorch give zeros; load the Keras file with \
         the `keras_backend` option set to tensorflow, jax or torch";

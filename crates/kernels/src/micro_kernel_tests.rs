@@ -1,0 +1,150 @@
+//! Every micro-kernel that this CPU can run, against a plain loop. They are found through the same tables as in a call,
+//! so listing a kernel is enough to have it tested.
+//!
+//! The factors are small whole numbers, for which every scheme is exact.
+
+use crate::arithmetic::{Affine, Arithmetic, WeightType};
+use crate::gemm::matrix::{Columns, Matrix, Offsets};
+use crate::gemm::micro_kernel::MicroKernelArgs;
+use crate::gemm::scheme::PanelHeader;
+use crate::gemm::select::gemm_kernels;
+use crate::gemm::table::{GemmKernels, MAX_ROWS, MAX_WIDTH};
+use crate::gemm::weight_gradient::{self, OVERREAD, WeightGradientArgs, weight_gradient_kernel};
+use crate::memory::strided::Strided;
+use crate::pack::narrow::Strip;
+use crate::pack::plain::PlainLayout;
+use crate::simd::isa::{Isa, Target};
+
+/// Under which a whole number is its own code, less 8.
+const CODES: Affine = Affine { scale: 1.0, shift: 8.0, signed: false };
+const BF16: Arithmetic = Arithmetic::Bf16 { hidden: false, cell: false };
+/// Below, at and above a group of terms, a vector of them, and a turn of the unrolled loop.
+const DEPTHS: [usize; 12] = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 35];
+/// What must stay in a place that a kernel has no business with.
+const UNTOUCHED: f32 = 12_345.0;
+
+fn targets() -> impl Iterator<Item = Target> {
+    Isa::available().filter_map(Target::new)
+}
+
+fn whole_numbers(random: &mut fastrand::Rng, len: usize) -> Vec<f32> {
+    (0..len).map(|_| f32::from(random.i8(-7..=7))).collect()
+}
+
+/// A matrix of `panels` panels of `width` vectors, at the start of its buffer.
+fn matrix(kernels: &'static GemmKernels, [panels, width, depth]: [usize; 3]) -> Matrix {
+    let (lanes, blocks) = (kernels.lanes, panels * width);
+    let columns = Columns { lanes, gates: 1, units: blocks * lanes, blocks, width, granule: width };
+    Matrix::place(kernels, columns, depth, &mut Offsets::default())
+}
+
+/// Runs `count` tiles of `rows` rows over all of `matrix`. The sums are paused after `pause` groups, if it has more.
+fn check_product(matrix: &Matrix, [rows, count, pause]: [usize; 3], random: &mut fastrand::Rng) {
+    let Matrix { kernels, columns: Columns { units, width, lanes, blocks, .. }, depth, words, .. } = *matrix;
+    let (layout, all_rows, stride) = (kernels.layout, rows * count, units + 1);
+    let [weights, bias, operand] = [units * depth, units, all_rows * depth].map(|len| whole_numbers(random, len));
+    let mut packed = vec![0.0; matrix.len()];
+    let scales = (layout.weight == WeightType::I8).then_some(&[1.0][..]);
+    Strip::all(matrix, PlainLayout::dense(false))
+        .for_each(|strip| strip.pack(layout.weight, &mut packed, &weights, scales));
+    PlainLayout::dense(true).pack(matrix, &mut packed, &bias);
+
+    let (mut encoded, mut found) =
+        (vec![0.0; all_rows * matrix.encoded_stride()], vec![UNTOUCHED; (all_rows + 1) * stride]);
+    let (scratch, c) = (Strided::writing(&mut encoded, matrix.encoded_stride()), Strided::writing(&mut found, stride));
+    let panels = Strided::reading(&packed, matrix.height * width * lanes);
+    let (b, pause) = (panels.at(0, PanelHeader::rows(layout) * width * lanes), words.min(pause * layout.parts()));
+    // SAFETY: the target vouched for the CPU, and the buffers have these rows and all the matrix's columns and terms.
+    unsafe {
+        let a = matrix.encode(Strided::reading(&operand, depth), all_rows, scratch, Some(CODES));
+        for part in [0..pause, pause..words].into_iter().filter(|part| !part.is_empty()) {
+            let (a, b) = (a.at(0, part.start), b.at(0, part.start * width * matrix.pace));
+            let (depth, resume, finish) = (part.len(), part.start > 0, part.end == words);
+            let args = MicroKernelArgs { a, b, header: panels.start, c, depth, count, resume, finish, ahead: b };
+            kernels.for_width(width).get(rows, blocks / width)(&args);
+        }
+    }
+
+    let mut expected = vec![UNTOUCHED; found.len()];
+    for (row, terms) in operand.chunks(depth).enumerate() {
+        for (unit, weights) in weights.chunks(depth).enumerate() {
+            expected[row * stride + unit] = terms.iter().zip(weights).fold(bias[unit], |sum, (x, w)| sum + x * w);
+        }
+    }
+    assert!(
+        found == expected,
+        "{}: {count} of {rows} rows, {blocks} vectors in panels of {width}, depth {depth}",
+        layout.name
+    );
+}
+
+#[test]
+fn every_micro_kernel_gives_the_plain_product() {
+    let (mut random, mut tested) = (fastrand::Rng::with_seed(1), Vec::<&GemmKernels>::new());
+    let arithmetics = [Arithmetic::F32, Arithmetic::F16, BF16, Arithmetic::Int8, Arithmetic::StaticInt8(CODES)];
+    for kernels in targets().flat_map(|target| arithmetics.map(|arithmetic| gemm_kernels(target, arithmetic))) {
+        if tested.iter().any(|&other| std::ptr::eq(other, kernels)) {
+            continue;
+        }
+        tested.push(kernels);
+        for (width, rows) in (1..=MAX_WIDTH).flat_map(|width| (1..=MAX_ROWS).map(move |rows| (width, rows))) {
+            for panels in 1..=kernels.for_width(width).max_panels(rows) {
+                for depth in DEPTHS {
+                    let count = if rows > 1 && panels == 1 { random.usize(1..=3) } else { 1 };
+                    let pause = if random.bool() { depth } else { random.usize(1..=5) };
+                    check_product(&matrix(kernels, [panels, width, depth]), [rows, count, pause], &mut random);
+                }
+            }
+        }
+    }
+    assert!(tested.len() >= 4, "every instruction set has a scheme for each type of weights");
+}
+
+#[test]
+fn every_gradient_tile_gives_the_plain_outer_product() {
+    let mut random = fastrand::Rng::with_seed(2);
+    for (target, arithmetic) in targets().flat_map(|target| [(target, Arithmetic::F32), (target, BF16)]) {
+        // A tile has a row for each input, so these depths take every tile alone, and then two at once.
+        for (width, depth) in (1..=MAX_WIDTH).flat_map(|width| (1..=MAX_ROWS + 1).map(move |depth| (width, depth))) {
+            for (tokens, adds) in [1, 2, 3, 4, 5, 7, 8, 9].map(|tokens| (tokens, random.bool())) {
+                let matrix = matrix(gemm_kernels(target, Arithmetic::F32), [1, width, depth]);
+                let units = matrix.columns.units;
+                let [operand, deltas, before] = [tokens * depth + OVERREAD, tokens * units, matrix.len()]
+                    .map(|len| whole_numbers(&mut random, len));
+                let (mut found, mut scratch) = (before.clone(), vec![0.0; weight_gradient::scratch_len(tokens, depth)]);
+                let args = WeightGradientArgs {
+                    matrix,
+                    blocks: 0..width,
+                    gradient: Strided::writing(&mut found, 0),
+                    operand: Some(Strided::reading(&operand, depth)),
+                    deltas: Strided::reading(&deltas, units),
+                    tokens,
+                    adds,
+                    scratch: Strided::writing(&mut scratch, 0),
+                };
+                // SAFETY: the target vouched for the CPU, and the buffers are as the arguments' contract asks.
+                unsafe { weight_gradient_kernel(target, arithmetic)(&args) };
+
+                // Row 0 of the panel is the bias, whose input is 1.
+                let input = |token: usize, row: usize| if row == 0 { 1.0 } else { operand[token * depth + row - 1] };
+                let expected = Vec::from_iter(before.iter().enumerate().map(|(place, &old)| {
+                    let terms =
+                        (0..tokens).map(|token| input(token, place / units) * deltas[token * units + place % units]);
+                    terms.sum::<f32>() + if adds { old } else { 0.0 }
+                }));
+                assert!(
+                    found == expected,
+                    "{} {arithmetic:?}: {depth} inputs by {width} vectors, {tokens} tokens",
+                    target.isa()
+                );
+            }
+        }
+    }
+}
+
+#[test]
+#[cfg(debug_assertions)]
+#[should_panic = "2 rows of 3"]
+fn a_view_knows_its_bounds() {
+    Strided::reading(&[0.0; 7], 4).at(0, 1).debug_assert_spans(2, 3);
+}
