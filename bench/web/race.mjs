@@ -1,5 +1,5 @@
 // @ts-check
-// Times Recurra's WebAssembly build beside onnxruntime-web, on one thread, for the table in docs/performance.md.
+// Times Recurra's WebAssembly build beside onnxruntime-web, on one thread, for the figures in docs/performance.md.
 // Usage: npm install --prefix bench/web && node bench/web/race.mjs MODULE.wasm [--check]
 
 import { readFileSync } from "node:fs";
