@@ -85,6 +85,10 @@ fn dates_text_and_indices_are_labels() {
         let expected = format!("{header},y_0,y_1\n{},1.0,2.0\n{},3.0,4.0\n", labels[0], labels[1]);
         assert_eq!(folder.succeed("run relu2.onnx --input in.csv --output -").0, expected, "{table}");
     }
+    // Dates start again with each series of a panel.
+    folder.write("in.csv", "date,a,b\n20240101,1,2\n20240201,3,4\n20240101,5,6\n");
+    let rows = "date,y_0,y_1\n20240101,1.0,2.0\n20240201,3.0,4.0\n20240101,5.0,6.0\n";
+    assert_eq!(folder.succeed("run relu2.onnx --input in.csv --output -").0, rows);
     folder.write("in.csv", "time,a\n1,2\n3,4\n");
     assert_eq!(folder.succeed("run relu2.onnx --input in.csv --output -").0, "1.0,2.0\n3.0,4.0\n");
 }

@@ -62,7 +62,7 @@ fn kind(layout: &Layout, survey: &Survey, index: usize) -> Kind {
         0 if column.texts == 0 => Kind::Blank,
         _ if is_unnamed || name.starts_with("unnamed: 0") => Kind::Label,
         _ if matches!(&name[..], "index" | "level_0") && column.naturals == survey.rows => Kind::Label,
-        _ if is_time && (column.compact_dates == survey.rows || column.numbers == 0) => Kind::Label,
+        _ if is_named_as_time && (column.compact_dates == survey.rows || column.numbers == 0) => Kind::Label,
         // Numbers that cannot be read are still meant as numbers, and get an error.
         values if values == 0 || values < column.texts => Kind::Label,
         _ if is_time || index == 0 && layout.headers.is_empty() && column.places == survey.rows && survey.rows > 2 => {
