@@ -80,8 +80,8 @@ impl Media {
             .context("the file is cut off")?;
         let [tag, channels, .., step_bytes, bits] = fields.map(u16::from_le_bytes);
         let pair = |low: u16, high: u16| (u32::from(high) << 16 | u32::from(low)).to_le_bytes();
-        if size >= 40 {
-            self.patches.extend((tag == EXTENSIBLE).then_some((start + 20, [0; 4])));
+        if size >= 40 && tag == EXTENSIBLE {
+            self.patches.push((start + 20, [0; 4]));
         }
         if channels > SPEAKERS && step_bytes / channels == bits.div_ceil(8) {
             self.patches.extend([(start, pair(tag, 1)), (start + 12, pair(step_bytes / channels, bits))]);

@@ -1,5 +1,7 @@
 //! Where a table's data begins, and what separates its fields.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, bail};
 
 use super::headings::{Body, has_number, is_faulty_value, is_sentence};
@@ -172,11 +174,13 @@ fn choose_delimiter(file: &InputFile) -> Result<(u8, Vec<Row>)> {
         (b',', &has_number),
         (BLANKS, &has_no_other),
     ];
-    let mut votes = Vec::new();
-    for (delimiter, suits) in candidates {
-        votes.push((delimiter, sample(file, delimiter)?.iter().filter(|row| suits(row)).count()));
+    let mut samples = BTreeMap::new();
+    for delimiter in DELIMITERS.into_iter().chain([BLANKS]) {
+        samples.insert(delimiter, sample(file, delimiter)?);
     }
+    let votes =
+        candidates.map(|(delimiter, suits)| (delimiter, samples[&delimiter].iter().filter(|row| suits(row)).count()));
     let most = votes.iter().map(|&(_, votes)| votes).max().unwrap_or(0);
     let delimiter = votes.into_iter().find(|&(_, votes)| 2 * votes > most).map_or(b',', |(delimiter, _)| delimiter);
-    Ok((delimiter, sample(file, delimiter)?))
+    Ok((delimiter, samples.remove(&delimiter).unwrap_or_default()))
 }

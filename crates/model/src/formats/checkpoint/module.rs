@@ -82,6 +82,9 @@ impl<'a> Module<'a> {
 
     /// The source of its class, which only TorchScript stores.
     fn source(&self, sources: Sources) -> Result<Vec<String>> {
+        if !self.path.starts_with(SCRIPT) {
+            return Ok(Vec::new());
+        }
         let file = sources(&format!("code/{}.py", self.path.replace('.', "/")))?.unwrap_or_default();
         Ok(script::class_body(&String::from_utf8_lossy(&file), self.class))
     }

@@ -35,10 +35,14 @@ pub(super) fn recorded(body: &[String]) -> Recorded {
     Recorded { relu, batch_first: batch_first.map(|flag| flag == "True"), has_attention: false }
 }
 
+fn runs_stack(line: &str) -> bool {
+    OPERATORS.iter().any(|operator| line.contains(operator))
+}
+
 /// The `batch_first` of a call of one of the [`OPERATORS`]. Earlier arguments may be any expression.
 fn layout_argument(line: &str) -> Option<&str> {
     let is_flag = |text: &str| matches!(text, "True" | "False");
-    let call = line.trim_end().strip_suffix(')').filter(|_| OPERATORS.iter().any(|name| line.contains(name)))?;
+    let call = line.trim_end().strip_suffix(')').filter(|_| runs_stack(line))?;
     let from_last = Vec::from_iter(call.rsplit(", ").take(3));
     // In the packed form, the third from the end is the dropout.
     matches!(from_last[..], [last, _, train] if is_flag(last) && is_flag(train)).then(|| from_last[0])
@@ -50,7 +54,7 @@ pub(super) fn is_hooked(body: &[String]) -> bool {
     let is_operator = |call: &str| OPERATORS.iter().any(|name| call.starts_with(&name["torch.".len()..]));
     let calls = |line| str::split(line, "torch.").skip(1);
     let words = |text| str::split(text, |letter: char| !letter.is_alphanumeric() && letter != '_');
-    let is_traced_stack = method(body, "forward").flat_map(calls).any(is_operator);
+    let is_traced_stack = method(body, "forward").any(runs_stack);
 
     // The input and all that is computed from its values.
     let mut flowing = HashSet::<&str>::from_iter(method(body, "forward").nth(1).and_then(|line| words(line).next()));
@@ -117,7 +121,9 @@ fn evaluate(expression: &str, known: &HashMap<String, Vec<Held>>, stack: &[Strin
         }
         None => known.get(inner)?.clone(),
     };
-    value.truncate(if tuple.is_some() { 1 } else { value.len() });
+    if tuple.is_some() {
+        value.truncate(1);
+    }
     Some(value)
 }
 
@@ -126,7 +132,7 @@ fn results(stack: &[String], name: &str) -> Option<Vec<Held>> {
     if name == "forward__0" {
         return Some(vec![Held::Output, Held::State]);
     }
-    let call = method(stack, name).find(|line| OPERATORS.iter().any(|operator| line.contains(operator)))?;
+    let call = method(stack, name).find(|line| runs_stack(line))?;
     let (output, returned) = (names(call).next()?, method(stack, name).last()?.strip_prefix("return ")?);
     Some(names(returned).map(|name| if name == output { Held::Output } else { Held::State }).collect())
 }
