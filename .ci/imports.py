@@ -10,8 +10,8 @@ CRATES = Path(__file__).resolve().parent.parent / "crates"
 
 # Each module may use those before it.
 ORDERS = {
-    "kernels": "arithmetic memory simd threads gemm pack ops gates layer forward backward micro_kernel_tests",
-    "recurra": "error spec weights batch workspace driver run train paddle backend",
+    "kernels": "arithmetic memory simd threads gemm pack ops gates layer forward backward conformance",
+    "recurra": "error spec weights batch workspace schedule driver run train paddle backend",
 }
 
 Module = tuple[str, ...]

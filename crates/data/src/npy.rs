@@ -23,9 +23,9 @@ pub(crate) fn open<'a>(size: u64, mut file: impl Read + 'a) -> Result<Box<dyn So
 
     let (order, file) = (header.order(), NpyFile::with_header(header, file));
     let values = match (ty.type_char(), ty.size_field()) {
-        (TypeChar::Float, 2) => Values::Floats(each(file, |value: f16| Ok(value.to_f32()))?),
-        (TypeChar::Float, 4) => Values::Floats(each(file, Ok::<f32, _>)?),
-        (TypeChar::Float, 8) => Values::Floats(each(file, |value: f64| Ok(narrow("its values", value)?))?),
+        (TypeChar::Float, 2) => NpyValues::Floats(each(file, |value: f16| Ok(value.to_f32()))?),
+        (TypeChar::Float, 4) => NpyValues::Floats(each(file, Ok::<f32, _>)?),
+        (TypeChar::Float, 8) => NpyValues::Floats(each(file, |value: f64| Ok(narrow("its values", value)?))?),
         (TypeChar::Bool, 1) => integers::<bool>(file)?,
         (TypeChar::Int, 1) => integers::<i8>(file)?,
         (TypeChar::Int, 2) => integers::<i16>(file)?,
@@ -87,7 +87,7 @@ fn read_header(file: &mut impl Read) -> Result<(NpyHeader, u64)> {
 
 type Each<'a, T> = Box<dyn Iterator<Item = Result<T>> + 'a>;
 
-enum Values<'a> {
+enum NpyValues<'a> {
     Floats(Each<'a, f32>),
     Integers(Each<'a, i64>),
 }
@@ -99,14 +99,14 @@ fn each<'a, S: Deserialize + 'a, T>(
     Ok(Box::new(file.data()?.map(move |value| convert(value?))))
 }
 
-fn integers<'a, S: Deserialize + TryInto<i64> + 'a>(file: NpyFile<impl Read + 'a>) -> Result<Values<'a>> {
+fn integers<'a, S: Deserialize + TryInto<i64> + 'a>(file: NpyFile<impl Read + 'a>) -> Result<NpyValues<'a>> {
     each(file, |value: S| value.try_into().ok().context("expected integers under 2^63, found a larger one"))
-        .map(Values::Integers)
+        .map(NpyValues::Integers)
 }
 
 struct Reader<'a> {
     shape: Vec<usize>,
-    values: Values<'a>,
+    values: NpyValues<'a>,
 }
 
 fn fill<S, T>(to: &mut [T], from: &mut Each<S>, convert: impl Fn(S) -> Result<T>) -> Result<()> {
@@ -120,20 +120,20 @@ impl Source for Reader<'_> {
 
     fn read(&mut self, values: &mut [f32]) -> Result<()> {
         match &mut self.values {
-            Values::Floats(floats) => fill(values, floats, Ok),
-            Values::Integers(integers) => fill(values, integers, |integer| Ok(integer as f32)),
+            NpyValues::Floats(floats) => fill(values, floats, Ok),
+            NpyValues::Integers(integers) => fill(values, integers, |integer| Ok(integer as f32)),
         }
     }
 
     fn read_integers(&mut self, values: &mut [i64]) -> Result<()> {
         match &mut self.values {
-            Values::Floats(floats) => fill(values, floats, whole),
-            Values::Integers(integers) => fill(values, integers, Ok),
+            NpyValues::Floats(floats) => fill(values, floats, whole),
+            NpyValues::Integers(integers) => fill(values, integers, Ok),
         }
     }
 
     fn is_integer(&self) -> bool {
-        matches!(self.values, Values::Integers(_))
+        matches!(self.values, NpyValues::Integers(_))
     }
 }
 

@@ -122,13 +122,13 @@ pub(crate) fn addressable(what: &str, len: u64) -> Result<usize> {
 
 /// Part of an array that is small enough to bind.
 #[derive(Clone)]
-pub(crate) struct Window {
+pub(crate) struct BindingWindow {
     pub(crate) binding: BindGroup,
     pub(crate) start: usize,
     pub(crate) len: usize,
 }
 
-impl Window {
+impl BindingWindow {
     fn new(gpu: &Gpu, buffer: &Buffer, offset: u64, start: usize, len: usize) -> Self {
         let binding = gpu.bind(Group::Window, [BufferBinding { buffer, offset, size: NonZero::new(4 * len as u64) }]);
         Self { binding, start, len }
@@ -146,17 +146,17 @@ impl Window {
 
 /// An array of the workspace's own, with a buffer for each window. It only grows.
 #[derive(Default)]
-pub(crate) struct Mirror(Vec<(Buffer, Window)>);
+pub(crate) struct Mirror(Vec<(Buffer, BindingWindow)>);
 
 impl Mirror {
     /// The windows on its first `len` values.
-    pub(crate) fn reserve(&mut self, gpu: &Gpu, len: usize) -> Result<Vec<Window>> {
+    pub(crate) fn reserve(&mut self, gpu: &Gpu, len: usize) -> Result<Vec<BindingWindow>> {
         for (index, start) in (0..len).step_by(gpu.window()).enumerate() {
             let len = gpu.window().min(len - start);
             if self.0.get(index).is_none_or(|(_, window)| window.len < len) {
                 self.0.truncate(index);
                 let buffer = gpu.storage(len)?;
-                let window = Window::new(gpu, &buffer, 0, start, len);
+                let window = BindingWindow::new(gpu, &buffer, 0, start, len);
                 self.0.push((buffer, window));
             }
         }
@@ -164,16 +164,21 @@ impl Mirror {
     }
 
     /// The windows on an array. One on the host is given room here, with its values if `copies`.
-    pub(crate) fn windows(&mut self, gpu: &Gpu, array: Option<Input>, copies: bool) -> Result<Option<Vec<Window>>> {
+    pub(crate) fn windows(
+        &mut self,
+        gpu: &Gpu,
+        array: Option<Input>,
+        copies: bool,
+    ) -> Result<Option<Vec<BindingWindow>>> {
         let windows = array.map(|array| match array {
             Input::Host(values) if copies => self.upload(gpu, values),
             Input::Host(values) => self.reserve(gpu, values.len()),
-            Input::Device(slice) => Ok(Window::over(gpu, slice)),
+            Input::Device(slice) => Ok(BindingWindow::over(gpu, slice)),
         });
         windows.transpose()
     }
 
-    fn upload(&mut self, gpu: &Gpu, values: &[f32]) -> Result<Vec<Window>> {
+    fn upload(&mut self, gpu: &Gpu, values: &[f32]) -> Result<Vec<BindingWindow>> {
         let windows = self.reserve(gpu, values.len())?;
         for ((buffer, _), values) in self.0.iter().zip(values.chunks(gpu.window())) {
             gpu.write(buffer, bytemuck::cast_slice(values))?;

@@ -15,11 +15,11 @@ use crate::options::Options;
 /// A stack of recurrent layers, packed on a [`Gpu`]. Clones share its weights, which no call changes.
 #[derive(Clone)]
 pub struct Context {
-    packed: Arc<Packed>,
+    packed: Arc<DeviceStack>,
     options: Options,
 }
 
-struct Packed {
+struct DeviceStack {
     gpu: Gpu,
     spec: Spec,
     convention: Convention,
@@ -57,7 +57,7 @@ impl Context {
             DeviceLayer::new(gpu, geometry, &mut rest)
         });
         let layers = gpu.scoped(|| layers.collect())?;
-        Ok(Self { packed: Arc::new(Packed { gpu: gpu.clone(), spec: *spec, convention, roles, layers }), options })
+        Ok(Self { packed: Arc::new(DeviceStack { gpu: gpu.clone(), spec: *spec, convention, roles, layers }), options })
     }
 
     /// Its device.
@@ -81,7 +81,7 @@ impl Context {
     /// # Errors
     /// If the device is lost.
     pub fn weights(&self) -> Result<Weights<'static>> {
-        let (Packed { gpu, spec, convention, roles, layers }, mut stored) = (&*self.packed, Vec::new());
+        let (DeviceStack { gpu, spec, convention, roles, layers }, mut stored) = (&*self.packed, Vec::new());
         layers.iter().try_for_each(|layer| layer.unpack(gpu, &mut stored))?;
         let all =
             Rnn::from_stored(spec, *convention, &stored, self.options.precision().clone())?.weights(*convention)?;

@@ -15,9 +15,9 @@ pub(crate) const STAGING_BYTES: usize = 4 << 20;
 
 /// A wgpu device and its queue. Clones share them, and one cache of pipelines.
 #[derive(Clone)]
-pub struct Gpu(Arc<Shared>);
+pub struct Gpu(Arc<OpenDevice>);
 
-struct Shared {
+struct OpenDevice {
     device: wgpu::Device,
     queue: wgpu::Queue,
     limits: wgpu::Limits,
@@ -84,7 +84,7 @@ impl Gpu {
             Ok([&[BufferBindingType::Uniform, read, write][..], &[read, read], &[write]].map(layout))
         })?;
         let (limits, (pipelines, buffers, lost)) = (device.limits(), Default::default());
-        Ok(Self(Arc::new(Shared { device, queue, limits, layouts, pipelines, buffers, lost })))
+        Ok(Self(Arc::new(OpenDevice { device, queue, limits, layouts, pipelines, buffers, lost })))
     }
 
     /// Its device.

@@ -2,18 +2,19 @@
 //!
 //! A *pass* is one direction of the layers that tokens can go through before all steps have been seen. It takes rows in
 //! *bands*, and a band through time in *chunks*. A chunk is gathered into the arena, passes each layer, and is
-//! scattered. Layouts, lengths, masks, resets and directions are all in the chunk's table, so kernels know none of them.
+//! scattered. Layouts, lengths, masks, resets and directions are all in the chunk's table, which is
+//! filled from the engine's schedule, so kernels know none of them.
 
 use std::ops::Range;
 
-use recurra::backend::{Side, Tokens};
+use recurra::backend::{self, DeviceSchedule, Token};
 use recurra::{Direction, Padding};
 
-use crate::array::{Mirror, Window, addressable};
+use crate::array::{BindingWindow, Mirror, addressable};
 use crate::context::Context;
 use crate::error::Result;
-use crate::kernel::{Parameters, Program, Variant};
-use crate::workspace::{Dispatches, ENTRIES, Entry};
+use crate::kernel::{DispatchParameters, Program, Variant};
+use crate::workspace::{Dispatches, ENTRIES, TokenEntry};
 
 /// The most rows in a band, and steps in a chunk. The second bounds the loop of a persistent kernel.
 const BAND: usize = 1024;
@@ -48,14 +49,14 @@ struct DispatchPlan {
 }
 
 impl DispatchPlan {
-    fn new(context: &Context, tokens: &Tokens) -> Self {
+    fn new(context: &Context, schedule: &DeviceSchedule) -> Self {
         let (spec, most) = (context.spec(), ARENA.min(context.gpu().window()));
         let [hidden, state, columns] = [spec.hidden_size(), spec.state_size(), context.layer(0, 0).geometry.columns()];
         let features = context.layer(0, 0).geometry.features().unwrap_or(0).max(spec.output_size());
         let (per_token, per_row) =
-            (features + columns + 2 * state, hidden + Side::new(spec, 0).pass_layers * (hidden + 2 * state));
-        let rows = tokens.rows.min(BAND).min(most / (per_token + per_row)).max(1);
-        let steps = tokens
+            (features + columns + 2 * state, hidden + backend::pass_layers(spec) * (hidden + 2 * state));
+        let rows = schedule.rows.min(BAND).min(most / (per_token + per_row)).max(1);
+        let steps = schedule
             .steps
             .min(CHUNK)
             .min(ENTRIES / rows - 1)
@@ -80,31 +81,31 @@ impl DispatchPlan {
 /// A checked call.
 pub(crate) struct DeviceCall<'a> {
     pub(crate) context: &'a Context,
-    pub(crate) tokens: Tokens<'a>,
+    pub(crate) schedule: DeviceSchedule<'a>,
     pub(crate) padding: Padding,
     pub(crate) state_rows: usize,
     /// The sequence, `h` and `c`.
-    pub(crate) from: [Option<Vec<Window>>; 3],
-    pub(crate) to: [Option<Vec<Window>>; 3],
+    pub(crate) from: [Option<Vec<BindingWindow>>; 3],
+    pub(crate) to: [Option<Vec<BindingWindow>>; 3],
 }
 
 impl DeviceCall<'_> {
     pub(crate) fn run(&self, queue: &mut Dispatches, between: &mut [Mirror; 2]) -> Result<()> {
-        let (spec, plan) = (self.context.spec(), DispatchPlan::new(self.context, &self.tokens));
-        let layers = Side::new(spec, 0).pass_layers;
+        let (spec, plan) = (self.context.spec(), DispatchPlan::new(self.context, &self.schedule));
+        let layers = backend::pass_layers(spec);
         queue.begin(plan.len)?;
         let mut source = self.from[0].clone();
         for first in (0..spec.layers()).step_by(layers) {
             let mut destination = self.to[0].clone();
             if first + layers < spec.layers() {
-                let len = addressable("a layer's output", self.tokens.len as u64 * spec.output_size() as u64)?;
+                let len = addressable("a layer's output", self.schedule.tokens as u64 * spec.output_size() as u64)?;
                 destination = Some(between[first % 2].reserve(self.context.gpu(), len)?);
             }
             for direction in 0..spec.direction().count() {
-                let (side, arrays) = (Side::new(spec, direction), [source.as_deref(), destination.as_deref()]);
-                let pass = Pass { call: self, plan, layers: first..first + layers, direction, side, arrays };
-                for start in (0..self.tokens.rows).step_by(plan.rows) {
-                    pass.band(queue, start..self.tokens.rows.min(start + plan.rows))?;
+                let arrays = [source.as_deref(), destination.as_deref()];
+                let pass = DevicePass { call: self, plan, layers: first..first + layers, direction, arrays };
+                for start in (0..self.schedule.rows).step_by(plan.rows) {
+                    pass.band(queue, start..self.schedule.rows.min(start + plan.rows))?;
                 }
             }
             source = destination;
@@ -114,28 +115,27 @@ impl DeviceCall<'_> {
     }
 }
 
-struct Pass<'a> {
+struct DevicePass<'a> {
     call: &'a DeviceCall<'a>,
     plan: DispatchPlan,
     layers: Range<usize>,
     direction: usize,
-    side: Side,
     /// The sequences that it reads and writes.
-    arrays: [Option<&'a [Window]>; 2],
+    arrays: [Option<&'a [BindingWindow]>; 2],
 }
 
-impl Pass<'_> {
+impl DevicePass<'_> {
     fn band(&self, queue: &mut Dispatches, rows: Range<usize>) -> Result<()> {
-        let (DeviceCall { tokens, from, to, .. }, plan) = (self.call, &self.plan);
-        let state_entry = |row| Entry::row(tokens.state_rows().map_or(row, |list| list[row]));
-        let (mut table, mut boundaries) = (Vec::from_iter(rows.clone().map(state_entry)), vec![false; rows.len()]);
-        let chunks = tokens.steps.div_ceil(plan.steps);
+        let (DeviceCall { schedule, from, to, .. }, plan) = (self.call, &self.plan);
+        let mut table = Vec::from_iter(rows.clone().map(|index| TokenEntry::row(schedule.state_row(index))));
+        let mut tokens = Vec::from_iter(rows.clone().map(|index| schedule.row_tokens(self.direction, index)));
+        let chunks = schedule.steps.div_ceil(plan.steps);
         // Without steps, the states still pass from the initial arrays to the final ones.
         for chunk in 0..chunks.max(1) {
-            let steps = chunk * plan.steps..tokens.steps.min((chunk + 1) * plan.steps);
+            let steps = chunk * plan.steps..schedule.steps.min((chunk + 1) * plan.steps);
             table.truncate(rows.len());
-            for step in steps.clone() {
-                table.extend(rows.clone().zip(&mut boundaries).map(|(row, boundary)| self.entry(step, row, boundary)));
+            for _ in steps.clone() {
+                table.extend(tokens.iter_mut().map(|row| self.entry(row.next())));
             }
             queue.set_table(&table);
             if chunk == 0 {
@@ -149,23 +149,26 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// In reverse, a reset is crossed only on the way to the next real token, and `boundary` remembers it until then.
-    fn entry(&self, step: usize, row: usize, boundary: &mut bool) -> Entry {
-        let (DeviceCall { tokens, context, padding, .. }, is_reverse) = (self.call, self.side.is_reverse);
-        let Some(token) = tokens.get(if is_reverse { tokens.steps - 1 - step } else { step }, row) else {
-            return Entry { source: Entry::NOWHERE, destination: Entry::NOWHERE, flags: 0, attention: 0 };
+    /// A row that has ended has no token.
+    fn entry(&self, token: Option<Token>) -> TokenEntry {
+        let (spec, padding) = (self.call.context.spec(), self.call.padding);
+        let Some(token) = token else {
+            return TokenEntry {
+                source: TokenEntry::NOWHERE,
+                destination: TokenEntry::NOWHERE,
+                flags: 0,
+                attention: 0,
+            };
         };
-        let between = token.index * context.spec().output_size();
-        let source = if self.layers.start == 0 { token.input + self.side.columns[0] } else { between };
-        let destination = if self.layers.end == context.spec().layers() { token.output } else { between };
-        let destination = (destination + self.side.columns[1]) as u32;
+        let between = token.index * spec.output_size();
+        let source = if self.layers.start == 0 { token.input } else { between };
+        let destination = (if self.layers.end == spec.layers() { token.output } else { between } + token.column) as u32;
         if !token.is_real {
-            let flags = if *padding == Padding::Hold { Entry::SHOWN } else { 0 };
-            return Entry { source: Entry::NOWHERE, destination, flags, attention: 0 };
+            let flags = if padding == Padding::Hold { TokenEntry::SHOWN } else { 0 };
+            return TokenEntry { source: TokenEntry::NOWHERE, destination, flags, attention: 0 };
         }
-        let reset = if is_reverse { std::mem::replace(boundary, token.reset) } else { token.reset };
-        let flags = Entry::REAL | Entry::SHOWN | if reset { Entry::RESET } else { 0 };
-        Entry { source: source as u32, destination, flags, attention: token.attention.to_bits() }
+        let flags = TokenEntry::REAL | TokenEntry::SHOWN | if token.is_reset { TokenEntry::RESET } else { 0 };
+        TokenEntry { source: source as u32, destination, flags, attention: token.attention.to_bits() }
     }
 
     fn chunk(&self, queue: &mut Dispatches, chunk: usize, steps: usize, rows: usize) -> Result<()> {
@@ -175,14 +178,15 @@ impl Pass<'_> {
         let (dense, width) = first.features().map_or((plan.products, first.columns()), |features| (0, features));
         Transfer { entries: entries.clone(), width, dense, base: 0, scale: 1 }.run(queue, Mode::Gather, self.arrays[0]);
 
-        let all_rows = self.call.tokens.rows;
+        let all_rows = self.call.schedule.rows;
         let (variant, mut inputs) = (Variant::new(context.kernel(all_rows), all_rows), dense);
         for (index, layer) in self.layers.clone().map(|layer| context.layer(layer, self.direction)).enumerate() {
             let ([carry, initial], [_, last]) = (plan.state(index, chunk), plan.state(index, chunk + 1));
             let outputs = plan.outputs[index % 2];
             let DispatchPlan { products, middle, .. } = *plan;
             let parameters = |step| {
-                Parameters { rows, steps, step, inputs, products, outputs, initial, last, carry, middle }.words()
+                DispatchParameters { rows, steps, step, inputs, products, outputs, initial, last, carry, middle }
+                    .words()
             };
             if layer.geometry.features().is_some() {
                 let grid = Program::Product.workgroups(layer.geometry.columns(), entries.len());
@@ -211,7 +215,7 @@ impl Pass<'_> {
         &self,
         queue: &mut Dispatches,
         mode: Mode,
-        arrays: &[Option<Vec<Window>>; 3],
+        arrays: &[Option<Vec<BindingWindow>>; 3],
         rows: usize,
         chunks: usize,
     ) {
@@ -243,7 +247,7 @@ pub(crate) struct Transfer {
 
 impl Transfer {
     /// An array that is left out reads as zeros.
-    pub(crate) fn run(&self, queue: &mut Dispatches, mode: Mode, array: Option<&[Window]>) {
+    pub(crate) fn run(&self, queue: &mut Dispatches, mode: Mode, array: Option<&[BindingWindow]>) {
         let (pipeline, grid) = (queue.transfer.clone(), [self.width.div_ceil(TRANSFER_THREADS), self.entries.len()]);
         let parameters = |mode: Mode, start: usize, len| {
             [mode as usize, self.entries.start, self.width, self.dense, self.base.wrapping_sub(start), self.scale, len]

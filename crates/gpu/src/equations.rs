@@ -12,9 +12,9 @@ thread_local! {
 }
 
 #[derive(Clone, Copy)]
-struct Value(usize);
+struct WgslValue(usize);
 
-impl Value {
+impl WgslValue {
     fn new(expression: impl Display) -> Self {
         EXPRESSIONS.with_borrow_mut(|expressions| {
             expressions.push(expression.to_string());
@@ -23,7 +23,7 @@ impl Value {
     }
 }
 
-impl Display for Value {
+impl Display for WgslValue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "v{}", self.0)
     }
@@ -31,7 +31,7 @@ impl Display for Value {
 
 macro_rules! operators {
     ($($operator:ident $method:ident $sign:literal),*) => {$(
-        impl $operator for Value {
+        impl $operator for WgslValue {
             type Output = Self;
 
             fn $method(self, other: Self) -> Self {
@@ -42,7 +42,7 @@ macro_rules! operators {
 }
 operators!(Add add '+', Sub sub '-', Mul mul '*', Div div '/');
 
-impl Real for Value {
+impl Real for WgslValue {
     /// WGSL has no literal for infinity, which only a clip could ask for.
     fn splat(value: f32) -> Self {
         Self::new(format_args!("{:e}f", f64::from(value.clamp(f32::MIN, f32::MAX))))
@@ -73,52 +73,52 @@ impl Real for Value {
 
 /// The `Unit` of `shaders/cell.wgsl`.
 struct Recorder {
-    carry: Value,
+    carry: WgslValue,
     has_peepholes: bool,
     has_attention: bool,
 }
 
-impl Unit<Value> for Recorder {
-    fn input<const N: usize>(&self, _: Slot<N>) -> Value {
-        Value::new(format_args!("unit.input[{N}]"))
+impl Unit<WgslValue> for Recorder {
+    fn input<const N: usize>(&self, _: Slot<N>) -> WgslValue {
+        WgslValue::new(format_args!("unit.input[{N}]"))
     }
 
-    fn recurrent<const N: usize>(&self, _: Slot<N>) -> Value {
-        Value::new(format_args!("unit.recurrent[{N}]"))
+    fn recurrent<const N: usize>(&self, _: Slot<N>) -> WgslValue {
+        WgslValue::new(format_args!("unit.recurrent[{N}]"))
     }
 
-    fn hidden(&self) -> Value {
-        Value::new("unit.hidden")
+    fn hidden(&self) -> WgslValue {
+        WgslValue::new("unit.hidden")
     }
 
-    fn carry(&self) -> Value {
+    fn carry(&self) -> WgslValue {
         self.carry
     }
 
-    fn set_carry(&mut self, value: Value) {
+    fn set_carry(&mut self, value: WgslValue) {
         self.carry = value;
     }
 
-    fn peephole<const N: usize>(&self, _: Slot<N>) -> Option<Value> {
-        self.has_peepholes.then(|| Value::new(format_args!("unit.peepholes[{N}]")))
+    fn peephole<const N: usize>(&self, _: Slot<N>) -> Option<WgslValue> {
+        self.has_peepholes.then(|| WgslValue::new(format_args!("unit.peepholes[{N}]")))
     }
 
-    fn attention(&self) -> Option<Value> {
-        self.has_attention.then(|| Value::new("unit.attention"))
+    fn attention(&self) -> Option<WgslValue> {
+        self.has_attention.then(|| WgslValue::new("unit.attention"))
     }
 
-    fn save<const N: usize>(&mut self, _: Slot<N>, _: Value) {}
+    fn save<const N: usize>(&mut self, _: Slot<N>, _: WgslValue) {}
 }
 
 /// Statements that take a `unit`, and return the phase's result and the new carry.
 pub(crate) fn record<P: Phase>(options: &Options) -> String {
     let mut unit = Recorder {
-        carry: Value::new("unit.carry"),
+        carry: WgslValue::new("unit.carry"),
         has_peepholes: options.peepholes,
         has_attention: P::USES.attention,
     };
     let result = P::forward(&mut unit, options);
     let lines =
-        EXPRESSIONS.take().into_iter().enumerate().map(|(index, text)| format!("let {} = {text};\n", Value(index)));
+        EXPRESSIONS.take().into_iter().enumerate().map(|(index, text)| format!("let {} = {text};\n", WgslValue(index)));
     lines.chain([format!("return vec2({result}, {});\n", unit.carry)]).collect()
 }

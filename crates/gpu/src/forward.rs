@@ -1,8 +1,6 @@
 //! A call: its arrays, their checks, and their way to the device and back.
 
-use std::collections::HashSet;
-
-use recurra::backend::{self, Request, Tokens};
+use recurra::backend::{self, ArraySizes, DeviceSchedule, Request};
 use recurra::{Batch, Padding, State};
 use wgpu::BufferSlice;
 
@@ -123,9 +121,11 @@ impl<'a> Forward<'a> {
         let [sources, targets] =
             [(READ, read), (WRITTEN, results)].map(|(names, all)| [0, 1, 2].map(|i| (names[i], all[i])));
         check_apart(&sources, &targets, |source, target| source == target && source > 0)?;
-        let tokens = Tokens::new(spec, batch, lens_read[0].unwrap_or(0), lens_written[0], output_strides)?;
-        let (in_place, state_rows) = (state_rows.is_some(), state_rows.unwrap_or(tokens.rows));
-        check_state_rows(&tokens, state_rows)?;
+        let Workspace { queue, mirrors, between, staging, host } = workspace;
+        let sizes =
+            ArraySizes { input: lens_read[0].unwrap_or(0), output: lens_written[0], output_strides, state_rows };
+        let schedule = DeviceSchedule::new(spec, batch, sizes, host)?;
+        let (in_place, state_rows) = (state_rows.is_some(), state_rows.unwrap_or(schedule.rows));
         if !has_cell && lens_read[2].or(lens_written[2]).is_some() {
             return unsupported("a cell state", format_args!("the cell is {}, not an LSTM", spec.cell()));
         }
@@ -136,7 +136,6 @@ impl<'a> Forward<'a> {
             }
         }
 
-        let Workspace { queue, mirrors, between, staging } = workspace;
         let (sources, destinations) = mirrors.split_at_mut(3);
         gpu.scoped(|| {
             let (mut from, mut to): ([_; 3], [_; 3]) = Default::default();
@@ -150,7 +149,7 @@ impl<'a> Forward<'a> {
                     sources[part].windows(gpu, read[part], true)?
                 };
             }
-            DeviceCall { context, tokens, padding, state_rows, from, to }.run(queue, between)
+            DeviceCall { context, schedule, padding, state_rows, from, to }.run(queue, between)
         })?;
         let mut results = written.into_iter().zip(destinations).filter_map(|(array, mirror)| Some((array?, mirror)));
         results.try_for_each(|(array, mirror)| mirror.download(gpu, staging, array))
@@ -160,14 +159,4 @@ impl<'a> Forward<'a> {
 fn lens(gpu: &Gpu, arrays: [Option<Input>; 3], names: [&str; 3]) -> Result<[Option<usize>; 3]> {
     let [a, b, c] = [0, 1, 2].map(|part| arrays[part].map(|array| array.checked_len(names[part], gpu)).transpose());
     Ok([a?, b?, c?])
-}
-
-fn check_state_rows(tokens: &Tokens, rows: usize) -> Result<()> {
-    let Some(list) = tokens.state_rows() else {
-        return if rows == tokens.rows { Ok(()) } else { invalid("the rows of the state", tokens.rows, rows) };
-    };
-    backend::check_len("the state rows", &[tokens.rows], list.len())?;
-    let mut seen = HashSet::new();
-    let wrong = list.iter().find(|&&row| row >= rows || !seen.insert(row));
-    wrong.map_or(Ok(()), |row| invalid("the state rows", format_args!("distinct rows below {rows}"), row))
 }

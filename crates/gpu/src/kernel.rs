@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use crate::device::Gpu;
 use crate::error::{Error, Result, invalid, unsupported};
-use crate::layer::{Geometry, Matrix, QUAD};
+use crate::layer::{DeviceMatrix, Geometry, QUAD};
 
 /// The registers, of 32 bits, that a persistent workgroup may fill with weights: in all, and in each thread.
 const KEPT_REGISTERS: [usize; 2] = [48 * 1024, 128];
@@ -117,7 +117,7 @@ impl Variant {
 
 /// The `Call` of `shaders/weights.wgsl`.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Parameters {
+pub(crate) struct DispatchParameters {
     pub(crate) rows: usize,
     pub(crate) steps: usize,
     pub(crate) step: usize,
@@ -130,7 +130,7 @@ pub(crate) struct Parameters {
     pub(crate) middle: usize,
 }
 
-impl Parameters {
+impl DispatchParameters {
     pub(crate) fn one_step(rows: usize) -> Self {
         Self { rows, steps: 1, ..Self::default() }
     }
@@ -208,7 +208,7 @@ fn cell_module(geometry: &Geometry, tile: [usize; 2], body: &str) -> String {
 }
 
 /// A product that may start from a bias, and may add to its destination.
-pub(crate) fn product_source(matrix: Matrix, size: usize, is_biased: bool, adds: bool) -> String {
+pub(crate) fn product_source(matrix: DeviceMatrix, size: usize, is_biased: bool, adds: bool) -> String {
     let constants = format!("const INPUT = {};\nconst BIASED = {is_biased};\nconst ADDS = {adds};\n", matrix.literal());
     module(size, Program::Product.tile(), &(constants + include_str!("shaders/product.wgsl")))
 }

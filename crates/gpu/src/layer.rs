@@ -26,14 +26,14 @@ pub(crate) const QUAD: usize = 4;
 const MAX_DEPTH: usize = 1 << 17;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Matrix {
+pub(crate) struct DeviceMatrix {
     /// In quads.
     pub(crate) start: usize,
     pub(crate) columns: usize,
     pub(crate) depth: usize,
 }
 
-impl Matrix {
+impl DeviceMatrix {
     pub(crate) fn check(self) -> Result<()> {
         if self.depth <= MAX_DEPTH {
             return Ok(());
@@ -98,11 +98,11 @@ impl Geometry {
     }
 
     /// `W`, `R` and the projection. One that it lacks is empty.
-    pub(crate) fn matrices(&self) -> [Matrix; 3] {
-        let input = Matrix { start: 0, columns: self.columns(), depth: self.features().unwrap_or(0) };
-        let recurrent = Matrix { start: input.end(), columns: self.columns(), depth: self.state() };
+    pub(crate) fn matrices(&self) -> [DeviceMatrix; 3] {
+        let input = DeviceMatrix { start: 0, columns: self.columns(), depth: self.features().unwrap_or(0) };
+        let recurrent = DeviceMatrix { start: input.end(), columns: self.columns(), depth: self.state() };
         let columns = self.shape.projection.unwrap_or(0);
-        [input, recurrent, Matrix { start: recurrent.end(), columns, depth: self.shape.hidden }]
+        [input, recurrent, DeviceMatrix { start: recurrent.end(), columns, depth: self.shape.hidden }]
     }
 
     /// The bytes of the matrices, and of the vectors.
@@ -172,7 +172,7 @@ pub(crate) struct DeviceLayer {
 impl DeviceLayer {
     /// Takes its part from the front of a stack's stored weights.
     pub(crate) fn new(gpu: &Gpu, geometry: Geometry, stored: &mut &[u8]) -> Result<Self> {
-        geometry.matrices().into_iter().try_for_each(Matrix::check)?;
+        geometry.matrices().into_iter().try_for_each(DeviceMatrix::check)?;
         let ([matrices, vectors], size) = (geometry.bytes(), geometry.weight);
         let (mut take, mut packed) = (|len| stored.split_off(..len).expect("they are this stack's"), vec![0; matrices]);
         for matrix in geometry.matrices() {
@@ -189,7 +189,7 @@ impl DeviceLayer {
         let staging = gpu.buffer(packed.len() / size_of::<f32>(), BufferUsages::MAP_READ)?;
         gpu.read(&self.buffers[0], &staging, &mut packed)?;
         gpu.read(&self.buffers[1], &staging, &mut vectors)?;
-        for (_, from, terms) in self.geometry.matrices().into_iter().flat_map(Matrix::quads) {
+        for (_, from, terms) in self.geometry.matrices().into_iter().flat_map(DeviceMatrix::quads) {
             stored.extend(&packed[from * size..][..terms * size]);
         }
         stored.extend(vectors);

@@ -7,9 +7,9 @@ use crate::array::{Input, Output, check_apart};
 use crate::device::{Gpu, Group};
 use crate::driver::{ARENA, Mode, Transfer};
 use crate::error::{Result, invalid, unsupported};
-use crate::kernel::{Parameters, Program, pointwise_source, product_source};
-use crate::layer::{Geometry, Matrix};
-use crate::workspace::{Dispatches, ENTRIES, Entry, Workspace};
+use crate::kernel::{DispatchParameters, Program, pointwise_source, product_source};
+use crate::layer::{DeviceMatrix, Geometry};
+use crate::workspace::{Dispatches, ENTRIES, TokenEntry, Workspace};
 
 /// The threads in a workgroup of the pointwise kernel.
 const UNITS: usize = 64;
@@ -44,7 +44,7 @@ impl GateProduct {
                     format_args!("{} values", weights.len()),
                 );
             }
-            let matrix = Matrix { start: 0, columns: outputs, depth: weights.len() / outputs };
+            let matrix = DeviceMatrix { start: 0, columns: outputs, depth: weights.len() / outputs };
             matrix.check()?;
             let mut packed = vec![0; matrix.bytes(size_of::<f32>())];
             matrix.pack(&mut packed, bytemuck::cast_slice(weights), size_of::<f32>());
@@ -81,7 +81,8 @@ impl GateProduct {
         by_rows(&self.gpu, rows, &read, vec![("the gates", gates, self.outputs)], workspace, |queue, rows, places| {
             for (&inputs, (_, pipeline, weights)) in places[..read.len()].iter().zip(&self.sides) {
                 let grid = Program::Product.workgroups(self.outputs, rows);
-                let parameters = Parameters { inputs, products: places[read.len()], ..Parameters::one_step(rows) };
+                let parameters =
+                    DispatchParameters { inputs, products: places[read.len()], ..DispatchParameters::one_step(rows) };
                 queue.push(pipeline, weights, &parameters.words(), grid);
             }
         })
@@ -134,7 +135,8 @@ impl LstmGates {
             vec![("the new hidden state", new_hidden, self.hidden), ("the new cell state", new_cell, self.hidden)];
         by_rows(&self.gpu, rows, &read, written, workspace, |queue, rows, places| {
             let &[products, initial, outputs, carry] = places else { unreachable!("there are four arrays") };
-            let parameters = Parameters { products, initial, outputs, carry, ..Parameters::one_step(rows) };
+            let parameters =
+                DispatchParameters { products, initial, outputs, carry, ..DispatchParameters::one_step(rows) };
             queue.push(&self.pipeline, &self.no_weights, &parameters.words(), [self.hidden.div_ceil(UNITS), rows]);
         })
     }
@@ -171,7 +173,7 @@ fn by_rows(
         let windows = arrays.iter().zip(&mut *mirrors).enumerate();
         let windows = windows.map(|(index, (array, mirror))| mirror.windows(gpu, array.1, index < read.len()));
         let windows = windows.collect::<Result<Vec<_>>>()?;
-        queue.set_table(&Vec::from_iter((0..band).map(Entry::row)));
+        queue.set_table(&Vec::from_iter((0..band).map(TokenEntry::row)));
         for first in (0..rows).step_by(band) {
             let rows = band.min(rows - first);
             let transfer = |queue: &mut Dispatches, index: usize, mode| {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use recurra::backend::{self, Device, Identity, Load, Request};
+use recurra::backend::{self, Backend, Load, Request, WeakRnn};
 use recurra::{Accelerator, Rnn};
 
 use crate::context::Context;
@@ -34,23 +34,23 @@ const START_WORK: f64 = (1u64 << 35) as f64;
 /// # Ok::<(), recurra_gpu::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Offload(Arc<Shared>);
+pub struct Offload(Arc<OffloadBackend>);
 
 #[derive(Debug)]
-struct Shared {
+struct OffloadBackend {
     is_forced: bool,
-    inner: Mutex<Inner>,
+    inner: Mutex<OffloadState>,
 }
 
 #[derive(Debug, Default)]
-struct Inner {
+struct OffloadState {
     /// Once it has been looked for, the device if there is one.
     gpu: Option<Option<Gpu>>,
     /// For each thread, the multiply-adds that a GPU could have taken before that.
     passed_up: f64,
     workspace: Option<Workspace>,
     /// `None` for a stack that the device cannot run.
-    contexts: Vec<(Identity, Option<Context>)>,
+    contexts: Vec<(WeakRnn, Option<Context>)>,
     kernel: Option<Kernel>,
     tuning: Option<Tuning>,
     used: Vec<Kernel>,
@@ -59,14 +59,14 @@ struct Inner {
 impl Offload {
     /// Takes every call. One that `gpu` cannot run is an error.
     pub fn new(gpu: &Gpu) -> Self {
-        let inner = Inner { gpu: Some(Some(gpu.clone())), ..Inner::default() };
-        Self(Arc::new(Shared { is_forced: true, inner: Mutex::new(inner) }))
+        let inner = OffloadState { gpu: Some(Some(gpu.clone())), ..OffloadState::default() };
+        Self(Arc::new(OffloadBackend { is_forced: true, inner: Mutex::new(inner) }))
     }
 
     /// Takes only calls that are large enough to gain, and only for a GPU that is not a software adapter. It looks for
     /// one when there has been enough such work to pay for that. A failure of the device is still an error.
     pub fn auto() -> Self {
-        Self(Arc::new(Shared { is_forced: false, inner: Mutex::default() }))
+        Self(Arc::new(OffloadBackend { is_forced: false, inner: Mutex::default() }))
     }
 
     /// Forces a kernel, for the stacks that it has not yet packed.
@@ -104,13 +104,13 @@ impl Offload {
     }
 }
 
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, Inner> {
+impl OffloadBackend {
+    fn lock(&self) -> MutexGuard<'_, OffloadState> {
         self.inner.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Device for Shared {
+impl Backend for OffloadBackend {
     fn is_forced(&self) -> bool {
         self.is_forced
     }
@@ -144,7 +144,7 @@ fn gainful_work(rnn: &Rnn, Load { steps, rows, threads, token_work }: Load) -> O
     (work >= CALL_WORK && step_work >= STEP_WORK && can_run).then_some(work)
 }
 
-impl Inner {
+impl OffloadState {
     /// `rnn` on the device. If that cannot run it, this is an error if `is_needed`, and otherwise `None`.
     fn context(&mut self, rnn: &Rnn, is_needed: bool) -> Result<Option<Context>> {
         let Some(Some(gpu)) = &self.gpu else { return Ok(None) };
@@ -157,7 +157,7 @@ impl Inner {
             Err(Error::Engine(recurra::Error::Unsupported { .. })) if !is_needed => None,
             context => Some(context?),
         };
-        self.contexts.push((Identity::of(rnn), context.clone()));
+        self.contexts.push((WeakRnn::of(rnn), context.clone()));
         Ok(context)
     }
 

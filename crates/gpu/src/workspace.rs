@@ -19,14 +19,14 @@ pub(crate) const ENTRIES: usize = 1 << 14;
 /// The `Token` of `shaders/workspace.wgsl`.
 #[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Entry {
+pub(crate) struct TokenEntry {
     pub(crate) source: u32,
     pub(crate) destination: u32,
     pub(crate) flags: u32,
     pub(crate) attention: u32,
 }
 
-impl Entry {
+impl TokenEntry {
     pub(crate) const NOWHERE: u32 = u32::MAX;
     pub(crate) const REAL: u32 = 1;
     pub(crate) const RESET: u32 = 2;
@@ -47,6 +47,8 @@ pub struct Workspace {
     /// Whole sequences between layers whose directions merge.
     pub(crate) between: [Mirror; 2],
     pub(crate) staging: Buffer,
+    /// Holds the schedule.
+    pub(crate) host: recurra::Workspace<'static>,
 }
 
 impl Workspace {
@@ -57,7 +59,13 @@ impl Workspace {
     pub fn new(gpu: &Gpu) -> Result<Self> {
         let staging = gpu.buffer((STAGING_BYTES / size_of::<f32>()).min(gpu.window()), BufferUsages::MAP_READ)?;
         let (mirrors, between) = Default::default();
-        Ok(Self { queue: gpu.scoped(|| Dispatches::new(gpu))?, mirrors, between, staging })
+        Ok(Self {
+            queue: gpu.scoped(|| Dispatches::new(gpu))?,
+            mirrors,
+            between,
+            staging,
+            host: recurra::Workspace::new(),
+        })
     }
 
     pub(crate) fn check(&self, gpu: &Gpu) -> Result<()> {
@@ -86,7 +94,7 @@ pub(crate) struct Dispatches {
 impl Dispatches {
     fn new(gpu: &Gpu) -> Result<Self> {
         let parameters = gpu.buffer(DISPATCHES * PARAMETER_WORDS, BufferUsages::UNIFORM)?;
-        let buffers = [parameters, gpu.storage(ENTRIES * size_of::<Entry>() / 4)?, gpu.storage(0)?];
+        let buffers = [parameters, gpu.storage(ENTRIES * size_of::<TokenEntry>() / 4)?, gpu.storage(0)?];
         let source = concat!(include_str!("shaders/workspace.wgsl"), include_str!("shaders/transfer.wgsl"));
         Ok(Self {
             gpu: gpu.clone(),
@@ -114,7 +122,7 @@ impl Dispatches {
     }
 
     /// Sets the table of the dispatches that follow.
-    pub(crate) fn set_table(&mut self, entries: &[Entry]) {
+    pub(crate) fn set_table(&mut self, entries: &[TokenEntry]) {
         self.submit();
         self.gpu.queue().write_buffer(&self.buffers[1], 0, bytemuck::cast_slice(entries));
     }

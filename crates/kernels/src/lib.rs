@@ -3,7 +3,7 @@
 //! Matrix products know no cells, and gate kernels know no weights: they meet at an `f32` tile in the L1 cache. Both
 //! are written once over a vector trait, and a [`PackedLayer`] picks their instances for one [`Isa`] when it is packed.
 //!
-//! Each module may use those above it in this table, and a test checks that.
+//! Each module may use those above it in this table, and `.ci/imports.py` checks that.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -18,6 +18,7 @@
 //! | `layer` | One direction of one layer, with its packed weights and its kernels |
 //! | `forward` | The loop over time |
 //! | `backward` | The loop back through time, and the gradients of the weights |
+//! | `conformance` | Checks of the products, which only tests compile |
 //!
 //! Every public function is safe: it checks its slices, and panics if they are too short. This crate is internal and
 //! has no stable interface: depend on `recurra`.
@@ -26,13 +27,13 @@
 
 mod arithmetic;
 mod backward;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod forward;
 mod gates;
 mod gemm;
 mod layer;
 mod memory;
-#[cfg(test)]
-mod micro_kernel_tests;
 mod ops;
 mod pack;
 mod simd;
@@ -42,11 +43,11 @@ pub use arithmetic::{Affine, Arithmetic, to_bf16};
 pub use backward::gradients::{Deltas, Factors};
 pub use backward::time_loop::BackwardBlock;
 pub use forward::block::ForwardBlock;
-pub use forward::single_step::{Side, SingleStep, StepResults};
+pub use forward::single_step::{AffineOperands, SingleStep, StepResults};
 pub use gemm::parallel::FREE_ROWS;
 pub use layer::packed::PackedLayer;
 pub use layer::shape::{LayerInput, LayerShape, PhaseVisitor};
-pub use layer::weights::{Part, Placement, Scales};
+pub use layer::weights::{Placement, Scales, WeightRole};
 pub use memory::buffer::{Buffer, LINE, OutOfMemory, copy};
 pub use memory::prefetch::Prefetch;
 pub use memory::rows::{Rows, RowsMut, transpose};

@@ -2,7 +2,7 @@
 
 use recurra::{Batch, Calibration, State};
 
-use crate::network::{Extent, View};
+use crate::network::{SequenceSize, View};
 use crate::{Array, Error, Model, Result};
 
 impl Model {
@@ -21,7 +21,8 @@ impl Model {
         };
         // Swapping the first two axes is its own inverse.
         let sample = if sample.shape().len() == 3 { &port.arrange_input(sample.clone())? } else { sample };
-        let Extent { steps, rows } = Extent::time_major(port.input_name(), sample.view(), rnn.spec().input_size())?;
+        let SequenceSize { steps, rows } =
+            SequenceSize::time_major(port.input_name(), sample.view(), rnn.spec().input_size())?;
 
         let mut initial = State::new(rnn.spec(), rows)?;
         if let Some(stored) = first.initial_state() {

@@ -38,7 +38,7 @@ impl Encoding {
 
     /// Reads a tensor. Memory is sized by the bytes that are there, never by the shape that the file claims.
     pub(crate) fn decode(self, what: impl Display, shape: &[usize], bytes: &[u8]) -> Result<Array> {
-        let data = Data { what, shape, bytes };
+        let data = TensorBytes { what, shape, bytes };
         match self {
             Self::F16 => Array::from_f32(shape, data.values(|bytes| f16::from_le_bytes(bytes).to_f32())?),
             Self::Bf16 => Array::from_f32(shape, data.values(|bytes| bf16::from_le_bytes(bytes).to_f32())?),
@@ -71,13 +71,13 @@ pub fn narrow(what: impl Display, value: f64) -> Result<f32> {
     }
 }
 
-struct Data<'a, W> {
+struct TensorBytes<'a, W> {
     what: W,
     shape: &'a [usize],
     bytes: &'a [u8],
 }
 
-impl<W: Display> Data<'_, W> {
+impl<W: Display> TensorBytes<'_, W> {
     fn values<T, const SIZE: usize>(self, convert: impl Fn([u8; SIZE]) -> T) -> Result<Vec<T>> {
         let (values, []) = self.bytes.as_chunks() else {
             return Err(Error::invalid(self.what, format_args!("a multiple of {SIZE} bytes"), self.bytes.len()));

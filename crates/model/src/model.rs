@@ -20,11 +20,11 @@ use crate::{
 /// A model file, checked and packed. It is immutable: clones, sessions and streams share one copy of the weights.
 #[derive(Clone)]
 pub struct Model {
-    shared: Arc<Shared>,
+    shared: Arc<LoadedModel>,
     accelerator: Option<Accelerator>,
 }
 
-struct Shared {
+struct LoadedModel {
     format: &'static str,
     loaded: Loaded,
     inputs: Vec<Port>,
@@ -84,7 +84,7 @@ impl Model {
     fn new(format: &'static str, mut loaded: Loaded) -> Self {
         loaded.warnings.iter_mut().for_each(|warning| *warning = Printable(&warning).to_string());
         let (inputs, outputs) = (loaded.network.inputs(), loaded.network.outputs());
-        Self { shared: Arc::new(Shared { format, loaded, inputs, outputs }), accelerator: None }
+        Self { shared: Arc::new(LoadedModel { format, loaded, inputs, outputs }), accelerator: None }
     }
 
     /// The same model with its recurrent layers in `precision`, and in a graph its larger dense layers and convolutions

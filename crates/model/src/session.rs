@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::error::quoted_list;
 use crate::feedback::Carried;
-use crate::network::{Given, Inputs, Runner};
+use crate::network::{InputList, Inputs, Runner};
 use crate::{Array, ArrayView, Error, Model, Port, Result};
 
 /// Runs a [`Model`] over named arrays, reusing its memory from run to run.
@@ -45,15 +45,15 @@ impl Session {
     /// An input that the model lacks, one given twice, and a missing required one are errors. A run that fails
     /// carries nothing over, so the stream goes on from the last that did not.
     pub fn run(&mut self, inputs: &[(&str, &Array)]) -> Result<&[(String, Array)]> {
-        self.run_given(Given::Arrays(inputs))
+        self.run_given(InputList::Arrays(inputs))
     }
 
     /// As [`Session::run`], on values that stay where they are.
     pub fn run_views(&mut self, inputs: &[(&str, ArrayView)]) -> Result<&[(String, Array)]> {
-        self.run_given(Given::Views(inputs))
+        self.run_given(InputList::Views(inputs))
     }
 
-    fn run_given(&mut self, inputs: Given) -> Result<&[(String, Array)]> {
+    fn run_given(&mut self, inputs: InputList) -> Result<&[(String, Array)]> {
         let (ports, given) = (self.model.inputs(), Inputs { given: inputs, carried: &[] });
         check_names(ports, inputs)?;
         self.carried.iter_mut().try_for_each(|carried| carried.start(ports, given))?;
@@ -76,7 +76,7 @@ impl fmt::Debug for Session {
     }
 }
 
-fn check_names(ports: &[Port], inputs: Given) -> Result<()> {
+fn check_names(ports: &[Port], inputs: InputList) -> Result<()> {
     for (index, name) in inputs.names().enumerate() {
         if ports.iter().all(|port| port.name() != name) {
             let known = quoted_list(ports.iter().map(Port::name));

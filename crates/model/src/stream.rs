@@ -22,7 +22,7 @@ const MIN_BLOCK_TOKENS: usize = 64;
 /// [`set_state`](Self::set_state) allocate nothing and take no lock. A row's output has the same bits however its
 /// input is cut into calls, and whatever the other rows hold.
 pub struct ModelStream {
-    stages: Vec<Stage>,
+    stages: Vec<StreamLayer>,
     mix: Mix,
     rows: usize,
     input_size: usize,
@@ -49,7 +49,7 @@ impl ModelStream {
         let block_tokens = BLOCK_VALUES.checked_div(block_width).unwrap_or(usize::MAX);
         let block_steps = (block_tokens.max(MIN_BLOCK_TOKENS) / rows).max(1);
         let buffer = || zeros(&[buffer_width, block_steps, rows]);
-        let stages = model.chain().iter().map(|layer| Stage::new(layer, block_steps, rows, accelerator));
+        let stages = model.chain().iter().map(|layer| StreamLayer::new(layer, block_steps, rows, accelerator));
         let mut stream = Self {
             buffers: [buffer()?, buffer()?],
             stages: stages.collect::<Result<_>>()?,
@@ -66,7 +66,9 @@ impl ModelStream {
     /// Lets the recurrent layers use up to `threads` threads. The results keep their bits.
     pub fn with_threads(mut self, threads: usize) -> Result<Self> {
         let with_threads = |stage| match stage {
-            Stage::Recurrent(layer, stream) => Ok(Stage::Recurrent(layer, Box::new(stream.with_threads(threads)?))),
+            StreamLayer::Recurrent(layer, stream) => {
+                Ok(StreamLayer::Recurrent(layer, Box::new(stream.with_threads(threads)?)))
+            }
             other => Ok(other),
         };
         self.stages = self.stages.into_iter().map(with_threads).collect::<Result<_>>()?;
@@ -129,9 +131,13 @@ impl ModelStream {
         let (mut recurrent, mut histories) = (state.recurrent.iter(), state.histories.iter());
         for stage in &mut self.stages {
             match stage {
-                Stage::Recurrent(_, stream) => recurrent.next().map_or(Ok(()), |saved| stream.set_state(saved))?,
-                Stage::Conv(_, history, _) => histories.next().into_iter().for_each(|saved| history.copy_from(saved)),
-                Stage::Stateless(_) => {}
+                StreamLayer::Recurrent(_, stream) => {
+                    recurrent.next().map_or(Ok(()), |saved| stream.set_state(saved))?
+                }
+                StreamLayer::Conv(_, history, _) => {
+                    histories.next().into_iter().for_each(|saved| history.copy_from(saved))
+                }
+                StreamLayer::Stateless(_) => {}
             }
         }
         Ok(())
@@ -139,14 +145,14 @@ impl ModelStream {
 
     fn recurrent(&self) -> impl Iterator<Item = &State> {
         self.stages.iter().filter_map(|stage| match stage {
-            Stage::Recurrent(_, stream) => Some(stream.state()),
+            StreamLayer::Recurrent(_, stream) => Some(stream.state()),
             _ => None,
         })
     }
 
     fn histories(&self) -> impl Iterator<Item = &History> {
         self.stages.iter().filter_map(|stage| match stage {
-            Stage::Conv(_, history, _) => Some(history),
+            StreamLayer::Conv(_, history, _) => Some(history),
             _ => None,
         })
     }
@@ -194,13 +200,13 @@ impl fmt::Debug for ModelStream {
 }
 
 /// A layer, whose weights are shared, with this stream's own state and scratch for it.
-enum Stage {
+enum StreamLayer {
     Stateless(Stateless),
     Conv(CausalConv, History, Vec<f32>),
     Recurrent(Recurrent, Box<Stream>),
 }
 
-impl Stage {
+impl StreamLayer {
     fn new(layer: &Layer, block_steps: usize, rows: usize, accelerator: Option<&Accelerator>) -> Result<Self> {
         Ok(match layer {
             Layer::Stateless(layer) => Self::Stateless(layer.clone()),

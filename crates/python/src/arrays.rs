@@ -17,13 +17,13 @@ use crate::error::{Result, in_range, wrong_type, wrong_value};
 type Few<T> = SmallVec<[T; 8]>;
 
 /// An array that the library can read where it is.
-pub(crate) struct Dense<'py, T: Element> {
+pub(crate) struct DenseArray<'py, T: Element> {
     array: PyReadonlyArrayDyn<'py, T>,
     /// NumPy's own may be changed by another thread.
     shape: SmallVec<[usize; 4]>,
 }
 
-impl<'py, T: Element> Dense<'py, T> {
+impl<'py, T: Element> DenseArray<'py, T> {
     /// `object` itself if it is such an array, and otherwise a copy, if that keeps its meaning.
     pub(crate) fn new(what: impl Display, object: &Bound<'py, PyAny>) -> Result<Self> {
         let array = match object.cast::<PyArrayDyn<T>>() {
@@ -68,14 +68,14 @@ fn convert<'py, T: Element>(what: &dyn Display, object: &Bound<'py, PyAny>) -> R
 }
 
 /// One input of a run.
-enum Value<'py> {
-    Floats(Dense<'py, f32>),
-    Integers(Dense<'py, i64>),
+enum InputArray<'py> {
+    Floats(DenseArray<'py, f32>),
+    Integers(DenseArray<'py, i64>),
     Integer([i64; 1]),
 }
 
 /// The inputs of a run, by name.
-pub(crate) struct Inputs<'m, 'py>(Few<(&'m str, Value<'py>)>);
+pub(crate) struct Inputs<'m, 'py>(Few<(&'m str, InputArray<'py>)>);
 
 impl<'m, 'py> Inputs<'m, 'py> {
     /// Takes a mapping from names, or else the one input that `model` requires beyond those that are `carried`.
@@ -111,12 +111,12 @@ impl<'m, 'py> Inputs<'m, 'py> {
     fn push(&mut self, model: &Model, port: &'m recurra_model::Port, object: &Bound<'py, PyAny>) -> Result<()> {
         let what = format_args!("input `{}`", port.name());
         let value = match port.element_type() {
-            ElementType::I64 if object.is_instance_of::<PyInt>() => Value::Integer([in_range(object)?]),
-            ElementType::I64 => Value::Integers(Dense::new(what, object)?),
-            _ => Value::Floats(Dense::new(what, object)?),
+            ElementType::I64 if object.is_instance_of::<PyInt>() => InputArray::Integer([in_range(object)?]),
+            ElementType::I64 => InputArray::Integers(DenseArray::new(what, object)?),
+            _ => InputArray::Floats(DenseArray::new(what, object)?),
         };
         // `struct.unpack` and `array` give the samples of a recording as Python's own integers.
-        if let Value::Floats(floats) = &value
+        if let InputArray::Floats(floats) = &value
             && (object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>())
             && model.is_amp()
             && model.sample_rate().is_some()
@@ -133,9 +133,9 @@ impl<'m, 'py> Inputs<'m, 'py> {
         let mut views = Few::new();
         for (name, value) in &self.0 {
             let view = match value {
-                Value::Floats(array) => ArrayView::from_f32(array.shape(), array.values()?),
-                Value::Integers(array) => ArrayView::from_i64(array.shape(), array.values()?),
-                Value::Integer(value) => ArrayView::from_i64(&[], value),
+                InputArray::Floats(array) => ArrayView::from_f32(array.shape(), array.values()?),
+                InputArray::Integers(array) => ArrayView::from_i64(array.shape(), array.values()?),
+                InputArray::Integer(value) => ArrayView::from_i64(&[], value),
             };
             views.push((*name, view?));
         }

@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use recurra::{Activation, Cell, Convention, Coupling, Precision, Rnn, Role, Spec, Stacking, Weights};
 
-use crate::arrays::Dense;
+use crate::arrays::DenseArray;
 use crate::error::{Result, in_range, wrong_value};
 use crate::model::Model;
 
@@ -135,7 +135,7 @@ fn pack(spec: &Spec, convention: Convention, given: &Bound<PyDict>, precision: P
         } else {
             vec![value]
         };
-        let arrays = objects.iter().map(|object| Dense::<f32>::new(format_args!("the {role}"), object));
+        let arrays = objects.iter().map(|object| DenseArray::<f32>::new(format_args!("the {role}"), object));
         let arrays = arrays.collect::<Result<Vec<_>>>()?;
         check_shapes(spec, convention, role, &arrays)?;
         pieces.extend(arrays.into_iter().map(|array| (role, array)));
@@ -148,7 +148,7 @@ fn pack(spec: &Spec, convention: Convention, given: &Bound<PyDict>, precision: P
 }
 
 /// The engine counts the values, but would take a transposed matrix. Axes of 1 change no order, and so do not count.
-fn check_shapes(spec: &Spec, convention: Convention, role: Role, arrays: &[Dense<f32>]) -> Result<()> {
+fn check_shapes(spec: &Spec, convention: Convention, role: Role, arrays: &[DenseArray<f32>]) -> Result<()> {
     let squeeze = |shape: &[usize]| Vec::from_iter(shape.iter().copied().filter(|&size| size != 1));
     let mut given = arrays.iter().cycle();
     for layer in 0..spec.layers() {

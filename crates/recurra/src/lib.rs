@@ -59,6 +59,8 @@ mod batch;
 
 mod workspace;
 
+mod schedule;
+
 mod driver;
 
 mod run;

@@ -118,23 +118,23 @@ pub(super) struct Arrays<Data = f32, CellState = f32> {
 }
 
 /// A type that random values can be rounded to.
-pub trait Number: Element {
+pub trait BenchElement: Element {
     fn nearest(value: f32) -> Self;
 }
 
-impl Number for f32 {
+impl BenchElement for f32 {
     fn nearest(value: f32) -> Self {
         value
     }
 }
 
-impl Number for bf16 {
+impl BenchElement for bf16 {
     fn nearest(value: f32) -> Self {
         Self::from_f32(value)
     }
 }
 
-impl<Data: Number, CellState: Number> Arrays<Data, CellState> {
+impl<Data: BenchElement, CellState: BenchElement> Arrays<Data, CellState> {
     pub(super) fn random(args: &Args, rng: &mut Rng) -> Result<Self> {
         let &Args { cell, input_size, hidden_size, layers, batch: rows, steps, .. } = args;
         let directions = args.direction().count();
@@ -213,7 +213,7 @@ pub fn measure(
     )
 }
 
-fn measure_with<Data: Number, CellState: Number>(
+fn measure_with<Data: BenchElement, CellState: BenchElement>(
     args: &Args,
     precision: Precision,
     workspace: &mut Workspace,
@@ -247,11 +247,11 @@ fn non_zero(rng: &mut Rng, bound: f32) -> f32 {
     if rng.bool() { magnitude } else { -magnitude }
 }
 
-pub fn random<T: Number>(shape: &[usize], rng: &mut Rng) -> Result<Vec<T>> {
+pub fn random<T: BenchElement>(shape: &[usize], rng: &mut Rng) -> Result<Vec<T>> {
     filled(shape, || non_zero(rng, 0.5))
 }
 
-fn filled<T: Number>(shape: &[usize], value: impl FnMut() -> f32) -> Result<Vec<T>> {
+fn filled<T: BenchElement>(shape: &[usize], value: impl FnMut() -> f32) -> Result<Vec<T>> {
     let length = shape.iter().copied().fold(1, usize::saturating_mul);
     let mut values = Vec::new();
     values.try_reserve_exact(length).with_context(|| format!("an array of shape {shape:?} does not fit in memory"))?;

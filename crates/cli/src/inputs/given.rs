@@ -12,12 +12,12 @@ use crate::terminal;
 
 /// One `FILE` or `NAME=FILE`.
 #[derive(Clone)]
-pub struct Given {
+pub struct InputArgument {
     name: Option<String>,
     file: DataPath,
 }
 
-impl Given {
+impl InputArgument {
     pub fn parse(argument: PathBuf) -> Result<Self> {
         // A file such as `gain=5.wav` is taken for what it is.
         Ok(match argument.to_str().and_then(|text| text.split_once('=')).filter(|_| !argument.exists()) {

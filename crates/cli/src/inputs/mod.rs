@@ -15,7 +15,7 @@ use recurra_data::source::{self, Buffered};
 use recurra_data::table::{self, Decimal, Labels};
 use recurra_model::{Array, Dim, ElementType, Model, Port, narrow};
 
-use self::given::{Given, find_port};
+use self::given::{InputArgument, find_port};
 pub use self::rates::Rates;
 use self::signal::Signal;
 
@@ -26,8 +26,8 @@ use self::signal::Signal;
 pub struct Args {
     /// Audio, a table or an .npy; NAME=FILE for one of several inputs; an .npz of arrays named after the inputs; or - for
     /// standard input
-    #[arg(long, value_name = "FILE", num_args = 1.., value_parser = PathBufValueParser::new().try_map(Given::parse))]
-    input: Vec<Given>,
+    #[arg(long, value_name = "FILE", num_args = 1.., value_parser = PathBufValueParser::new().try_map(InputArgument::parse))]
+    input: Vec<InputArgument>,
 
     /// Give an input one number for all its values, such as sr=16000
     #[arg(long, value_name = "NAME=VALUE", num_args = 1.., value_parser = constant)]
@@ -73,14 +73,15 @@ impl Args {
 
     /// The files that it reads. Standard input is `None`.
     pub fn paths(&self) -> impl Iterator<Item = Option<PathBuf>> {
-        self.input.iter().map(Given::path)
+        self.input.iter().map(InputArgument::path)
     }
 
     /// Opens the files in order, and then makes the constants. Over frames, the first is the main input, and those that
     /// are `carried` need not be among them.
     pub fn open<'m>(&self, model: &'m Model, carried: Option<&[&str]>) -> Result<Data<'m>> {
         ensure!(self.paths().filter(Option::is_none).count() < 2, "--input: standard input can be read only once");
-        let named = self.input.iter().filter_map(Given::name).chain(self.constant.iter().map(|(name, _)| &name[..]));
+        let named =
+            self.input.iter().filter_map(InputArgument::name).chain(self.constant.iter().map(|(name, _)| &name[..]));
         let named = Vec::from_iter(named.chain(carried.unwrap_or_default().iter().copied()));
         let has_header = (self.header || self.no_header).then_some(self.header);
         let mut table =

@@ -4,11 +4,11 @@ use anyhow::{Context, Result, ensure};
 use recurra_data::source::{Buffered, read_whole};
 use recurra_model::{Array, Dim, Model, Port};
 
-use super::{Output, frames};
+use super::{ModelOutput, frames};
 use crate::inputs::{Opened, layout};
 
 /// Whether the main input has several channels, and the model no place for them.
-pub(super) fn must_run_apart(model: &Model, inputs: &[Opened], frames: Option<frames::Options>) -> bool {
+pub(super) fn must_run_apart(model: &Model, inputs: &[Opened], frames: Option<frames::FrameOptions>) -> bool {
     let Some(Opened { port, source, .. }) = inputs.first() else { return false };
     let (Some(shape), Some(_), channels @ 2..) = (port.shape(), source.sample_rate(), source.width()) else {
         return false;
@@ -16,7 +16,7 @@ pub(super) fn must_run_apart(model: &Model, inputs: &[Opened], frames: Option<fr
     if let Some(main) = model.sequence().filter(|main| main.input_name() == port.name()) {
         return shape.get(usize::from(!main.is_batch_first())) == Some(&Dim::Fixed(1));
     }
-    let carried = frames.map(frames::Options::carried).unwrap_or_default();
+    let carried = frames.map(frames::FrameOptions::carried).unwrap_or_default();
     let is_fixed = |port: &Port| port.shape().is_some_and(|shape| shape.iter().all(|dim| matches!(dim, Dim::Fixed(_))));
     let has_one_state = model.inputs().iter().any(|port| carried.contains(&port.name()) && is_fixed(port));
     let steps = frames.map_or(source.steps(), |frames| frames.window);
@@ -26,8 +26,8 @@ pub(super) fn must_run_apart(model: &Model, inputs: &[Opened], frames: Option<fr
 /// Calls `run` for each channel, and gives the outputs an axis for the channels.
 pub(super) fn run_apart<'m>(
     mut inputs: Vec<Opened<'m>>,
-    run: impl Fn(Vec<Opened<'m>>) -> Result<Vec<Output>>,
-) -> Result<Vec<Output>> {
+    run: impl Fn(Vec<Opened<'m>>) -> Result<Vec<ModelOutput>>,
+) -> Result<Vec<ModelOutput>> {
     let channels = inputs[0].source.width();
     let read = |opened: &mut Opened| read_whole(opened.source.as_mut()).context(opened.origin.clone());
     let arrays = inputs.iter_mut().map(read).collect::<Result<Vec<_>>>()?;
@@ -50,12 +50,12 @@ pub(super) fn run_apart<'m>(
 }
 
 /// The channels come after the steps, or else first. They take the place of an axis of size 1 that is there.
-fn join(outputs: &[&Output]) -> Result<Output> {
+fn join(outputs: &[&ModelOutput]) -> Result<ModelOutput> {
     fn interleave<T: Copy>(parts: &[&[T]], steps: usize) -> Vec<T> {
         let width = parts[0].len() / steps.max(1);
         (0..steps).flat_map(|step| parts.iter().flat_map(move |part| &part[step * width..][..width])).copied().collect()
     }
-    let Output { array: first, has_time_first } = outputs[0];
+    let ModelOutput { array: first, has_time_first } = outputs[0];
     ensure!(
         outputs.iter().all(|output| output.array.shape() == first.shape()),
         "the channels give outputs of different shapes"
@@ -67,5 +67,5 @@ fn join(outputs: &[&Output]) -> Result<Output> {
         Some(integers) => Array::from_i64(shape, interleave(&integers, steps))?,
         None => Array::from_f32(shape, interleave(&Vec::from_iter(arrays.filter_map(Array::as_f32)), steps))?,
     };
-    Ok(Output { array, has_time_first: *has_time_first })
+    Ok(ModelOutput { array, has_time_first: *has_time_first })
 }

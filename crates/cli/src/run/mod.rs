@@ -75,7 +75,7 @@ pub struct Args {
 
 /// What every way to run needs.
 #[derive(Clone, Copy)]
-struct Job<'a> {
+struct RunJob<'a> {
     model: &'a Model,
     threads: usize,
     knobs: &'a [f32],
@@ -86,7 +86,7 @@ struct Job<'a> {
 }
 
 /// One of a model's outputs, in the form in which it is written.
-struct Output {
+struct ModelOutput {
     array: Array,
     /// Whether its first axis is steps or frames. If not, it is in the model's own layout.
     has_time_first: bool,
@@ -110,9 +110,9 @@ pub fn execute(args: &Args) -> Result<()> {
 /// Returns the length of the audio in seconds, if the input or the output is a recording.
 fn run(args: &Args, model: &Model) -> Result<Option<f64>> {
     let frames = args.frames.check(model)?;
-    let carried = frames.map(frames::Options::carried);
+    let carried = frames.map(frames::FrameOptions::carried);
     let Data { mut all, rates } = args.data.open(model, carried.as_deref())?;
-    let job = Job {
+    let job = RunJob {
         model,
         threads: options::usable_threads(args.threads.unwrap_or(usize::MAX)),
         knobs: args.data.knobs(),
@@ -170,7 +170,7 @@ fn warm_up_steps(args: &Args, model: &Model, rates: Rates) -> Result<usize> {
 }
 
 /// A stream for the run, unless the run needs more than a signal in and the first output out, or looks ahead.
-fn open_stream(job: Job, inputs: &[Opened]) -> Result<Option<ModelStream>> {
+fn open_stream(job: RunJob, inputs: &[Opened]) -> Result<Option<ModelStream>> {
     let (Some(port), [main]) = (job.model.sequence(), inputs) else { return Ok(None) };
     // An .npz holds every output in the model's own layout, which is what an amp model's stream gives.
     let stream_suffices = job.format != Format::Npz || job.model.is_amp();

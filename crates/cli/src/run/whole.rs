@@ -4,13 +4,13 @@ use anyhow::{Context, Result};
 use recurra_data::Format;
 use recurra_model::{Array, SequencePort};
 
-use super::{Job, Output};
+use super::{ModelOutput, RunJob};
 use crate::inputs::signal::{Axes, Signal};
 use crate::inputs::{self, Inputs, Opened, layout};
 use crate::terminal;
 
 /// The outputs that a file of the job's format holds.
-pub(super) fn run(job: Job, inputs: Vec<Opened>) -> Result<Vec<Output>> {
+pub(super) fn run(job: RunJob, inputs: Vec<Opened>) -> Result<Vec<ModelOutput>> {
     let _spinner = terminal::spinner();
     let arranged =
         inputs.first().filter(|main| layout::of_recording(&*main.source, main.source.steps(), main.port).is_some());
@@ -21,7 +21,7 @@ pub(super) fn run(job: Job, inputs: Vec<Opened>) -> Result<Vec<Output>> {
     let outputs = session.run(&inputs::borrow(&arrays))?;
 
     let first = &outputs[0].1;
-    let own = |array: Array| Output { array, has_time_first: false };
+    let own = |array: Array| ModelOutput { array, has_time_first: false };
     Ok(match (job.format, job.model.sequence().filter(SequencePort::gives_sequence)) {
         (Format::Npz, _) => outputs.iter().map(|(_, array)| own(array.clone())).collect(),
         (format, Some(port)) => vec![in_steps(first, &port, axes, format)?],
@@ -29,25 +29,25 @@ pub(super) fn run(job: Job, inputs: Vec<Opened>) -> Result<Vec<Output>> {
             let samples = recording.filter(|_| axes.is_none()).and_then(|shape| samples(first, shape));
             let array = samples
                 .context("a WAV file needs a value for every step, and the model's output is not known to have one")?;
-            vec![Output { array, has_time_first: true }]
+            vec![ModelOutput { array, has_time_first: true }]
         }
         (format, None) => {
             // A batch of one would otherwise be one line.
             let ones = first.shape().windows(3).take_while(|sizes| format == Format::Table && sizes[0] == 1).count();
-            vec![Output { array: reshaped(first, &first.shape()[ones..])?, has_time_first: ones > 0 }]
+            vec![ModelOutput { array: reshaped(first, &first.shape()[ones..])?, has_time_first: ones > 0 }]
         }
     })
 }
 
 /// An output with a value for every step. It has them on its first axis if the input did, or if the format must.
-fn in_steps(array: &Array, port: &SequencePort, axes: Option<Axes>, format: Format) -> Result<Output> {
+fn in_steps(array: &Array, port: &SequencePort, axes: Option<Axes>, format: Format) -> Result<ModelOutput> {
     let keeps_layout = array.shape().len() <= 2 || (axes.is_none() && format == Format::Npy);
     let mut array = if keeps_layout { array.clone() } else { port.arrange_output(array)? };
     if let Some(axes) = axes {
         let features = array.shape().iter().skip(1).product::<usize>() / axes.rows();
         array = reshaped(&array, &axes.shape(features))?;
     }
-    Ok(Output { array, has_time_first: true })
+    Ok(ModelOutput { array, has_time_first: true })
 }
 
 /// An output of `[channels, steps]` as a recording, if it has as many values as one of this shape.

@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::Options;
 use super::field::TIMES;
-use super::layout::Layout;
+use super::layout::TableLayout;
 use super::survey::Survey;
 
 pub(super) struct Roles {
@@ -14,7 +14,7 @@ pub(super) struct Roles {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum ColumnKind {
     Numbers,
     /// Numbers that count or time the rows. They are a feature only if the model needs them.
     Time,
@@ -25,10 +25,11 @@ enum Kind {
 }
 
 impl Roles {
-    pub(super) fn assign(layout: &Layout, survey: &Survey, options: &Options) -> Result<Self> {
+    pub(super) fn assign(layout: &TableLayout, survey: &Survey, options: &Options) -> Result<Self> {
         let kinds = Vec::from_iter((0..survey.columns.len()).map(|column| kind(layout, survey, column)));
-        let of = |wanted: &[Kind]| Vec::from_iter((0..kinds.len()).filter(|&column| wanted.contains(&kinds[column])));
-        let (numeric, untimed) = (of(&[Kind::Numbers, Kind::Time]), of(&[Kind::Numbers]));
+        let of =
+            |wanted: &[ColumnKind]| Vec::from_iter((0..kinds.len()).filter(|&column| wanted.contains(&kinds[column])));
+        let (numeric, untimed) = (of(&[ColumnKind::Numbers, ColumnKind::Time]), of(&[ColumnKind::Numbers]));
         let features = match options.features {
             _ if !options.columns.is_empty() => {
                 options.columns.iter().map(|name| find(layout, kinds.len(), name)).collect::<Result<_>>()?
@@ -37,20 +38,23 @@ impl Roles {
             _ => numeric,
         };
         let is_short = options.columns.is_empty() && options.features.is_some_and(|expected| features.len() < expected);
-        if let Some(&column) = of(&[Kind::Blank]).iter().find(|&&column| is_short && layout.names(column).count() > 0) {
+        if let Some(&column) =
+            of(&[ColumnKind::Blank]).iter().find(|&&column| is_short && layout.names(column).count() > 0)
+        {
             bail!("{} has no values; fill it in, or pick the features with --columns", layout.describe(column));
         }
         ensure!(
             !features.is_empty(),
             "expected a column of numbers, found only dates, text and indices; pick one with --columns"
         );
-        let mut is_label = Vec::from_iter(kinds.iter().map(|kind| matches!(kind, Kind::Label | Kind::Time)));
+        let mut is_label =
+            Vec::from_iter(kinds.iter().map(|kind| matches!(kind, ColumnKind::Label | ColumnKind::Time)));
         features.iter().for_each(|&column| is_label[column] = false);
         Ok(Self { features, labels: (0..kinds.len()).filter(|&column| is_label[column]).collect() })
     }
 }
 
-fn kind(layout: &Layout, survey: &Survey, index: usize) -> Kind {
+fn kind(layout: &TableLayout, survey: &Survey, index: usize) -> ColumnKind {
     let (column, name) = (&survey.columns[index], layout.names(index).last().unwrap_or_default().to_lowercase());
     // `T (degC)`, `NO2` and `time_on_site` are measurements. A clock runs one way, and only a calendar starts again.
     let first_word = name.split(|c: char| !c.is_alphanumeric()).find(|word| !word.is_empty()).unwrap_or_default();
@@ -59,21 +63,21 @@ fn kind(layout: &Layout, survey: &Survey, index: usize) -> Kind {
     let is_time = is_calendar || is_named_as_time && column.is_monotonic();
     let is_unnamed = !layout.headers.is_empty() && (0..=index).all(|column| layout.names(column).next().is_none());
     match column.numbers + column.quantities {
-        0 if column.texts == 0 => Kind::Blank,
-        _ if is_unnamed || name.starts_with("unnamed: 0") => Kind::Label,
-        _ if matches!(&name[..], "index" | "level_0") && column.naturals == survey.rows => Kind::Label,
-        _ if is_named_as_time && (column.compact_dates == survey.rows || column.numbers == 0) => Kind::Label,
+        0 if column.texts == 0 => ColumnKind::Blank,
+        _ if is_unnamed || name.starts_with("unnamed: 0") => ColumnKind::Label,
+        _ if matches!(&name[..], "index" | "level_0") && column.naturals == survey.rows => ColumnKind::Label,
+        _ if is_named_as_time && (column.compact_dates == survey.rows || column.numbers == 0) => ColumnKind::Label,
         // Numbers that cannot be read are still meant as numbers, and get an error.
-        values if values == 0 || values < column.texts => Kind::Label,
+        values if values == 0 || values < column.texts => ColumnKind::Label,
         _ if is_time || index == 0 && layout.headers.is_empty() && column.places == survey.rows && survey.rows > 2 => {
-            Kind::Time
+            ColumnKind::Time
         }
-        _ => Kind::Numbers,
+        _ => ColumnKind::Numbers,
     }
 }
 
 /// The column of this name, in any case if that leaves no doubt, or else at this place from 1.
-fn find(layout: &Layout, count: usize, name: &str) -> Result<usize> {
+fn find(layout: &TableLayout, count: usize, name: &str) -> Result<usize> {
     let name = name.trim();
     let tests: [&dyn Fn(String) -> bool; 2] = [&|own| own == name, &|own| own.to_lowercase() == name.to_lowercase()];
     for test in tests {

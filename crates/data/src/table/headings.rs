@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::records::{BLANKS, Row};
+use super::records::{BLANKS, TableRow};
 use super::{Options, field};
 
 /// What most rows of numbers at the top of a file are like. Headings are what differs from that.
@@ -10,14 +10,14 @@ pub(super) struct Body<'a> {
     delimiter: u8,
     pub(super) width: usize,
     /// Those rows, and one of the usual width.
-    rows: Vec<&'a Row>,
-    typical: &'a Row,
+    rows: Vec<&'a TableRow>,
+    typical: &'a TableRow,
     /// Whether they begin with a word, such as a name or a month.
     is_led_by_word: bool,
 }
 
 impl<'a> Body<'a> {
-    pub(super) fn new(top: &'a [Row], delimiter: u8) -> Option<Self> {
+    pub(super) fn new(top: &'a [TableRow], delimiter: u8) -> Option<Self> {
         let rows = Vec::from_iter(top.iter().filter(|row| has_number(row) && !field::is_comment(&row.lead())));
         let widths = Vec::from_iter(rows.iter().map(|row| row.width()));
         let usual =
@@ -31,14 +31,14 @@ impl<'a> Body<'a> {
     }
 
     /// Whether `row` begins with a word where the data does not.
-    fn is_led_unusually(&self, row: &Row) -> bool {
+    fn is_led_unusually(&self, row: &TableRow) -> bool {
         !self.is_led_by_word && field::is_word(&row.lead())
     }
 
     /// Whether the first of `rows`, which has a number, is a title such as `Station,123` even so.
-    pub(super) fn is_title(&self, rows: &[Row]) -> bool {
+    pub(super) fn is_title(&self, rows: &[TableRow]) -> bool {
         let (row, is_header) =
-            (&rows[0], |row: &Row| !has_number(row) && self.is_heading(row) && row.width() >= self.width);
+            (&rows[0], |row: &TableRow| !has_number(row) && self.is_heading(row) && row.width() >= self.width);
         let (is_odd, is_above_header) = (row.width() != self.width, rows.iter().take(50).any(is_header));
         field::is_comment(&row.lead())
             || self.is_led_unusually(row) && (is_odd || is_above_header || self.delimiter == BLANKS)
@@ -46,7 +46,7 @@ impl<'a> Body<'a> {
     }
 
     /// Whether a row above the first with a value is text, and not a step whose values are missing.
-    pub(super) fn is_heading(&self, row: &Row) -> bool {
+    pub(super) fn is_heading(&self, row: &TableRow) -> bool {
         let is_dated = !self.is_numeric(0) && field::have_one_form(&row.text(0), &self.typical.text(0));
         has_number(row)
             || !is_dated
@@ -56,7 +56,7 @@ impl<'a> Body<'a> {
     }
 
     /// A heading as a name for each column, if it has those.
-    pub(super) fn as_header(&self, row: &Row) -> Option<Row> {
+    pub(super) fn as_header(&self, row: &TableRow) -> Option<TableRow> {
         let header = if field::is_comment(&row.text(0)) { row.uncommented(self.delimiter) } else { row.clone() };
         match header.width() {
             width if width >= self.width => Some(header),
@@ -71,7 +71,7 @@ impl<'a> Body<'a> {
 
     /// Whether a `header` that is one field short lacks the first. R has no field above its row names, nor pandas above
     /// its index in a table of blanks. But a title above two columns is as short.
-    fn has_unnamed_index(&self, header: &Row) -> bool {
+    fn has_unnamed_index(&self, header: &TableRow) -> bool {
         let is_spaced = matches!(self.delimiter, BLANKS | b'\t');
         match (self.is_numeric(0), header.width()) {
             (false, _) => is_spaced && !is_index_name(&header.lead()),
@@ -81,7 +81,7 @@ impl<'a> Body<'a> {
     }
 
     /// Whether `rows` begin with whole numbers that rise by no more than `largest_step`.
-    fn is_indexed(&self, rows: &[&Row], largest_step: u64) -> bool {
+    fn is_indexed(&self, rows: &[&TableRow], largest_step: u64) -> bool {
         let indices = rows.iter().filter(|row| row.width() == self.width).map(|row| row.text(0).parse::<u64>().ok());
         indices.collect::<Option<Vec<_>>>().is_some_and(|indices| {
             indices.windows(2).all(|pair| pair[0] < pair[1] && pair[1] - pair[0] <= largest_step)
@@ -89,7 +89,7 @@ impl<'a> Body<'a> {
     }
 
     /// Whether the first row with a number is the header, as `date,0,1` is. Fails if it could as well be data.
-    pub(super) fn is_header_of_numbers(&self, row: &Row, options: &Options) -> Result<bool> {
+    pub(super) fn is_header_of_numbers(&self, row: &TableRow, options: &Options) -> Result<bool> {
         let numbers = Vec::from_iter(row.texts().filter(|text| field::number(text).is_some()));
         let first = numbers.first().and_then(|text| text.parse::<usize>().ok()).unwrap_or(usize::MAX / 2);
         let counts = (first..).zip(&numbers).all(|(count, text)| count.to_string() == *text)
@@ -103,7 +103,7 @@ impl<'a> Body<'a> {
         let wholes =
             numbers.iter().map(|text| text.parse::<u64>().ok()).collect::<Option<Vec<_>>>().unwrap_or_default();
         let has_fractions =
-            |row: &&Row| row.texts().all(|text| field::number(&text).is_none() || text.contains(['.', ',']));
+            |row: &&TableRow| row.texts().all(|text| field::number(&text).is_none() || text.contains(['.', ',']));
         let could_be_names = wholes.len() > 1
             && wholes.windows(2).all(|pair| pair[0] < pair[1] || has_labels && pair[0] != pair[1])
             && below.len() > 1
@@ -126,18 +126,18 @@ fn is_index_name(text: &str) -> bool {
     field::TIMES.iter().any(|name| text.eq_ignore_ascii_case(name))
 }
 
-pub(super) fn has_number(row: &Row) -> bool {
+pub(super) fn has_number(row: &TableRow) -> bool {
     row.texts().any(|text| field::number(&text).is_some())
 }
 
 /// Whether a heading of one field is a title, and not the name of a column.
-pub(super) fn is_sentence(row: &Row) -> bool {
+pub(super) fn is_sentence(row: &TableRow) -> bool {
     let text = row.lead();
     field::is_comment(&text) || text.ends_with(':') || text.split_whitespace().count() >= 3
 }
 
 /// Whether a line of one field, such as `about 1.5`, is a value below the column's name, and no second heading.
-pub(super) fn is_faulty_value(row: &Row, above: &Row) -> bool {
+pub(super) fn is_faulty_value(row: &TableRow, above: &TableRow) -> bool {
     let has_digit = |word: &str| word.contains(char::is_numeric) && !word.contains(char::is_alphabetic);
     row.gap == 0 && above.width() == 1 && !is_sentence(above) && row.lead().split_whitespace().any(has_digit)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 
 use super::headings::{Body, has_number, is_faulty_value, is_sentence};
-use super::records::{BLANKS, Records, Row};
+use super::records::{BLANKS, RowReader, TableRow};
 use super::{Decimal, Options, field};
 use crate::input_file::InputFile;
 
@@ -17,17 +17,17 @@ const MOST_ROWS: usize = 5000;
 const MOST_BYTES: u64 = 1 << 20;
 
 /// How a table is written.
-pub(super) struct Layout {
+pub(super) struct TableLayout {
     file: InputFile,
     pub(super) delimiter: u8,
     /// The rows that name the columns. A second may give their units.
-    pub(super) headers: Vec<Row>,
+    pub(super) headers: Vec<TableRow>,
     /// The rows of text above the data, titles included.
-    headings: Vec<Row>,
+    headings: Vec<TableRow>,
     pub(super) first_line: usize,
 }
 
-impl Layout {
+impl TableLayout {
     pub(super) fn detect(file: &InputFile, options: &Options) -> Result<Self> {
         let (delimiter, top) = choose_delimiter(file)?;
         let layout = Self::from_top(file, delimiter, &top, options);
@@ -43,8 +43,8 @@ impl Layout {
     }
 
     /// Its rows, from the first of the data.
-    pub(super) fn data(&self) -> Records {
-        Records::new(&self.file, self.delimiter, self.first_line)
+    pub(super) fn data(&self) -> RowReader {
+        RowReader::new(&self.file, self.delimiter, self.first_line)
     }
 
     /// The names that the headers give a column, without those that are empty.
@@ -69,7 +69,7 @@ impl Layout {
         ))
     }
 
-    fn from_top(file: &InputFile, delimiter: u8, top: &[Row], options: &Options) -> Result<Self> {
+    fn from_top(file: &InputFile, delimiter: u8, top: &[TableRow], options: &Options) -> Result<Self> {
         let Some(body) = Body::new(top, delimiter) else {
             match top.iter().rfind(|row| row.width() > 0) {
                 Some(row) => bail!(
@@ -90,7 +90,7 @@ impl Layout {
         }
         let mut headers = Vec::from_iter(top[..start].iter().rev().map_while(|row| body.as_header(row)));
         // A title may have as many commas as a header, but is told by a number, or by having more.
-        let is_title = |row: &Row| has_number(row) || row.width() > headers[0].width().max(body.width);
+        let is_title = |row: &TableRow| has_number(row) || row.width() > headers[0].width().max(body.width);
         headers.truncate(headers.iter().skip(1).position(is_title).map_or(usize::MAX, |count| count + 1));
         headers.reverse();
         if headers.is_empty() && start > 0 {
@@ -138,13 +138,13 @@ impl Layout {
 }
 
 /// Whether its fields, if they were cut at a comma, read as one number.
-fn could_be_one_number(row: &Row) -> bool {
+fn could_be_one_number(row: &TableRow) -> bool {
     let text = Vec::from_iter(row.texts()).join(",");
     row.len() == row.width() && !text.contains('.') && field::number(&text).is_some()
 }
 
-fn sample(file: &InputFile, delimiter: u8) -> Result<Vec<Row>> {
-    let (mut records, mut rows, mut numbered) = (Records::new(file, delimiter, 0), Vec::new(), 0);
+fn sample(file: &InputFile, delimiter: u8) -> Result<Vec<TableRow>> {
+    let (mut records, mut rows, mut numbered) = (RowReader::new(file, delimiter, 0), Vec::new(), 0);
     while numbered < SAMPLE && rows.len() < MOST_ROWS && (rows.len() < 3 || records.bytes_read() < MOST_BYTES) {
         let Some(row) = records.next()? else { break };
         numbered += usize::from(has_number(row));
@@ -154,19 +154,19 @@ fn sample(file: &InputFile, delimiter: u8) -> Result<Vec<Row>> {
 }
 
 /// The first separator that finds numbers in about as many rows as any does. Returns the top of the file too.
-fn choose_delimiter(file: &InputFile) -> Result<(u8, Vec<Row>)> {
+fn choose_delimiter(file: &InputFile) -> Result<(u8, Vec<TableRow>)> {
     // `1, 2` is not separated by its blank.
     let is_whole = |text: &str| !text.ends_with(',') && !field::spans_a_comma(text);
-    let is_cut = |row: &Row| row.len() > 1 && has_number(row) && row.texts().all(|text| is_whole(&text));
-    let all_numbers = |row: &Row| is_cut(row) && row.texts().all(|text| field::number(&text).is_some());
-    let has_no_other = |row: &Row| {
+    let is_cut = |row: &TableRow| row.len() > 1 && has_number(row) && row.texts().all(|text| is_whole(&text));
+    let all_numbers = |row: &TableRow| is_cut(row) && row.texts().all(|text| field::number(&text).is_some());
+    let has_no_other = |row: &TableRow| {
         is_cut(row)
             && row
                 .texts()
                 .all(|text| field::number(&text).is_some() || !text.bytes().any(|byte| DELIMITERS.contains(&byte)))
     };
     let candidates = [
-        (b';', &is_cut as &dyn Fn(&Row) -> bool),
+        (b';', &is_cut as &dyn Fn(&TableRow) -> bool),
         (b'\t', &is_cut),
         (b'|', &is_cut),
         (BLANKS, &all_numbers),

@@ -24,8 +24,8 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 
 use self::columns::Roles;
-use self::layout::Layout;
-use self::records::Records;
+use self::layout::TableLayout;
+use self::records::RowReader;
 use self::survey::Survey;
 pub use self::write::{Labels, write};
 use crate::input_file::InputFile;
@@ -57,16 +57,16 @@ pub struct Options {
 
 /// The features of a table.
 pub(crate) struct Reader {
-    layout: Rc<Layout>,
+    layout: Rc<TableLayout>,
     roles: Roles,
-    records: Records,
+    records: RowReader,
     shape: Vec<usize>,
     is_unscaled: bool,
 }
 
 impl Reader {
     pub(crate) fn new(file: &InputFile, options: &Options, warn: impl Fn(&str)) -> Result<Self> {
-        let layout = Layout::detect(file, options)?;
+        let layout = TableLayout::detect(file, options)?;
         let survey = Survey::new(&layout)?;
         let roles = Roles::assign(&layout, &survey, options)?;
         survey.check(&layout, &roles.features, options, &warn)?;

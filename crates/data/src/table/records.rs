@@ -14,14 +14,14 @@ pub(super) const BLANKS: u8 = b' ';
 
 /// A line that is not blank, or several within quotes.
 #[derive(Clone, Default)]
-pub(super) struct Row {
+pub(super) struct TableRow {
     pub(super) line: usize,
     /// The blank lines just above it.
     pub(super) gap: usize,
     fields: ByteRecord,
 }
 
-impl Row {
+impl TableRow {
     /// Its fields, including the empty ones with which spreadsheets pad short rows.
     pub(super) fn len(&self) -> usize {
         self.fields.len()
@@ -69,32 +69,32 @@ impl Row {
     }
 }
 
-pub(super) struct Records {
+pub(super) struct RowReader {
     reader: csv::Reader<Lines>,
     delimiter: u8,
     /// Rows above this line are passed over.
     first_line: usize,
-    row: Row,
+    row: TableRow,
 }
 
-impl Records {
+impl RowReader {
     /// A byte-order mark selects UTF-16, and is dropped.
     pub(super) fn new(file: &InputFile, delimiter: u8, first_line: usize) -> Self {
         let text = DecodeReaderBytesBuilder::new().strip_bom(true).build(file.clone()).chain(&b"\n"[..]);
         let lines = Lines { text: Box::new(text), is_after_return: false, tabs_are_blanks: delimiter == BLANKS };
         let mut builder = ReaderBuilder::new();
         builder.has_headers(false).flexible(true).delimiter(delimiter).terminator(Terminator::Any(b'\n'));
-        Self { reader: builder.from_reader(lines), delimiter, first_line, row: Row::default() }
+        Self { reader: builder.from_reader(lines), delimiter, first_line, row: TableRow::default() }
     }
 
     pub(super) fn bytes_read(&self) -> u64 {
         self.reader.position().byte()
     }
 
-    pub(super) fn next(&mut self) -> Result<Option<&Row>> {
+    pub(super) fn next(&mut self) -> Result<Option<&TableRow>> {
         let mut after_last = self.reader.position().line() as usize;
         loop {
-            let Row { line, gap, fields } = &mut self.row;
+            let TableRow { line, gap, fields } = &mut self.row;
             if !self.reader.read_byte_record(fields)? {
                 return Ok(None);
             }

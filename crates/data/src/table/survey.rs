@@ -2,9 +2,9 @@
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
 
-use super::layout::Layout;
+use super::layout::TableLayout;
 use super::marks::Marks;
-use super::records::Row;
+use super::records::TableRow;
 use super::{Options, field};
 
 /// What a row below the data is called, when it sums it up.
@@ -79,7 +79,7 @@ impl Column {
 }
 
 impl Survey {
-    pub(super) fn new(layout: &Layout) -> Result<Self> {
+    pub(super) fn new(layout: &TableLayout) -> Result<Self> {
         let (mut survey, mut records) = (Self { rows: 0, columns: Vec::new() }, layout.data());
         let (mut first_width, mut last, mut first_empty) = (0, (0, String::new()), None);
         // The first blank line within the data, and whether they all follow a row, as in a double-spaced file.
@@ -96,7 +96,7 @@ impl Survey {
                 );
             }
             if survey.rows == 0 {
-                let named = layout.headers.iter().map(Row::width).max().unwrap_or(0);
+                let named = layout.headers.iter().map(TableRow::width).max().unwrap_or(0);
                 first_width = width;
                 survey.columns.resize_with(named.max(row.len()), Column::default);
             } else {
@@ -142,7 +142,7 @@ impl Survey {
     /// Fails unless every field of the `features` is a number that can be read in only one way.
     pub(super) fn check(
         &self,
-        layout: &Layout,
+        layout: &TableLayout,
         features: &[usize],
         options: &Options,
         warn: impl Fn(&str),

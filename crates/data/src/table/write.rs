@@ -7,15 +7,15 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use csv::{ByteRecord, WriterBuilder};
 
-use super::layout::Layout;
-use super::records::{Records, Row};
+use super::layout::TableLayout;
+use super::records::{RowReader, TableRow};
 use super::{CHANGED, field};
 use crate::source::{Source, Value, drain};
 
 /// The columns of a table that are not features. They are read from its file again as the output is written.
 #[derive(Clone)]
 pub struct Labels {
-    layout: Rc<Layout>,
+    layout: Rc<TableLayout>,
     columns: Vec<usize>,
     rows: usize,
     /// Row `k` of the output has the labels of row `first + k hop`, or of the last.
@@ -24,7 +24,7 @@ pub struct Labels {
 }
 
 impl Labels {
-    pub(super) fn new(layout: &Rc<Layout>, columns: &[usize], rows: usize) -> Self {
+    pub(super) fn new(layout: &Rc<TableLayout>, columns: &[usize], rows: usize) -> Self {
         Self { layout: Rc::clone(layout), columns: columns.to_vec(), rows, first: 0, hop: 1 }
     }
 
@@ -38,7 +38,7 @@ impl Labels {
         Self { first, hop, ..self }
     }
 
-    fn copy(&self, from: &Row, to: &mut ByteRecord) {
+    fn copy(&self, from: &TableRow, to: &mut ByteRecord) {
         self.columns.iter().for_each(|&column| push_text(to, from.bytes(column)));
     }
 }
@@ -109,7 +109,7 @@ fn unwrap_io(error: csv::Error) -> io::Error {
 
 struct Cursor<'a> {
     labels: &'a Labels,
-    records: Records,
+    records: RowReader,
     /// The rows so far, and the labels of the last.
     read: usize,
     fields: ByteRecord,

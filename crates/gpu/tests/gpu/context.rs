@@ -73,7 +73,10 @@ fn what_it_cannot_do_is_refused_by_name() {
     assert_refused(context.forward(&batch).initial_hidden(&[0.0; 5][..]).run(workspace), &["initial hidden", "5"]);
     assert_refused(context.forward(&batch).initial_cell(&[0.0; 6][..]).run(workspace), &["not an LSTM"]);
     assert_refused(context.forward(&batch).state(&mut state).run(workspace), &["rows of the state", "3"]);
-    assert_refused(context.forward(&batch.with_state_rows(&[1, 1])).state(&mut state).run(workspace), &["distinct"]);
+    assert_refused(
+        context.forward(&batch.with_state_rows(&[1, 1])).state(&mut state).run(workspace),
+        &["at most once"],
+    );
 }
 
 #[test]

@@ -5,7 +5,7 @@ use crate::gemm::parallel::partition_columns;
 use crate::gemm::tiling::Gemm;
 use crate::gemm::weight_gradient::{self, OVERREAD, WeightGradientArgs, weight_gradient_kernel};
 use crate::layer::packed::PackedLayer;
-use crate::layer::weights::Part;
+use crate::layer::weights::WeightRole;
 use crate::memory::buffer::LINE;
 use crate::memory::strided::{Strided, assert_holds};
 use crate::pack::transposed::Transposed;
@@ -28,7 +28,7 @@ pub struct Deltas<'a> {
 /// What the tokens' deltas are multiplied by to give the gradients of the weights. Each slice is followed by at least
 /// [`LINE`] values of anything.
 pub struct Factors<'a> {
-    /// The tokens, if [`Part::Input`] is wanted.
+    /// The tokens, if [`WeightRole::Input`] is wanted.
     pub input: &'a [f32],
     /// Values from one token to the next.
     pub input_stride: usize,
@@ -58,7 +58,7 @@ impl PackedLayer {
     pub fn weight_gradient(
         &self,
         (deltas, factors): (Deltas, Factors),
-        wanted: impl Fn(Part) -> bool,
+        wanted: impl Fn(WeightRole) -> bool,
         (gradient, adds): (&mut [f32], bool),
         scratch: &mut [f32],
         team: &mut Team,
@@ -73,9 +73,10 @@ impl PackedLayer {
             Strided::reading(values, stride)
         };
         let previous = checked(factors.previous, self.shape.state_size(), self.state_stride());
-        let input = wanted(Part::Input).then(|| checked(factors.input, self.shape.features(), factors.input_stride));
+        let input =
+            wanted(WeightRole::Input).then(|| checked(factors.input, self.shape.features(), factors.input_stride));
 
-        let _mode = FlushSubnormals::new();
+        let _mode = self.mode().enter();
         let (gradient, scratch) = (Strided::writing(gradient, 0), Strided::writing(scratch, scratch_len));
         let kernel = weight_gradient_kernel(self.target, self.shape.arithmetic);
         let mut find = |matrix: &Matrix, plane: usize, operand: Option<Strided>, bias: bool| {
@@ -84,7 +85,7 @@ impl PackedLayer {
             }
             let matrix = matrix.gradient(self.target);
             let parts = partition_columns(&matrix.columns, operand.map_or(1, |_| matrix.depth), tokens, team.size());
-            team.spread_flushing(parts.count, |part| {
+            self.mode().spread(team, parts.count, |part| {
                 let (blocks, scratch) = (matrix.columns.blocks_of(parts.get(part)), scratch.at(part, 0));
                 let deltas = planes.at(0, plane);
                 // SAFETY: the slices were checked, and each part has its own panels of the gradient, and its own
@@ -97,19 +98,19 @@ impl PackedLayer {
         let operands = [previous, planes.at(0, training.between)];
         for ((stage, planes), operand) in self.stages.iter().zip(&training.stages).zip(operands) {
             let Some(side) = &stage.input else {
-                find(&stage.recurrent, planes.deltas, wanted(Part::Projection).then_some(operand), false);
+                find(&stage.recurrent, planes.deltas, wanted(WeightRole::Projection).then_some(operand), false);
                 continue;
             };
             find(
                 &stage.recurrent,
                 planes.deltas,
-                wanted(Part::Recurrent).then_some(operand),
-                wanted(Part::RecurrentBias),
+                wanted(WeightRole::Recurrent).then_some(operand),
+                wanted(WeightRole::RecurrentBias),
             );
-            find(&side.matrix, planes.input_deltas, input, wanted(Part::InputBias));
+            find(&side.matrix, planes.input_deltas, input, wanted(WeightRole::InputBias));
         }
         if let Some(matrix) = &self.peepholes {
-            find(matrix, training.terms, None, wanted(Part::Peepholes));
+            find(matrix, training.terms, None, wanted(WeightRole::Peepholes));
         }
     }
 
@@ -134,12 +135,12 @@ impl PackedLayer {
         let scratch_len = self.gradient_scratch_len(deltas.tokens);
         assert_holds(scratch, team.size(), scratch_len, scratch_len);
 
-        let _mode = FlushSubnormals::new();
+        let _mode = self.mode().enter();
         let (gradient, scratch) = (Strided::writing(gradient, stride), Strided::writing(scratch, scratch_len));
         let stages = || training.stages.iter().filter_map(|stage| Some((stage.input_deltas, stage.input.as_ref()?)));
         let (_, first) = stages().next().expect("the layer has features");
         let parts = partition_columns(first.columns(), first.depth(), deltas.tokens, team.size());
-        team.spread_flushing(parts.count, |part| {
+        self.mode().spread(team, parts.count, |part| {
             let blocks = first.columns().blocks_of(parts.get(part));
             for tokens in Partition::new(deltas.tokens, INPUT_TOKENS).iter() {
                 let c = gradient.at(tokens.start, first.columns().span(blocks.start));

@@ -7,11 +7,11 @@ use std::ops::Range;
 
 use super::time_loop::TimeLoop;
 use crate::gates::forward::{GateArgs, GateOperands};
-use crate::gemm::micro_kernel::MicroKernelArgs;
-use crate::gemm::tiling::Gemm;
+use crate::gemm::contract::MicroKernelArgs;
+use crate::gemm::tiling::{Gemm, Tiling};
 use crate::layer::stage::{InputSource, Stage, StageStep};
 use crate::memory::strided::Strided;
-use crate::simd::vector::Entry;
+use crate::simd::vector::EntryPoint;
 
 const MAX_TILES: usize = 8;
 /// Words of weights up to which a step is short enough to gain, and gains little by walking them in alternate directions.
@@ -23,13 +23,22 @@ pub(super) struct CachedCalls(StageCalls, Option<StageCalls>);
 impl CachedCalls {
     /// Those of the first step, whose input products are hoisted. `None` unless every stage is small.
     #[inline(always)]
-    pub(super) fn new(time_loop: &TimeLoop) -> Option<Self> {
+    pub(super) fn new(time_loop: &TimeLoop, tilings: [Tiling; 2]) -> Option<Self> {
         let TimeLoop { layer, rows, encoded, tiles, .. } = *time_loop;
         let calls = |number: usize, sums: Strided, before: Strided| {
             let (kernel, operands) = time_loop.gates(number, 0);
             let operand = if time_loop.encodes(number) { encoded[1] } else { before };
             let (input, operands) = (InputSource::Hoisted(sums), GateOperands { recurrent: tiles, ..operands });
-            let step = StageStep { input, operand, operands, kernel, rows, backwards: false, prefetch: None };
+            let step = StageStep {
+                input,
+                operand,
+                operands,
+                kernel,
+                rows,
+                tiling: tilings[number],
+                backwards: false,
+                prefetch: None,
+            };
             StageCalls::new(&layer.stages[number], &layer.packed, step, number + 1 < layer.stages.len())
         };
         let (first, columns) = (calls(0, time_loop.hoisted, time_loop.operands.hidden)?, layer.stages[0].columns());
@@ -61,8 +70,8 @@ impl CachedCalls {
 
 struct StageCalls {
     /// Each with the word of the operand that it starts at.
-    tiles: [Option<(Entry<MicroKernelArgs>, MicroKernelArgs, usize)>; MAX_TILES],
-    kernel: Entry<GateArgs>,
+    tiles: [Option<(EntryPoint<MicroKernelArgs>, MicroKernelArgs, usize)>; MAX_TILES],
+    kernel: EntryPoint<GateArgs>,
     /// Those of the next step.
     gates: GateArgs,
     /// Its columns of the first hoisted token.
@@ -87,7 +96,7 @@ impl StageCalls {
         let recurrent = Strided { stride: columns.span(blocks), ..operands.recurrent };
         let a = Strided { stride: step.operand.stride, ..Strided::UNUSED };
         let product = Gemm::new(a, recurrent, rows);
-        product.for_each_tile(&stage.recurrent, packed, 0..blocks, |tile, args: &MicroKernelArgs| {
+        product.for_each_tile(step.tiling, &stage.recurrent, packed, 0..blocks, |tile, args: &MicroKernelArgs| {
             if let Some(slot) = tiles.get_mut(count) {
                 *slot = Some((tile, *args, args.a.start.addr() / size_of::<f32>()));
             }

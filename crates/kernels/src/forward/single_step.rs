@@ -6,7 +6,7 @@ use recurra_cells::{Backward, CellKind, Options};
 
 use crate::arithmetic::Arithmetic;
 use crate::gates::forward::{GateArgs, GateOperands, gate_kernel};
-use crate::gemm::unpacked::{Unpacked, UnpackedArgs};
+use crate::gemm::unpacked::{UnpackedArgs, UnpackedGemm};
 use crate::layer::shape::{LayerInput, LayerShape, PhaseVisitor};
 use crate::memory::buffer::{LINE, copy};
 use crate::memory::rows::Rows;
@@ -14,7 +14,7 @@ use crate::memory::strided::Strided;
 use crate::ops::pointwise::{Map, Unary};
 use crate::simd::float_mode::FlushSubnormals;
 use crate::simd::isa::Target;
-use crate::simd::vector::Entry;
+use crate::simd::vector::EntryPoint;
 
 /// A cell, with its kernels for one instruction set.
 #[derive(Clone)]
@@ -25,12 +25,12 @@ pub struct SingleStep {
     hidden: usize,
     /// Canonical gate `g` has run `places[g]` of the weights, the biases and the arguments.
     places: [usize; 4],
-    phases: [Option<(Range<usize>, Entry<GateArgs>)>; 2],
+    phases: [Option<(Range<usize>, EntryPoint<GateArgs>)>; 2],
 }
 
 /// The operands of `bias + W v`.
 #[derive(Clone, Copy)]
-pub struct Side<'a> {
+pub struct AffineOperands<'a> {
     /// `[rows, depth]`.
     pub values: &'a [f32],
     /// Not zero.
@@ -88,7 +88,13 @@ impl SingleStep {
     ///
     /// # Panics
     /// If a slice is too short, or a size is not as documented.
-    pub fn run(&self, rows: usize, [input, recurrent]: [Side; 2], mut results: StepResults, scratch: &mut [f32]) {
+    pub fn run(
+        &self,
+        rows: usize,
+        [input, recurrent]: [AffineOperands; 2],
+        mut results: StepResults,
+        scratch: &mut [f32],
+    ) {
         assert!(rows > 0 && scratch.len() >= self.scratch_len(rows), "there are no rows, or too little scratch");
         assert!(results.cell.is_some() == self.kind.has_cell_state(), "only an LSTM has a cell state");
         let (hidden, padded, lanes) = (self.hidden, self.padded(), self.target.lanes());
@@ -115,7 +121,7 @@ impl SingleStep {
             let width = gates.len() * padded;
             let (first, second) = products[..2 * rows * width].split_at_mut(rows * width);
             self.multiply(first, rows, gates, input, input.depth);
-            self.multiply(second, rows, gates, Side { values, ..recurrent }, stride);
+            self.multiply(second, rows, gates, AffineOperands { values, ..recurrent }, stride);
             let operands = GateOperands {
                 input: Strided::reading(first, width),
                 recurrent: Strided::reading(second, width),
@@ -135,7 +141,7 @@ impl SingleStep {
     }
 
     /// Fills `sums`, in which each block has a vector for each of `gates`. The side's rows are `stride` apart.
-    fn multiply(&self, sums: &mut [f32], rows: usize, gates: &Range<usize>, side: Side, stride: usize) {
+    fn multiply(&self, sums: &mut [f32], rows: usize, gates: &Range<usize>, side: AffineOperands, stride: usize) {
         let (units, depth, lanes, outputs) =
             (self.hidden, side.depth, self.target.lanes(), self.kind.gates() * self.hidden);
         let width = gates.len() * self.padded();
@@ -147,7 +153,7 @@ impl SingleStep {
                 (weights.at(place * units, 0), bias.at(0, place * units), sums.at(0, index * lanes));
             let args = UnpackedArgs { a, weights, bias, c, block_stride: gates.len() * lanes, rows, units, depth };
             // SAFETY: the target vouched for the CPU, all were checked, and `sums` is borrowed exclusively.
-            unsafe { self.target.entry::<Unpacked>()(&args) };
+            unsafe { self.target.entry::<UnpackedGemm>()(&args) };
         }
     }
 

@@ -4,9 +4,9 @@ use super::cached_calls::CachedCalls;
 use super::tiled::StagePartition;
 use super::time_loop::{HOIST_TOKENS, TimeLoop};
 use crate::gates::fused::FusedArgs;
+use crate::gemm::tiling::Tiling;
 use crate::layer::stage::Stage;
-use crate::simd::float_mode::FlushSubnormals;
-use crate::simd::vector::Entry;
+use crate::simd::vector::EntryPoint;
 use crate::threads::partition::Partition;
 use crate::threads::pool::Team;
 
@@ -21,10 +21,11 @@ const FUSED_UNITS: usize = 80;
 enum Strategy {
     /// One kernel takes many steps. One row, or a few of a tiny layer, are bound by latency, so there the sums reach the
     /// gates in registers.
-    Fused(Entry<FusedArgs>),
+    Fused(EntryPoint<FusedArgs>),
     /// A step is a fixed list of calls. In any other small layer, cutting the product would take as long as the step.
     CachedCalls(CachedCalls),
-    /// Each step is cut among threads and into tiles, as the product's [`Tiling`](crate::gemm::tiling::Tiling) says.
+    /// Each step is cut among threads, and then into tiles: [across panels](Tiling::AcrossPanels) if its rows fit one
+    /// tile, and otherwise [down rows](Tiling::DownRows).
     Tiled([StagePartition; 2]),
 }
 
@@ -34,9 +35,11 @@ impl Strategy {
         let TimeLoop { layer, rows, records, .. } = *time_loop;
         let partition = |stage: &Stage| {
             let input_depth = stage.input.filter(|_| !hoists).map_or(0, |side| side.matrix.depth);
-            StagePartition::new(stage, stage.recurrent.depth + input_depth, rows, threads)
+            let tiling = Tiling::choose(rows, &stage.recurrent);
+            StagePartition::new(stage, stage.recurrent.depth + input_depth, rows, threads, tiling)
         };
         let first = partition(&layer.stages[0]);
+        let stages = || [first, layer.stages.get(1).map_or(first, partition)];
         let is_bound_by_latency = first.parts.count == 1 && (rows == 1 || rows * layer.shape.hidden <= FUSED_UNITS);
         let saving = |plain| if records.is_some() { layer.training().stages[0].fused } else { Some(plain) };
 
@@ -45,10 +48,10 @@ impl Strategy {
             && let Some(kernel) = layer.fused.and_then(saving)
         {
             Self::Fused(kernel)
-        } else if hoists && let Some(calls) = CachedCalls::new(time_loop) {
+        } else if hoists && let Some(calls) = CachedCalls::new(time_loop, stages().map(|stage| stage.tiling)) {
             Self::CachedCalls(calls)
         } else {
-            Self::Tiled([first, layer.stages.get(1).map_or(first, partition)])
+            Self::Tiled(stages())
         }
     }
 }
@@ -57,7 +60,7 @@ impl TimeLoop<'_> {
     /// # Safety
     /// The matrices must hold the steps, and the scratch must be sized for them and for `team`.
     pub(crate) unsafe fn run(&self, team: &mut Team) {
-        let (&Self { steps, rows, .. }, _mode) = (self, FlushSubnormals::new());
+        let (&Self { steps, rows, .. }, _mode) = (self, self.layer.mode().enter());
         // SAFETY: the caller's promise.
         unsafe { self.round_state(self.operands.hidden) };
         let hoists = steps > 1 && rows < HOIST_ROWS;

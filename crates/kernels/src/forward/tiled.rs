@@ -2,26 +2,29 @@
 
 use super::time_loop::TimeLoop;
 use crate::gemm::parallel::partition_columns;
+use crate::gemm::tiling::Tiling;
 use crate::layer::stage::{InputSource, Stage, StageStep};
 use crate::memory::prefetch::Prefetch;
 use crate::memory::strided::Strided;
 use crate::threads::partition::Partition;
 use crate::threads::pool::Team;
 
-/// How a stage's columns are cut, worked out once for all steps.
+/// How a stage is cut, worked out once for all steps.
 #[derive(Clone, Copy)]
 pub(super) struct StagePartition {
     /// The granules of each thread.
     pub(super) parts: Partition,
     tile_granules: usize,
+    pub(super) tiling: Tiling,
 }
 
 impl StagePartition {
     /// `depth` is that of all the products that a step does.
-    pub(super) fn new(stage: &Stage, depth: usize, rows: usize, threads: usize) -> Self {
+    pub(super) fn new(stage: &Stage, depth: usize, rows: usize, threads: usize, tiling: Tiling) -> Self {
         Self {
             parts: partition_columns(stage.columns(), depth, rows, threads),
             tile_granules: stage.tile_granules(rows),
+            tiling,
         }
     }
 }
@@ -57,8 +60,8 @@ impl TimeLoop<'_> {
             let (operand, (kernel, operands)) = (unsafe { self.operand(number, result) }, self.gates(number, index));
             let prefetch = if number == 0 && cut.parts.count == 1 { self.prefetch(index) } else { None };
             let backwards = self.backwards ^ (index % 2 == 1);
-            let step = StageStep { input, operand, operands, kernel, rows, backwards, prefetch };
-            team.spread_flushing(cut.parts.count, |part| {
+            let step = StageStep { input, operand, operands, kernel, rows, tiling: cut.tiling, backwards, prefetch };
+            layer.mode().spread(team, cut.parts.count, |part| {
                 // SAFETY: each part has its own columns of the carry and the result, and its own tiles. The result is
                 // not the operand, and is not read until every part has finished.
                 unsafe {

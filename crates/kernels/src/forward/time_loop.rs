@@ -11,7 +11,7 @@ use crate::gemm::tiling::Gemm;
 use crate::layer::packed::PackedLayer;
 use crate::memory::prefetch::Prefetch;
 use crate::memory::strided::Strided;
-use crate::simd::vector::Entry;
+use crate::simd::vector::EntryPoint;
 use crate::threads::pool::Team;
 
 /// The most tokens in a hoisted product.
@@ -72,7 +72,7 @@ impl TimeLoop<'_> {
         for stage in &self.layer.stages {
             let (Some(side), columns) = (&stage.input, stage.columns()) else { continue };
             let parts = partition_columns(columns, side.matrix.depth, rows, team.size());
-            team.spread_flushing(parts.count, |part| {
+            self.layer.mode().spread(team, parts.count, |part| {
                 let blocks = columns.blocks_of(parts.get(part));
                 let product = Gemm::new(a, sums.at(0, columns.span(blocks.start)), rows);
                 // SAFETY: each part writes its own columns of the hoisted tokens.
@@ -120,7 +120,7 @@ impl TimeLoop<'_> {
 
     /// Stage `number`'s gate kernel, and all its operands at step `index` but the two products.
     #[inline(always)]
-    pub(super) fn gates(&self, number: usize, index: usize) -> (Entry<GateArgs>, GateOperands) {
+    pub(super) fn gates(&self, number: usize, index: usize) -> (EntryPoint<GateArgs>, GateOperands) {
         let (&Self { layer, operands, .. }, token) = (self, index * self.rows);
         let kernel =
             if self.records.is_some() { layer.training().stages[number].record } else { layer.stages[number].kernel };

@@ -10,7 +10,7 @@ use crate::memory::buffer::LINE;
 use crate::memory::strided::Strided;
 use crate::simd::interleaved::{Interleaved, each, unrolled};
 use crate::simd::isa::Target;
-use crate::simd::vector::{Entry, Kernel, Vector};
+use crate::simd::vector::{EntryPoint, Kernel, Vector};
 
 /// Each lane's number, in the widest vector.
 const LANE_NUMBERS: [f32; 16] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
@@ -95,7 +95,7 @@ pub(crate) struct AdjointArgs {
 }
 
 /// The kernel for phase `P`, specialised if the options are the standard ones.
-pub(crate) fn adjoint_kernel<P: Backward>(target: Target, options: &Options) -> Entry<AdjointArgs> {
+pub(crate) fn adjoint_kernel<P: Backward>(target: Target, options: &Options) -> EntryPoint<AdjointArgs> {
     if *options == Options::STANDARD {
         target.entry::<Derivative<P, true>>()
     } else {

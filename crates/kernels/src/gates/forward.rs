@@ -8,7 +8,7 @@ use crate::gates::records::{MAX_SAVED, Records};
 use crate::memory::strided::Strided;
 use crate::simd::interleaved::{Interleaved, each, unrolled};
 use crate::simd::isa::Target;
-use crate::simd::vector::{Entry, Kernel, Vector};
+use crate::simd::vector::{EntryPoint, Kernel, Vector};
 
 /// The most gates in a cell.
 pub(crate) const MAX_GATES: usize = 4;
@@ -96,7 +96,7 @@ pub(crate) struct GateArgs {
 }
 
 /// The kernel for phase `P`, specialised if the options are the standard ones. It writes records if `SAVE`.
-pub(crate) fn gate_kernel<P: Phase, const SAVE: bool>(target: Target, options: &Options) -> Entry<GateArgs> {
+pub(crate) fn gate_kernel<P: Phase, const SAVE: bool>(target: Target, options: &Options) -> EntryPoint<GateArgs> {
     if *options == Options::STANDARD {
         target.entry::<Gates<P, true, SAVE>>()
     } else {

@@ -14,13 +14,11 @@ use recurra_cells::{Options, Phase};
 use crate::arithmetic::{Affine, WeightType};
 use crate::gates::forward::{GateOperands, GateUnits, MAX_GATES};
 use crate::gates::rounding::{Round, RoundArgs, Rounding};
+use crate::gemm::contract::{MicroKernelArgs, PanelHeader, TileTable};
 use crate::gemm::matrix::{Matrix, panel_width};
-use crate::gemm::micro_kernel::MicroKernelArgs;
-use crate::gemm::scheme::PanelHeader;
-use crate::gemm::table::WidthKernels;
 use crate::memory::strided::Strided;
 use crate::simd::isa::Target;
-use crate::simd::vector::{Entry, Kernel, Vector};
+use crate::simd::vector::{EntryPoint, Kernel, Vector};
 use crate::threads::partition::Partition;
 
 /// The most blocks in a group: twelve sums for an LSTM.
@@ -45,13 +43,22 @@ pub(crate) struct FusedArgs {
 
 /// The kernel for phase `P`, if each of its blocks is whole panels and the options are the standard ones. It
 /// writes records if `SAVE`.
-pub(crate) fn fused_kernel<P: Phase, const SAVE: bool>(target: Target, options: &Options) -> Option<Entry<FusedArgs>> {
+pub(crate) fn fused_kernel<P: Phase, const SAVE: bool>(
+    target: Target,
+    options: &Options,
+) -> Option<EntryPoint<FusedArgs>> {
     // The constant condition keeps the kernel from being compiled for other phases.
     if const { P::GATES.end - P::GATES.start >= 3 } {
         (*options == Options::STANDARD).then(|| target.entry::<Fused<P, SAVE>>())
     } else {
         None
     }
+}
+
+/// The most blocks of `gates` gates that a tile of one row spans, in panels of `width`. The kernel needs at least one.
+#[inline(always)]
+pub(crate) fn blocks_in_a_tile(matrix: &Matrix, gates: usize, width: usize) -> usize {
+    matrix.kernels.for_width(width).max_panels(1) * width / gates
 }
 
 struct Fused<P, const SAVE: bool>(PhantomData<P>);
@@ -63,8 +70,9 @@ impl<P: Phase, const SAVE: bool> Kernel for Fused<P, SAVE> {
     unsafe fn run<V: Vector>(args: &FusedArgs) {
         let FusedArgs { operands, ref matrix, packed, encoded, affine, roundings, rows, steps, mut backwards } = *args;
         let gates = P::GATES.end - P::GATES.start;
-        let groups = Partition::new(matrix.columns.blocks, GROUP.min(V::SPAN / gates));
         let width = panel_width(gates, V::PANEL);
+        let in_a_tile = blocks_in_a_tile(matrix, gates, width);
+        let groups = Partition::new(matrix.columns.blocks, GROUP.min(V::SPAN / gates).min(in_a_tile));
         let kernels = (matrix.kernels.layout.weight != WeightType::F32).then(|| matrix.kernels.for_width(width));
         let (packed, stride) = (packed.at(0, matrix.offset), matrix.height * width * V::LANES);
         let header = PanelHeader::rows(matrix.kernels.layout) * width * V::LANES;
@@ -110,7 +118,7 @@ struct RecurrentPanels {
     header: usize,
     depth: usize,
     /// `None` for weights of `f32`.
-    kernels: Option<&'static WidthKernels>,
+    kernels: Option<TileTable>,
 }
 
 /// One step of `N` blocks of one row.

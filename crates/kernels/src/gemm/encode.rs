@@ -1,12 +1,5 @@
 //! Rows of `f32` on their way into a low-precision product.
 //!
-//! An *encoded* row is the words that a [`Scheme`] takes. For integer weights two more follow, and a term's value is
-//! `(code - zero) * scale`:
-//!
-//! ```text
-//! | words | scale | -zero |
-//! ```
-//!
 //! Nothing here fuses a multiplication with an addition, so every instruction set finds the same codes.
 
 use std::marker::PhantomData;
@@ -14,31 +7,25 @@ use std::marker::PhantomData;
 use recurra_cells::Real;
 
 use crate::arithmetic::{Affine, ROUNDER};
+use crate::gemm::contract::{ENCODED_TOGETHER, EncodeArgs, TRAILER};
 use crate::gemm::scheme::Scheme;
 use crate::memory::strided::Strided;
-use crate::simd::vector::{Kernel, Vector};
+use crate::simd::vector::{EntryPoint, Kernel, Vector};
 
-/// The words after those of a row's terms.
-pub(crate) const TRAILER: usize = 2;
 /// A row of a smaller range, such as silence, is quantised as if it had this one.
 const LEAST_RANGE: f32 = 1e-30;
 
-/// Rows that are encoded in step. A short one is a single long chain of operations.
-pub(crate) const TOGETHER: usize = 4;
-
-/// Encodes `rows` rows of `depth` terms.
-pub(crate) struct EncodeArgs {
-    pub(crate) from: Strided,
-    /// Writable: each row for the words of its terms, rounded up to whole vectors of terms, and any trailer.
-    pub(crate) to: Strided,
-    pub(crate) rows: usize,
-    pub(crate) depth: usize,
-    /// The quantisation of every row. If there is none, each has its own.
-    pub(crate) affine: Option<Affine>,
+/// See [`GemmKernels::encoders`](crate::gemm::contract::GemmKernels::encoders).
+pub(crate) const fn encoders<S: Scheme>() -> Option<[EntryPoint<EncodeArgs>; 2]> {
+    const { assert!(S::LAYOUT.depth_step == 1 || S::LAYOUT.word_terms > 1) };
+    match S::LAYOUT.encodes() {
+        true => Some([S::enter::<Encode<S, 1>>, S::enter::<Encode<S, ENCODED_TOGETHER>>]),
+        false => None,
+    }
 }
 
-/// It takes `N` rows at a time, while there are as many.
-pub(crate) struct Encode<S, const N: usize>(PhantomData<S>);
+/// It takes `N` rows in step while there are as many, since a short row is a single long chain of operations.
+struct Encode<S, const N: usize>(PhantomData<S>);
 
 /// Evaluates `$body` for each vector of `$terms` that starts at term `$start` of row `$row`, taking the `N` rows of
 /// `$from` in step. The last of a row is padded with zeros.
@@ -67,10 +54,7 @@ impl<S: Scheme, const N: usize> Kernel for Encode<S, N> {
         let done = rows - rows % N;
         from.debug_assert_spans(rows, depth);
         to.debug_assert_spans(rows, depth.next_multiple_of(V::LANES) / S::LAYOUT.word_terms);
-        to.debug_assert_spans(
-            rows,
-            if S::LAYOUT.is_integer() { depth.div_ceil(S::LAYOUT.word_terms) + TRAILER } else { 0 },
-        );
+        to.debug_assert_spans(rows, S::LAYOUT.words(depth) + if S::LAYOUT.is_integer() { TRAILER } else { 0 });
         // SAFETY: the rows are within the extents that `EncodeArgs` states.
         unsafe {
             for row in (0..rows / N).map(|group| group * N) {
@@ -91,6 +75,9 @@ unsafe fn encode<S: Scheme, const N: usize>(from: Strided, to: Strided, depth: u
     let (splat, word_terms) = (S::Vector::splat, S::LAYOUT.word_terms);
     // SAFETY: the caller's promise.
     unsafe {
+        for row in 0..if const { S::LAYOUT.depth_step > 1 } { N } else { 0 } {
+            to.at(row, depth / word_terms).start.write_bytes(0, S::LAYOUT.words(depth) - depth / word_terms);
+        }
         if const { !S::LAYOUT.is_integer() } {
             for_each_vector!(from, depth, |row, start, terms| S::store_terms(
                 terms,
@@ -114,7 +101,7 @@ unsafe fn encode<S: Scheme, const N: usize>(from: Strided, to: Strided, depth: u
             S::store_terms(codes, to.at(row, start / word_terms).start)
         });
         for row in 0..N {
-            let trailer = to.at(row, depth.div_ceil(word_terms)).start.cast::<[f32; TRAILER]>();
+            let trailer = to.at(row, S::LAYOUT.words(depth)).start.cast::<[f32; TRAILER]>();
             trailer.write([scales[row], origin - shifts[row].first()]);
         }
     }

@@ -8,21 +8,14 @@
 //! ```
 //!
 //! The columns are then cut into *panels* of `width` vectors, of which the last may be narrower. A panel is contiguous,
-//! and is read once from start to end. It has a [`PanelHeader`], and then each [group](crate::gemm::scheme) of inputs in turn, the
-//! last padded with zeros. With groups of two:
-//!
-//! ```text
-//! | bias: width vectors | column 0: inputs 0 1 | column 1: inputs 0 1 | ... | column 0: inputs 2 3 | ...
-//! ```
+//! and is read once from start to end. The kernels' [contract](crate::gemm::contract) draws one.
 
 use std::ops::Range;
 
 use crate::arithmetic::{Affine, Arithmetic};
-use crate::gemm::encode::{EncodeArgs, TRAILER};
-use crate::gemm::scheme::PanelHeader;
+use crate::gemm::contract::{EncodeArgs, GemmKernels, TRAILER};
 use crate::gemm::select::gemm_kernels;
-use crate::gemm::table::GemmKernels;
-use crate::memory::strided::{Strided, row_stride};
+use crate::memory::strided::Strided;
 use crate::simd::isa::Target;
 
 /// How a matrix's outputs are laid out as columns.
@@ -111,8 +104,8 @@ impl Matrix {
             columns,
             kernels,
             depth,
-            words: depth.div_ceil(layout.word_terms),
-            height: PanelHeader::rows(layout) + depth.div_ceil(size_of::<f32>() / layout.weight.bytes()),
+            words: layout.words(depth),
+            height: layout.height(depth),
             pace: layout.group_words(columns.lanes) / layout.parts(),
             offset: offsets.packed,
             gradient_offset: offsets.gradient,
@@ -164,9 +157,7 @@ impl Matrix {
 
     /// Words from one encoded row of its operand to the next, or 0 if that is used as it is.
     pub(crate) fn encoded_stride(&self) -> usize {
-        let (lanes, word_terms) = (self.columns.lanes, self.kernels.layout.word_terms);
-        let words = (self.depth.next_multiple_of(lanes) / word_terms).max(self.words + TRAILER);
-        if self.kernels.layout.encodes() { row_stride(words.next_multiple_of(lanes)) } else { 0 }
+        if self.kernels.layout.encodes() { self.kernels.encoded_stride(self.depth, TRAILER) } else { 0 }
     }
 
     /// The operand that its products take for `rows` rows of `from`. That is `from` itself, or lies in `scratch`.

@@ -7,8 +7,8 @@ use std::marker::PhantomData;
 
 use recurra_cells::Real;
 
-use crate::gemm::encode::TRAILER;
-use crate::gemm::scheme::{PanelHeader, Scheme, TermLayout};
+use crate::gemm::contract::{MicroKernelArgs, PanelHeader};
+use crate::gemm::scheme::Scheme;
 use crate::memory::buffer::LINE;
 use crate::memory::strided::Strided;
 use crate::simd::vector::{Kernel, Vector};
@@ -17,44 +17,10 @@ use crate::simd::vector::{Kernel, Vector};
 /// instructions. They are the lanes of a vector that multiplies [by lane](Scheme::BY_LANE).
 const UNROLL: usize = 4;
 
-/// `C = start + A B` for `count` tiles, one below the other, of `ROWS` rows by `PANELS` panels of `WIDTH` vectors.
-#[derive(Clone, Copy)]
-pub(crate) struct MicroKernelArgs {
-    /// `count * ROWS` rows of `depth` words, which start a group. To finish integer sums, each row's trailer follows.
-    pub(crate) a: Strided,
-    /// One row for each panel, holding the weights for those words.
-    pub(crate) b: Strided,
-    /// The first panel's header. The others are as far apart as the rows of `b`.
-    pub(crate) header: *mut f32,
-    /// Writable: `count * ROWS` rows of `PANELS * WIDTH` vectors, overlapping neither `a` nor `b`.
-    pub(crate) c: Strided,
-    pub(crate) depth: usize,
-    /// 1, unless a tile has several rows and one panel.
-    pub(crate) count: usize,
-    /// Whether the sums continue from `c`. Integer sums can, only if they were left unfinished.
-    pub(crate) resume: bool,
-    /// Whether these are the last terms, so that integer sums become `f32` and get their bias.
-    pub(crate) finish: bool,
-    /// Where to prefetch, moving on by one stride with each word. It need not point to anything.
-    pub(crate) ahead: Strided,
-}
-
-impl MicroKernelArgs {
-    /// Checks the contract for tiles of `rows` rows by `panels` panels of `run` columns. One copy serves all of them.
-    #[inline(never)]
-    fn check(&self, [rows, panels, run]: [usize; 3], layout: TermLayout) {
-        let Self { a, b, header, c, depth, count, finish, .. } = *self;
-        assert!(count == 1 || rows > 1 && panels == 1, "this tile does not repeat");
-        a.debug_assert_spans(count * rows, depth + if finish && layout.is_integer() { TRAILER } else { 0 });
-        b.debug_assert_spans(panels, depth.div_ceil(layout.parts()) * layout.group_words(run));
-        Strided { start: header, ..b }.debug_assert_spans(panels, PanelHeader::rows(layout) * run);
-        c.debug_assert_spans(count * rows, panels * run);
-    }
-}
-
-type Sums<S, const ROWS: usize, const PANELS: usize, const WIDTH: usize> =
+type Accumulators<S, const ROWS: usize, const PANELS: usize, const WIDTH: usize> =
     [[[<S as Scheme>::Vector; WIDTH]; PANELS]; ROWS];
 
+/// A tile of `ROWS` rows by `PANELS` panels of `WIDTH` vectors.
 pub(crate) struct MicroKernel<S, const ROWS: usize, const PANELS: usize, const WIDTH: usize>(PhantomData<S>);
 
 impl<S: Scheme, const ROWS: usize, const PANELS: usize, const WIDTH: usize> Kernel
@@ -74,7 +40,7 @@ impl<S: Scheme, const ROWS: usize, const PANELS: usize, const WIDTH: usize> Kern
         // SAFETY: every index stays within the extents that `MicroKernelArgs` states.
         unsafe {
             for _ in 0..if const { ROWS > 1 && PANELS == 1 } { count } else { 1 } {
-                let mut sums: Sums<S, ROWS, PANELS, WIDTH> = [[[S::Vector::splat(0.0); WIDTH]; PANELS]; ROWS];
+                let mut sums: Accumulators<S, ROWS, PANELS, WIDTH> = [[[S::Vector::splat(0.0); WIDTH]; PANELS]; ROWS];
                 if resume {
                     for row in 0..ROWS {
                         sums[row] = load_runs(Strided { stride: run, ..c.at(row, 0) });
@@ -148,7 +114,7 @@ impl<S: Scheme, const ROWS: usize, const PANELS: usize, const WIDTH: usize> Micr
     /// # Safety
     /// `a` and `b` must have it.
     #[inline(always)]
-    unsafe fn add(sums: &mut Sums<S, ROWS, PANELS, WIDTH>, a: Strided, b: Strided, word: usize, part: usize) {
+    unsafe fn add(sums: &mut Accumulators<S, ROWS, PANELS, WIDTH>, a: Strided, b: Strided, word: usize, part: usize) {
         // SAFETY: the caller's promise.
         unsafe { add_word::<S, ROWS, PANELS, WIDTH>(sums, a.at(0, word), b.at(0, (word - part) * Self::PACE), part) };
     }
@@ -160,7 +126,7 @@ impl<S: Scheme, const ROWS: usize, const PANELS: usize, const WIDTH: usize> Micr
     /// `depth` must be a multiple of [`UNROLL`], and `a` and `b` must have as many words.
     #[inline(always)]
     unsafe fn add_turns<const NEAR: bool>(
-        sums: &mut Sums<S, ROWS, PANELS, WIDTH>,
+        sums: &mut Accumulators<S, ROWS, PANELS, WIDTH>,
         a: Strided,
         b: Strided,
         depth: usize,
@@ -217,9 +183,9 @@ unsafe fn load_runs<V: Vector, const PANELS: usize, const WIDTH: usize>(from: St
 /// `bias + (sums - zero * total) * scale * step`: the value of integer sums.
 ///
 /// # Safety
-/// `header` must have a vector in each of its rows, and `trailer` must be that of an [encoded](crate::gemm::encode) row.
+/// `header` must have a vector in each of its rows, and `trailer` must be that of an encoded row.
 #[inline(always)]
-unsafe fn dequantize<V: Vector>(sums: V, header: Strided, trailer: *const f32) -> V {
+pub(crate) unsafe fn dequantize<V: Vector>(sums: V, header: Strided, trailer: *const f32) -> V {
     // SAFETY: the caller's promise.
     unsafe {
         let (scale, minus_zero) = (V::splat(*trailer), V::splat(*trailer.add(1)));
@@ -247,7 +213,7 @@ pub(crate) unsafe fn add_lanes<
     const WIDTH: usize,
     const LANE: usize,
 >(
-    sums: &mut Sums<S, ROWS, PANELS, WIDTH>,
+    sums: &mut Accumulators<S, ROWS, PANELS, WIDTH>,
     column: [S::Vector; ROWS],
     b: Strided,
     part: usize,
@@ -286,7 +252,7 @@ pub(crate) unsafe fn add_lanes<
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "the indices address registers and memory alike")]
 pub(crate) unsafe fn add_word<S: Scheme, const ROWS: usize, const PANELS: usize, const WIDTH: usize>(
-    sums: &mut Sums<S, ROWS, PANELS, WIDTH>,
+    sums: &mut Accumulators<S, ROWS, PANELS, WIDTH>,
     a: Strided,
     b: Strided,
     part: usize,

@@ -1,4 +1,4 @@
-//! The ways to multiply an operand by weights, and those of them that every instruction set has.
+//! The ways to multiply with vector instructions, and those of them that every instruction set has.
 //!
 //! All have one shape, so one tile serves them. An operand is a row of 32-bit *words*, each of one or more terms. A
 //! word is broadcast, multiplied lane by lane with a vector of weights, and added to a vector of 32-bit sums:
@@ -11,67 +11,15 @@
 //! | `i8`, in pairs | 2 | two codes, 16 bits each | `i32` |
 //! | `i8`, in quads | 4 | four codes, 8 bits each | `i32` |
 //!
-//! Codes run from 0 to 255, unless they are [signed](Scheme::SIGNED). Vectors and pointers are of `f32` throughout, and
-//! only carry the bits of the other types.
+//! Codes run from 0 to 255, unless they are [signed](Scheme::SIGNED).
 
 use std::marker::PhantomData;
 
 use recurra_cells::Real;
 
 use crate::arithmetic::WeightType;
+use crate::gemm::contract::TermLayout;
 use crate::simd::vector::{Kernel, Vector};
-
-/// The sizes that a way to multiply fixes.
-#[derive(Clone, Copy)]
-pub(crate) struct TermLayout {
-    /// For people to read.
-    pub(crate) name: &'static str,
-    pub(crate) weight: WeightType,
-    /// Terms whose weights lie side by side in a lane.
-    pub(crate) group: usize,
-    /// Terms in a word of the operand.
-    pub(crate) word_terms: usize,
-}
-
-impl TermLayout {
-    pub(crate) const fn new(name: &'static str, weight: WeightType, group: usize, word_terms: usize) -> Self {
-        Self { name, weight, group, word_terms }
-    }
-
-    pub(crate) const fn is_integer(self) -> bool {
-        matches!(self.weight, WeightType::I8)
-    }
-
-    /// Whether an operand is [encoded](crate::gemm::encode), and not used as it is.
-    pub(crate) const fn encodes(self) -> bool {
-        matches!(self.weight, WeightType::Bf16 | WeightType::I8)
-    }
-
-    /// Words of the operand that one group takes.
-    pub(crate) const fn parts(self) -> usize {
-        if self.group > self.word_terms { 2 } else { 1 }
-    }
-
-    /// Words that hold a group's weights for `lanes` outputs.
-    pub(crate) const fn group_words(self, lanes: usize) -> usize {
-        lanes * self.group * self.weight.bytes() / size_of::<f32>()
-    }
-}
-
-/// The rows of `f32` that lead a panel. Only integer weights have more than the first.
-pub(crate) struct PanelHeader;
-
-impl PanelHeader {
-    pub(crate) const BIAS: usize = 0;
-    /// The value of a weight of 1.
-    pub(crate) const STEP: usize = 1;
-    /// The sum of the column's weights, which compensates for the zero point of an operand.
-    pub(crate) const TOTAL: usize = 2;
-
-    pub(crate) const fn rows(layout: TermLayout) -> usize {
-        1 + if layout.is_integer() { Self::TOTAL } else { Self::BIAS }
-    }
-}
 
 /// A way to multiply. As with a [`Vector`], its methods run only inside [`Scheme::enter`].
 pub(crate) trait Scheme {

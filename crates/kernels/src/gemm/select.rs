@@ -2,20 +2,25 @@
 
 use super::schemes::*;
 use crate::arithmetic::Arithmetic;
+use crate::gemm::contract::GemmKernels;
 use crate::gemm::scheme::{Float, WidenedBf16, WidenedF16};
-use crate::gemm::table::GemmKernels;
+use crate::gemm::table::vector_kernels;
 use crate::simd::isa::{Isa, Target, with_vector};
 
 /// The fastest way to multiply in `arithmetic`.
 pub(crate) fn gemm_kernels(target: Target, arithmetic: Arithmetic) -> &'static GemmKernels {
     macro_rules! kernels {
         ($scheme:ty) => {
-            const { &GemmKernels::of::<$scheme>() }
+            const { &vector_kernels::<$scheme>() }
         };
     }
     match (arithmetic, target.isa()) {
         (Arithmetic::F32, isa) => with_vector!(isa, V => kernels!(Float<V>)),
         (Arithmetic::F16, isa) => with_vector!(isa, V => kernels!(WidenedF16<V>)),
+        #[cfg(feature = "conformance")]
+        (Arithmetic::Bf16 { .. }, _) if target.has_mock_unit => &mock_unit::MockUnit::<2>::KERNELS,
+        #[cfg(feature = "conformance")]
+        _ if target.has_mock_unit => &mock_unit::MockUnit::<4>::KERNELS,
         #[cfg(target_arch = "x86_64")]
         (Arithmetic::Bf16 { .. }, Isa::Avx512Bf16) => kernels!(avx512::Bf16),
         #[cfg(target_arch = "aarch64")]

@@ -2,18 +2,14 @@
 
 use std::ops::Range;
 
+use crate::gemm::contract::{MicroKernelArgs, PanelHeader, TileTable};
 use crate::gemm::matrix::Matrix;
-use crate::gemm::micro_kernel::MicroKernelArgs;
-use crate::gemm::scheme::PanelHeader;
-use crate::gemm::table::WidthKernels;
 use crate::memory::buffer::LINE;
 use crate::memory::prefetch::Prefetch;
 use crate::memory::strided::Strided;
-use crate::simd::vector::Entry;
+use crate::simd::vector::EntryPoint;
 use crate::threads::partition::Partition;
 
-/// The most weights, in words, that stay in the L1 cache while every row tile passes over them.
-const SLICE: usize = 4096;
 /// How far ahead a tile that is alone on its panel prefetches: a few hundred cycles.
 const PREFETCH_WORDS: usize = 64;
 
@@ -35,6 +31,7 @@ pub(crate) struct Gemm {
 }
 
 /// The order in which micro-kernels cover a product.
+#[derive(Clone, Copy)]
 pub(crate) enum Tiling {
     /// All rows fit one tile, so each weight is read once, and speed is that of the cache that holds them. A tile spans
     /// several panels to have enough independent sums.
@@ -44,16 +41,17 @@ pub(crate) enum Tiling {
 }
 
 impl Tiling {
-    /// It depends on the width of the panels, since a narrow one leaves registers for more rows.
+    /// The one for `rows` rows of `matrix`.
     #[inline(always)]
-    fn choose(rows: usize, kernels: &WidthKernels) -> Self {
-        if rows <= kernels.max_rows { Self::AcrossPanels } else { Self::DownRows }
+    pub(crate) fn choose(rows: usize, matrix: &Matrix) -> Self {
+        let widest = matrix.columns.width.min(matrix.columns.vectors());
+        if rows <= matrix.kernels.for_width(widest).max_rows() { Self::AcrossPanels } else { Self::DownRows }
     }
 }
 
 /// Neighbouring panels of one width.
-struct Panels<'a> {
-    kernels: &'a WidthKernels,
+struct Panels {
+    kernels: TileTable,
     /// One row for each panel, starting after its header.
     b: Strided,
     /// Words in a header.
@@ -61,11 +59,12 @@ struct Panels<'a> {
     count: usize,
     /// Columns across a panel.
     run: usize,
-    /// Words in a row of the operand, and in a group.
+    /// Words in a row of the operand, and from one place where a sum may be paused to the next.
     depth: usize,
-    parts: usize,
-    /// Words of a panel for each of those.
+    step: usize,
+    /// Words of a panel for each word of the operand, and in a slice.
     pace: usize,
+    slice: usize,
 }
 
 impl Gemm {
@@ -79,32 +78,53 @@ impl Gemm {
     ///
     /// # Safety
     /// `packed` must be the buffer that `matrix` was placed in. `blocks` must lie within the matrix, start at a
-    /// multiple of its granule, and end at one or at its end. The fields must be as they are documented.
+    /// multiple of its granule, and end at one or at its end. The fields must be as they are documented, and the
+    /// thread in the kernels' mode.
+    #[inline(always)]
     pub(crate) unsafe fn run(self, matrix: &Matrix, packed: &[f32], blocks: Range<usize>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_as(Tiling::choose(self.rows, matrix), matrix, packed, blocks) }
+    }
+
+    /// [`Gemm::run`] with the tiling that was chosen for these rows and this matrix.
+    ///
+    /// # Safety
+    /// As for that.
+    pub(crate) unsafe fn run_as(self, tiling: Tiling, matrix: &Matrix, packed: &[f32], blocks: Range<usize>) {
         // SAFETY: the tiles cover the rows, the terms and the panels that `Matrix` packed for these blocks exactly, and
         // `c` has room for their columns.
-        self.for_each_tile(matrix, packed, blocks, |tile, args| unsafe { tile(args) });
+        self.for_each_tile(tiling, matrix, packed, blocks, |tile, args| unsafe { tile(args) });
     }
 
     /// Shows `visit` the calls that make up the product, in order.
     #[inline(always)]
     pub(crate) fn for_each_tile(
         self,
+        tiling: Tiling,
         matrix: &Matrix,
         packed: &[f32],
         blocks: Range<usize>,
         mut visit: impl CallVisitor,
     ) {
         let Matrix { ref columns, kernels, words: depth, height, pace, offset, .. } = *matrix;
-        let (lanes, parts) = (columns.lanes, kernels.layout.parts());
+        let (lanes, step, slice) = (columns.lanes, kernels.layout.pause_step(), kernels.slice);
         let mut over = |done: usize, width: usize, count: usize| {
             let (run, first_column) = (width * lanes, columns.span(blocks.start) + done);
             let header = PanelHeader::rows(kernels.layout) * run;
             let b = Strided::reading(packed, height * run).at(0, offset + first_column * height + header);
-            let panels =
-                Panels { kernels: kernels.for_width(width), b, header, count, run, depth, parts, pace: width * pace };
+            let panels = Panels {
+                kernels: kernels.for_width(width),
+                b,
+                header,
+                count,
+                run,
+                depth,
+                step,
+                pace: width * pace,
+                slice,
+            };
             let product = Self { c: self.c.at(0, done), ..self };
-            match Tiling::choose(self.rows, panels.kernels) {
+            match tiling {
                 Tiling::AcrossPanels => product.across_panels(&panels, &mut visit),
                 Tiling::DownRows => product.down_rows(&panels, &mut visit),
             }
@@ -136,15 +156,15 @@ impl Gemm {
     }
 
     fn down_rows(self, panels: &Panels, visit: &mut impl CallVisitor) {
-        let Panels { kernels, b, header, count, run, depth: words, parts, pace } = *panels;
-        let row_tiles = Partition::new(self.rows, kernels.max_rows);
-        let slices = Partition::new(words.div_ceil(parts).max(1), SLICE / (pace * parts));
+        let Panels { kernels, b, header, count, run, depth: words, step, pace, slice } = *panels;
+        let row_tiles = Partition::new(self.rows, kernels.max_rows());
+        let slices = Partition::new(words.div_ceil(step).max(1), slice / (pace * step));
         let stride = pace.div_ceil(row_tiles.count).min(LINE);
         let mut prefetch = self.prefetch.map(|prefetch| prefetch.spread(count * words * row_tiles.count));
         for panel in 0..count {
             let header = b.at(panel, 0).start.wrapping_sub(header);
-            for groups in slices.iter() {
-                let (first, end) = (groups.start * parts, words.min(groups.end * parts));
+            for steps in slices.iter() {
+                let (first, end) = (steps.start * step, words.min(steps.end * step));
                 let (b, depth) = (b.at(panel, first * pace), end - first);
                 let ahead = prefetch.unwrap_or(Strided { stride, ..b.at(0, depth * pace) });
                 let (a, c) = (self.a.at(0, first), self.c.at(0, panel * run));
@@ -165,6 +185,6 @@ impl Gemm {
 }
 
 /// What is done with a tile and its arguments.
-pub(crate) trait CallVisitor: FnMut(Entry<MicroKernelArgs>, &MicroKernelArgs) {}
+pub(crate) trait CallVisitor: FnMut(EntryPoint<MicroKernelArgs>, &MicroKernelArgs) {}
 
-impl<F: FnMut(Entry<MicroKernelArgs>, &MicroKernelArgs)> CallVisitor for F {}
+impl<F: FnMut(EntryPoint<MicroKernelArgs>, &MicroKernelArgs)> CallVisitor for F {}

@@ -40,9 +40,9 @@ impl UnpackedArgs {
     }
 }
 
-pub(crate) struct Unpacked;
+pub(crate) struct UnpackedGemm;
 
-impl Kernel for Unpacked {
+impl Kernel for UnpackedGemm {
     type Args = UnpackedArgs;
 
     #[inline(always)]

@@ -26,7 +26,7 @@ use crate::gemm::table::{MAX_ROWS, max_rows};
 use crate::memory::buffer::LINE;
 use crate::memory::strided::Strided;
 use crate::simd::isa::{Isa, Target, with_vector};
-use crate::simd::vector::{Entry, Kernel, Vector};
+use crate::simd::vector::{EntryPoint, Kernel, Vector};
 use crate::threads::partition::Partition;
 
 /// The most inputs that are copied at once.
@@ -65,7 +65,7 @@ pub(crate) fn scratch_len(tokens: usize, depth: usize) -> usize {
 
 /// The kernel for the gradient of a matrix. Both its factors are `f32`, and are rounded only where that is faster.
 #[inline(never)] // Or each crate that trains would compile these kernels again.
-pub(crate) fn weight_gradient_kernel(target: Target, arithmetic: Arithmetic) -> Entry<WeightGradientArgs> {
+pub(crate) fn weight_gradient_kernel(target: Target, arithmetic: Arithmetic) -> EntryPoint<WeightGradientArgs> {
     match (arithmetic, target.isa()) {
         #[cfg(target_arch = "x86_64")]
         (Arithmetic::Bf16 { .. }, Isa::Avx512Bf16) => {
@@ -246,7 +246,7 @@ struct GradientTileArgs {
 }
 
 /// The tiles that fit the registers, by their rows. Each is a function of its own, as it needs all the registers.
-const fn tiles<S: Scheme, const WIDTH: usize>() -> [Option<Entry<GradientTileArgs>>; MAX_ROWS] {
+const fn tiles<S: Scheme, const WIDTH: usize>() -> [Option<EntryPoint<GradientTileArgs>>; MAX_ROWS] {
     macro_rules! by_rows {
         ($($rows:literal)*) => {
             [$(if $rows <= max_rows::<S>(WIDTH) { Some(S::enter::<GradientTile<S, $rows, WIDTH>> as _) } else { None }),*]

@@ -4,17 +4,18 @@ use recurra_cells::{Backward, CellKind, Options};
 
 use crate::arithmetic::Arithmetic;
 use crate::gates::forward::gate_kernel;
-use crate::gates::fused::{FusedArgs, fused_kernel};
+use crate::gates::fused::{FusedArgs, blocks_in_a_tile, fused_kernel};
 use crate::gates::rounding::Rounding;
 use crate::gemm::matrix::{Columns, Matrix, Offsets};
 use crate::gemm::select::gemm_kernels;
+use crate::gemm::thread_mode::ThreadMode;
 use crate::layer::shape::{LayerInput, LayerShape, PhaseVisitor};
 use crate::layer::stage::{InputSide, Stage};
 use crate::layer::training::Training;
 use crate::memory::buffer::{Buffer, OutOfMemory};
 use crate::memory::strided::{Strided, row_stride};
 use crate::simd::isa::Target;
-use crate::simd::vector::Entry;
+use crate::simd::vector::EntryPoint;
 
 /// A layer's weights, in one buffer, and the kernels that run it.
 pub struct PackedLayer {
@@ -23,7 +24,7 @@ pub struct PackedLayer {
     /// The cell's phases, then the projection if there is one: at most two in all.
     pub(crate) stages: Vec<Stage>,
     /// Does the work of the only stage, for a few rows.
-    pub(crate) fused: Option<Entry<FusedArgs>>,
+    pub(crate) fused: Option<EntryPoint<FusedArgs>>,
     /// A matrix of depth 0, whose "bias" is three vectors for each block.
     pub(crate) peepholes: Option<Matrix>,
     pub(crate) packed: Buffer,
@@ -55,7 +56,8 @@ impl PackedLayer {
         let mut builder = StageBuilder { target, shape, stages: Vec::new(), fused: None, offsets: Offsets::default() };
         shape.visit_phases(&mut builder);
         let StageBuilder { stages, fused, mut offsets, .. } = builder;
-        let fused = fused.filter(|_| stages.len() == 1);
+        let Columns { gates, width, .. } = *stages[0].columns();
+        let fused = fused.filter(|_| stages.len() == 1 && blocks_in_a_tile(&stages[0].recurrent, gates, width) > 0);
         let peepholes = shape.options.peepholes.then(|| {
             Matrix::place(gemm_kernels(target, Arithmetic::F32), Columns::new(target, 3, shape.hidden), 0, &mut offsets)
         });
@@ -95,6 +97,12 @@ impl PackedLayer {
         Ok(copy)
     }
 
+    /// The mode that its products need.
+    #[inline(always)]
+    pub(crate) fn mode(&self) -> ThreadMode {
+        self.stages[0].recurrent.kernels.mode
+    }
+
     /// Three vectors for each block, if the cell has peepholes.
     pub(crate) fn peephole_vectors(&self) -> Strided {
         self.peepholes.map_or(Strided::UNUSED, |matrix| Strided::reading(&self.packed[matrix.offset..], 0))
@@ -124,7 +132,7 @@ impl PackedLayer {
     /// are fused.
     pub fn kernel(&self) -> String {
         let Matrix { kernels, columns: Columns { width, .. }, .. } = self.stages[0].recurrent;
-        let (rows, fused) = (kernels.for_width(width).max_rows, if self.fused.is_some() { " fused" } else { "" });
+        let (rows, fused) = (kernels.for_width(width).max_rows(), if self.fused.is_some() { " fused" } else { "" });
         format!("{} {} {rows}x{}{fused}", self.target.isa(), kernels.layout.name, width * kernels.lanes)
     }
 }
@@ -184,7 +192,7 @@ struct StageBuilder {
     target: Target,
     shape: LayerShape,
     stages: Vec<Stage>,
-    fused: Option<Entry<FusedArgs>>,
+    fused: Option<EntryPoint<FusedArgs>>,
     offsets: Offsets,
 }
 

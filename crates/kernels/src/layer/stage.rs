@@ -6,10 +6,10 @@ use recurra_cells::Options;
 
 use crate::gates::forward::{GateArgs, GateOperands};
 use crate::gemm::matrix::{Columns, Matrix};
-use crate::gemm::tiling::Gemm;
+use crate::gemm::tiling::{Gemm, Tiling};
 use crate::memory::prefetch::Prefetch;
 use crate::memory::strided::Strided;
-use crate::simd::vector::Entry;
+use crate::simd::vector::EntryPoint;
 use crate::threads::partition::Partition;
 
 /// The most values in a tile of sums, unless the narrowest tile has more. Two tiles and a slice of weights fit in L1.
@@ -79,8 +79,10 @@ pub(crate) struct StageStep {
     /// What the gate kernel needs besides the two products.
     pub(crate) operands: GateOperands,
     /// The stage's gate kernel, or its twin that saves.
-    pub(crate) kernel: Entry<GateArgs>,
+    pub(crate) kernel: EntryPoint<GateArgs>,
     pub(crate) rows: usize,
+    /// That of the recurrent product.
+    pub(crate) tiling: Tiling,
     /// See [`Gemm::backwards`].
     pub(crate) backwards: bool,
     /// For the recurrent product.
@@ -92,7 +94,7 @@ pub(crate) struct Stage {
     pub(crate) gates: Range<usize>,
     pub(crate) input: Option<InputSide>,
     pub(crate) recurrent: Matrix,
-    pub(crate) kernel: Entry<GateArgs>,
+    pub(crate) kernel: EntryPoint<GateArgs>,
     pub(crate) options: Options,
 }
 
@@ -152,7 +154,7 @@ impl Stage {
                     (InputSource::Tokens(_), None) => {}
                 }
                 let product = Gemm { backwards, prefetch, ..Gemm::new(step.operand, operands.recurrent, rows) };
-                product.run(&self.recurrent, packed, blocks.clone());
+                product.run_as(step.tiling, &self.recurrent, packed, blocks.clone());
                 (step.kernel)(&GateArgs { operands, rows, blocks: blocks.len(), options: &raw const self.options });
             }
         }

@@ -8,12 +8,18 @@
 
 use crate::layer::packed::PackedLayer;
 use crate::layer::shape::LayerShape;
-use crate::layer::weights::{Part, Placement};
+use crate::layer::weights::{Placement, WeightRole};
 use crate::pack::narrow::Strip;
 use crate::pack::stored::{BrokenRule, Section};
 
-const PARTS: [Part; 6] =
-    [Part::Input, Part::Recurrent, Part::Projection, Part::InputBias, Part::RecurrentBias, Part::Peepholes];
+const PARTS: [WeightRole; 6] = [
+    WeightRole::Input,
+    WeightRole::Recurrent,
+    WeightRole::Projection,
+    WeightRole::InputBias,
+    WeightRole::RecurrentBias,
+    WeightRole::Peepholes,
+];
 
 impl LayerShape {
     /// The bytes that its stored weights take.
@@ -25,11 +31,11 @@ impl LayerShape {
         let (shape, gates) = (*self, self.kind.gates() * self.hidden);
         PARTS.into_iter().filter_map(move |part| {
             let sizes = match part {
-                Part::Input => [Some(shape.features()).filter(|&features| features > 0)?, gates],
-                Part::Recurrent => [shape.state_size(), gates],
-                Part::Projection => [shape.hidden, shape.projection?],
-                Part::InputBias | Part::RecurrentBias => [0, gates],
-                Part::Peepholes => [0, shape.options.peepholes.then_some(3 * shape.hidden)?],
+                WeightRole::Input => [Some(shape.features()).filter(|&features| features > 0)?, gates],
+                WeightRole::Recurrent => [shape.state_size(), gates],
+                WeightRole::Projection => [shape.hidden, shape.projection?],
+                WeightRole::InputBias | WeightRole::RecurrentBias => [0, gates],
+                WeightRole::Peepholes => [0, shape.options.peepholes.then_some(3 * shape.hidden)?],
             };
             Some((Placement::canonical(part), Section::new(shape.arithmetic, sizes)))
         })

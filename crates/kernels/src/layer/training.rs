@@ -17,7 +17,7 @@ use crate::memory::buffer::{Buffer, LINE, OutOfMemory};
 use crate::memory::strided::Strided;
 use crate::pack::transposed::Transposed;
 use crate::simd::isa::Target;
-use crate::simd::vector::Entry;
+use crate::simd::vector::EntryPoint;
 
 pub(crate) struct Training {
     /// One for each of the layer's stages.
@@ -58,10 +58,10 @@ impl Training {
 
 pub(crate) struct TrainingStage {
     /// The stage's gate kernel, with saving.
-    pub(crate) record: Entry<GateArgs>,
+    pub(crate) record: EntryPoint<GateArgs>,
     /// Likewise for the fused kernel, if the phase has one.
-    pub(crate) fused: Option<Entry<FusedArgs>>,
-    pub(crate) adjoint: Entry<AdjointArgs>,
+    pub(crate) fused: Option<EntryPoint<FusedArgs>>,
+    pub(crate) adjoint: EntryPoint<AdjointArgs>,
     pub(crate) recurrent: Transposed,
     /// `None` if the stage has no `W`.
     pub(crate) input: Option<Transposed>,

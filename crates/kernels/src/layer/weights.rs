@@ -2,13 +2,13 @@
 
 use crate::arithmetic::WeightType;
 use crate::gemm::matrix::Matrix;
+use crate::gemm::thread_mode::ThreadMode;
 use crate::layer::packed::PackedLayer;
 use crate::layer::shape::LayerShape;
 use crate::layer::stage::Stage;
 use crate::memory::strided::Strided;
 use crate::pack::narrow::Strip;
 use crate::pack::plain::PlainLayout;
-use crate::simd::float_mode::FlushSubnormals;
 use crate::threads::partition::Partition;
 use crate::threads::pool::{Team, ThreadPool};
 
@@ -17,7 +17,7 @@ const PART_VALUES: usize = 30_000;
 
 /// Some of a layer's weights. Gates count in the canonical order: i f g o, or z r n.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
+pub enum WeightRole {
     /// `W`: `G H` outputs of `I` inputs.
     Input,
     /// `R`: `G H` outputs of `P` inputs.
@@ -36,7 +36,7 @@ pub enum Part {
 #[derive(Clone, Copy, Debug)]
 pub struct Placement {
     /// The part.
-    pub part: Part,
+    pub part: WeightRole,
     /// Its first value.
     pub start: usize,
     /// Where each gate comes among the outputs, or `None` if the tensor does not hold it.
@@ -71,7 +71,7 @@ impl PackedLayer {
                     continue;
                 }
                 let scales =
-                    scales.map(|all| if placement.part == Part::Projection { all.projection } else { all.gates });
+                    scales.map(|all| if placement.part == WeightRole::Projection { all.projection } else { all.gates });
                 Strip::all(matrix, plain).for_each(|strip| strip.pack(weight, packed, values, scales));
             }
         }
@@ -114,19 +114,19 @@ impl PackedLayer {
 
 /// Writes or adds the values of `f32` that `plain` picks from `matrix`.
 fn unpack(matrix: &Matrix, plain: PlainLayout, packed: &[f32], values: &mut [f32], adds: bool, team: &mut Team) {
-    let _mode = FlushSubnormals::new();
+    let _mode = ThreadMode::VECTORS.enter();
     plain.check(matrix, packed, values);
     let (values, blocks) = (Strided::writing(values, 0), matrix.columns.blocks);
     let parts = if plain.bias { 1 } else { (matrix.len() / PART_VALUES).clamp(1, team.size().min(blocks)) };
     // SAFETY: the slices were checked, and each part has its own blocks.
-    team.spread_flushing(parts, |part| unsafe {
+    ThreadMode::VECTORS.spread(team, parts, |part| unsafe {
         plain.unpack(matrix, Partition::among(blocks, parts).get(part), packed, values, adds);
     });
 }
 
 impl Placement {
     /// A whole part as `[outputs, inputs]`, with its gates in the canonical order.
-    pub(crate) fn canonical(part: Part) -> Self {
+    pub(crate) fn canonical(part: WeightRole) -> Self {
         Self { part, start: 0, places: [0, 1, 2, 3].map(Some), transposed: false }
     }
 
@@ -146,15 +146,15 @@ impl Placement {
         let in_stages = stages.iter().filter_map(move |stage| {
             let of_gates = |bias| plain(bias, shape.kind.gates(), stage.gates.start);
             match (part, &stage.input) {
-                (Part::Input, Some(side)) => Some((&side.matrix, of_gates(false))),
-                (Part::InputBias, Some(side)) => Some((&side.matrix, of_gates(true))),
-                (Part::Recurrent, Some(_)) => Some((&stage.recurrent, of_gates(false))),
-                (Part::RecurrentBias, Some(_)) => Some((&stage.recurrent, of_gates(true))),
-                (Part::Projection, None) => Some((&stage.recurrent, plain(false, 1, 0))),
+                (WeightRole::Input, Some(side)) => Some((&side.matrix, of_gates(false))),
+                (WeightRole::InputBias, Some(side)) => Some((&side.matrix, of_gates(true))),
+                (WeightRole::Recurrent, Some(_)) => Some((&stage.recurrent, of_gates(false))),
+                (WeightRole::RecurrentBias, Some(_)) => Some((&stage.recurrent, of_gates(true))),
+                (WeightRole::Projection, None) => Some((&stage.recurrent, plain(false, 1, 0))),
                 _ => None,
             }
         });
-        let peepholes = peepholes.as_ref().filter(|_| part == Part::Peepholes);
+        let peepholes = peepholes.as_ref().filter(|_| part == WeightRole::Peepholes);
         in_stages.chain(peepholes.map(|matrix| (matrix, plain(true, 3, 0))))
     }
 }

@@ -9,6 +9,7 @@ pub(crate) struct Strided {
     pub(crate) start: *mut f32,
     /// Values from one row to the next.
     pub(crate) stride: usize,
+    #[cfg_attr(not(debug_assertions), expect(dead_code))]
     pub(crate) bounds: Bounds,
 }
 
@@ -97,4 +98,11 @@ pub fn row_stride(width: usize) -> usize {
 pub(crate) fn assert_holds(values: &[f32], rows: usize, width: usize, stride: usize) {
     let needed = rows.checked_sub(1).map_or(0, |last| last.saturating_mul(stride).saturating_add(width));
     assert!(values.len() >= needed, "{} values cannot hold {rows} rows of {width}, {stride} apart", values.len());
+}
+
+#[test]
+#[cfg(debug_assertions)]
+#[should_panic = "2 rows of 3"]
+fn a_view_knows_its_bounds() {
+    Strided::reading(&[0.0; 7], 4).at(0, 1).debug_assert_spans(2, 3);
 }

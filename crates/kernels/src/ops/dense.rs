@@ -15,7 +15,6 @@ use crate::ops::pointwise::{Map, Unary};
 use crate::pack::narrow::Strip;
 use crate::pack::plain::PlainLayout;
 use crate::pack::stored::{BrokenRule, Section};
-use crate::simd::float_mode::FlushSubnormals;
 use crate::simd::isa::Target;
 use crate::threads::partition::Partition;
 
@@ -86,7 +85,7 @@ impl DenseKernel {
         if rows == 0 {
             return;
         }
-        let _mode = FlushSubnormals::new();
+        let _mode = matrix.kernels.mode.enter();
         let (mut tile, scratch) =
             (AlignedTile(MaybeUninit::uninit()), Strided::writing(scratch, matrix.encoded_stride()));
         for band in Partition::new(rows, self.band()).iter() {

@@ -3,9 +3,9 @@
 use crate::memory::buffer::LINE;
 use crate::memory::rows::{Rows, RowsMut};
 use crate::memory::strided::Strided;
-use crate::ops::pointwise::{Binary, Formula};
+use crate::ops::pointwise::Binary;
 use crate::simd::isa::Target;
-use crate::simd::vector::{Entry, Kernel, Vector};
+use crate::simd::vector::{EntryPoint, Kernel, Vector};
 
 /// Independent partial results: enough to hide the latency of an addition, and they keep long sums accurate.
 const CHAINS: usize = 4;
@@ -45,7 +45,7 @@ impl Reduction {
 
 /// A [`Reduction`] along rows, compiled for one instruction set.
 #[derive(Clone, Copy)]
-pub struct Fold(Reduction, Entry<FoldArgs>);
+pub struct Fold(Reduction, EntryPoint<FoldArgs>);
 
 /// `from` has `size` rows and columns. `to` is writable, and has one column.
 #[derive(Clone, Copy)]

@@ -7,7 +7,7 @@ use crate::memory::strided::Strided;
 use crate::ops::special;
 use crate::simd::float_mode::FlushSubnormals;
 use crate::simd::isa::Target;
-use crate::simd::vector::{Entry, Kernel, Vector};
+use crate::simd::vector::{EntryPoint, Kernel, Vector};
 
 /// A function of one value. All of them pass NaN on.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,34 +62,9 @@ pub enum Binary {
     PRelu,
 }
 
-pub(crate) trait Formula: Copy {
-    fn apply<V: Vector>(self, a: V, b: V) -> V;
-}
-
-impl Formula for Unary {
+impl Binary {
     #[inline(always)]
-    fn apply<V: Vector>(self, x: V, _: V) -> V {
-        match self {
-            Self::Activation(Activation::Sigmoid) => special::sigmoid(x),
-            Self::Activation(activation) | Self::Gate(activation) => activation.apply(x),
-            Self::Clip(low, high) => x.clamp(low, high),
-            // Adding zero drops the sign of -0.
-            Self::Abs => x.abs() + V::splat(0.0),
-            Self::Sqrt => x.sqrt(),
-            Self::Exp => math::exp(x),
-            Self::Erf => special::erf(x),
-            Self::Swish(alpha) => special::times_sigmoid(x, V::splat(alpha) * x),
-            Self::Mish => special::mish(x),
-            Self::Gelu => special::gelu(x),
-            Self::GeluByTanh => special::gelu_by_tanh(x),
-            Self::BelowOne => x * x.select_below(V::splat(1.0), V::splat(1.0), V::splat(0.0)),
-        }
-    }
-}
-
-impl Formula for Binary {
-    #[inline(always)]
-    fn apply<V: Vector>(self, a: V, b: V) -> V {
+    pub(crate) fn apply<V: Vector>(self, a: V, b: V) -> V {
         match self {
             Self::Add => a + b,
             Self::Sub => a - b,
@@ -118,7 +93,7 @@ impl PointwiseOperands {
     /// # Safety
     /// The fields must be as documented.
     #[inline(always)]
-    unsafe fn apply<V: Vector, const A_REPEATS: bool, const B_REPEATS: bool>(self, formula: impl Formula) {
+    unsafe fn apply<V: Vector, const A_REPEATS: bool, const B_REPEATS: bool>(self, formula: impl Fn(V, V) -> V) {
         let [rows, width] = self.size;
         let (whole, rest) = (width / V::LANES, width % V::LANES);
         for row in 0..rows {
@@ -128,13 +103,13 @@ impl PointwiseOperands {
                 for column in (0..whole).map(|vector| vector * V::LANES) {
                     let a = if A_REPEATS { V::splat(*a) } else { V::load(a.add(column)) };
                     let b = if B_REPEATS { V::splat(*b) } else { V::load(b.add(column)) };
-                    formula.apply(a, b).store(to.add(column));
+                    formula(a, b).store(to.add(column));
                 }
                 if rest > 0 {
                     let column = width - rest;
                     let a = if A_REPEATS { V::splat(*a) } else { V::load_first(a.add(column), rest) };
                     let b = if B_REPEATS { V::splat(*b) } else { V::load_first(b.add(column), rest) };
-                    formula.apply(a, b).store_first(to.add(column), rest);
+                    formula(a, b).store_first(to.add(column), rest);
                 }
             }
         }
@@ -143,7 +118,7 @@ impl PointwiseOperands {
 
 /// A [`Unary`], compiled for one instruction set.
 #[derive(Clone, Copy)]
-pub struct Map(Unary, Entry<MapArgs>);
+pub struct Map(Unary, EntryPoint<MapArgs>);
 
 pub(crate) struct MapArgs(Unary, PointwiseOperands);
 
@@ -187,20 +162,35 @@ impl Kernel for Map {
     #[inline(always)]
     unsafe fn run<V: Vector>(&MapArgs(unary, operands): &MapArgs) {
         use Activation::{Identity, LeakyRelu, Relu, Sigmoid, Tanh};
-        // Each usual function gets a loop of its own, in which the choice among them is a constant.
+        let (zero, one) = (V::splat(0.0), V::splat(1.0));
+        // Each usual function gets a loop of its own.
         macro_rules! loops {
-            ($($kind:ident $(($($field:tt)*))?),*) => {
+            ($x:ident: $($unary:pat => $formula:expr,)*) => {
                 match unary {
-                    $(Unary::$kind $(($($field)*))? => operands.apply::<V, false, false>(Unary::$kind $(($($field)*))?),)*
-                    Unary::Activation(other) | Unary::Gate(other) => operands.apply::<V, false, false>(Unary::Gate(other)),
+                    $($unary => operands.apply::<V, false, false>(#[inline(always)] |$x, _| $formula),)*
                 }
             };
         }
         // SAFETY: the kernel's contract.
         unsafe {
-            loops! {
-                Activation(Identity), Activation(Relu), Activation(LeakyRelu { alpha }), Activation(Sigmoid),
-                Activation(Tanh), Clip(low, high), Abs, Sqrt, Exp, Erf, Swish(alpha), Mish, Gelu, GeluByTanh, BelowOne
+            loops! { x:
+                Unary::Activation(Identity) => x,
+                Unary::Activation(Relu) => x.at_least(zero),
+                Unary::Activation(LeakyRelu { alpha }) => x.select_below(zero, V::splat(alpha) * x, x),
+                Unary::Activation(Sigmoid) => special::sigmoid(x),
+                Unary::Activation(Tanh) => math::tanh(x),
+                Unary::Activation(other) | Unary::Gate(other) => other.apply(x),
+                Unary::Clip(low, high) => x.clamp(low, high),
+                // Adding zero drops the sign of -0.
+                Unary::Abs => x.abs() + zero,
+                Unary::Sqrt => x.sqrt(),
+                Unary::Exp => math::exp(x),
+                Unary::Erf => special::erf(x),
+                Unary::Swish(alpha) => special::times_sigmoid(x, V::splat(alpha) * x),
+                Unary::Mish => special::mish(x),
+                Unary::Gelu => special::gelu(x),
+                Unary::GeluByTanh => special::gelu_by_tanh(x),
+                Unary::BelowOne => x * x.select_below(one, one, zero),
             }
         }
     }
@@ -214,7 +204,7 @@ pub fn activate(target: Target, activation: Activation, values: &mut [f32]) {
 
 /// A [`Binary`], compiled for one instruction set.
 #[derive(Clone, Copy)]
-pub struct Zip(Binary, Entry<ZipArgs>);
+pub struct Zip(Binary, EntryPoint<ZipArgs>);
 
 /// The flags say which operand repeats. Both do not.
 pub(crate) struct ZipArgs(Binary, PointwiseOperands, [bool; 2]);
@@ -258,9 +248,9 @@ impl Kernel for Zip {
         macro_rules! loops {
             ($($kind:ident)*) => {
                 match (binary, repeats) {$(
-                    (Binary::$kind, [false, false]) => operands.apply::<V, false, false>(Binary::$kind),
-                    (Binary::$kind, [false, true]) => operands.apply::<V, false, true>(Binary::$kind),
-                    (Binary::$kind, [true, _]) => operands.apply::<V, true, false>(Binary::$kind),
+                    (Binary::$kind, [false, false]) => operands.apply::<V, false, false>(#[inline(always)] |a, b| Binary::$kind.apply(a, b)),
+                    (Binary::$kind, [false, true]) => operands.apply::<V, false, true>(#[inline(always)] |a, b| Binary::$kind.apply(a, b)),
+                    (Binary::$kind, [true, _]) => operands.apply::<V, true, false>(#[inline(always)] |a, b| Binary::$kind.apply(a, b)),
                 )*}
             };
         }

@@ -3,9 +3,8 @@
 use crate::memory::rows::{Rows, RowsMut};
 use crate::memory::strided::{Strided, assert_holds};
 use crate::ops::fold::Reduction;
-use crate::ops::pointwise::Formula;
 use crate::simd::isa::Target;
-use crate::simd::vector::{Entry, Kernel, Vector};
+use crate::simd::vector::{EntryPoint, Kernel, Vector};
 
 /// Positions that are computed in step: they share each load of weights, and their sums are independent.
 const TOGETHER: usize = 4;
@@ -25,7 +24,7 @@ pub struct Stencil {
     channels: usize,
     /// The values from a window's start to its end.
     reach: usize,
-    entry: Entry<StencilArgs>,
+    entry: EntryPoint<StencilArgs>,
 }
 
 /// `to` is writable, and has `positions` rows of `channels`. So has `from`, when moved on by any of the `offsets`.

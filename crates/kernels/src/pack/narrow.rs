@@ -9,8 +9,8 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use half::{bf16, f16};
 
 use crate::arithmetic::{WeightType, to_bf16};
+use crate::gemm::contract::PanelHeader;
 use crate::gemm::matrix::Matrix;
-use crate::gemm::scheme::PanelHeader;
 use crate::memory::buffer::LINE;
 use crate::pack::plain::PlainLayout;
 

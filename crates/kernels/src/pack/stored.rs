@@ -5,7 +5,7 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::arithmetic::{Arithmetic, WeightType};
-use crate::gemm::scheme::PanelHeader;
+use crate::gemm::contract::PanelHeader;
 use crate::memory::buffer::LINE;
 use crate::pack::narrow::{LIMIT, Strip};
 

@@ -6,11 +6,11 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::arithmetic::WeightType;
-use crate::gemm::encode::EncodeArgs;
+use crate::gemm::contract::EncodeArgs;
 use crate::gemm::matrix::{Columns, Matrix, Offsets};
 use crate::gemm::tiling::Gemm;
 use crate::memory::matrix_copy::MatrixCopy;
-use crate::memory::strided::{Strided, assert_holds, row_stride};
+use crate::memory::strided::{Strided, assert_holds};
 use crate::pack::narrow::Strip;
 use crate::simd::isa::Target;
 use crate::threads::partition::Partition;
@@ -28,12 +28,12 @@ impl Transposed {
     /// Places the transpose of `original`, which is not of integers, at `offsets`.
     pub(crate) fn place(target: Target, original: &Matrix, offsets: &mut Offsets) -> Self {
         let (columns, lanes) = (Columns::new(target, 1, original.depth), target.lanes());
-        let slabs = Partition::new(original.columns.vectors(), SLAB / lanes).iter();
-        Self {
-            slabs: slabs
-                .map(|vectors| Matrix::place(original.kernels, columns, vectors.len() * lanes, offsets))
-                .collect(),
-        }
+        // Only the last slab may end in padding, as all share one row of deltas.
+        let (layout, depth) = (original.kernels.layout, original.columns.vectors() * lanes);
+        let step = lanes.max(layout.depth_step * layout.word_terms);
+        let slabs = Partition::new(depth.div_ceil(step), SLAB / step).iter();
+        let depths = slabs.map(|steps| depth.min(steps.end * step) - steps.start * step);
+        Self { slabs: depths.map(|depth| Matrix::place(original.kernels, columns, depth, offsets)).collect() }
     }
 
     pub(crate) fn columns(&self) -> &Columns {
@@ -99,10 +99,8 @@ impl Transposed {
     /// Words from one row of encoded deltas to the next, or 0 if deltas are used as they are. Rounding them would only
     /// lose time and accuracy, unless a word holds several.
     pub(crate) fn encoded_stride(&self) -> usize {
-        match self.slabs[0].kernels.layout.word_terms {
-            1 => 0,
-            terms => row_stride((self.depth() / terms).next_multiple_of(self.columns().lanes)),
-        }
+        let kernels = self.slabs[0].kernels;
+        if kernels.layout.word_terms > 1 { kernels.encoded_stride(self.depth(), 0) } else { 0 }
     }
 
     /// The operand that its products take for `rows` rows of `deltas`. That is `deltas` itself, or lies in `scratch`.

@@ -205,6 +205,12 @@ impl Vector for F32x8 {
         unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
 
+    #[inline]
+    #[target_feature(enable = "avx2,fma,f16c")]
+    unsafe fn compile_once<T>(formula: impl FnOnce() -> T) -> T {
+        formula()
+    }
+
     #[target_feature(enable = "avx2,fma,f16c")]
     unsafe fn enter<K: Kernel>(args: &K::Args) {
         // SAFETY: the caller's promise.

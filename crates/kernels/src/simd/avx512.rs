@@ -240,6 +240,12 @@ impl Vector for F32x16 {
         unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
     }
 
+    #[inline]
+    #[target_feature(enable = "avx512f,avx512bw")]
+    unsafe fn compile_once<T>(formula: impl FnOnce() -> T) -> T {
+        formula()
+    }
+
     #[target_feature(enable = "avx512f,avx512bw")]
     unsafe fn enter<K: Kernel>(args: &K::Args) {
         // SAFETY: the caller's promise.

@@ -4,7 +4,7 @@ use std::ops::{Add, Div, Mul, Sub};
 
 use recurra_cells::{Activation, PIECES, Real, math};
 
-use crate::simd::vector::{Kernel, Vector};
+use crate::simd::vector::{Kernel, Vector, compile_once};
 
 /// `N` vectors, with each operation issued for all of them before the next.
 ///
@@ -54,6 +54,18 @@ macro_rules! operators {
     )*};
 }
 operators!(Add add, Sub sub, Mul mul, Div div);
+
+impl<V: Vector, const N: usize> Interleaved<V, N> {
+    #[inline(always)]
+    fn sigmoid(self) -> Self {
+        compile_once!(V, math::sigmoid(self))
+    }
+
+    #[inline(always)]
+    fn tanh(self) -> Self {
+        compile_once!(V, math::tanh(self))
+    }
+}
 
 impl<V: Vector, const N: usize> Real for Interleaved<V, N> {
     const LOOKS_UP: bool = V::LOOKS_UP;
@@ -107,8 +119,8 @@ impl<V: Vector, const N: usize> Real for Interleaved<V, N> {
     #[inline(always)]
     fn activate(self, activation: Activation) -> Self {
         match activation {
-            Activation::Sigmoid => math::sigmoid(self),
-            Activation::Tanh => math::tanh(self),
+            Activation::Sigmoid => self.sigmoid(),
+            Activation::Tanh => self.tanh(),
             Activation::Relu => self.at_least(Self::splat(0.0)),
             Activation::Identity => self,
             _ => self.activate_compactly(activation),

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::simd::vector::{Entry, Kernel, Vector};
+use crate::simd::vector::{EntryPoint, Kernel, Vector};
 
 /// An instruction set that kernels may be written for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -125,25 +125,39 @@ pub(crate) use with_vector;
 
 /// An instruction set that this CPU has. It is the only source of kernels, so holding a kernel proves that it can run.
 #[derive(Clone, Copy, Debug)]
-pub struct Target(Isa);
+pub struct Target {
+    isa: Isa,
+    #[cfg(feature = "conformance")]
+    pub(crate) has_mock_unit: bool,
+}
+
+#[cfg(feature = "conformance")]
+impl Target {
+    pub(crate) const PORTABLE: Self = Self { isa: Isa::Portable, has_mock_unit: false };
+    pub(crate) const MOCK_UNIT: Self = Self { has_mock_unit: true, ..Self::PORTABLE };
+}
 
 impl Target {
     /// The target for `isa`, if it is available.
     pub fn new(isa: Isa) -> Option<Self> {
-        isa.is_available().then_some(Self(isa))
+        isa.is_available().then_some(Self {
+            isa,
+            #[cfg(feature = "conformance")]
+            has_mock_unit: false,
+        })
     }
 
     /// The instruction set.
     pub fn isa(self) -> Isa {
-        self.0
+        self.isa
     }
 
     /// Values in a vector.
     pub fn lanes(self) -> usize {
-        with_vector!(self.0, V => V::LANES)
+        with_vector!(self.isa, V => V::LANES)
     }
 
-    pub(crate) fn entry<K: Kernel>(self) -> Entry<K::Args> {
-        with_vector!(self.0, V => V::enter::<K>)
+    pub(crate) fn entry<K: Kernel>(self) -> EntryPoint<K::Args> {
+        with_vector!(self.isa, V => V::enter::<K>)
     }
 }

@@ -137,6 +137,12 @@ impl Vector for F32x4 {
     }
 
     #[inline(never)]
+    #[inline]
+    #[target_feature(enable = "simd128")]
+    unsafe fn compile_once<T>(formula: impl FnOnce() -> T) -> T {
+        formula()
+    }
+
     #[target_feature(enable = "simd128")]
     unsafe fn enter<K: Kernel>(args: &K::Args) {
         // SAFETY: the caller's promise.

@@ -146,6 +146,19 @@ pub(crate) trait Vector: Real {
         Self::prefetch(address);
     }
 
+    /// Evaluates a short `formula` that many kernels repeat, such as an activation.
+    ///
+    /// What is `#[inline(always)]` is copied into each kernel before it is simplified, and the time to compile a kernel
+    /// grows with the square of that. This is a function with the target features, so the compiler simplifies the
+    /// formula once, and inlines the few instructions that are left. The formula must itself be `#[inline(always)]`.
+    ///
+    /// # Safety
+    /// The CPU must have the instruction set.
+    #[inline]
+    unsafe fn compile_once<T>(formula: impl FnOnce() -> T) -> T {
+        formula()
+    }
+
     /// Runs `K`, compiled for this instruction set.
     ///
     /// # Safety
@@ -168,8 +181,22 @@ pub(crate) trait Kernel {
     unsafe fn run<V: Vector>(args: &Self::Args);
 }
 
+/// [`Vector::compile_once`] for a formula of values of type `$V`.
+macro_rules! compile_once {
+    ($V:ty, $formula:expr) => {
+        // SAFETY: a vector exists, so the CPU has its instruction set.
+        unsafe {
+            <$V>::compile_once(
+                #[inline(always)]
+                || $formula,
+            )
+        }
+    };
+}
+pub(crate) use compile_once;
+
 /// A kernel's instance for one instruction set.
-pub(crate) type Entry<Args> = unsafe fn(&Args);
+pub(crate) type EntryPoint<Args> = unsafe fn(&Args);
 
 /// Implements `+`, `-`, `*` and `/` for a wrapped register from four intrinsics.
 #[allow(unused_macros, reason = "some targets have only the portable vector")]

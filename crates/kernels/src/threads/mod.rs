@@ -1,6 +1,6 @@
 //! A fork-join thread pool that is cheap enough to use at every time step, and even partitions of work.
 //!
-//! It uses only the floating-point mode of `simd`, in which each part of a job runs.
+//! It uses nothing else in the crate.
 
 pub(crate) mod partition;
 pub(crate) mod pool;

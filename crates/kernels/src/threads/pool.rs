@@ -2,8 +2,7 @@
 
 use std::sync::Mutex;
 
-use crate::simd::float_mode::FlushSubnormals;
-use crate::threads::worker::{GuestWorker, Job, Worker, run};
+use crate::threads::worker::{GuestWorker, Task, Worker, run};
 
 /// Worker threads, started when first needed and stopped on drop.
 #[derive(Default)]
@@ -59,21 +58,9 @@ impl Team<'_> {
 
     /// Calls `job` once with each of `0..parts`, which is at most the team's size. While the workers keep up, a part
     /// goes to the same thread every time, and finds its data in that core's cache.
-    fn spread(&mut self, parts: usize, job: Job) {
+    pub(crate) fn spread(&mut self, parts: usize, job: Task) {
         // SAFETY: this team is borrowed exclusively.
         unsafe { run(&self.workers[..parts - 1], job) };
-    }
-
-    /// [`Team::spread`] for a thread that is already in the kernels' floating-point mode: every part runs in it.
-    #[inline(always)]
-    pub(crate) fn spread_flushing(&mut self, parts: usize, job: impl Fn(usize) + Sync) {
-        if parts == 1 {
-            return job(0);
-        }
-        self.spread(parts, &|part| {
-            let _mode = FlushSubnormals::new();
-            job(part);
-        });
     }
 }
 
@@ -129,7 +116,7 @@ mod tests {
     }
 
     #[test]
-    fn joined_crews_divide_the_threads_and_run_at_once() {
+    fn joined_teams_divide_the_threads_and_run_at_once() {
         let (barrier, mut sizes) = (Barrier::new(5), [0; 2]);
         let [first, second] = &mut sizes;
         let meet = |mut team: Team, size: &mut usize| {

@@ -22,7 +22,7 @@ const POSTED: u8 = 1;
 const RUNNING: u8 = 2;
 const STOPPED: u8 = 3;
 
-pub(crate) type Job<'a> = &'a (dyn Fn(usize) + Sync);
+pub(crate) type Task<'a> = &'a (dyn Fn(usize) + Sync);
 
 /// A worker's place in a pool, for a thread of another pool to take.
 pub struct GuestWorker(Arc<Mailbox>);
@@ -38,7 +38,7 @@ impl GuestWorker {
 ///
 /// # Safety
 /// The workers must have no other leader meanwhile.
-pub(crate) unsafe fn run(workers: &[Worker], job: Job) {
+pub(crate) unsafe fn run(workers: &[Worker], job: Task) {
     /// Keeps workers from using the job after its borrow ends, even when the leader unwinds.
     struct Recall<'a>(&'a [Worker]);
 
@@ -173,10 +173,10 @@ impl Worker {
 
     /// # Safety
     /// The caller must be this worker's only leader, the state must be `IDLE`, and `job` must live until it is again.
-    unsafe fn post(&self, job: Job, part: usize) {
+    unsafe fn post(&self, job: Task, part: usize) {
         // SAFETY: an idle worker does not touch the assignment, and the caller answers for the erased lifetime.
         self.mailbox.assignment.with_mut(|assignment| unsafe {
-            let job = std::mem::transmute::<Job, Job<'static>>(job);
+            let job = std::mem::transmute::<Task, Task<'static>>(job);
             *assignment = Assignment { job: Some(job), part, panic: None };
         });
         self.mailbox.state.store(POSTED, Release);

@@ -48,7 +48,7 @@ fn load(document: &Value, options: &LoadOptions) -> Result<Loaded> {
     let root = Field::root(document);
     let input_size = root.require("in_shape")?.last().size()?;
     let layers = root.require("layers")?;
-    let mut chain = Chain { width: input_size, layers: Vec::new(), warnings: Vec::new() };
+    let mut chain = LayerReader { width: input_size, layers: Vec::new(), warnings: Vec::new() };
     layers.items()?.iter().try_for_each(|layer| chain.add(layer))?;
     // Only weights can back up `in_shape`, from which buffers are sized.
     if !chain.layers.iter().any(Layer::has_weights) {
@@ -70,14 +70,14 @@ fn read_gain(root: &Field, key: &str) -> Result<f32> {
 }
 
 /// The layers read so far.
-struct Chain {
+struct LayerReader {
     /// The features that the next layer takes.
     width: usize,
     layers: Vec<Layer>,
     warnings: Vec<String>,
 }
 
-impl Chain {
+impl LayerReader {
     fn add(&mut self, layer: &Field) -> Result<()> {
         let kind = layer.require("type")?.text()?;
         self.warnings.extend(layer.unknown_keys(KEYS)?);

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use recurra::{Activation, Batch, Convention, Direction, Rnn, Role, Spec, Weights};
 use recurra_kernels::{Arithmetic, PackedDense, Target};
 
-use super::compute::recurrent::{Sequences, Sizes};
+use super::compute::recurrent::{LayerOperands, Sizes};
 use super::operators::quantize::levels;
-use super::plan::{Context, Planner, Work};
+use super::plan::{Planner, StepContext, Work};
 use super::tensor::Tensor;
 use crate::network::read_lengths;
 use crate::network::sequential::Recurrent;
@@ -46,9 +46,9 @@ impl QuantizedLstm {
     }
 
     /// As [`Planner::recur`], but with no mask.
-    pub(crate) fn plan(&self, planner: &mut Planner, sequences: Sequences) -> Result<[Tensor; 3]> {
+    pub(crate) fn plan(&self, planner: &mut Planner, sequences: LayerOperands) -> Result<[Tensor; 3]> {
         let sizes @ Sizes { steps, rows, directions, hidden } = Sizes::new(self.whole.rnn(), &sequences)?;
-        let Sequences { x, lengths, states: [h, c], .. } = sequences;
+        let LayerOperands { x, lengths, states: [h, c], .. } = sequences;
         let mut reads = vec![self.input_product(planner, &x, lengths.clone())?];
         let lengths = planner.optional(&mut reads, lengths)?;
         let initial = [planner.optional(&mut reads, h)?, planner.optional(&mut reads, c)?];
@@ -57,7 +57,7 @@ impl QuantizedLstm {
         let shape = [sizes.len()];
         let work = Work::floats(&shape).with_scratch(8 * state).with_products(&[steps, state, gates]);
         let result =
-            planner.emit(work, &Vec::from_iter(&reads), move |result, Context { reads, scratch, engine }| {
+            planner.emit(work, &Vec::from_iter(&reads), move |result, StepContext { reads, scratch, engine }| {
                 engine.workspace.require_cpu("DynamicQuantizeLSTM")?;
                 let lengths = lengths.map(|index| &reads.get(index)[..rows]);
                 let lengths = row_lengths(lengths, [steps, rows], &mut engine.lengths)?;

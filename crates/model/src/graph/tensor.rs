@@ -3,7 +3,6 @@
 //! Shapes are always ONNX's, while strides are free. So reshaping, transposing, slicing and broadcasting cost nothing,
 //! and a convolution keeps its channels innermost without any node knowing.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::element::{Type, Word, with_word};
@@ -110,7 +109,7 @@ impl Tensor {
     /// Undoes [`Tensor::permute`].
     pub(crate) fn unpermute(&self, order: &[usize]) -> Self {
         let mut inverse: Vec<_> = (0..order.len()).collect();
-        inverse.sort_by_key(|&axis| order[axis]);
+        sort_axes(&mut inverse, &|axis| order[axis]);
         self.permute(&inverse)
     }
 
@@ -123,7 +122,7 @@ impl Tensor {
     /// Its axes as they lie in memory, outermost first. Those that repeat values come before all.
     pub(crate) fn order(&self) -> Vec<usize> {
         let mut order: Vec<_> = (0..self.rank()).collect();
-        order.sort_by_key(|&axis| Reverse(self.strides[axis].wrapping_sub(1)));
+        sort_axes(&mut order, &|axis| self.strides[axis].wrapping_neg());
         order
     }
 
@@ -275,4 +274,9 @@ pub(crate) fn as_strides(places: &[usize], shape: &[usize]) -> Option<(usize, Ve
         expected = expected.iter().flat_map(|&outer| (0..size).map(move |index| outer + index * stride)).collect();
     }
     (expected == places).then_some((start, strides))
+}
+
+/// A stable sort. The key is no type parameter, as each instance of a sort is slow to compile.
+pub(crate) fn sort_axes(axes: &mut [usize], key: &dyn Fn(usize) -> usize) {
+    axes.sort_by_key(|&axis| key(axis));
 }

@@ -8,19 +8,19 @@ use crate::{Array, ArrayView, Error, Result};
 /// The arrays given to a run, by name.
 #[derive(Clone, Copy)]
 pub(crate) struct Inputs<'a> {
-    pub(crate) given: Given<'a>,
+    pub(crate) given: InputList<'a>,
     /// These stand in for any that are not given.
     pub(crate) carried: &'a [Carried],
 }
 
 /// The caller's own list, as one of views could not be made from arrays without allocating.
 #[derive(Clone, Copy)]
-pub(crate) enum Given<'a> {
+pub(crate) enum InputList<'a> {
     Arrays(&'a [(&'a str, &'a Array)]),
     Views(&'a [(&'a str, ArrayView<'a>)]),
 }
 
-impl<'a> Given<'a> {
+impl<'a> InputList<'a> {
     fn get(self, name: &str) -> Option<ArrayView<'a>> {
         match self {
             Self::Arrays(list) => list.iter().find(|(given, _)| *given == name).map(|(_, array)| array.view()),
@@ -37,7 +37,7 @@ impl<'a> Given<'a> {
 }
 
 impl<'a> Inputs<'a> {
-    pub(crate) const NONE: Self = Self { given: Given::Views(&[]), carried: &[] };
+    pub(crate) const NONE: Self = Self { given: InputList::Views(&[]), carried: &[] };
 
     pub(crate) fn get(self, name: &str) -> Option<ArrayView<'a>> {
         self.given.get(name).or_else(|| self.carried.iter().find_map(|carried| carried.value_for(name)))
@@ -54,12 +54,12 @@ impl<'a> Inputs<'a> {
 
 /// The steps and rows of a sequence, neither of them zero.
 #[derive(Clone, Copy)]
-pub(crate) struct Extent {
+pub(crate) struct SequenceSize {
     pub(crate) steps: usize,
     pub(crate) rows: usize,
 }
 
-impl Extent {
+impl SequenceSize {
     /// An empty array could claim any number of rows, and states would be allocated for them all, so it is refused.
     pub(crate) fn new(name: &str, array: ArrayView, steps: usize, rows: usize) -> Result<Self> {
         if steps == 0 || rows == 0 {
@@ -92,7 +92,7 @@ impl Extent {
 pub(crate) struct Lengths(Vec<usize>);
 
 impl Lengths {
-    pub(crate) fn read(&mut self, name: &str, array: ArrayView, extent: Extent) -> Result<&[usize]> {
+    pub(crate) fn read(&mut self, name: &str, array: ArrayView, extent: SequenceSize) -> Result<&[usize]> {
         let what = format_args!("input `{name}`");
         array.check_shape(what, &[extent.rows])?;
         let lengths = array.as_i64().ok_or_else(|| Error::invalid(what, "integers", "floating-point values"))?;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use recurra::{Accelerator, Precision, Rnn, Workspace};
 
-pub(crate) use self::inputs::{Extent, Given, Inputs, Lengths, read_lengths};
+pub(crate) use self::inputs::{InputList, Inputs, Lengths, SequenceSize, read_lengths};
 use self::sequential::Sequential;
 use crate::{Array, LayerInfo, Port, Result, SequencePort};
 

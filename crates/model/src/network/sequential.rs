@@ -6,7 +6,7 @@ use recurra::{Precision, Rnn, State, Stream};
 
 use super::conv::CausalConv;
 use super::stateless::Stateless;
-use super::{Extent, Inputs, Network, Resources, Runner, View, convert};
+use super::{Inputs, Network, Resources, Runner, SequenceSize, View, convert};
 use crate::{Array, Error, LayerInfo, ModelStream, Port, Result, SequencePort};
 
 #[derive(Clone)]
@@ -253,7 +253,7 @@ struct SequentialRunner {
 impl Runner for SequentialRunner {
     fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [(String, Array)]) -> Result<u64> {
         let input = inputs.require("input")?;
-        let extent @ Extent { steps, rows } = Extent::time_major("input", input, self.model.input_size)?;
+        let extent @ SequenceSize { steps, rows } = SequenceSize::time_major("input", input, self.model.input_size)?;
         let stream = match &mut self.stream {
             Some(stream) if stream.rows() == rows => stream,
             other => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use recurra::{Batch, CellKind, Direction, Precision, Rnn, Workspace};
 
 use super::sequential::{Layer, Recurrent, Sequential};
-use super::{Extent, Inputs, Lengths, Network, Resources, Runner, View};
+use super::{Inputs, Lengths, Network, Resources, Runner, SequenceSize, View};
 use crate::layer_info::stack_flops;
 use crate::{Array, Dim, ElementType, Error, LayerInfo, Port, Result, SequencePort};
 
@@ -109,14 +109,14 @@ impl Runner for StackRunner {
     fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [(String, Array)]) -> Result<u64> {
         let (rnn, input) = (self.stack.layer.rnn(), inputs.require("input")?);
         let (spec, batch_first) = (rnn.spec(), self.stack.batch_first && input.shape().len() == 3);
-        let extent @ Extent { steps, rows } = match *input.shape() {
+        let extent @ SequenceSize { steps, rows } = match *input.shape() {
             [rows, steps, width] if batch_first && width == spec.input_size() => {
-                Extent::new("input", input, steps, rows)?
+                SequenceSize::new("input", input, steps, rows)?
             }
             ref shape if batch_first => {
                 return Err(Error::shape("input `input`", format_args!("[N, T, {}]", spec.input_size()), shape));
             }
-            _ => Extent::time_major("input", input, spec.input_size())?,
+            _ => SequenceSize::time_major("input", input, spec.input_size())?,
         };
 
         // As in PyTorch, an input without a batch axis takes and gives everything else without one.

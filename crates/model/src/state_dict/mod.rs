@@ -33,13 +33,13 @@ pub(crate) trait Tensor {
     fn read(&self, what: &str) -> Result<Array>;
 }
 
-enum Entry<T> {
+enum StoredTensor<T> {
     Stored(T),
     /// From the parts that the file has.
     Computed(Array),
 }
 
-impl<T: Tensor> Tensor for Entry<T> {
+impl<T: Tensor> Tensor for StoredTensor<T> {
     fn shape(&self) -> Vec<usize> {
         match self {
             Self::Stored(tensor) => tensor.shape(),
@@ -73,11 +73,11 @@ pub(crate) struct Recorded {
 }
 
 /// Tensors by name. Using one removes it, so whatever is left at the end was not used.
-pub(crate) struct StateDict<T>(BTreeMap<String, Entry<T>>);
+pub(crate) struct StateDict<T>(BTreeMap<String, StoredTensor<T>>);
 
 impl<T: Tensor> StateDict<T> {
     pub(crate) fn new(tensors: impl Iterator<Item = (impl Into<String>, T)>) -> Self {
-        Self(tensors.map(|(name, tensor)| (name.into(), Entry::Stored(tensor))).collect())
+        Self(tensors.map(|(name, tensor)| (name.into(), StoredTensor::Stored(tensor))).collect())
     }
 
     /// Loads the stack that the options pick, from a file that has only tensors.
@@ -99,7 +99,8 @@ impl<T: Tensor> StateDict<T> {
         let mut loaded = Loaded::stack(prefix, Stack { layer, batch_first }, Vec::new());
 
         let what = if prefix.is_empty() { "the stack".to_owned() } else { format!("the stack `{prefix}`") };
-        let is_inside = |(name, tensor): &(String, Entry<T>)| is_under(prefix, name) && !tensor.shape().is_empty();
+        let is_inside =
+            |(name, tensor): &(String, StoredTensor<T>)| is_under(prefix, name) && !tensor.shape().is_empty();
         let (inside, mut outside): (BTreeMap<_, _>, _) = self.0.into_iter().partition(is_inside);
         Self(inside).expect_empty(&what)?;
         outside.retain(|name, tensor| !is_bookkeeping(name, prefix, tensor));

@@ -8,7 +8,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Entry, Key, StateDict, Tensor, describe};
+use super::{Key, StateDict, StoredTensor, Tensor, describe};
 use crate::error::quoted_list;
 use crate::{Array, Error, Result};
 
@@ -31,7 +31,7 @@ impl<T: Tensor> StateDict<T> {
                              remove it with `torch.nn.utils.parametrize.remove_parametrizations`, and save again";
                 Error::unsupported(format_args!("the parametrisation of `{name}` by {}", quoted_list(&parts)), known)
             })?;
-            self.0.insert(name, Entry::Computed(value));
+            self.0.insert(name, StoredTensor::Computed(value));
         }
         Ok(())
     }

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, Weak};
 use pyo3::prelude::*;
 use recurra::{Backward, Convention, Gradients, Rnn, Tape};
 
-use super::sequences::{Given, Sequences};
-use super::stack::Layout;
+use super::sequences::{BatchArguments, Sequences};
+use super::stack::ParameterLayout;
 use super::tensor::{Capsule, Loans};
 use super::threads;
 use crate::error::Result;
@@ -37,14 +37,14 @@ impl Tapes {
 /// A forward call's tape, and the weights that it used.
 #[pyclass(frozen, module = "recurra._native")]
 pub(crate) struct Recording {
-    layout: Layout,
+    layout: ParameterLayout,
     rnn: Rnn,
     tape: Tape<'static>,
     home: Weak<Tapes>,
 }
 
 impl Recording {
-    pub(crate) fn new(layout: Layout, rnn: Rnn, tape: Tape<'static>, home: &Arc<Tapes>) -> Self {
+    pub(crate) fn new(layout: ParameterLayout, rnn: Rnn, tape: Tape<'static>, home: &Arc<Tapes>) -> Self {
         Self { layout, rnn, tape, home: Arc::downgrade(home) }
     }
 }
@@ -64,7 +64,7 @@ impl Recording {
     fn backward(
         &self,
         py: Python,
-        sequences: Given,
+        sequences: BatchArguments,
         given: [Option<Capsule>; 3],
         wanted: [Option<Capsule>; 4],
         parameters: Option<Vec<Capsule>>,

@@ -3,12 +3,12 @@
 use pyo3::prelude::*;
 use recurra::{Batch, Element, Packing, Spec};
 
-use super::tensor::{Capsule, Loans, Reals, Tensor};
+use super::tensor::{Capsule, Loans, Reals, TorchTensor};
 use crate::error::{Result, wrong_value};
 
 /// The input, whether it is batch-first, a packed sequence's batch sizes and sorted indices, the resets and the attention.
 #[derive(FromPyObject)]
-pub(crate) struct Given<'py>(
+pub(crate) struct BatchArguments<'py>(
     Capsule<'py>,
     bool,
     Option<Capsule<'py>>,
@@ -31,15 +31,17 @@ pub(crate) struct Sequences<'a> {
 }
 
 impl<'a> Sequences<'a> {
-    pub(crate) fn new(given: &'a Given, spec: &Spec, loans: &'a Loans) -> Result<Self> {
-        let &Given(ref input, batch_first, ref batch_sizes, ref sorted_indices, ref resets, ref attention) = given;
+    pub(crate) fn new(given: &'a BatchArguments, spec: &Spec, loans: &'a Loans) -> Result<Self> {
+        let &BatchArguments(ref input, batch_first, ref batch_sizes, ref sorted_indices, ref resets, ref attention) =
+            given;
         let indices = |what, capsule: &'a Option<Capsule>| {
-            let values = capsule.as_ref().map(|capsule| loans.read::<i64>(&Tensor::new(what, capsule)?)).transpose();
+            let values =
+                capsule.as_ref().map(|capsule| loans.read::<i64>(&TorchTensor::new(what, capsule)?)).transpose();
             // The engine refuses what a negative one becomes.
             values.map(|values| values.map(|values| Vec::from_iter(values.iter().map(|&value| value as usize))))
         };
         let packing = indices("the batch sizes", batch_sizes)?.map(|sizes| Packing::new(&sizes)).transpose()?;
-        let (input, width) = (Tensor::new("the input", input)?, spec.input_size());
+        let (input, width) = (TorchTensor::new("the input", input)?, spec.input_size());
         let [steps, rows] = match (&packing, &input.shape[..]) {
             (Some(packing), &[_, found]) if found == width => [packing.steps(), packing.rows()],
             (None, &[outer, inner, found]) if found == width => {
@@ -65,7 +67,7 @@ impl<'a> Sequences<'a> {
             }
         };
         let tokens = input.shape[..input.shape.len() - 1].to_vec();
-        let flags = resets.as_ref().map(|flags| loans.read::<u8>(&Tensor::shaped("the resets", flags, &tokens)?));
+        let flags = resets.as_ref().map(|flags| loans.read::<u8>(&TorchTensor::shaped("the resets", flags, &tokens)?));
         Ok(Self {
             input: loans.reals(&input)?,
             state_rows: indices("the sorted indices", sorted_indices)?,

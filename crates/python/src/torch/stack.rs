@@ -7,8 +7,8 @@ use recurra::{Convention, Direction, Precision, Rnn, Role, Spec, Weights, bf16};
 use twox_hash::XxHash3_128;
 
 use super::recording::{Recording, Tapes};
-use super::sequences::{Given, Sequences};
-use super::tensor::{Capsule, Loans, Reals, Tensor};
+use super::sequences::{BatchArguments, Sequences};
+use super::tensor::{Capsule, Loans, Reals, TorchTensor};
 use super::threads;
 use crate::error::{Result, wrong_value};
 
@@ -19,12 +19,12 @@ pub(crate) struct Description(String, usize, usize, usize, bool, bool, usize);
 
 /// A stack whose parameters are listed as PyTorch lists them.
 #[derive(Clone, Copy)]
-pub(crate) struct Layout {
+pub(crate) struct ParameterLayout {
     spec: Spec,
     has_bias: bool,
 }
 
-impl Layout {
+impl ParameterLayout {
     fn new(Description(cell, input, hidden, layers, has_bias, bidirectional, projection): Description) -> Result<Self> {
         let direction = if bidirectional { Direction::Concat } else { Direction::Forward };
         let spec = Spec::new(cell.parse()?, input, hidden).with_layers(layers).with_direction(direction);
@@ -32,7 +32,7 @@ impl Layout {
     }
 
     /// Checks a tensor for each parameter, and gives each its role.
-    pub(crate) fn tensors<'a>(&self, capsules: &'a [Capsule]) -> Result<Vec<(Role, Tensor<'a>)>> {
+    pub(crate) fn tensors<'a>(&self, capsules: &'a [Capsule]) -> Result<Vec<(Role, TorchTensor<'a>)>> {
         let all = [
             (Role::Input, "weight_ih", true),
             (Role::Recurrent, "weight_hh", true),
@@ -47,7 +47,7 @@ impl Layout {
         }
         let tensors = capsules.iter().zip(roles.cycle()).enumerate().map(|(index, (capsule, &(role, name, _)))| {
             let shape = Convention::PyTorch.shape(&self.spec, role, index / of_layer)?.unwrap_or_default();
-            Ok((role, Tensor::shaped(name, capsule, &shape)?))
+            Ok((role, TorchTensor::shaped(name, capsule, &shape)?))
         });
         tensors.collect()
     }
@@ -57,11 +57,11 @@ impl Layout {
 #[pyclass(frozen, module = "recurra._native")]
 #[derive(Default)]
 pub(crate) struct Stack {
-    packed: Mutex<Option<Packed>>,
+    packed: Mutex<Option<PackedParameters>>,
     tapes: Arc<Tapes>,
 }
 
-struct Packed {
+struct PackedParameters {
     rnn: Rnn,
     /// Of each parameter. A write through `.data` or NumPy leaves no other trace, so each call reads them all.
     hashes: Vec<u128>,
@@ -83,13 +83,13 @@ impl Stack {
         let mut kept = self.packed.lock().unwrap_or_else(PoisonError::into_inner);
         let mut rnn = match kept.take().filter(|old| old.rnn.spec() == spec && *old.rnn.precision() == precision) {
             Some(old) if old.hashes == hashes => old.rnn,
-            Some(Packed { mut rnn, .. }) => rnn.repack(&weights()).map(|()| rnn)?,
+            Some(PackedParameters { mut rnn, .. }) => rnn.repack(&weights()).map(|()| rnn)?,
             None => Rnn::with_options(spec, &weights(), precision)?,
         };
         if trains {
             rnn = rnn.trainable()?;
         }
-        Ok(kept.insert(Packed { rnn, hashes }).rnn.clone())
+        Ok(kept.insert(PackedParameters { rnn, hashes }).rnn.clone())
     }
 }
 
@@ -109,14 +109,14 @@ impl Stack {
         description: Description,
         parameters: Vec<Capsule>,
         in_bf16: bool,
-        sequences: Given,
+        sequences: BatchArguments,
         initial: [Option<Capsule>; 2],
         output: Capsule,
         last: [Option<Capsule>; 2],
         record: Option<(f32, u64)>,
         threads: usize,
     ) -> Result<Option<Recording>> {
-        let (layout, loans) = (Layout::new(description)?, Loans::default());
+        let (layout, loans) = (ParameterLayout::new(description)?, Loans::default());
         let (spec, precision) = (&layout.spec, if in_bf16 { Precision::Bf16 } else { Precision::F32 });
         let parameters =
             layout.tensors(&parameters)?.into_iter().map(|(role, tensor)| Ok((role, loans.reals(&tensor)?)));
@@ -125,7 +125,7 @@ impl Stack {
         let [h_shape, c_shape] = sequences.state_shapes(spec);
         let (h_0, c_0) = (loans.floats("h_0", &initial[0], &h_shape)?, loans.floats("c_0", &initial[1], &c_shape)?);
         let (h_n, c_n) = (loans.floats_mut("h_n", &last[0], &h_shape)?, loans.floats_mut("c_n", &last[1], &c_shape)?);
-        let output = Tensor::shaped("the output", &output, &sequences.shape(spec.output_size()))?;
+        let output = TorchTensor::shaped("the output", &output, &sequences.shape(spec.output_size()))?;
         let (wide, narrow) = match output.holds::<bf16>() {
             true => (None, Some(loans.write::<bf16>(&output)?)),
             false => (Some(loans.write::<f32>(&output)?), None),

@@ -51,7 +51,7 @@ macro_rules! scalars {
 scalars!(i64: "int64" = 0, f32: "float32" = 2, bf16: "bfloat16" = 4, u8: "bool" = 6);
 
 /// A contiguous tensor on the CPU, which its capsule keeps alive.
-pub(crate) struct Tensor<'a> {
+pub(crate) struct TorchTensor<'a> {
     pub(crate) shape: Vec<usize>,
     what: &'a str,
     start: *mut u8,
@@ -60,7 +60,7 @@ pub(crate) struct Tensor<'a> {
     capsule: PhantomData<&'a ()>,
 }
 
-impl<'a> Tensor<'a> {
+impl<'a> TorchTensor<'a> {
     pub(crate) fn new(what: &'a str, capsule: &'a Capsule) -> Result<Self> {
         // SAFETY: by DLPack's protocol, a capsule of this name holds a `DLManagedTensor` for as long as it lives.
         let raw = unsafe { capsule.pointer_checked(Some(c"dltensor"))?.cast::<DlTensor>().as_ref() };
@@ -99,7 +99,7 @@ impl<'a> Tensor<'a> {
 pub(crate) struct Loans(RefCell<Vec<(Range<usize>, bool)>>);
 
 impl Loans {
-    fn take<T: Scalar>(&self, tensor: &Tensor, writes: bool) -> Result<*mut T> {
+    fn take<T: Scalar>(&self, tensor: &TorchTensor, writes: bool) -> Result<*mut T> {
         if !tensor.holds::<T>() {
             return Err(wrong_type(tensor.what, T::NAME, "another type"));
         }
@@ -118,14 +118,14 @@ impl Loans {
         Ok(start)
     }
 
-    pub(crate) fn read<'a, T: Scalar>(&'a self, tensor: &Tensor<'a>) -> Result<&'a [T]> {
+    pub(crate) fn read<'a, T: Scalar>(&'a self, tensor: &TorchTensor<'a>) -> Result<&'a [T]> {
         // SAFETY: the values are alive, aligned and of this type, and this call does not write them. As with any
         // operator of PyTorch's, other threads must not either.
         self.take(tensor, false).map(|start| unsafe { slice::from_raw_parts(start, tensor.len) })
     }
 
     #[allow(clippy::mut_from_ref, reason = "each loan is checked against the others")]
-    pub(crate) fn write<'a, T: Scalar>(&'a self, tensor: &Tensor<'a>) -> Result<&'a mut [T]> {
+    pub(crate) fn write<'a, T: Scalar>(&'a self, tensor: &TorchTensor<'a>) -> Result<&'a mut [T]> {
         // SAFETY: likewise, and this call has no other slice of them.
         self.take(tensor, true).map(|start| unsafe { slice::from_raw_parts_mut(start, tensor.len) })
     }
@@ -137,7 +137,7 @@ impl Loans {
         capsule: &'a Option<Capsule>,
         shape: &[usize],
     ) -> Result<Option<&'a [f32]>> {
-        capsule.as_ref().map(|capsule| self.read(&Tensor::shaped(what, capsule, shape)?)).transpose()
+        capsule.as_ref().map(|capsule| self.read(&TorchTensor::shaped(what, capsule, shape)?)).transpose()
     }
 
     pub(crate) fn floats_mut<'a>(
@@ -146,10 +146,10 @@ impl Loans {
         capsule: &'a Option<Capsule>,
         shape: &[usize],
     ) -> Result<Option<&'a mut [f32]>> {
-        capsule.as_ref().map(|capsule| self.write(&Tensor::shaped(what, capsule, shape)?)).transpose()
+        capsule.as_ref().map(|capsule| self.write(&TorchTensor::shaped(what, capsule, shape)?)).transpose()
     }
 
-    pub(crate) fn reals<'a>(&'a self, tensor: &Tensor<'a>) -> Result<Reals<'a>> {
+    pub(crate) fn reals<'a>(&'a self, tensor: &TorchTensor<'a>) -> Result<Reals<'a>> {
         if tensor.holds::<bf16>() { self.read(tensor).map(Reals::Bf16) } else { self.read(tensor).map(Reals::F32) }
     }
 }

@@ -49,13 +49,13 @@ pub(crate) fn share_openmp_threads(py: Python) -> PyResult<bool> {
 impl OpenMp {
     /// Calls `body` on up to `threads` threads with the number of each, which is 0 for this one. It must not unwind.
     fn region(&self, threads: usize, body: &(dyn Fn(usize) + Sync)) {
-        type Entry<'a> = &'a (dyn Fn() + Sync);
+        type RegionBody<'a> = &'a (dyn Fn() + Sync);
         extern "C" fn enter(entry: *mut c_void) {
             // SAFETY: it is the pointer below, whose target outlives the region.
-            (unsafe { *entry.cast::<Entry>() })();
+            (unsafe { *entry.cast::<RegionBody>() })();
         }
         // SAFETY: the function has no preconditions.
-        let mut entry: Entry = &|| body(unsafe { (self.thread_number)() } as usize);
+        let mut entry: RegionBody = &|| body(unsafe { (self.thread_number)() } as usize);
         // SAFETY: `enter` takes this pointer, and the call returns only when all threads have left it.
         unsafe { (self.parallel)(enter, (&raw mut entry).cast(), threads as c_uint, 0) };
     }

@@ -16,13 +16,13 @@ mod sealed {
     use super::{Affine, bf16};
 
     pub trait Erase: Sized {
-        fn erase(values: &[Self]) -> Source<'_>;
-        fn erase_mut(values: &mut [Self]) -> Destination<'_>;
+        fn erase(values: &[Self]) -> TypedSlice<'_>;
+        fn erase_mut(values: &mut [Self]) -> TypedSliceMut<'_>;
     }
 
     /// An array to read.
     #[derive(Clone, Copy, Debug)]
-    pub enum Source<'a> {
+    pub enum TypedSlice<'a> {
         F32(&'a [f32]),
         Bf16(&'a [bf16]),
         /// Until it is checked, only the sign of the quantisation is known.
@@ -31,13 +31,13 @@ mod sealed {
 
     /// Likewise, to write.
     #[derive(Debug)]
-    pub enum Destination<'a> {
+    pub enum TypedSliceMut<'a> {
         F32(&'a mut [f32]),
         Bf16(&'a mut [bf16]),
         Bytes(&'a mut [u8], &'a Affine),
     }
 }
-pub(crate) use sealed::{Destination, Source};
+pub(crate) use sealed::{TypedSlice, TypedSliceMut};
 
 macro_rules! elements {
     ($($element:ty => $variant:ident $(signed: $signed:literal)?),*) => {$(
@@ -45,14 +45,14 @@ macro_rules! elements {
 
         impl sealed::Erase for $element {
             #[inline]
-            fn erase(values: &[Self]) -> Source<'_> {
-                Source::$variant(bytemuck::cast_slice(values) $(, &Affine { scale: 1.0, shift: 0.0, signed: $signed })?)
+            fn erase(values: &[Self]) -> TypedSlice<'_> {
+                TypedSlice::$variant(bytemuck::cast_slice(values) $(, &Affine { scale: 1.0, shift: 0.0, signed: $signed })?)
             }
 
             #[inline]
-            fn erase_mut(values: &mut [Self]) -> Destination<'_> {
+            fn erase_mut(values: &mut [Self]) -> TypedSliceMut<'_> {
                 let values = bytemuck::cast_slice_mut(values);
-                Destination::$variant(values $(, &Affine { scale: 1.0, shift: 0.0, signed: $signed })?)
+                TypedSliceMut::$variant(values $(, &Affine { scale: 1.0, shift: 0.0, signed: $signed })?)
             }
         }
     )*};
@@ -68,7 +68,7 @@ pub(crate) enum Content {
     Attention,
 }
 
-impl<'a> Source<'a> {
+impl<'a> TypedSlice<'a> {
     #[inline]
     pub(crate) fn len(self) -> usize {
         match self {
@@ -117,22 +117,22 @@ impl<'a> Source<'a> {
     }
 }
 
-impl<'a> Destination<'a> {
+impl<'a> TypedSliceMut<'a> {
     #[inline]
-    pub(crate) fn source(&self) -> Source<'_> {
+    pub(crate) fn source(&self) -> TypedSlice<'_> {
         match self {
-            Self::F32(values) => Source::F32(values),
-            Self::Bf16(values) => Source::Bf16(values),
-            Self::Bytes(values, affine) => Source::Bytes(values, affine),
+            Self::F32(values) => TypedSlice::F32(values),
+            Self::Bf16(values) => TypedSlice::Bf16(values),
+            Self::Bytes(values, affine) => TypedSlice::Bytes(values, affine),
         }
     }
 
-    /// As [`Source::floats`].
+    /// As [`TypedSlice::floats`].
     pub(crate) fn floats(self, what: &str) -> Result<&'a mut [f32]> {
         if let Self::F32(values) = self { Ok(values) } else { Err(not_floats(what)) }
     }
 
-    /// As [`Source::checked`].
+    /// As [`TypedSlice::checked`].
     #[inline(always)]
     pub(crate) fn checked(self, what: impl Display, content: Content, rnn: &'a Rnn) -> Result<Self> {
         Ok(match (self.source().check(&what, content, rnn)?, self) {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::batch::element::{Content, Element, Source};
+use crate::batch::element::{Content, Element, TypedSlice};
 use crate::batch::offsets::TokenOffsets;
 use crate::batch::packed_sequence::Packing;
 use crate::error::{Error, Result, check_len};
@@ -16,25 +16,25 @@ use crate::weights::packed::Rnn;
 /// Padding is never read, so it may hold anything, and the state passes over it unchanged.
 #[derive(Clone, Copy, Debug)]
 pub struct Batch<'a> {
-    pub(crate) input: Source<'a>,
-    layout: Layout<'a>,
+    pub(crate) input: TypedSlice<'a>,
+    layout: BatchLayout<'a>,
     strides: Option<[usize; 2]>,
     lengths: Option<&'a [usize]>,
     pub(crate) mask: Option<&'a [bool]>,
     pub(crate) resets: Option<&'a [bool]>,
-    pub(crate) attention: Option<Source<'a>>,
+    pub(crate) attention: Option<TypedSlice<'a>>,
     pub(crate) state_rows: Option<&'a [usize]>,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Layout<'a> {
+enum BatchLayout<'a> {
     Padded { steps: usize, rows: usize, batch_first: bool },
     Packed(&'a Packing),
     Concatenated(&'a [usize]),
 }
 
 impl<'a> Batch<'a> {
-    fn new<E: Element>(input: &'a [E], layout: Layout<'a>) -> Self {
+    fn new<E: Element>(input: &'a [E], layout: BatchLayout<'a>) -> Self {
         Self {
             input: E::erase(input),
             layout,
@@ -49,23 +49,23 @@ impl<'a> Batch<'a> {
 
     /// Input of shape `[steps, rows, I]`.
     pub fn time_major(input: &'a [impl Element], steps: usize, rows: usize) -> Self {
-        Self::new(input, Layout::Padded { steps, rows, batch_first: false })
+        Self::new(input, BatchLayout::Padded { steps, rows, batch_first: false })
     }
 
     /// Input of shape `[rows, steps, I]`.
     pub fn batch_first(input: &'a [impl Element], rows: usize, steps: usize) -> Self {
-        Self::new(input, Layout::Padded { steps, rows, batch_first: true })
+        Self::new(input, BatchLayout::Padded { steps, rows, batch_first: true })
     }
 
     /// Input of shape `[tokens, I]`, as in PyTorch's `PackedSequence`. Pass its `sorted_indices`, if it has them, to
     /// [`Batch::with_state_rows`].
     pub fn packed(input: &'a [impl Element], packing: &'a Packing) -> Self {
-        Self::new(input, Layout::Packed(packing))
+        Self::new(input, BatchLayout::Packed(packing))
     }
 
     /// Input of shape `[tokens, I]` in which row `n` is tokens `offsets[n]..offsets[n + 1]`, as in Paddle.
     pub fn concatenated(input: &'a [impl Element], offsets: &'a [usize]) -> Self {
-        Self::new(input, Layout::Concatenated(offsets))
+        Self::new(input, BatchLayout::Concatenated(offsets))
     }
 
     /// Has the token of step `t` and row `n` start at `input[t * step + n * row]`, in a padded layout.
@@ -128,7 +128,7 @@ impl<'a> Batch<'a> {
         for (what, len) in [
             ("the mask", self.mask.map(<[_]>::len)),
             ("the resets", self.resets.map(<[_]>::len)),
-            ("the attention", self.attention.map(Source::len)),
+            ("the attention", self.attention.map(TypedSlice::len)),
         ] {
             len.map_or(Ok(()), |len| self.check_array(what, len, 1, None))?;
         }
@@ -143,20 +143,20 @@ impl<'a> Batch<'a> {
 
     /// Checks the types of its arrays, and returns the input.
     #[inline]
-    pub(crate) fn input_for(&self, rnn: &'a Rnn) -> Result<Source<'a>> {
+    pub(crate) fn input_for(&self, rnn: &'a Rnn) -> Result<TypedSlice<'a>> {
         self.attention.map(|values| values.checked("the attention", Content::Attention, rnn)).transpose()?;
         self.input.checked("the input", Content::Data, rnn)
     }
 
     fn extent(&self) -> Result<Extent> {
         match self.layout {
-            Layout::Padded { steps, rows, .. } => Ok(Extent::padded(steps, rows)),
-            Layout::Packed(packing) => {
+            BatchLayout::Padded { steps, rows, .. } => Ok(Extent::padded(steps, rows)),
+            BatchLayout::Packed(packing) => {
                 Ok(Extent { steps: packing.steps(), rows: packing.rows(), tokens: packing.tokens() })
             }
-            Layout::Concatenated([]) => Err(Error::invalid("the offsets", "one more than there are rows", "none")),
-            Layout::Concatenated([first @ (1..), ..]) => Err(Error::invalid("offsets[0]", 0, first)),
-            Layout::Concatenated(offsets) => {
+            BatchLayout::Concatenated([]) => Err(Error::invalid("the offsets", "one more than there are rows", "none")),
+            BatchLayout::Concatenated([first @ (1..), ..]) => Err(Error::invalid("offsets[0]", 0, first)),
+            BatchLayout::Concatenated(offsets) => {
                 let (mut steps, rows) = (0, offsets.len() - 1);
                 for (row, &[start, end]) in offsets.array_windows().enumerate() {
                     if end < start {
@@ -172,7 +172,7 @@ impl<'a> Batch<'a> {
     /// The steps and rows of a padded layout, which `option` needs.
     pub(crate) fn grid(&self, option: &str) -> Result<[usize; 2]> {
         match self.layout {
-            Layout::Padded { steps, rows, .. } => Ok([steps, rows]),
+            BatchLayout::Padded { steps, rows, .. } => Ok([steps, rows]),
             _ => Err(Error::unsupported(option, "packed and concatenated batches have no padding")),
         }
     }
@@ -182,10 +182,10 @@ impl<'a> Batch<'a> {
     pub(crate) fn check_array(&self, what: &str, len: usize, width: usize, strides: Option<[usize; 2]>) -> Result<()> {
         let Some([step, row]) = strides else {
             return match self.layout {
-                Layout::Padded { steps, rows, batch_first: false } => check_len(what, &[steps, rows, width], len),
-                Layout::Padded { steps, rows, batch_first: true } => check_len(what, &[rows, steps, width], len),
-                Layout::Packed(packing) => check_len(what, &[packing.tokens(), width], len),
-                Layout::Concatenated(offsets) => check_len(what, &[offsets[offsets.len() - 1], width], len),
+                BatchLayout::Padded { steps, rows, batch_first: false } => check_len(what, &[steps, rows, width], len),
+                BatchLayout::Padded { steps, rows, batch_first: true } => check_len(what, &[rows, steps, width], len),
+                BatchLayout::Packed(packing) => check_len(what, &[packing.tokens(), width], len),
+                BatchLayout::Concatenated(offsets) => check_len(what, &[offsets[offsets.len() - 1], width], len),
             };
         };
         let [steps @ (1..), rows @ (1..)] = self.grid("a stride")? else { return Ok(()) };
@@ -242,14 +242,14 @@ impl<'a> Batch<'a> {
     /// The places in a checked array of tokens of `width`.
     pub(crate) fn places(&self, width: usize, strides: Option<[usize; 2]>) -> TokenOffsets<'a> {
         match (self.layout, strides) {
-            (Layout::Padded { .. }, Some([step, row])) => TokenOffsets::Grid { step, row },
+            (BatchLayout::Padded { .. }, Some([step, row])) => TokenOffsets::Grid { step, row },
             // A product overflows only if the other size is zero, and then there are no tokens.
-            (Layout::Padded { steps, batch_first: true, .. }, _) => {
+            (BatchLayout::Padded { steps, batch_first: true, .. }, _) => {
                 TokenOffsets::Grid { step: width, row: steps.wrapping_mul(width) }
             }
-            (Layout::Padded { rows, .. }, _) => TokenOffsets::Grid { step: rows.wrapping_mul(width), row: width },
-            (Layout::Packed(packing), _) => TokenOffsets::Packed { starts: &packing.starts, width },
-            (Layout::Concatenated(offsets), _) => TokenOffsets::Concatenated { offsets, width },
+            (BatchLayout::Padded { rows, .. }, _) => TokenOffsets::Grid { step: rows.wrapping_mul(width), row: width },
+            (BatchLayout::Packed(packing), _) => TokenOffsets::Packed { starts: &packing.starts, width },
+            (BatchLayout::Concatenated(offsets), _) => TokenOffsets::Concatenated { offsets, width },
         }
     }
 
@@ -261,9 +261,9 @@ impl<'a> Batch<'a> {
     #[inline]
     pub(crate) fn span(&self, row: usize) -> usize {
         match self.layout {
-            Layout::Padded { steps, .. } => steps,
-            Layout::Packed(packing) => packing.length(row),
-            Layout::Concatenated(offsets) => offsets[row + 1] - offsets[row],
+            BatchLayout::Padded { steps, .. } => steps,
+            BatchLayout::Packed(packing) => packing.length(row),
+            BatchLayout::Concatenated(offsets) => offsets[row + 1] - offsets[row],
         }
     }
 
@@ -280,7 +280,9 @@ impl<'a> Batch<'a> {
 
     /// Whether all rows are equally long, with no padding and no resets.
     pub(crate) fn is_regular(&self) -> bool {
-        matches!(self.layout, Layout::Padded { .. }) && self.lengths.is_none() && self.mask.or(self.resets).is_none()
+        matches!(self.layout, BatchLayout::Padded { .. })
+            && self.lengths.is_none()
+            && self.mask.or(self.resets).is_none()
     }
 }
 

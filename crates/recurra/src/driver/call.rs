@@ -1,6 +1,6 @@
 //! A call whose arguments have been checked.
 
-use crate::batch::element::Source;
+use crate::batch::element::TypedSlice;
 use crate::batch::layout::{Batch, Extent, Padding};
 use crate::batch::offsets::TokenOffsets;
 use crate::weights::packed::Rnn;
@@ -9,7 +9,7 @@ use crate::weights::packed::Rnn;
 pub(crate) struct CheckedCall<'a> {
     pub(crate) rnn: &'a Rnn,
     pub(crate) batch: &'a Batch<'a>,
-    pub(crate) input: Source<'a>,
+    pub(crate) input: TypedSlice<'a>,
     pub(crate) extent: Extent,
     pub(crate) padding: Padding,
     pub(crate) output_places: TokenOffsets<'a>,

@@ -6,26 +6,26 @@
 use std::mem;
 use std::ops::Range;
 
-use recurra_kernels::{Partition, Team};
+use recurra_kernels::Team;
 
-use super::arena::Arena;
 use super::call::CheckedCall;
 use super::pass::Pass;
-use super::plan::{BAND_ROWS, InferencePlan, THREAD_ROWS};
+use super::plan::{InferencePlan, THREAD_ROWS};
 use super::ports::Ports;
-use super::rows::{self, Row};
 use super::scan;
 use super::sink::Sink;
-use crate::batch::element::Source;
+use crate::batch::element::TypedSlice;
 use crate::error::Result;
+use crate::schedule::Band;
 use crate::spec::stack::Direction;
+use crate::workspace::arena::Arena;
 use crate::workspace::scratch::Workspace;
 
 pub(crate) fn run(call: &CheckedCall, mut ports: Ports, workspace: &mut Workspace) -> Result<()> {
     let (batch, spec) = (call.batch, call.rnn.spec());
     let plan = InferencePlan::new(call.rnn, call.extent, workspace.limits);
     let mut arena = Arena(workspace.memory.get("the workspace", plan.len())?);
-    let rows = rows::list(call, &mut arena)?;
+    let rows = Band::whole(batch, call.extent.rows, call.state_rows, &mut arena)?;
     let (mut below, mut above) = (arena.take(plan.merged[0]), arena.take(plan.merged[1]));
     let mut team = workspace.pool.team(plan.threads);
 
@@ -46,13 +46,13 @@ pub(crate) fn run(call: &CheckedCall, mut ports: Ports, workspace: &mut Workspac
         let (merged, top) = (batch.places(spec.output_size(), None), spec.layers() - 1);
         for layer in 0..top {
             let (input, input_places) =
-                if layer == 0 { (pass.input, pass.input_places) } else { (Source::F32(above), merged) };
+                if layer == 0 { (pass.input, pass.input_places) } else { (TypedSlice::F32(above), merged) };
             let inner =
                 Pass { layers: layer..layer + 1, input, input_places, output_places: merged, padding: None, ..pass };
             inner.run(rows, Ports { output: Some(Sink::floats(below)), ..ports.reborrow() }, arena.0, &mut team);
             mem::swap(&mut below, &mut above);
         }
-        pass = Pass { layers: top..top + 1, input: Source::F32(above), input_places: merged, ..pass };
+        pass = Pass { layers: top..top + 1, input: TypedSlice::F32(above), input_places: merged, ..pass };
     }
     pass.run(rows, ports, arena.0, &mut team);
     Ok(())
@@ -60,11 +60,11 @@ pub(crate) fn run(call: &CheckedCall, mut ports: Ports, workspace: &mut Workspac
 
 impl Pass<'_> {
     /// `scratch` has a scan's worth for each thread of `team`.
-    fn run(&self, rows: &[Row], ports: Ports, scratch: &mut [f32], team: &mut Team) {
+    fn run(&self, rows: Band, ports: Ports, scratch: &mut [f32], team: &mut Team) {
         self.share(0..self.call.rnn.spec().direction().count(), rows, ports, scratch, team);
     }
 
-    fn share(&self, directions: Range<usize>, rows: &[Row], mut ports: Ports, scratch: &mut [f32], team: &mut Team) {
+    fn share(&self, directions: Range<usize>, rows: Band, mut ports: Ports, scratch: &mut [f32], team: &mut Team) {
         if let Some([(first_directions, first_rows), (second_directions, second_rows)]) =
             self.halves(directions.clone(), rows, team.size())
         {
@@ -76,10 +76,9 @@ impl Pass<'_> {
                 |mut team| self.share(second_directions, second_rows, second_ports, second_scratch, &mut team),
             );
         }
-        let bands = Partition::new(rows.len(), BAND_ROWS);
         for direction in directions {
-            for band in bands.iter() {
-                scan::run(self, direction, &rows[band], &mut ports, scratch, team);
+            for band in rows.bands() {
+                scan::run(self, direction, band, &mut ports, scratch, team);
             }
         }
     }
@@ -88,9 +87,9 @@ impl Pass<'_> {
     fn halves<'r>(
         &self,
         directions: Range<usize>,
-        rows: &'r [Row],
+        rows: Band<'r>,
         threads: usize,
-    ) -> Option<[(Range<usize>, &'r [Row]); 2]> {
+    ) -> Option<[(Range<usize>, Band<'r>); 2]> {
         if threads == 1 {
             return None;
         }
@@ -99,16 +98,10 @@ impl Pass<'_> {
             return Some([(0..1, rows), (1..2, rows)]);
         }
         let cached = self.call.rnn.slot(self.layers.start, 0).shape().is_cached();
-        if rows.len() < if cached { 2 * THREAD_ROWS[0] } else { threads * THREAD_ROWS[1] } {
+        if rows.rows.len() < if cached { 2 * THREAD_ROWS[0] } else { threads * THREAD_ROWS[1] } {
             return None;
         }
-        let share = rows.iter().map(|row| row.real).sum::<usize>() / threads * (threads / 2);
-        let mut tokens = 0;
-        let within = rows.iter().take_while(|row| {
-            tokens += row.real;
-            tokens - row.real / 2 <= share
-        });
-        let (first, second) = rows.split_at(within.count().clamp(1, rows.len() - 1));
+        let [first, second] = rows.halves(threads.min(rows.rows.len()));
         Some([(directions.clone(), first), (directions, second)])
     }
 }

@@ -7,21 +7,18 @@
 //!    chunk    a few steps: gathered, taken through each layer's kernels in turn, and scattered
 //! ```
 //!
-//! It is safe code, and uses `workspace`, `batch` and what those do.
+//! It is safe code, and uses `schedule` and what that does.
 
-mod arena;
 mod call;
 mod inference;
 mod output;
 mod pass;
 mod plan;
 mod ports;
-mod rows;
 mod scan;
 mod sink;
 mod states;
 pub(crate) mod training;
-mod walk;
 
 pub(crate) use call::CheckedCall;
 pub(crate) use inference::run;

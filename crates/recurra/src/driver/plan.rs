@@ -5,17 +5,15 @@
 
 use recurra_kernels::{FREE_ROWS, PackedLayer, row_stride};
 
-use super::arena::{total, values_for};
-use super::rows::Row;
 use super::states::States;
 use crate::batch::layout::Extent;
 use crate::error::volume;
+use crate::schedule::{BAND_ROWS, Band, Lookahead};
 use crate::spec::stack::Direction;
 use crate::weights::packed::Rnn;
+use crate::workspace::arena::{total, values_for};
 use crate::workspace::scratch::Limits;
 
-/// The most rows in a band: enough to pay for reading each weight, and few enough for their states to stay in L2.
-pub(super) const BAND_ROWS: usize = 96;
 /// Rows for each thread that repay its reading all the weights: of a layer that fits L2, and of a larger one.
 pub(super) const THREAD_ROWS: [usize; 2] = [2, 24];
 /// A chunk has about this many tokens...
@@ -50,8 +48,8 @@ pub(super) struct ScanSizes {
     /// Of alternate layers.
     pub(super) outputs: [usize; 2],
     pub(super) attention: usize,
-    /// In positions, not values.
-    pub(super) trail: usize,
+    /// For the lookahead: a count of times, not of values.
+    pub(super) times: usize,
     kernel: usize,
 }
 
@@ -74,10 +72,10 @@ impl InferencePlan {
             input: tokens.saturating_mul(if layers < spec.layers() { rnn.largest(gathered) } else { gathered(layer) }),
             outputs: [output, if layers > 1 { output } else { 0 }],
             attention: if spec.cell().kind().has_attention() { tokens } else { 0 },
-            trail: tokens + rows,
+            times: Lookahead::len(tokens, rows),
             kernel: rnn.largest(|layer| layer.scratch_len(steps, rows)),
         };
-        let table = values_for::<Row>(extent.rows);
+        let table = Band::scratch_len(extent.rows, 0);
         Self { threads, layers, steps, table, merged: [merged(0), merged(1)], scan }
     }
 
@@ -105,7 +103,7 @@ pub(crate) fn useful_threads(rnn: &Rnn, Extent { steps, rows, tokens }: Extent) 
 impl ScanSizes {
     #[inline]
     pub(super) fn len(&self) -> usize {
-        let Self { states: [hidden, carry], input, outputs: [first, second], attention, trail, kernel } = *self;
-        total([hidden, carry, input, first, second, attention, values_for::<usize>(trail), kernel])
+        let Self { states: [hidden, carry], input, outputs: [first, second], attention, times, kernel } = *self;
+        total([hidden, carry, input, first, second, attention, values_for::<usize>(times), kernel])
     }
 }

@@ -1,7 +1,7 @@
 //! The caller's arrays that a call writes.
 
 use super::sink::{Sink, Slots};
-use crate::batch::element::Source;
+use crate::batch::element::TypedSlice;
 
 #[inline]
 pub(super) fn add(to: &mut [f32], from: &[f32]) {
@@ -12,7 +12,7 @@ pub(super) fn add(to: &mut [f32], from: &[f32]) {
 #[derive(Clone, Copy)]
 pub(crate) enum Initial<'a> {
     Zero,
-    From(Source<'a>),
+    From(TypedSlice<'a>),
     /// Where it ends.
     InPlace,
 }

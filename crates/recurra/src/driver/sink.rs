@@ -6,7 +6,7 @@ use std::ops::Range;
 use half::bf16;
 use recurra_kernels::{Affine, Prefetch, Shareable, copy, share, to_bf16};
 
-use crate::batch::element::{Destination, widen};
+use crate::batch::element::{TypedSliceMut, widen};
 
 /// Threads write interleaved parts of an array, which slices cannot express, so they go through relaxed atomics. Those
 /// are plain moves, and joining the threads orders them.
@@ -88,11 +88,11 @@ macro_rules! another {
 
 impl<'a> Sink<'a> {
     #[inline]
-    pub(crate) fn new(destination: Destination<'a>) -> Self {
+    pub(crate) fn new(destination: TypedSliceMut<'a>) -> Self {
         match destination {
-            Destination::F32(values) => Self::floats(values),
-            Destination::Bf16(values) => Self::Bf16(Slots::Exclusive(values)),
-            Destination::Bytes(values, affine) => Self::Bytes(Slots::Exclusive(values), affine),
+            TypedSliceMut::F32(values) => Self::floats(values),
+            TypedSliceMut::Bf16(values) => Self::Bf16(Slots::Exclusive(values)),
+            TypedSliceMut::Bytes(values, affine) => Self::Bytes(Slots::Exclusive(values), affine),
         }
     }
 

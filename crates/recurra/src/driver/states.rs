@@ -2,24 +2,24 @@
 
 use std::ops::Range;
 
-use super::arena::Arena;
 use super::call::CheckedCall;
 use super::ports::Ports;
-use super::rows::Row;
 use crate::error::volume;
+use crate::schedule::Row;
 use crate::weights::packed::Rnn;
+use crate::workspace::arena::Arena;
 
 /// `h` and `c` in one direction of some layers. A layer's *depth* counts from the first of them.
 pub(super) struct States<'a> {
-    hidden: Part<'a>,
-    carry: Part<'a>,
+    hidden: StateRows<'a>,
+    carry: StateRows<'a>,
     rows: &'a [Row],
     layers: Range<usize>,
     direction: usize,
 }
 
 /// `[layers, rows, stride]`. The lanes past `width` are computed on, but reach no result.
-struct Part<'a> {
+struct StateRows<'a> {
     values: &'a mut [f32],
     stride: usize,
     width: usize,
@@ -43,7 +43,8 @@ impl<'a> States<'a> {
         arena: &mut Arena<'a>,
     ) -> Self {
         let (spec, layer) = (rnn.spec(), rnn.slot(0, 0));
-        let mut part = |stride, width| Part { values: arena.take(layers.len() * rows.len() * stride), stride, width };
+        let mut part =
+            |stride, width| StateRows { values: arena.take(layers.len() * rows.len() * stride), stride, width };
         let hidden = part(layer.state_stride(), spec.state_size());
         Self { hidden, carry: part(layer.carry_stride(), spec.cell_size()), rows, layers, direction }
     }
@@ -60,6 +61,12 @@ impl<'a> States<'a> {
     pub(super) fn row(&mut self, depth: usize, index: usize) -> [&mut [f32]; 2] {
         let row = depth * self.rows.len() + index;
         [self.hidden.row(row), self.carry.row(row)]
+    }
+
+    /// The `h` of row `index` in the last of the layers.
+    #[inline]
+    pub(super) fn top(&mut self, index: usize) -> &mut [f32] {
+        self.hidden.row((self.layers.len() - 1) * self.rows.len() + index)
     }
 
     #[inline]
@@ -101,7 +108,7 @@ impl<'a> States<'a> {
     }
 }
 
-impl Part<'_> {
+impl StateRows<'_> {
     #[inline]
     fn row(&mut self, row: usize) -> &mut [f32] {
         &mut self.values[row * self.stride..][..self.width]

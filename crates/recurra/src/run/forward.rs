@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use crate::batch::element::{Content, Destination, Element, Source};
+use crate::batch::element::{Content, Element, TypedSlice, TypedSliceMut};
 use crate::batch::layout::{Batch, Extent, Padding};
 use crate::batch::state::State;
 use crate::driver::{self, CheckedCall, InferencePlan, Initial, Ports, Sink, StatePort};
 use crate::error::{Error, Result, check_len, volume, zeros};
 use crate::spec::stack::Direction;
 use crate::weights::packed::Rnn;
-use crate::workspace::accelerator::{Device, Load, Request};
+use crate::workspace::accelerator::{Backend, Load, Request};
 use crate::workspace::scratch::{Limits, Workspace};
 
 impl Rnn {
@@ -61,18 +61,18 @@ pub struct Forward<'a> {
     rnn: &'a Rnn,
     batch: &'a Batch<'a>,
     padding: Padding,
-    output: Option<Destination<'a>>,
+    output: Option<TypedSliceMut<'a>>,
     output_strides: Option<[usize; 2]>,
     state: Option<&'a mut State>,
-    hidden: Ends<'a>,
-    cell: Ends<'a>,
+    hidden: StateSlices<'a>,
+    cell: StateSlices<'a>,
 }
 
 /// The slices that `h` or `c` starts from and ends in.
 #[derive(Debug, Default)]
-pub(crate) struct Ends<'a> {
-    pub(crate) from: Option<Source<'a>>,
-    pub(crate) to: Option<Destination<'a>>,
+pub(crate) struct StateSlices<'a> {
+    pub(crate) from: Option<TypedSlice<'a>>,
+    pub(crate) to: Option<TypedSliceMut<'a>>,
 }
 
 impl<'a> Forward<'a> {
@@ -139,17 +139,18 @@ impl<'a> Forward<'a> {
 
     /// The size of the call, if `device` takes it.
     #[cold]
-    fn offer(&self, device: &dyn Device, threads: usize) -> Result<Option<Load>> {
+    fn offer(&self, device: &dyn Backend, threads: usize) -> Result<Option<Load>> {
         let extent = self.batch.check(self.rnn.spec())?;
         let load = Load { steps: extent.steps, rows: extent.rows, threads, token_work: self.rnn.work() };
         Ok(device.takes(self.rnn, load)?.then_some(load))
     }
 
     #[cold]
-    fn hand_over(self, device: &dyn Device, load: Load) -> Result<()> {
+    fn hand_over(self, device: &dyn Backend, load: Load) -> Result<()> {
         let Self { rnn, batch, padding, output, output_strides, state, hidden, cell } = self;
-        let read = |values: Option<_>| values.map(|values: Source<'a>| values.floats("an initial state")).transpose();
-        let written = |values: Option<_>| values.map(|values: Destination<'a>| values.floats("a result")).transpose();
+        let read =
+            |values: Option<_>| values.map(|values: TypedSlice<'a>| values.floats("an initial state")).transpose();
+        let written = |values: Option<_>| values.map(|values: TypedSliceMut<'a>| values.floats("a result")).transpose();
         let initial = [read(hidden.from)?, read(cell.from)?];
         let results = [written(output)?, written(hidden.to)?, written(cell.to)?];
         device.run(Request { rnn, batch, load, padding, output_strides, state, initial, results })
@@ -185,7 +186,7 @@ impl<'a> Forward<'a> {
             let in_place = |values| StatePort { initial: Initial::InPlace, last: Some(Sink::floats(values)) };
             (rows, [in_place(hidden), in_place(cell)])
         } else {
-            (extent.rows, Ends::ports([hidden, cell], ["initial", "final"], rnn, extent.rows)?)
+            (extent.rows, StateSlices::ports([hidden, cell], ["initial", "final"], rnn, extent.rows)?)
         };
 
         let output_places = batch.places(width, output_strides);
@@ -194,7 +195,7 @@ impl<'a> Forward<'a> {
     }
 }
 
-impl<'a> Ends<'a> {
+impl<'a> StateSlices<'a> {
     fn is_given(&self) -> bool {
         self.from.is_some() || self.to.is_some()
     }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use recurra_cells::CellKind;
-use recurra_kernels::{self as kernels, Isa, Rows, Side, StepResults};
+use recurra_kernels::{self as kernels, AffineOperands, Isa, Rows, StepResults};
 
 use crate::error::{Error, Result, check_len, volume};
 use crate::spec::cell::Cell;
@@ -240,8 +240,8 @@ impl SingleStep {
             return Ok(());
         }
         let sides = [
-            Side { values: inputs.input, depth: self.input_size, weights: inputs.weight_ih, bias: bias_ih },
-            Side { values: inputs.hx, depth: self.hx_size, weights: inputs.weight_hh, bias: bias_hh },
+            AffineOperands { values: inputs.input, depth: self.input_size, weights: inputs.weight_ih, bias: bias_ih },
+            AffineOperands { values: inputs.hx, depth: self.hx_size, weights: inputs.weight_hh, bias: bias_hh },
         ];
         self.kernels.run(
             rows,

@@ -1,13 +1,13 @@
 //! The backward call of a training step: which gradients it takes and gives, and the checks before it runs.
 
-use crate::batch::element::{Destination, Source};
+use crate::batch::element::{TypedSlice, TypedSliceMut};
 use crate::batch::layout::{Batch, Extent};
 use crate::driver::training::tape::Tape;
 use crate::driver::training::{self, Flow, TrainingSize};
 use crate::driver::{CheckedCall, Ports, Sink};
 use crate::error::Result;
-use crate::run::forward::Ends;
-use crate::weights::by_role::Contents;
+use crate::run::forward::StateSlices;
+use crate::weights::by_role::TensorContents;
 use crate::weights::gradients::Gradients;
 use crate::weights::packed::Rnn;
 use crate::workspace::scratch::Workspace;
@@ -85,8 +85,8 @@ pub struct Backward<'a, 'g> {
     input: Option<&'a mut [f32]>,
     input_strides: Option<[usize; 2]>,
     /// These start from the final state, and end in the initial one.
-    hidden: Ends<'a>,
-    cell: Ends<'a>,
+    hidden: StateSlices<'a>,
+    cell: StateSlices<'a>,
     attention: Option<&'a mut [f32]>,
     weights: Option<(&'a mut Gradients<'g>, bool)>,
 }
@@ -108,13 +108,13 @@ impl<'a, 'g> Backward<'a, 'g> {
 
     /// Takes the gradient of the final `h`.
     pub fn final_hidden(mut self, gradient: &'a [f32]) -> Self {
-        self.hidden.from = Some(Source::F32(gradient));
+        self.hidden.from = Some(TypedSlice::F32(gradient));
         self
     }
 
     /// Takes the gradient of an LSTM's final `c`.
     pub fn final_cell(mut self, gradient: &'a [f32]) -> Self {
-        self.cell.from = Some(Source::F32(gradient));
+        self.cell.from = Some(TypedSlice::F32(gradient));
         self
     }
 
@@ -131,13 +131,13 @@ impl<'a, 'g> Backward<'a, 'g> {
 
     /// Writes the gradient of the initial `h`, whether or not one was given.
     pub fn initial_hidden(mut self, gradient: &'a mut [f32]) -> Self {
-        self.hidden.to = Some(Destination::F32(gradient));
+        self.hidden.to = Some(TypedSliceMut::F32(gradient));
         self
     }
 
     /// Likewise for an LSTM's initial `c`.
     pub fn initial_cell(mut self, gradient: &'a mut [f32]) -> Self {
-        self.cell.to = Some(Destination::F32(gradient));
+        self.cell.to = Some(TypedSliceMut::F32(gradient));
         self
     }
 
@@ -186,9 +186,9 @@ impl<'a, 'g> Backward<'a, 'g> {
         }
         batch.check_optional("the gradient of the attention", attention.as_deref().map(<[_]>::len), 1, None)?;
         let names = ["gradient of the final", "gradient of the initial"];
-        let [hidden, cell] = Ends::ports([hidden, cell], names, rnn, header.state_rows)?;
+        let [hidden, cell] = StateSlices::ports([hidden, cell], names, rnn, header.state_rows)?;
         if let Some((gradients, _)) = &weights {
-            gradients.0.check(spec, Contents::Gradients)?;
+            gradients.0.check(spec, TensorContents::Gradients)?;
         }
 
         let output_places = batch.places(spec.output_size(), output_strides);

@@ -2,7 +2,7 @@
 
 use crate::driver::training::dropout::Dropout;
 use crate::driver::training::tape::Tape;
-use crate::driver::training::{self, Settings};
+use crate::driver::training::{self, RecordingOptions};
 use crate::error::Result;
 use crate::run::forward::Forward;
 use crate::workspace::scratch::Workspace;
@@ -21,7 +21,7 @@ impl<'a> Forward<'a> {
 pub struct Recording<'a, 't> {
     forward: Forward<'a>,
     tape: &'a mut Tape<'t>,
-    settings: Settings,
+    settings: RecordingOptions,
 }
 
 impl Recording<'_, '_> {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 
-use recurra_kernels::Part;
+use recurra_kernels::WeightRole;
 
 use crate::error::{Error, Result, check_len};
 use crate::spec::stack::Spec;
@@ -18,7 +18,7 @@ pub(crate) struct TensorsByRole<S> {
 
 /// What the tensors hold.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Contents {
+pub(crate) enum TensorContents {
     /// Only biases may be left out.
     Weights,
     /// Any role may be left out.
@@ -79,24 +79,26 @@ impl<S: Deref<Target = [f32]>> TensorsByRole<S> {
     }
 
     /// Checks `spec`, and every piece against it. Only a failure allocates.
-    pub(crate) fn check(&self, spec: &Spec, contents: Contents) -> Result<()> {
+    pub(crate) fn check(&self, spec: &Spec, contents: TensorContents) -> Result<()> {
         self.convention.check(spec)?;
         Role::ALL.iter().try_for_each(|&role| self.check_role(spec, role, contents))
     }
 
-    fn check_role(&self, spec: &Spec, role: Role, contents: Contents) -> Result<()> {
+    fn check_role(&self, spec: &Spec, role: Role, contents: TensorContents) -> Result<()> {
         let (convention, tensors) = (self.convention, RoleLayouts::new(spec, self.convention, role));
         let mut wanted = (0..spec.slots()).filter_map(|slot| Some((slot, tensors.get(slot)?)));
         let (count, total) = tensors.before(spec.slots());
-        let of = if contents == Contents::Gradients { "the gradient of " } else { "" };
+        let of = if contents == TensorContents::Gradients { "the gradient of " } else { "" };
         let what = format_args!("{of}the {role} in {convention}'s layout");
 
         match self.of(role) {
             [] => {
                 let is_bias = |tensor: &TensorLayout| {
-                    tensor.placements().all(|placement| matches!(placement.part, Part::InputBias | Part::RecurrentBias))
+                    tensor
+                        .placements()
+                        .all(|placement| matches!(placement.part, WeightRole::InputBias | WeightRole::RecurrentBias))
                 };
-                match wanted.next().filter(|(_, tensor)| contents == Contents::Weights && !is_bias(tensor)) {
+                match wanted.next().filter(|(_, tensor)| contents == TensorContents::Weights && !is_bias(tensor)) {
                     Some((_, tensor)) => {
                         Err(Error::invalid(what, format_args!("a tensor of shape {:?}", tensor.shape()), "none"))
                     }

@@ -7,7 +7,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use recurra_cells::CellKind;
-use recurra_kernels::{Arithmetic, LayerShape, Part, Placement};
+use recurra_kernels::{Arithmetic, LayerShape, Placement, WeightRole};
 
 use crate::error::{Error, Result, find_named, volume};
 use crate::spec::stack::Spec;
@@ -190,7 +190,7 @@ impl Convention {
         };
         let matrix = |part, places: &[usize], outputs: usize, depth: usize| {
             let shape: &[usize] = match self {
-                Self::OneDnn if part != Part::Projection => &[depth, gates, hidden],
+                Self::OneDnn if part != WeightRole::Projection => &[depth, gates, hidden],
                 _ if transposed => &[depth, outputs],
                 _ => &[outputs, depth],
             };
@@ -203,32 +203,37 @@ impl Convention {
             _ => TensorLayout::new(&[count * hidden], first, second),
         };
 
-        let (bias, two_biases) = (at(Part::InputBias, 0, places), matches!(self, Self::PyTorch | Self::MegEngine));
+        let (bias, two_biases) =
+            (at(WeightRole::InputBias, 0, places), matches!(self, Self::PyTorch | Self::MegEngine));
         match role {
-            Role::Input => spec.features(layer).map(|features| matrix(Part::Input, places, outputs, features)),
-            Role::Recurrent => Some(matrix(Part::Recurrent, places, outputs, spec.state_size())),
-            Role::Projection => spec.projection().map(|size| matrix(Part::Projection, &[0], size, hidden)),
+            Role::Input => spec.features(layer).map(|features| matrix(WeightRole::Input, places, outputs, features)),
+            Role::Recurrent => Some(matrix(WeightRole::Recurrent, places, outputs, spec.state_size())),
+            Role::Projection => spec.projection().map(|size| matrix(WeightRole::Projection, &[0], size, hidden)),
             Role::Peephole => (peepholes && self != Self::Paddle)
-                .then(|| runs(3, at(Part::Peepholes, 0, &self.peephole_places()), None)),
-            Role::RecurrentBias => two_biases.then(|| runs(gates, at(Part::RecurrentBias, 0, places), None)),
+                .then(|| runs(3, at(WeightRole::Peepholes, 0, &self.peephole_places()), None)),
+            Role::RecurrentBias => two_biases.then(|| runs(gates, at(WeightRole::RecurrentBias, 0, places), None)),
             Role::Bias if two_biases => Some(runs(gates, bias, None)),
             Role::Bias if self == Self::Onnx => {
-                Some(runs(2 * gates, bias, Some(at(Part::RecurrentBias, outputs, places))))
+                Some(runs(2 * gates, bias, Some(at(WeightRole::RecurrentBias, outputs, places))))
             }
             Role::Bias if self == Self::Keras && split => {
-                Some(TensorLayout::new(&[2, outputs], bias, Some(at(Part::RecurrentBias, outputs, places))))
+                Some(TensorLayout::new(&[2, outputs], bias, Some(at(WeightRole::RecurrentBias, outputs, places))))
             }
             Role::Bias => {
                 let tensor = if split {
                     // The reset gate comes between the two biases of the last gate, so the second follows as a fourth.
                     let places = [None, None, Some(places[2]), None];
-                    runs(4, bias, Some(Placement { part: Part::RecurrentBias, start: hidden, places, transposed }))
+                    runs(
+                        4,
+                        bias,
+                        Some(Placement { part: WeightRole::RecurrentBias, start: hidden, places, transposed }),
+                    )
                 } else if peepholes && self == Self::Paddle {
-                    runs(7, bias, Some(at(Part::Peepholes, outputs, &self.peephole_places())))
+                    runs(7, bias, Some(at(WeightRole::Peepholes, outputs, &self.peephole_places())))
                 } else {
                     runs(gates, bias, None)
                 };
-                let summed = at(Part::RecurrentBias, 0, &places[..gates - usize::from(split)]).places;
+                let summed = at(WeightRole::RecurrentBias, 0, &places[..gates - usize::from(split)]).places;
                 Some(TensorLayout { summed: Some(summed), ..tensor })
             }
         }

@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use recurra_kernels::Part;
+use recurra_kernels::WeightRole;
 
 use crate::error::{Result, zeros};
 use crate::spec::stack::Spec;
@@ -15,9 +15,9 @@ use crate::weights::values::Weights;
 /// They are laid out as [`Weights`] are, in any [`Convention`] that can hold the stack. A role that is left out is not
 /// computed. Where a convention has one bias for a gate, it gets the gradient of that one bias.
 #[derive(Debug)]
-pub struct Gradients<'a>(pub(crate) TensorsByRole<Piece<'a>>);
+pub struct Gradients<'a>(pub(crate) TensorsByRole<GradientTensor<'a>>);
 
-pub(crate) enum Piece<'a> {
+pub(crate) enum GradientTensor<'a> {
     Owned(Vec<f32>),
     Borrowed(&'a mut [f32]),
 }
@@ -31,7 +31,7 @@ impl<'a> Gradients<'a> {
     /// Adds the next piece of `role`.
     #[must_use]
     pub fn with(mut self, role: Role, values: &'a mut [f32]) -> Self {
-        self.0.of_mut(role).push(Piece::Borrowed(values));
+        self.0.of_mut(role).push(GradientTensor::Borrowed(values));
         self
     }
 
@@ -42,7 +42,7 @@ impl<'a> Gradients<'a> {
     pub fn zeros_like(weights: &Weights) -> Result<Self> {
         let mut gradients = Self::new(weights.convention());
         for (role, piece) in weights.0.iter() {
-            gradients.0.of_mut(role).push(Piece::Owned(zeros(piece.len())?));
+            gradients.0.of_mut(role).push(GradientTensor::Owned(zeros(piece.len())?));
         }
         Ok(gradients)
     }
@@ -68,18 +68,20 @@ impl<'a> Gradients<'a> {
     }
 
     /// The parts that the checked tensors hold, in any layer.
-    pub(crate) fn parts(&self, spec: &Spec) -> Parts {
+    pub(crate) fn parts(&self, spec: &Spec) -> WeightRoles {
         let tensors = Role::ALL.iter().filter_map(|&role| self.0.get(spec, role, spec.slots() - 1));
-        Parts(tensors.flat_map(|(tensor, _)| tensor.placements()).fold(0, |bits, held| bits | 1 << held.part as u8))
+        WeightRoles(
+            tensors.flat_map(|(tensor, _)| tensor.placements()).fold(0, |bits, held| bits | 1 << held.part as u8),
+        )
     }
 }
 
 /// A set of parts.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Parts(u8);
+pub(crate) struct WeightRoles(u8);
 
-impl Parts {
-    pub(crate) fn contains(self, part: Part) -> bool {
+impl WeightRoles {
+    pub(crate) fn contains(self, part: WeightRole) -> bool {
         self.0 & 1 << part as u8 != 0
     }
 
@@ -88,7 +90,7 @@ impl Parts {
     }
 }
 
-impl Deref for Piece<'_> {
+impl Deref for GradientTensor<'_> {
     type Target = [f32];
 
     fn deref(&self) -> &[f32] {
@@ -99,7 +101,7 @@ impl Deref for Piece<'_> {
     }
 }
 
-impl DerefMut for Piece<'_> {
+impl DerefMut for GradientTensor<'_> {
     fn deref_mut(&mut self) -> &mut [f32] {
         match self {
             Self::Owned(values) => values,

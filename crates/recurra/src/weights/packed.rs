@@ -12,15 +12,15 @@ use crate::spec::isa::{default_isa, target};
 use crate::spec::pack_options::PackOptions;
 use crate::spec::precision::Precision;
 use crate::spec::stack::Spec;
-use crate::weights::by_role::Contents;
+use crate::weights::by_role::TensorContents;
 use crate::weights::convention::Convention;
 use crate::weights::values::Weights;
 
 /// A stack of recurrent layers, packed for one instruction set. Clones share its weights, which no call changes.
 #[derive(Clone)]
-pub struct Rnn(Arc<Packed>);
+pub struct Rnn(Arc<PackedStack>);
 
-struct Packed {
+struct PackedStack {
     spec: Spec,
     isa: Isa,
     precision: Precision,
@@ -33,9 +33,9 @@ struct Packed {
 
 /// Recognises a stack and its clones, without keeping their weights. One that is repacked becomes another.
 #[derive(Debug)]
-pub struct Identity(Weak<Packed>);
+pub struct WeakRnn(Weak<PackedStack>);
 
-impl Identity {
+impl WeakRnn {
     /// That of `rnn`.
     pub fn of(rnn: &Rnn) -> Self {
         Self(Arc::downgrade(&rnn.0))
@@ -74,7 +74,7 @@ impl Rnn {
     /// type cannot hold a weight.
     pub fn with_options(spec: &Spec, weights: &Weights, options: impl Into<PackOptions>) -> Result<Self> {
         let options = options.into();
-        weights.0.check(spec, Contents::Weights)?;
+        weights.0.check(spec, TensorContents::Weights)?;
         options.precision.check(spec)?;
         weights.check_range(&options.precision)?;
         Self::build(spec, weights.convention(), &options, |slot, layer| {
@@ -124,7 +124,7 @@ impl Rnn {
         });
         let slots = slots.collect::<Result<Vec<_>>>()?;
         let work = slots.iter().map(|slot| slot.shape().work()).sum();
-        Ok(Self(Arc::new(Packed { spec: *spec, isa, precision, slots, work, convention, version: new_version() })))
+        Ok(Self(Arc::new(PackedStack { spec: *spec, isa, precision, slots, work, convention, version: new_version() })))
     }
 
     /// The same stack, able to [record](crate::Forward::record) calls and take them [backward](Rnn::backward). It also holds
@@ -161,23 +161,23 @@ impl Rnn {
     /// weights are unchanged then.
     pub fn repack(&mut self, weights: &Weights) -> Result<()> {
         let (spec, before, now) = (*self.spec(), self.0.convention, weights.convention());
-        weights.0.check(&spec, Contents::Weights)?;
+        weights.0.check(&spec, TensorContents::Weights)?;
         if spec.is_premultiplied() && before.gate_places(spec.cell().kind()) != now.gate_places(spec.cell().kind()) {
             let reason = format_args!("the input is premultiplied, and has its gates in {before}'s order");
             return Err(Error::unsupported(format_args!("repacking from {now}'s layout"), reason));
         }
         weights.check_range(self.precision())?;
-        let Packed { precision, slots, version, .. } = self.unshared()?;
+        let PackedStack { precision, slots, version, .. } = self.unshared()?;
         slots.iter_mut().enumerate().for_each(|(slot, layer)| weights.pack(&spec, precision, slot, layer));
         *version = new_version();
         Ok(())
     }
 
-    fn unshared(&mut self) -> Result<&mut Packed> {
+    fn unshared(&mut self) -> Result<&mut PackedStack> {
         if Arc::get_mut(&mut self.0).is_none() {
             let slots = self.0.slots.iter().map(PackedLayer::duplicate).collect::<Result<_, _>>();
             let (slots, precision) = (slots.map_err(Error::out_of_memory)?, self.precision().clone());
-            self.0 = Arc::new(Packed { slots, precision, ..*self.0 });
+            self.0 = Arc::new(PackedStack { slots, precision, ..*self.0 });
         }
         Ok(Arc::get_mut(&mut self.0).expect("it has no clones"))
     }

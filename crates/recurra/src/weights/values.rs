@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use half::f16;
-use recurra_kernels::{PackedLayer, Part, Placement};
+use recurra_kernels::{PackedLayer, Placement, WeightRole};
 
 use crate::error::{Error, Result, zeros};
 use crate::spec::precision::Precision;
@@ -98,7 +98,7 @@ impl<'a> Weights<'a> {
         Self::build(spec, convention, |slot, tensor, values| {
             tensor.placements().for_each(|placement| slots[slot].unpack(placement, values));
             if let Some(places) = tensor.summed {
-                let placement = Placement { part: Part::RecurrentBias, start: 0, places, transposed: false };
+                let placement = Placement { part: WeightRole::RecurrentBias, start: 0, places, transposed: false };
                 let mut second = zeros(values.len())?;
                 slots[slot].unpack(placement, &mut second);
                 // Adding a zero could change the sign of another.

@@ -14,11 +14,11 @@ use crate::weights::packed::Rnn;
 /// A call that it takes is not real-time safe, has other last bits than the CPU's, and may have written some of its
 /// results if the device fails.
 #[derive(Clone, Debug)]
-pub struct Accelerator(pub(crate) Arc<dyn Device>);
+pub struct Accelerator(pub(crate) Arc<dyn Backend>);
 
 /// What stands behind an [`Accelerator`].
 #[doc(hidden)]
-pub trait Device: Debug + Send + Sync {
+pub trait Backend: Debug + Send + Sync {
     /// Whether leaving recurrent work to the CPU would go against the user's choice.
     fn is_forced(&self) -> bool;
 

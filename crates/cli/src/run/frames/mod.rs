@@ -10,7 +10,7 @@ use recurra_model::{Array, Model, Port, SequencePort, Session};
 
 use self::cutter::{Cutter, Ends};
 use self::stacked::Stacked;
-use super::{Job, Output, whole};
+use super::{ModelOutput, RunJob, whole};
 use crate::inputs::layout::{array_of, fit, transposed};
 use crate::inputs::signal::Signal;
 use crate::inputs::{self, Opened};
@@ -46,7 +46,7 @@ fn link(text: &str) -> Result<(String, String)> {
 
 impl Args {
     /// There are none without `--window`.
-    pub(super) fn check(&self, model: &Model) -> Result<Option<Options<'_>>> {
+    pub(super) fn check(&self, model: &Model) -> Result<Option<FrameOptions<'_>>> {
         let Some(window) = self.window else { return Ok(None) };
         model.check_frames()?;
         let remembers =
@@ -55,7 +55,7 @@ impl Args {
             !(model.is_amp() && remembers),
             "--window would start an amp model's state again at every frame; without it, the model is played as a stream"
         );
-        let options = Options { window, hop: self.hop.unwrap_or(window), args: self };
+        let options = FrameOptions { window, hop: self.hop.unwrap_or(window), args: self };
         // A wrong name is better reported as such than as a missing input.
         options.session(model, 1)?;
         Ok(Some(options))
@@ -63,25 +63,25 @@ impl Args {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Options<'a> {
+pub(super) struct FrameOptions<'a> {
     pub(super) window: usize,
     hop: usize,
     args: &'a Args,
 }
 
-impl<'a> Options<'a> {
+impl<'a> FrameOptions<'a> {
     /// The inputs that feedback gives.
     pub(super) fn carried(self) -> Vec<&'a str> {
         self.args.feedback.iter().map(|(_, input)| input.as_str()).collect()
     }
 
     /// Each frame has the labels of its last row.
-    pub(super) fn label(self, job: Job, labels: Labels) -> Labels {
+    pub(super) fn label(self, job: RunJob, labels: Labels) -> Labels {
         labels.every(self.ends(job).first_advance(self.window, self.hop) - 1, self.hop)
     }
 
     /// Zeros are silence to audio, and a state needs every step once. To a series they would be invented values.
-    fn ends(self, job: Job) -> Ends {
+    fn ends(self, job: RunJob) -> Ends {
         match self.args.no_padding {
             true => Ends::Dropped,
             false if job.is_audio || !self.args.feedback.is_empty() => Ends::Padded,
@@ -97,14 +97,14 @@ impl<'a> Options<'a> {
 
 /// The outputs that a file of the job's format holds, with the frames along a new first axis. Of one that is fed back, an
 /// `.npz` holds only the last value.
-pub(super) fn run(job: Job, options: Options, inputs: Vec<Opened>) -> Result<Vec<Output>> {
+pub(super) fn run(job: RunJob, options: FrameOptions, inputs: Vec<Opened>) -> Result<Vec<ModelOutput>> {
     let mut inputs = inputs.into_iter();
     let Opened { port, source, origin, .. } =
         inputs.next().context("expected an array to cut into frames, found none")?;
     let mut frames = Frames::new(job, options, port, source).context(origin)?;
     let mut others = inputs.map(Opened::into_named_array).collect::<Result<Vec<_>>>()?;
 
-    let (Job { model, format, .. }, feedback) = (job, &options.args.feedback);
+    let (RunJob { model, format, .. }, feedback) = (job, &options.args.feedback);
     let ports = if format == Format::Npz { model.outputs() } else { &model.outputs()[..1] };
     let is_state = |port: &Port| format == Format::Npz && feedback.iter().any(|(from, _)| from == port.name());
     let mut stacks: Vec<_> = ports.iter().map(|port| Stacked::new(is_state(port))).collect();
@@ -124,7 +124,7 @@ pub(super) fn run(job: Job, options: Options, inputs: Vec<Opened>) -> Result<Vec
     }
     let audio = (format == Format::Audio).then(|| frames.cutter.source.steps());
     let finish =
-        |(port, stack): (_, Stacked)| Ok(Output { array: stack.finish(audio)?, has_time_first: !is_state(port) });
+        |(port, stack): (_, Stacked)| Ok(ModelOutput { array: stack.finish(audio)?, has_time_first: !is_state(port) });
     ports.iter().zip(stacks).map(finish).collect()
 }
 
@@ -132,11 +132,11 @@ pub(super) fn run(job: Job, options: Options, inputs: Vec<Opened>) -> Result<Vec
 struct Frames<'a> {
     cutter: Cutter,
     port: &'a Port,
-    layout: Layout,
+    layout: FrameAxes,
 }
 
 /// How a frame, which has time first, becomes the model's input.
-enum Layout {
+enum FrameAxes {
     /// As `[window, rows, features]`, for the model to arrange.
     Sequence(SequencePort, [usize; 3]),
     /// As this shape. The channels of audio come first in it.
@@ -144,13 +144,13 @@ enum Layout {
 }
 
 impl<'a> Frames<'a> {
-    fn new(job: Job, options: Options, port: &'a Port, source: Box<dyn Source>) -> Result<Self> {
+    fn new(job: RunJob, options: FrameOptions, port: &'a Port, source: Box<dyn Source>) -> Result<Self> {
         let sequence = job.model.sequence().filter(|main| main.input_name() == port.name());
         let (source, layout): (Box<dyn Source>, _) = match sequence {
             Some(main) => {
                 let signal = Signal::new(source, job.knobs, &main, job.model.is_amp())?;
                 let shape = [options.window, signal.axes().rows(), signal.width() / signal.axes().rows()];
-                (Box::new(signal), Layout::Sequence(main, shape))
+                (Box::new(signal), FrameAxes::Sequence(main, shape))
             }
             None => {
                 ensure!(job.knobs.is_empty(), "--knobs needs a model whose input is a sequence of steps");
@@ -161,7 +161,7 @@ impl<'a> Frames<'a> {
                 let shape = fit(&sizes, port).with_context(|| {
                     format!("a frame of {sizes:?} does not fit `{port}`; in a table, pick the features with --columns")
                 })?;
-                (source, Layout::Plain(shape))
+                (source, FrameAxes::Plain(shape))
             }
         };
         Ok(Self { cutter: Cutter::new(source, options.window, options.hop, options.ends(job))?, port, layout })
@@ -171,8 +171,8 @@ impl<'a> Frames<'a> {
         let (channels, ty) = (self.audio_channels(), self.port.element_type());
         let frame = self.cutter.next()?;
         match &self.layout {
-            Layout::Sequence(port, shape) => Ok(port.arrange_input(array_of(ty, shape, frame.to_vec())?)?),
-            Layout::Plain(shape) => array_of(ty, shape, transposed(frame, channels)),
+            FrameAxes::Sequence(port, shape) => Ok(port.arrange_input(array_of(ty, shape, frame.to_vec())?)?),
+            FrameAxes::Plain(shape) => array_of(ty, shape, transposed(frame, channels)),
         }
     }
 
@@ -184,9 +184,11 @@ impl<'a> Frames<'a> {
     fn samples(&self, output: &Array) -> Result<Array> {
         let Cutter { window, hop, .. } = self.cutter;
         let samples = match &self.layout {
-            Layout::Sequence(port, _) if port.gives_sequence() && window == hop => Some(port.arrange_output(output)?),
-            Layout::Sequence(..) => None,
-            Layout::Plain(_) => whole::samples(output, [hop, self.audio_channels()]),
+            FrameAxes::Sequence(port, _) if port.gives_sequence() && window == hop => {
+                Some(port.arrange_output(output)?)
+            }
+            FrameAxes::Sequence(..) => None,
+            FrameAxes::Plain(_) => whole::samples(output, [hop, self.audio_channels()]),
         };
         let shape = output.shape();
         samples.with_context(|| {

@@ -3,7 +3,8 @@
 use std::arch::x86_64::*;
 
 use crate::arithmetic::WeightType;
-use crate::gemm::scheme::{Scheme, TermLayout};
+use crate::gemm::contract::TermLayout;
+use crate::gemm::scheme::Scheme;
 use crate::simd::avx2::F32x8;
 use crate::simd::vector::{Kernel, Vector};
 

@@ -5,7 +5,8 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use crate::arithmetic::WeightType;
-use crate::gemm::scheme::{Scheme, TermLayout};
+use crate::gemm::contract::TermLayout;
+use crate::gemm::scheme::Scheme;
 use crate::simd::avx512::F32x16;
 use crate::simd::vector::{Kernel, Vector};
 

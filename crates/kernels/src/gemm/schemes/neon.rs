@@ -4,7 +4,8 @@ use std::arch::aarch64::*;
 use std::arch::asm;
 
 use crate::arithmetic::WeightType;
-use crate::gemm::scheme::{Scheme, TermLayout};
+use crate::gemm::contract::TermLayout;
+use crate::gemm::scheme::Scheme;
 use crate::simd::neon::F32x4;
 use crate::simd::vector::{Kernel, Vector};
 

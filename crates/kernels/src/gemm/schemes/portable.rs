@@ -3,7 +3,8 @@
 use bytemuck::cast;
 
 use crate::arithmetic::WeightType;
-use crate::gemm::scheme::{Scheme, TermLayout};
+use crate::gemm::contract::TermLayout;
+use crate::gemm::scheme::Scheme;
 use crate::simd::portable::F32x4;
 
 /// Exact for any weights, as they are widened to 16 bits.

@@ -3,7 +3,8 @@
 use std::arch::wasm32::*;
 
 use crate::arithmetic::WeightType;
-use crate::gemm::scheme::{Scheme, TermLayout};
+use crate::gemm::contract::TermLayout;
+use crate::gemm::scheme::Scheme;
 use crate::simd::simd128::F32x4;
 
 /// Exact for any weights, as they are widened to 16 bits.

@@ -12,7 +12,7 @@ use std::collections::{BTreeSet, HashMap};
 use self::module::Sources;
 use self::pickle::Pickle;
 use self::search::{Found, FoundTensor, join, search};
-use self::tensor::{Storage, View};
+use self::tensor::{TorchStorage, TorchView};
 use super::archive::Archive;
 use super::{Format, Loaded};
 use crate::limits::{Allowance, packed_len};
@@ -73,7 +73,7 @@ fn load_legacy(mut bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     if machine.get(machine.root, "little_endian").and_then(|flag| machine.size(flag)) == Some(0) {
         return Err(big_endian());
     }
-    let storages = pickle.objects.iter().filter_map(|object| Storage::parse(&pickle, object));
+    let storages = pickle.objects.iter().filter_map(|object| TorchStorage::parse(&pickle, object));
     let sizes: HashMap<_, _> = storages.map(|storage| (storage.key, storage.value_size())).collect();
     let mut storages = HashMap::new();
     for key in keys.list(keys.root).iter().map(|&key| keys.text(key).unwrap_or_default()) {
@@ -97,7 +97,7 @@ fn load_legacy(mut bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
 }
 
 /// Reads a view, which the text names in errors.
-type Read<'a> = &'a dyn Fn(&View, &str) -> Result<Array>;
+type Read<'a> = &'a dyn Fn(&TorchView, &str) -> Result<Array>;
 
 struct Stored<'a>(&'a FoundTensor<'a>, Read<'a>);
 

@@ -25,12 +25,12 @@ pub(super) enum Object<'a> {
     Dict(Vec<Ref>),
     /// Something that is stored outside the pickle, by its identifier.
     Persistent(Ref),
-    Call(Box<Call>),
+    Call(Box<PickledObject>),
 }
 
 /// The result of a call, with all that was put into it afterwards.
 #[derive(Default)]
-pub(super) struct Call {
+pub(super) struct PickledObject {
     pub(super) function: Ref,
     pub(super) arguments: Ref,
     pub(super) items: Vec<Ref>,
@@ -154,7 +154,7 @@ impl<'a> Machine<'a> {
     }
 
     fn call(&mut self, function: Ref, arguments: Ref) -> Object<'a> {
-        let mut call = Call { function, arguments, ..Call::default() };
+        let mut call = PickledObject { function, arguments, ..PickledObject::default() };
         // Python 2 gave an `OrderedDict` a list of pairs. They are moved, so that calls cannot multiply them.
         if let (Object::Global("collections", "OrderedDict"), Object::List(arguments)) =
             (&self.objects[function], &self.objects[arguments])

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::module::{Module, Modules};
 use super::pickle::{Object, Pickle, Ref};
-use super::tensor::{View, is_tensor};
+use super::tensor::{TorchView, is_tensor};
 use crate::Result;
 use crate::limits::Allowance;
 use crate::state_dict::Key;
@@ -19,7 +19,7 @@ pub(super) struct Found<'a> {
 
 pub(super) struct FoundTensor<'a> {
     /// Only a dense tensor has one.
-    pub(super) view: Option<View<'a>>,
+    pub(super) view: Option<TorchView<'a>>,
     pub(super) is_in_model: bool,
 }
 
@@ -29,7 +29,7 @@ pub(super) fn search<'a>(pickle: &Pickle<'a>, allowance: &Allowance) -> Result<F
     // Each comes with whether a model holds it. Elsewhere, a scalar is a score or a counter.
     let mut queue = VecDeque::from([(String::new(), pickle.root, false)]);
     while let Some((name, object, is_in_model)) = queue.pop_front() {
-        let view = View::parse(pickle, object);
+        let view = TorchView::parse(pickle, object);
         if view.is_some() || is_tensor(pickle, object) || is_in_model && is_numpy_array(pickle, object) {
             if is_in_model || view.as_ref().is_none_or(|view| !view.shape.is_empty()) {
                 found.tensors.entry(name).or_insert(FoundTensor { view, is_in_model });

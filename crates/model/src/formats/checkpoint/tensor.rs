@@ -6,7 +6,7 @@ use crate::encoding::Encoding;
 use crate::limits::MAX_RANK;
 use crate::{Array, Error, Result};
 
-/// The classes of storage, without their ending `Storage`, with the bytes in a value. Floats have an encoding.
+/// The classes of storage, without their ending `TorchStorage`, with the bytes in a value. Floats have an encoding.
 const CLASSES: [(&str, usize, Option<Encoding>); 16] = [
     ("Float", 4, Some(Encoding::F32)),
     ("Double", 8, Some(Encoding::F64)),
@@ -26,14 +26,14 @@ const CLASSES: [(&str, usize, Option<Encoding>); 16] = [
     ("QInt32", 4, None),
 ];
 
-pub(super) struct Storage<'a> {
+pub(super) struct TorchStorage<'a> {
     pub(super) key: &'a str,
     class: &'a str,
     /// Before PyTorch 1.0, a storage could be a view of another.
     start: usize,
 }
 
-impl<'a> Storage<'a> {
+impl<'a> TorchStorage<'a> {
     /// Its identifier is `("storage", class, key, device, length)`, and in the legacy form also `(key, start, length)`
     /// for a view, or `None`.
     pub(super) fn parse(pickle: &Pickle<'a>, object: &Object) -> Option<Self> {
@@ -57,8 +57,8 @@ impl<'a> Storage<'a> {
     }
 }
 
-pub(super) struct View<'a> {
-    pub(super) storage: Storage<'a>,
+pub(super) struct TorchView<'a> {
+    pub(super) storage: TorchStorage<'a>,
     offset: usize,
     pub(super) shape: Vec<usize>,
     strides: Vec<usize>,
@@ -72,7 +72,7 @@ pub(super) fn is_tensor(pickle: &Pickle, object: Ref) -> bool {
     pickle.global(call.function).is_some_and(|(path, name)| path.starts_with("torch.") && name.starts_with("_rebuild"))
 }
 
-impl<'a> View<'a> {
+impl<'a> TorchView<'a> {
     /// The dense tensor that `object` is, if it is one.
     pub(super) fn parse(pickle: &Pickle<'a>, object: Ref) -> Option<Self> {
         let call = |object| match &pickle.objects[object] {
@@ -105,7 +105,7 @@ impl<'a> View<'a> {
             let sizes = Some(pickle.list(list)).filter(|sizes| sizes.len() <= MAX_RANK)?;
             sizes.iter().map(|&size| pickle.size(size)).collect::<Option<Vec<_>>>()
         };
-        let storage = Storage::parse(pickle, &pickle.objects[storage])?;
+        let storage = TorchStorage::parse(pickle, &pickle.objects[storage])?;
         Some(Self {
             offset: pickle.size(offset)?.checked_add(storage.start)?,
             storage,

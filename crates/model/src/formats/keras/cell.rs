@@ -44,14 +44,14 @@ pub(super) fn configured(class: &str, config: &Field, version: Version) -> Resul
 }
 
 /// A cell with its checked weights.
-pub(super) struct Side {
+pub(super) struct CellWeights {
     spec: Spec,
     /// The kernel, the recurrent kernel and the bias.
     tensors: [Vec<f32>; 3],
     has_bias: bool,
 }
 
-impl Side {
+impl CellWeights {
     /// `paths` are those of its two or three tensors.
     pub(super) fn read(cell: Cell, store: &Store, paths: &[String]) -> Result<Self> {
         let mut arrays = paths.iter().map(|path| store.read(path)).collect::<Result<Vec<_>>>()?;
@@ -110,7 +110,7 @@ fn from_cudnn(matrix: &[f32], hidden: usize, width: usize) -> Vec<f32> {
 }
 
 /// There is a side for each direction.
-pub(super) fn pack(sides: &[Side], direction: Direction) -> Result<Recurrent> {
+pub(super) fn pack(sides: &[CellWeights], direction: Direction) -> Result<Recurrent> {
     let (first, mut weights) = (&sides[0], Weights::new(Convention::Keras));
     for (role, values) in sides.iter().flat_map(|side| ROLES.into_iter().zip(&side.tensors)) {
         weights = weights.with(role, &values[..]);

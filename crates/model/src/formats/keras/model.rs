@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::builder::{Builder, Value};
 use super::layers::{Arguments, Translator};
 use super::store::{Store, Weights};
-use super::topology::{LayerCall, LayerConfig, Source, Topology};
+use super::topology::{LayerCall, LayerConfig, LayerOutput, Topology};
 use super::version::Dialect;
 use crate::graph::element::Type;
 use crate::graph::operators::recurrent::BACKEND_CHECK;
@@ -22,10 +22,10 @@ enum Results {
 
 /// The results of each layer's calls so far.
 #[derive(Default)]
-struct Values<'a>(HashMap<(&'a str, usize), Results>);
+struct CallResults<'a>(HashMap<(&'a str, usize), Results>);
 
-impl<'a> Values<'a> {
-    fn get(&self, layers: &[LayerConfig], (name, call, index): Source<'a>) -> Option<Value> {
+impl<'a> CallResults<'a> {
+    fn get(&self, layers: &[LayerConfig], (name, call, index): LayerOutput<'a>) -> Option<Value> {
         // Some versions count the definition of a model that is used as a layer as its first call.
         let is_lone = layers.iter().any(|layer| layer.name == name && layer.calls.len() == 1);
         match self.0.get(&(name, if is_lone { 0 } else { call }))? {
@@ -34,7 +34,7 @@ impl<'a> Values<'a> {
         }
     }
 
-    fn require(&self, layers: &[LayerConfig], source: Source<'a>) -> Result<Value> {
+    fn require(&self, layers: &[LayerConfig], source: LayerOutput<'a>) -> Result<Value> {
         let missing = || Error::missing(format_args!("result {} of the layer `{}`", source.2, source.0));
         self.get(layers, source).ok_or_else(missing)
     }
@@ -93,7 +93,7 @@ impl Translator<'_> {
     }
 
     fn model(&mut self, topology: &Topology, weights: &Weights, inputs: Vec<Value>) -> Result<Vec<Value>> {
-        let (mut values, layers) = (Values::default(), &topology.layers[..]);
+        let (mut values, layers) = (CallResults::default(), &topology.layers[..]);
         let names = topology.inputs.iter().map(|&(_, (name, ..))| (name, 0));
         values.0.extend(names.zip(inputs.into_iter().map(|value| Results::Known(vec![value]))));
 
@@ -122,7 +122,7 @@ impl Translator<'_> {
         layers: &[LayerConfig<'a>],
         (place, call): (usize, usize),
         model: &Weights,
-        values: &Values<'a>,
+        values: &CallResults<'a>,
     ) -> Result<Results> {
         let (layer, &LayerCall { ref inputs, mask, scalar, is_training }) =
             (&layers[place], &layers[place].calls[call]);

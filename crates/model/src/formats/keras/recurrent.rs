@@ -3,7 +3,7 @@
 use recurra::Direction;
 
 use super::builder::{Value, ints};
-use super::cell::{self, CLASSES, Side};
+use super::cell::{self, CLASSES, CellWeights};
 use super::layers::{Arguments, Translator, expect_count};
 use super::topology::LayerConfig;
 use super::version::Leading;
@@ -27,7 +27,7 @@ struct SharedInputs {
 }
 
 /// What one direction gives.
-struct Pass {
+struct DirectionResults {
     /// `[N, T, H]`, in the input's order.
     sequence: Id,
     states: Vec<Id>,
@@ -97,7 +97,7 @@ impl Translator<'_> {
         Ok(results)
     }
 
-    fn sides(&self, layers: &[&LayerConfig], mut weights: &[String]) -> Result<Vec<Side>> {
+    fn sides(&self, layers: &[&LayerConfig], mut weights: &[String]) -> Result<Vec<CellWeights>> {
         let mut cells = Vec::new();
         for &layer in layers {
             // `RNN` holds a cell, which has the options of the layer that it is named after.
@@ -117,7 +117,7 @@ impl Translator<'_> {
         }
         expect_count(weights, cells.iter().map(|(_, count, _)| count).sum())?;
         let side = |(cell, count, units)| {
-            let side = Side::read(cell, self.store, weights.split_off(..count).unwrap_or_default())?;
+            let side = CellWeights::read(cell, self.store, weights.split_off(..count).unwrap_or_default())?;
             match side.spec().hidden_size() {
                 found if found != units => Err(Error::invalid("its weights", format_args!("{units} units"), found)),
                 _ => Ok(side),
@@ -130,11 +130,11 @@ impl Translator<'_> {
     fn passes(
         &mut self,
         shared: SharedInputs,
-        sides: &[Side],
+        sides: &[CellWeights],
         goes_backward: bool,
         initial: &[Value],
-    ) -> Result<Vec<Pass>> {
-        let states = |side: &Side| 1 + usize::from(side.spec().cell().kind().has_cell_state());
+    ) -> Result<Vec<DirectionResults>> {
+        let states = |side: &CellWeights| 1 + usize::from(side.spec().cell().kind().has_cell_state());
         let expected = sides.iter().map(states).sum::<usize>();
         if !initial.is_empty() && initial.len() != expected {
             return Err(Error::invalid("its initial state", format_args!("{expected} tensors"), initial.len()));
@@ -164,7 +164,7 @@ impl Translator<'_> {
             &Vec::from_iter([("hold", Setting::Int(shared.holds.into()))].into_iter().chain(stateful)),
         );
         let results = builder.attach(cell::pack(sides, direction)?, 1 + count);
-        let pass = |(index, side): (i64, &Side)| {
+        let pass = |(index, side): (i64, &CellWeights)| {
             let (mut y, is_backward) = (self.builder.pick(results[0], 2, index), goes_backward != (index == 1));
             if let Some(state) = initial.get(index as usize * count).filter(|_| shared.holds && shared.mask != ABSENT) {
                 y = self.lead(shared, y, state.id, is_backward);
@@ -172,7 +172,7 @@ impl Translator<'_> {
             let builder = &mut self.builder;
             let states = results[1..].iter().map(|&state| builder.pick(state, 0, index)).collect();
             let sequence = builder.node("Transpose", &[y], &[("perm", ints(&[1, 0, 2]))]);
-            Pass { sequence, states, is_backward, hidden: side.spec().hidden_size() }
+            DirectionResults { sequence, states, is_backward, hidden: side.spec().hidden_size() }
         };
         Ok((0..).zip(sides).map(pass).collect())
     }

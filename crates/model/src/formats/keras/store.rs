@@ -6,7 +6,8 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use hdf5_pure::{Dataset, Datatype, DatatypeByteOrder, File, Group};
+use hdf5_pure::DatatypeByteOrder::LittleEndian;
+use hdf5_pure::{Dataset, Datatype, File, Group};
 
 use super::topology::Topology;
 use crate::array::count;
@@ -34,12 +35,12 @@ pub(super) struct Store {
 pub(super) struct Weights {
     /// Those of a layer's tensors, in Keras's order.
     pub(super) paths: Vec<String>,
-    inner: Inner,
+    inner: NestedWeights,
 }
 
 /// Where the weights of the layers within are.
 #[derive(Clone)]
-enum Inner {
+enum NestedWeights {
     /// Under this group, in Keras 3's layout.
     Group(String),
     /// At these paths, by the name of each layer.
@@ -51,7 +52,7 @@ enum Inner {
 impl Weights {
     /// Those of a model of one layer.
     pub(super) fn of_one_layer(name: &str, paths: Vec<String>) -> Self {
-        Self { paths: Vec::new(), inner: Inner::Listed([(name.to_owned(), paths)].into()) }
+        Self { paths: Vec::new(), inner: NestedWeights::Listed([(name.to_owned(), paths)].into()) }
     }
 }
 
@@ -121,20 +122,20 @@ impl Store {
         let (dataset, failed) = (&self.datasets[path], |error| damaged(error).within(what));
         let is_bf16 =
             || dataset.attrs().is_ok_and(|all| all.get("dtype").and_then(|name| name.as_str()) == Some("bfloat16"));
-        let halves = match dataset.datatype().map_err(damaged)? {
-            Datatype::FloatingPoint { size: 4, .. } => {
-                return Array::from_f32(shape, dataset.read_f32().map_err(failed)?);
-            }
-            Datatype::FloatingPoint { size: 8, .. } => {
+        let encoding = match dataset.datatype().map_err(damaged)? {
+            Datatype::FloatingPoint { size: 4, byte_order: LittleEndian, .. } => Encoding::F32,
+            Datatype::FloatingPoint { size: 8, byte_order: LittleEndian, .. } => Encoding::F64,
+            // The library's conversion is slower, and is left to the rare file of another byte order.
+            Datatype::FloatingPoint { size: 4 | 8, .. } => {
                 let values = dataset.read_f64().map_err(failed)?.into_iter().map(|value| narrow(what, value));
                 return Array::from_f32(shape, values.collect::<Result<_>>()?);
             }
             // HDF5 has no such type, so Keras stores the bytes and names it in an attribute.
             _ if is_bf16() => Encoding::Bf16,
-            Datatype::FloatingPoint { size: 2, byte_order: DatatypeByteOrder::LittleEndian, .. } => Encoding::F16,
+            Datatype::FloatingPoint { size: 2, byte_order: LittleEndian, .. } => Encoding::F16,
             _ => return Err(Error::invalid(what, "floats of 16, 32 or 64 bits", dataset.dtype().map_err(damaged)?)),
         };
-        halves.decode(what, &shape, &dataset.read_raw().map_err(failed)?)
+        encoding.decode(what, &shape, &dataset.read_raw().map_err(failed)?)
     }
 
     /// The paths of the weights that have not been read. Metrics and the seeds of dropout are not weights.
@@ -166,7 +167,7 @@ impl Store {
         let top = if self.groups.contains_key("model_weights") { "model_weights" } else { "" };
         let stored = self.texts(top, "layer_names")?;
         if top.is_empty() && stored.is_empty() {
-            return Ok(Weights { paths: Vec::new(), inner: Inner::Group(String::new()) });
+            return Ok(Weights { paths: Vec::new(), inner: NestedWeights::Group(String::new()) });
         }
         // A model that is built twice numbers its layers anew. Keras then goes by their order, in which only an input
         // layer may be missing.
@@ -180,16 +181,16 @@ impl Store {
             Ok(((*name).to_owned(), in_order(paths)))
         };
         let layers = names.iter().rev().zip(groups.iter().rev()).map(listed).collect::<Result<_>>()?;
-        Ok(Weights { paths: Vec::new(), inner: Inner::Listed(layers) })
+        Ok(Weights { paths: Vec::new(), inner: NestedWeights::Listed(layers) })
     }
 
     /// Those of a layer of `model`. It is number `index` among that model's layers of its `class`.
     pub(super) fn layer(&self, model: &Weights, name: &str, class: &str, index: usize) -> Weights {
-        let named = |paths| Weights { paths, inner: Inner::Named };
+        let named = |paths| Weights { paths, inner: NestedWeights::Named };
         let outer = match &model.inner {
-            Inner::Group(outer) => outer,
-            Inner::Listed(layers) => return named(layers.get(name).cloned().unwrap_or_default()),
-            Inner::Named => {
+            NestedWeights::Group(outer) => outer,
+            NestedWeights::Listed(layers) => return named(layers.get(name).cloned().unwrap_or_default()),
+            NestedWeights::Named => {
                 // The path begins with the group of the outermost layer.
                 let is_own = |path: &&String| {
                     path.trim_start_matches("model_weights/").split('/').skip(1).any(|part| part == name)
@@ -213,13 +214,17 @@ impl Store {
 
     /// Those of the layer that `TimeDistributed` wraps.
     pub(super) fn wrapped(&self, wrapper: &Weights) -> Weights {
-        if let Inner::Group(group) = &wrapper.inner { self.group(&join(group, "layer")) } else { wrapper.clone() }
+        if let NestedWeights::Group(group) = &wrapper.inner {
+            self.group(&join(group, "layer"))
+        } else {
+            wrapper.clone()
+        }
     }
 
     fn group(&self, group: &str) -> Weights {
         let holders = ["", "/cell", "/forward_layer/cell", "/backward_layer/cell"];
         let paths = holders.iter().flat_map(|holder| self.variables(&format!("{group}{holder}"))).collect();
-        Weights { paths, inner: Inner::Group(group.to_owned()) }
+        Weights { paths, inner: NestedWeights::Group(group.to_owned()) }
     }
 
     /// The paths of the variables of a group in Keras 3's layout.

@@ -4,7 +4,7 @@ use crate::json::Field;
 use crate::{Error, Result};
 
 /// A tensor: the name of a layer, which of that layer's calls gave it, and which of its results it is.
-pub(super) type Source<'a> = (&'a str, usize, usize);
+pub(super) type LayerOutput<'a> = (&'a str, usize, usize);
 
 pub(super) struct LayerConfig<'a> {
     pub(super) name: &'a str,
@@ -17,8 +17,8 @@ pub(super) struct LayerConfig<'a> {
 #[derive(Default)]
 pub(super) struct LayerCall<'a> {
     /// The input, and then any initial states.
-    pub(super) inputs: Vec<Source<'a>>,
-    pub(super) mask: Option<Source<'a>>,
+    pub(super) inputs: Vec<LayerOutput<'a>>,
+    pub(super) mask: Option<LayerOutput<'a>>,
     /// A second argument that is a plain number.
     pub(super) scalar: Option<f64>,
     pub(super) is_training: bool,
@@ -27,8 +27,8 @@ pub(super) struct LayerCall<'a> {
 pub(super) struct Topology<'a> {
     pub(super) layers: Vec<LayerConfig<'a>>,
     /// Each has its key, if the model takes or gives a dictionary.
-    pub(super) inputs: Vec<(Option<&'a str>, Source<'a>)>,
-    pub(super) outputs: Vec<(Option<&'a str>, Source<'a>)>,
+    pub(super) inputs: Vec<(Option<&'a str>, LayerOutput<'a>)>,
+    pub(super) outputs: Vec<(Option<&'a str>, LayerOutput<'a>)>,
 }
 
 impl<'a> LayerConfig<'a> {
@@ -104,7 +104,7 @@ fn call<'a>(node: &Field<'a>) -> Result<LayerCall<'a>> {
     })
 }
 
-fn ends<'a>(field: &Field<'a>) -> Vec<(Option<&'a str>, Source<'a>)> {
+fn ends<'a>(field: &Field<'a>) -> Vec<(Option<&'a str>, LayerOutput<'a>)> {
     match field.members() {
         Ok(members) if field.get("class_name").is_none() => members
             .flat_map(|(key, value)| sources(&value).into_iter().map(move |source| (Some(key), source)))
@@ -113,8 +113,8 @@ fn ends<'a>(field: &Field<'a>) -> Vec<(Option<&'a str>, Source<'a>)> {
     }
 }
 
-/// The tensors in a value, however they are nested. Each is a list that begins with the parts of a [`Source`].
-fn sources<'a>(field: &Field<'a>) -> Vec<Source<'a>> {
+/// The tensors in a value, however they are nested. Each is a list that begins with the parts of a [`LayerOutput`].
+fn sources<'a>(field: &Field<'a>) -> Vec<LayerOutput<'a>> {
     let inner = field.items().or_else(|_| field.members().map(|members| members.map(|(_, value)| value).collect()));
     let inner: Vec<Field> = inner.unwrap_or_default();
     if let [name, call, result, ..] = &inner[..]

@@ -6,7 +6,7 @@ use recurra_kernels::{Map, Rows, RowsMut, Target, Unary, transpose};
 use crate::graph::element::{Type, Word, with_word};
 use crate::graph::nest::Nest;
 use crate::graph::plan::{Planner, Work};
-use crate::graph::tensor::{Tensor, check_shape, dense_strides, permuted};
+use crate::graph::tensor::{Tensor, check_shape, dense_strides, permuted, sort_axes};
 use crate::{Error, Result};
 
 /// A copy from one strided layout to another.
@@ -50,7 +50,7 @@ impl Move {
 }
 
 /// A tensor, and where it goes in a dense result.
-pub(crate) struct Piece {
+pub(crate) struct Placed {
     pub(crate) source: Tensor,
     pub(crate) start: usize,
     pub(crate) strides: Vec<usize>,
@@ -58,7 +58,7 @@ pub(crate) struct Piece {
 
 impl Planner {
     /// The pieces are of type `ty`, and cover the shape. Where they overlap, the later one stands.
-    pub(crate) fn assemble(&mut self, ty: Type, shape: &[usize], mut pieces: Vec<Piece>) -> Result<Tensor> {
+    pub(crate) fn assemble(&mut self, ty: Type, shape: &[usize], mut pieces: Vec<Placed>) -> Result<Tensor> {
         pieces.retain(|piece| piece.source.len() > 0);
         let reads: Vec<_> = pieces.iter().map(|piece| &piece.source).collect();
         let moves: Vec<_> =
@@ -77,7 +77,7 @@ impl Planner {
         if x.is_dense() {
             return Ok(x.view(0, x.shape.clone(), strides));
         }
-        self.assemble(x.ty, &x.shape, vec![Piece { source: x.clone(), start: 0, strides }])
+        self.assemble(x.ty, &x.shape, vec![Placed { source: x.clone(), start: 0, strides }])
     }
 
     pub(crate) fn reshape(&mut self, x: &Tensor, shape: &[usize]) -> Result<Tensor> {
@@ -107,12 +107,12 @@ impl Planner {
 
         // An axis of size 1 has no place of its own in memory, and outermost makes the longest runs.
         let mut order = lead.order();
-        order.sort_by_key(|&other| other != axis || lead.shape[axis] > 1);
+        sort_axes(&mut order, &|other| (other != axis || lead.shape[axis] > 1).into());
         let shape = permuted(&shape, &order);
         let (strides, mut start) = (dense_strides(&shape), 0);
         let step = strides[order.iter().position(|&other| other == axis).expect("an order has every axis")];
         let pieces = parts.iter().map(|part| {
-            let piece = Piece { source: part.permute(&order), start, strides: strides.clone() };
+            let piece = Placed { source: part.permute(&order), start, strides: strides.clone() };
             start += part.shape[axis] * step;
             piece
         });
@@ -140,11 +140,11 @@ impl Planner {
             let end = before[axis] + inner.shape[axis];
             for (start, len) in [(0, before[axis]), (end, size - end)] {
                 let source = border.slice(axis, start, len, 1);
-                pieces.push(Piece { source, start: start * strides[axis], strides: strides.clone() });
+                pieces.push(Placed { source, start: start * strides[axis], strides: strides.clone() });
             }
         }
         let start = before.iter().zip(&strides).map(|(places, stride)| places * stride).sum();
-        pieces.push(Piece { source: inner, start, strides });
+        pieces.push(Placed { source: inner, start, strides });
         self.assemble(x.ty, &shape, pieces)
     }
 }

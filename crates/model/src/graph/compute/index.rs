@@ -5,7 +5,7 @@ use crate::graph::element::{Word, with_word};
 use crate::graph::plan::{Planner, Work};
 use crate::graph::tensor::{Tensor, as_strides, check_shape, dense_strides, position};
 
-use super::copy::Piece;
+use super::copy::Placed;
 
 const INDEX: &str = "an index";
 /// More indices than these are not searched for a pattern, which takes several copies of them.
@@ -50,8 +50,8 @@ impl Planner {
         check_updates(x, indices, updates)?;
         let whole = dense_strides(&x.shape);
         let strides = outer.iter().map(|stride| stride * whole[0]).chain(whole[1..].iter().copied()).collect();
-        let update = Piece { source: updates.clone(), start: start * whole[0], strides };
-        self.assemble(x.ty, &x.shape, vec![Piece { source: x.clone(), start: 0, strides: whole }, update])
+        let update = Placed { source: updates.clone(), start: start * whole[0], strides };
+        self.assemble(x.ty, &x.shape, vec![Placed { source: x.clone(), start: 0, strides: whole }, update])
     }
 
     /// [`Planner::put`], with a `function` of each old value and its update. `T` is the word of their type.

@@ -7,7 +7,7 @@ use recurra_kernels::{DenseKernel, PackedDense, Rows, RowsMut};
 use crate::graph::element::Type;
 use crate::graph::nest::Nest;
 use crate::graph::plan::{Planner, Work};
-use crate::graph::tensor::{Tensor, common_shape, permuted};
+use crate::graph::tensor::{Tensor, common_shape, permuted, sort_axes};
 use crate::{Error, Result};
 
 impl Planner {
@@ -19,7 +19,7 @@ impl Planner {
         }
         // Rows are taken as they lie in memory, so a transposed sequence is not copied.
         let mut order = x.order();
-        order.sort_by_key(|&axis| axis == x.rank() - 1);
+        sort_axes(&mut order, &|axis| (axis == x.rank() - 1).into());
         let (mut shape, rows) = (permuted(&x.shape, &order), x.len() / inputs);
         shape[x.rank() - 1] = outputs;
         let matrix = self.reshape(&x.permute(&order), &[rows, inputs])?;

@@ -3,14 +3,14 @@
 use recurra::{Batch, Padding, Rnn};
 
 use crate::graph::element::Type;
-use crate::graph::plan::{Context, Engine, Planner, Work};
+use crate::graph::plan::{Engine, Planner, StepContext, Work};
 use crate::graph::tensor::{Tensor, check_shape};
 use crate::layer_info::stack_flops;
 use crate::network::read_lengths;
 use crate::{Error, Result};
 
 /// The operands of a layer, with time first. They may lie in memory in any way.
-pub(crate) struct Sequences {
+pub(crate) struct LayerOperands {
     /// `[T, N, I]`.
     pub(crate) x: Tensor,
     /// `[N]`. As in ONNX Runtime, a row of length 0 ends with zeros, and not with its initial state.
@@ -33,7 +33,7 @@ pub(crate) struct Sizes {
 
 impl Sizes {
     /// Checks the operands against the layer.
-    pub(crate) fn new(rnn: &Rnn, sequences: &Sequences) -> Result<Self> {
+    pub(crate) fn new(rnn: &Rnn, sequences: &LayerOperands) -> Result<Self> {
         let (spec, x) = (rnn.spec(), sequences.x.expect_type(Type::Float)?);
         let (directions, hidden) = (spec.direction().count(), spec.hidden_size());
         let (steps, rows) = match x.shape[..] {
@@ -103,9 +103,9 @@ impl Planner {
     }
 
     /// The results are as [`Sizes::views`] gives them. Only an LSTM's `c` is meaningful.
-    pub(crate) fn recur(&mut self, rnn: &Rnn, sequences: Sequences) -> Result<[Tensor; 3]> {
+    pub(crate) fn recur(&mut self, rnn: &Rnn, sequences: LayerOperands) -> Result<[Tensor; 3]> {
         let sizes @ Sizes { steps, rows, .. } = Sizes::new(rnn, &sequences)?;
-        let Sequences { x, lengths, mask, padding, states: [h, c] } = sequences;
+        let LayerOperands { x, lengths, mask, padding, states: [h, c] } = sequences;
         let x = self.in_rows(&x)?;
         // The engine takes either order of the tokens, and gives its output in the same.
         let (strides, batch_first) =
@@ -119,7 +119,7 @@ impl Planner {
         let (h, c) = (self.optional(&mut reads, h)?, self.optional(&mut reads, c)?);
         let (shape, products) = ([sizes.len()], (stack_flops(rnn.spec()) / 2) as usize);
         let work = Work::floats(&shape).with_products(&[steps, rows, products]);
-        let result = self.emit(work, &Vec::from_iter(&reads), move |result, Context { reads, engine, .. }| {
+        let result = self.emit(work, &Vec::from_iter(&reads), move |result, StepContext { reads, engine, .. }| {
             let Engine { workspace, lengths: row_lengths, mask: flags } = engine;
             let x: &[f32] = if is_dense { &reads.get(0)[..values] } else { reads.get(0) };
             let mut batch =

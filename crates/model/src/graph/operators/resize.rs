@@ -24,7 +24,7 @@ struct Stretch {
 
 /// From a place in the result to one in the input.
 type Transform = fn(f32, Stretch) -> f32;
-type Rounding = fn(f32) -> f32;
+type NearestMode = fn(f32) -> f32;
 
 const HALF_PIXEL: Transform = |x, axis| (x + 0.5) / axis.scale - 0.5;
 const ASYMMETRIC: Transform = |x, axis| x / axis.scale;
@@ -34,7 +34,7 @@ const TRANSFORMS: [(&str, Transform); 4] = [
     ("align_corners", |x, axis| x * (axis.old - 1) as f32 / (axis.new - 1).max(1) as f32),
     ("asymmetric", ASYMMETRIC),
 ];
-const ROUNDINGS: [(&str, Rounding); 4] = [
+const ROUNDINGS: [(&str, NearestMode); 4] = [
     ("round_prefer_floor", |x| (x - 0.5).ceil()),
     ("round_prefer_ceil", |x| (x + 0.5).floor()),
     ("floor", f32::floor),
@@ -53,7 +53,8 @@ fn resize(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
             continue;
         }
         let source = |place: usize| transform(place as f32, stretch).clamp(0.0, (old - 1) as f32);
-        let mut take = |round: Rounding| planner.take(&x, axis, &tabulate(new, |place| round(source(place)) as i64)?);
+        let mut take =
+            |round: NearestMode| planner.take(&x, axis, &tabulate(new, |place| round(source(place)) as i64)?);
         x = if is_linear {
             let (low, high) = (take(f32::floor)?, take(f32::ceil)?);
             let shape = [vec![new], vec![1; x.rank() - axis - 1]].concat();

@@ -10,7 +10,7 @@ use recurra_kernels::{Buffer, Target, flushing};
 
 pub(crate) use self::planner::{Planner, Work};
 use self::signature::Assumption;
-pub(crate) use self::step::{Context, Engine};
+pub(crate) use self::step::{Engine, StepContext};
 use self::step::{Operand, Reads, Step};
 use super::Graph;
 use super::compute::copy::Move;
@@ -36,12 +36,12 @@ pub(crate) struct GraphPlan {
 }
 
 /// What a session needs to run plans. It grows to suit the largest.
-pub(crate) struct Memory {
+pub(crate) struct PlanMemory {
     buffer: Buffer,
     engine: Engine,
 }
 
-impl Memory {
+impl PlanMemory {
     pub(crate) fn new(workspace: Workspace<'static>) -> Self {
         Self { buffer: Buffer::default(), engine: Engine { workspace, ..Engine::default() } }
     }
@@ -99,8 +99,8 @@ impl GraphPlan {
     }
 
     /// It [fits](GraphPlan::fits) the inputs. If it fails, the outputs are as they were, unless memory ran out.
-    pub(crate) fn run(&self, inputs: Inputs, memory: &mut Memory, outputs: &mut [(String, Array)]) -> Result<()> {
-        let (Memory { buffer, engine }, len) = (memory, self.arena.saturating_add(self.scratch));
+    pub(crate) fn run(&self, inputs: Inputs, memory: &mut PlanMemory, outputs: &mut [(String, Array)]) -> Result<()> {
+        let (PlanMemory { buffer, engine }, len) = (memory, self.arena.saturating_add(self.scratch));
         if buffer.len() < len {
             *buffer = Buffer::default(); // so that the two never exist together
             *buffer = Buffer::zeroed(len).map_err(Error::out_of_memory)?;
@@ -110,7 +110,7 @@ impl GraphPlan {
             let (below, rest) = arena.split_at_mut(step.start);
             let (result, above) = rest.split_at_mut(step.len.next_multiple_of(2));
             let reads = Reads { operands: &step.reads, inputs, below, above: (step.start + result.len(), above) };
-            let context = Context { reads, scratch: &mut scratch[..step.scratch], engine };
+            let context = StepContext { reads, scratch: &mut scratch[..step.scratch], engine };
             (step.action)(&mut result[..step.len], context).map_err(|error| error.within(&step.label))
         };
         let mut run_all = || self.steps.iter().try_for_each(&mut run);

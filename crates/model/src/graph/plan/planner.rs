@@ -7,7 +7,7 @@ use bytemuck::cast_slice_mut;
 use recurra::Precision;
 use recurra_kernels::Target;
 
-use super::step::{Context, Engine, Operand, Reads, Step};
+use super::step::{Action, Engine, Operand, Reads, Step, StepContext};
 use crate::array::zeros;
 use crate::graph::Graph;
 use crate::graph::element::{Type, Word};
@@ -80,15 +80,20 @@ impl Planner {
         &mut self,
         work: Work,
         reads: &[&Tensor],
-        action: impl Fn(&mut [T], Context) -> Result<()> + Send + Sync + 'static,
+        action: impl Fn(&mut [T], StepContext) -> Result<()> + Send + Sync + 'static,
     ) -> Result<Tensor> {
+        self.emit_boxed::<T>(work, reads, Box::new(move |result, context| action(cast_slice_mut(result), context)))
+    }
+
+    /// The part of [`Planner::emit`] that is compiled once, and not for each action.
+    fn emit_boxed<T: Word>(&mut self, work: Work, reads: &[&Tensor], action: Action) -> Result<Tensor> {
         let Work { ty, shape, scratch, flops, passes } = work;
         check_shape(shape)?;
         let (count, operands): (usize, Vec<_>) =
             (shape.iter().product(), reads.iter().map(|&tensor| Operand::from(tensor)).collect());
         if count == 0 || reads.iter().all(|tensor| tensor.is_constant()) {
             self.allowance.spend_on::<T>(CONSTANTS, count)?;
-            let mut result = zeros(shape)?;
+            let mut result = zeros::<T>(shape)?;
             if count > 0 {
                 // A broadcast operand takes no memory, but it does take time.
                 let values = reads.iter().map(|tensor| tensor.len() as u64).sum::<u64>() + count as u64 * passes as u64;
@@ -98,7 +103,7 @@ impl Planner {
                 // Of `i64`, so that the action may view it as either word.
                 let mut scratch = zeros::<i64>(&[scratch.div_ceil(2)])?;
                 let scratch = cast_slice_mut(&mut scratch);
-                action(&mut result, Context { reads, scratch, engine: &mut Engine::default() })?;
+                action(cast_slice_mut(&mut result), StepContext { reads, scratch, engine: &mut Engine::default() })?;
             }
             return Tensor::constant(ty, T::array(shape, result)?);
         }
@@ -109,7 +114,7 @@ impl Planner {
             len: count * (size_of::<T>() / size_of::<f32>()),
             scratch,
             flops,
-            action: Box::new(move |result, context| action(cast_slice_mut(result), context)),
+            action,
         });
         let sources = reads.iter().fold(0, |sources, tensor| sources | tensor.sources);
         Tensor::dense(ty, Storage::Arena(self.steps.len() - 1), sources, shape)

@@ -11,7 +11,7 @@ use crate::graph::tensor::{Storage, Tensor};
 use crate::network::Inputs;
 
 /// Fills its result, which it is given as `f32` whatever its type.
-pub(super) type Action = Box<dyn Fn(&mut [f32], Context) -> Result<()> + Send + Sync>;
+pub(super) type Action = Box<dyn Fn(&mut [f32], StepContext) -> Result<()> + Send + Sync>;
 
 /// Each step writes one result and reads only others, so splitting the arena around it needs no `unsafe`.
 pub(super) struct Step {
@@ -40,7 +40,7 @@ impl From<&Tensor> for Operand {
 }
 
 /// What a step has besides its result.
-pub(crate) struct Context<'a> {
+pub(crate) struct StepContext<'a> {
     pub(crate) reads: Reads<'a>,
     pub(crate) scratch: &'a mut [f32],
     pub(crate) engine: &'a mut Engine,

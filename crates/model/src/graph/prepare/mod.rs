@@ -11,7 +11,7 @@ use std::mem::take;
 use recurra::Precision;
 use recurra_kernels::Target;
 
-use self::memo::{Identity, Memo};
+use self::memo::{ConstantIdentity, Memo};
 use self::pack::Packer;
 use super::Graph;
 use super::element::{Word, with_word};
@@ -36,7 +36,7 @@ impl Graph {
         self.constants.retain(|id, _| used.contains(id));
         let mut detached: HashMap<_, Tensor> = HashMap::new();
         for (id, constant) in &take(&mut self.constants) {
-            let copy = match detached.entry(Identity::of(constant)) {
+            let copy = match detached.entry(ConstantIdentity::of(constant)) {
                 Entry::Occupied(copy) => copy.into_mut(),
                 Entry::Vacant(place) => place.insert(planner.detach(constant)?),
             };

@@ -10,15 +10,15 @@ use super::fuse::Product;
 use crate::Result;
 use crate::graph::filter::{Filter, Plain};
 use crate::graph::ir::{ABSENT, Block, Id, Ints, Node, Setting};
-use crate::graph::operators::recurrent::{self, Settings, Unpacked, WEIGHT_INPUTS};
+use crate::graph::operators::recurrent::{self, LayerAttributes, NodeWeights, WEIGHT_INPUTS};
 use crate::graph::operators::{NodeCall, ReadFilter, conv, matmul, obstacle};
 use crate::graph::plan::Planner;
 use crate::graph::{Graph, PackedNode};
 
 #[derive(PartialEq)]
-enum Weights {
+enum WeightOperands {
     Filter(Filter<Plain>),
-    Recurrent(Unpacked),
+    Recurrent(NodeWeights),
 }
 
 pub(super) struct Packer<'a> {
@@ -27,7 +27,7 @@ pub(super) struct Packer<'a> {
     /// How often each value is read.
     uses: HashMap<Id, usize>,
     /// Nodes that have equal weights share a layer, as the branches of an `If` and the steps of an unrolled loop do.
-    packed: Vec<(Weights, u32)>,
+    packed: Vec<(WeightOperands, u32)>,
     warnings: Vec<String>,
 }
 
@@ -66,11 +66,11 @@ impl<'a> Packer<'a> {
     /// `readers` has the place among `nodes` of each value's only reader. Those that are fused into `node` are taken.
     fn node(&mut self, node: &mut Node, readers: &HashMap<Id, usize>, nodes: &mut [Option<Node>]) -> Result<()> {
         let weights = if recurrent::is_standard(&node.operator) {
-            self.warnings.append(&mut Settings::read(node)?.warnings);
+            self.warnings.append(&mut LayerAttributes::read(node)?.warnings);
             let Some(call) = constant_call(self.graph, node, &WEIGHT_INPUTS) else { return Ok(()) };
-            let weights = Unpacked::read(self.planner, &call)?;
+            let weights = NodeWeights::read(self.planner, &call)?;
             clear(node, &WEIGHT_INPUTS);
-            Weights::Recurrent(weights)
+            WeightOperands::Recurrent(weights)
         } else {
             let Some(mut product) = self.product(node)? else { return Ok(()) };
             while let Some(reader) = readers.get(&node.output(0)).map(|&index| &mut nodes[index])
@@ -78,7 +78,7 @@ impl<'a> Packer<'a> {
             {
                 node.outputs = next.outputs;
             }
-            Weights::Filter(product.filter)
+            WeightOperands::Filter(product.filter)
         };
         node.layer = Some(self.layer(weights)?);
         Ok(())
@@ -115,19 +115,19 @@ impl<'a> Packer<'a> {
         Ok(Some(product))
     }
 
-    fn layer(&mut self, weights: Weights) -> Result<u32> {
+    fn layer(&mut self, weights: WeightOperands) -> Result<u32> {
         if let Some(&(_, index)) = self.packed.iter().find(|(packed, _)| *packed == weights) {
             return Ok(index);
         }
         let (index, target) = (self.graph.layers.len() as u32, self.planner.target);
         let len = match &weights {
-            Weights::Filter(filter) => filter.packed_len(),
-            Weights::Recurrent(weights) => weights.packed_len(),
+            WeightOperands::Filter(filter) => filter.packed_len(),
+            WeightOperands::Recurrent(weights) => weights.packed_len(),
         };
         self.planner.allowance.spend_on::<f32>("the packed weights", len)?;
         self.graph.layers.push(match &weights {
-            Weights::Filter(filter) => PackedNode::Filter(filter.pack(target, Arithmetic::F32)?),
-            Weights::Recurrent(weights) => weights.pack(target, &Precision::F32)?,
+            WeightOperands::Filter(filter) => PackedNode::Filter(filter.pack(target, Arithmetic::F32)?),
+            WeightOperands::Recurrent(weights) => weights.pack(target, &Precision::F32)?,
         });
         self.packed.push((weights, index));
         Ok(index)

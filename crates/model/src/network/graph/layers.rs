@@ -6,7 +6,7 @@ use super::GraphNetwork;
 use crate::error::quoted_list;
 use crate::graph::filter::Filter;
 use crate::graph::ir::{ABSENT, Id, Node};
-use crate::graph::operators::recurrent::{QUANTIZED, Settings, is_standard};
+use crate::graph::operators::recurrent::{LayerAttributes, QUANTIZED, is_standard};
 use crate::graph::{Graph, PackedNode};
 use crate::network::sequential::Recurrent;
 use crate::{Dim, Error, LayerInfo, Result};
@@ -75,7 +75,7 @@ fn describe_unpacked(graph: &Graph, node: &Node) -> Option<Vec<LayerInfo>> {
         },
     };
     let [has_bias, has_peepholes] = [3, 7].map(|index| node.input(index) != ABSENT);
-    let spec = Settings::read(node).ok()?.spec(size(node.input(1))?, size(node.input(2))?, has_peepholes);
+    let spec = LayerAttributes::read(node).ok()?.spec(size(node.input(1))?, size(node.input(2))?, has_peepholes);
     let runs = 2 * spec.cell().kind().gates() * usize::from(has_bias) + 3 * usize::from(has_peepholes);
     Some(LayerInfo::stack(&spec, spec.hidden_size().saturating_mul(runs), None))
 }

@@ -12,7 +12,7 @@ use recurra_kernels::Target;
 use self::plan_cache::PlanCache;
 use super::sequential::Sequential;
 use super::{Inputs, Network, Resources, Runner, View};
-use crate::graph::plan::{GraphPlan, Memory};
+use crate::graph::plan::{GraphPlan, PlanMemory};
 use crate::graph::{Graph, PackedNode};
 use crate::{Array, LayerInfo, Port, Result, SequencePort};
 
@@ -91,7 +91,7 @@ impl Network for GraphNetwork {
     }
 
     fn runner(self: Arc<Self>, resources: Resources) -> Box<dyn Runner> {
-        Box::new(GraphRunner { network: self, last: None, memory: Memory::new(resources.workspace()) })
+        Box::new(GraphRunner { network: self, last: None, memory: PlanMemory::new(resources.workspace()) })
     }
 
     fn sequential(&self) -> Result<Sequential> {
@@ -124,7 +124,7 @@ struct GraphRunner {
     network: Arc<GraphNetwork>,
     /// The plan of the last run, and whether it is one of the prepared graph.
     last: Option<(Arc<GraphPlan>, bool)>,
-    memory: Memory,
+    memory: PlanMemory,
 }
 
 impl Runner for GraphRunner {

@@ -17,12 +17,12 @@ const CAPACITY: usize = 64;
 /// would then stay held in the child for ever.
 #[derive(Default)]
 pub(super) struct PlanCache {
-    entries: ArcSwap<Vec<Arc<Entry>>>,
+    entries: ArcSwap<Vec<Arc<CachedPlan>>>,
     /// Counts the lookups.
     clock: AtomicUsize,
 }
 
-struct Entry {
+struct CachedPlan {
     plan: Arc<GraphPlan>,
     last_used: AtomicUsize,
 }
@@ -38,7 +38,7 @@ impl PlanCache {
             entry.last_used.store(now, Relaxed);
             return Ok(Arc::clone(&entry.plan));
         }
-        let new = Arc::new(Entry { plan: Arc::new(make()?), last_used: now.into() });
+        let new = Arc::new(CachedPlan { plan: Arc::new(make()?), last_used: now.into() });
         self.entries.rcu(|entries| {
             // Another session may have made the same plan meanwhile.
             let mut kept = Vec::from_iter(entries.iter().filter(|entry| !fits(&entry.plan)).cloned());

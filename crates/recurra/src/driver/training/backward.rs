@@ -5,20 +5,20 @@ use std::mem;
 use recurra_kernels::{Team, share};
 
 use super::backward_scan::{BackwardScan, Wanted};
-use super::band::Band;
 use super::forward_scan::ForwardScan;
-use super::job::{Job, Share};
+use super::job::{Share, TrainingCall};
 use super::plan::{Threads, TrainingPlan};
-use super::sums::{self, Sums};
+use super::sums::{self, GradientSums};
 use super::tape_header::TapeHeader;
 use crate::batch::offsets::TokenOffsets;
-use crate::driver::arena::Arena;
 use crate::driver::call::CheckedCall;
 use crate::driver::ports::Ports;
 use crate::driver::sink::Sink;
 use crate::driver::training::tape::Tape;
 use crate::error::Result;
+use crate::schedule::Band;
 use crate::weights::gradients::Gradients;
+use crate::workspace::arena::Arena;
 use crate::workspace::scratch::Workspace;
 
 /// The checked gradients of a call, besides those in its [`Ports`]. Their output is the gradient of the input.
@@ -41,7 +41,8 @@ pub(crate) fn backward(
     let threads = Threads::new(rnn, call.extent, workspace.limits.threads, Some(header.ways));
     let plan = TrainingPlan::new(rnn, call.extent, header.settings.checkpoints, threads);
     let mut arena = Arena(workspace.memory.get("the workspace", plan.len(call.batch.mask.is_some()))?);
-    let rows = Band::whole(call, &mut arena)?;
+    let rows =
+        Band::whole(call.batch, call.extent.rows, call.state_rows, &mut arena)?.with_times(call.batch, &mut arena);
     header.check_batch(call, rows)?;
     let tape = tape.memory.values(plan.format.len(rows.rows.len(), rows.tokens()));
 
@@ -63,7 +64,7 @@ pub(crate) fn backward(
 
     let parts = weights.as_ref().map(|(gradients, _)| gradients.parts(rnn.spec())).unwrap_or_default();
     let wanted = Wanted { input_places, attention, parts };
-    let job = Job { call, plan: &plan, dropout: header.settings.dropout };
+    let job = TrainingCall { call, plan: &plan, dropout: header.settings.dropout };
     let between_len = |band: &Band| plan.between_len(band.tokens());
     let own = arena.take(between_len(&rows));
     let (share, mut team) = (Share { ports, scratch: arena.0, own }, workspace.pool.team(threads.count()));
@@ -81,7 +82,7 @@ pub(crate) fn backward(
 }
 
 fn unwind_band(
-    job: &Job,
+    job: &TrainingCall,
     (band, tape): (Band, &[f32]),
     output: Option<&[f32]>,
     wanted: &Wanted,
@@ -100,7 +101,12 @@ fn unwind_band(
         job.for_each_direction(Share { ports, scratch, own: sums }, team, |direction, share, lock, team| {
             let scan = ForwardScan::new(job, band, layers.clone(), direction, tape);
             let output = if scan.is_top() { output } else { Some(&*above) };
-            BackwardScan { scan, output, wanted, lock }.run(share.ports, Sums(share.own), Arena(share.scratch), team);
+            BackwardScan { scan, output, wanted, lock }.run(
+                share.ports,
+                GradientSums(share.own),
+                Arena(share.scratch),
+                team,
+            );
         });
         mem::swap(&mut below, &mut above);
     }

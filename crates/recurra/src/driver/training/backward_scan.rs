@@ -4,24 +4,25 @@ use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 
-use recurra_kernels::{BackwardBlock, Deltas, Factors, Part, Team, copy};
+use recurra_kernels::{BackwardBlock, Deltas, Factors, Team, WeightRole, copy};
 
 use super::forward_scan::{Buffers, ForwardScan, copy_rows};
-use super::sums::Sums;
+use super::plan::SPAN_TOKENS;
+use super::sums::GradientSums;
 use super::tape_layout::TapeSlots;
 use crate::batch::layout::Padding;
 use crate::batch::offsets::TokenOffsets;
-use crate::driver::arena::Arena;
 use crate::driver::ports::{Ports, add};
 use crate::driver::sink::{Sink, Slots};
 use crate::driver::states::States;
-use crate::weights::gradients::Parts;
+use crate::weights::gradients::WeightRoles;
+use crate::workspace::arena::Arena;
 
 /// The gradients that the caller asked for, besides those of the ports.
 pub(super) struct Wanted<'a> {
     pub(super) input_places: TokenOffsets<'a>,
     pub(super) attention: Option<&'a [AtomicU32]>,
-    pub(super) parts: Parts,
+    pub(super) parts: WeightRoles,
 }
 
 pub(super) struct BackwardScan<'a> {
@@ -36,10 +37,10 @@ pub(super) struct BackwardScan<'a> {
 }
 
 /// What goes back from span to span, and the scratch for one.
-struct Work<'a> {
+struct BackwardBuffers<'a> {
     /// The gradients of the states.
     states: States<'a>,
-    sums: Sums<'a>,
+    sums: GradientSums<'a>,
     deltas: &'a mut [f32],
     attention: &'a mut [f32],
     /// The two of `h` hold the gradient of a layer's output, and the `h` that each token started from.
@@ -47,17 +48,17 @@ struct Work<'a> {
 }
 
 impl BackwardScan<'_> {
-    pub(super) fn run<'s>(&'s self, mut ports: Ports, sums: Sums<'s>, mut arena: Arena<'s>, team: &mut Team) {
-        let (scan, band, plan) = (&self.scan, &self.scan.course.band, self.scan.job.plan);
+    pub(super) fn run<'s>(&'s self, mut ports: Ports, sums: GradientSums<'s>, mut arena: Arena<'s>, team: &mut Team) {
+        let (scan, band, plan) = (&self.scan, &self.scan.schedule.band, self.scan.job.plan);
         let (states, mut replayed) = (scan.states(&mut arena), scan.states(&mut arena));
         let mut window =
             TapeSlots { values: arena.take(plan.scan.window_len), tracks: plan.scan.window, first_token: usize::MAX };
         let (deltas, attention) = (arena.take(plan.scan.deltas), arena.take(plan.scan.tokens));
-        let mut work = Work { states, sums, deltas, attention, buffers: scan.buffers(arena) };
+        let mut work = BackwardBuffers { states, sums, deltas, attention, buffers: scan.buffers(arena) };
         work.states.load(scan.job.call, &ports);
 
         let mut end = band.steps();
-        while let Some(span) = band.span(0..end, true) {
+        while let Some(span) = band.span(0..end, SPAN_TOKENS, true) {
             let slots = if plan.format.has_checkpoints() {
                 if band.token(span.start) < window.first_token {
                     self.replay(&span, &mut replayed, &mut window, &mut work.buffers, team);
@@ -71,7 +72,7 @@ impl BackwardScan<'_> {
         }
 
         for index in 0..band.rows.len() {
-            self.add_held(0, index, work.states.row(scan.layers.len() - 1, index)[0]);
+            self.add_held(0, index, work.states.top(index));
         }
         work.states.store(scan.job.call, &mut ports);
     }
@@ -85,7 +86,7 @@ impl BackwardScan<'_> {
         buffers: &mut Buffers,
         team: &mut Team,
     ) {
-        let (scan, band, format) = (&self.scan, &self.scan.course.band, &self.scan.job.plan.format);
+        let (scan, band, format) = (&self.scan, &self.scan.schedule.band, &self.scan.job.plan.format);
         let mut step = span.start - span.start % format.interval;
         for depth in 0..scan.layers.len() {
             let [starts, ..] = scan.slots(scan.layers.start, scan.direction).slot(depth);
@@ -97,7 +98,7 @@ impl BackwardScan<'_> {
             }
         }
         window.first_token = band.token(step);
-        while let Some(next) = band.span(step..span.end, false) {
+        while let Some(next) = band.span(step..span.end, SPAN_TOKENS, false) {
             scan.advance(&next, states, window, buffers, team);
             step = next.end;
         }
@@ -108,11 +109,11 @@ impl BackwardScan<'_> {
         &self,
         span: &Range<usize>,
         slots: TapeSlots<&[f32]>,
-        work: &mut Work,
+        work: &mut BackwardBuffers,
         input: Option<&mut Sink>,
         team: &mut Team,
     ) {
-        let (scan, band) = (&self.scan, &self.scan.course.band);
+        let (scan, band) = (&self.scan, &self.scan.schedule.band);
         let (tokens, input_stride) = (band.tokens_of(span).len(), scan.job.plan.scan.input_stride);
         self.gather_output(span, work.buffers.hidden[0]);
         scan.gather_attention(span, work.buffers.attention);
@@ -142,8 +143,9 @@ impl BackwardScan<'_> {
             self.scatter_input(span, work.buffers.input, input);
         }
         if let Some(mut attention) = self.wanted.attention.map(|values| Sink::F32(Slots::Shared(values))) {
-            scan.course
-                .for_each_run(span, scan.course.flags, [1, 1], |run, place| attention.add(place, &work.attention[run]));
+            scan.schedule.for_each_run(span, scan.schedule.flags, [1, 1], |run, place| {
+                attention.add(place, &work.attention[run])
+            });
         }
     }
 
@@ -153,19 +155,19 @@ impl BackwardScan<'_> {
         span: &Range<usize>,
         depth: usize,
         slots: TapeSlots<&[f32]>,
-        work: &mut Work,
+        work: &mut BackwardBuffers,
         team: &mut Team,
     ) {
-        let (course, layer, [_, records, _]) = (&self.scan.course, self.scan.layer(depth), slots.slot(depth));
+        let (schedule, layer, [_, records, _]) = (&self.scan.schedule, self.scan.layer(depth), slots.slot(depth));
         let Buffers { attention, hidden: [output, previous], kernel, .. } = &mut work.buffers;
-        let (first, stride, mut end) = (course.band.token(span.start), layer.state_stride(), span.end);
+        let (first, stride, mut end) = (schedule.band.token(span.start), layer.state_stride(), span.end);
         while span.start < end {
-            let steps = course.last_block(span.start..end);
-            let (token, [hidden, carry]) = (course.band.token(steps.start), work.states.layer(depth));
+            let steps = schedule.last_block(span.start..end);
+            let (token, [hidden, carry]) = (schedule.band.token(steps.start), work.states.layer(depth));
             let within = token - first;
             let block = BackwardBlock {
                 steps: steps.len(),
-                rows: course.band.live(steps.start),
+                rows: schedule.band.live(steps.start),
                 records: &records[(token - slots.first_token) * layer.record_len()..],
                 previous: &previous[within * stride..],
                 attention: &attention[within..],
@@ -175,7 +177,7 @@ impl BackwardScan<'_> {
                 deltas: &mut work.deltas[within * layer.delta_stride()..],
             };
             layer.backward(block, kernel, team);
-            course.resets(steps.start).for_each(|index| work.states.reset(depth, index));
+            schedule.resets(steps.start).for_each(|index| work.states.reset(depth, index));
             end = steps.start;
         }
     }
@@ -185,13 +187,13 @@ impl BackwardScan<'_> {
         span: &Range<usize>,
         depth: usize,
         slots: TapeSlots<&[f32]>,
-        work: &mut Work,
+        work: &mut BackwardBuffers,
         team: &mut Team,
     ) {
         let (scan, layer, parts) = (&self.scan, self.scan.layer(depth), self.wanted.parts);
-        let (tokens, input_stride) = (scan.course.band.tokens_of(span), scan.job.plan.scan.input_stride);
+        let (tokens, input_stride) = (scan.schedule.band.tokens_of(span), scan.job.plan.scan.input_stride);
         let Buffers { input, hidden: [_, previous], kernel, .. } = &mut work.buffers;
-        if parts.contains(Part::Input) && layer.shape().features() > 0 {
+        if parts.contains(WeightRole::Input) && layer.shape().features() > 0 {
             if let Some(below) = depth.checked_sub(1) {
                 let ([_, _, outputs], width) = (slots.slot(below), scan.spec.state_size());
                 let outputs = &outputs[(tokens.start - slots.first_token) * width..];
@@ -208,7 +210,7 @@ impl BackwardScan<'_> {
 
     /// Copies the `h` that each token of the span started from to `buffer`.
     fn gather_previous(&self, span: &Range<usize>, depth: usize, slots: TapeSlots<&[f32]>, buffer: &mut [f32]) {
-        let (scan, band, width) = (&self.scan, &self.scan.course.band, self.scan.spec.state_size());
+        let (scan, band, width) = (&self.scan, &self.scan.schedule.band, self.scan.spec.state_size());
         let ([starts, ..], [_, _, outputs]) =
             (scan.slots(scan.layers.start, scan.direction).slot(depth), slots.slot(depth));
         let (first, stride) = (band.token(span.start), scan.layer(depth).state_stride());
@@ -224,13 +226,13 @@ impl BackwardScan<'_> {
                 let outputs = &outputs[(band.token(step - 1) - slots.first_token) * width..];
                 copy_rows((buffer, stride), (outputs, width), [rows, width]);
             }
-            scan.course.resets(step).for_each(|index| buffer[index * stride..][..width].fill(0.0));
+            scan.schedule.resets(step).for_each(|index| buffer[index * stride..][..width].fill(0.0));
         }
     }
 
     /// Copies the gradient of the span's output to `buffer`.
     fn gather_output(&self, span: &Range<usize>, buffer: &mut [f32]) {
-        let (scan, band) = (&self.scan, &self.scan.course.band);
+        let (scan, band) = (&self.scan, &self.scan.schedule.band);
         let (width, stride) = (scan.spec.state_size(), scan.layer(0).state_stride());
         let Some(output) = self.output else { return buffer[..band.tokens_of(span).len() * stride].fill(0.0) };
         let column = scan.spec.output_column(scan.direction);
@@ -250,7 +252,7 @@ impl BackwardScan<'_> {
         let (scan, call) = (&self.scan, self.scan.job.call);
         if let Some(output) = self.output.filter(|_| call.padding == Padding::Hold && scan.is_top()) {
             let column = scan.spec.output_column(scan.direction);
-            scan.course
+            scan.schedule
                 .padding(call.output_places, step, index)
                 .for_each(|place| add(gradient, &output[place + column..]));
         }
@@ -267,7 +269,7 @@ impl BackwardScan<'_> {
         });
     }
 
-    /// [`Course::for_each_run`](super::course::Course::for_each_run) in one of the caller's arrays or, without
+    /// [`Schedule::for_each_run`](crate::schedule::Schedule::for_each_run) in one of the caller's arrays or, without
     /// `places`, in the gradient between two passes.
     #[inline]
     fn for_each_run(
@@ -279,8 +281,8 @@ impl BackwardScan<'_> {
     ) {
         let scan = &self.scan;
         match places {
-            Some(places) => scan.course.for_each_run(span, places, [width, stride], visit),
-            None => scan.course.band.for_each_token(span, |token, step, index| {
+            Some(places) => scan.schedule.for_each_run(span, places, [width, stride], visit),
+            None => scan.schedule.band.for_each_token(span, |token, step, index| {
                 visit(token * stride..token * stride + width, scan.token_in(0, step, index) * scan.spec.output_size());
             }),
         }

@@ -2,30 +2,30 @@
 
 use recurra_kernels::Team;
 
-use super::band::Band;
 use super::forward_scan::ForwardScan;
-use super::job::{Job, Share};
-use super::plan::{Settings, Threads, TrainingPlan};
+use super::job::{Share, TrainingCall};
+use super::plan::{RecordingOptions, SPAN_TOKENS, Threads, TrainingPlan};
 use super::tape_header::TapeHeader;
 use super::tape_layout::TapeSlots;
-use crate::driver::arena::Arena;
 use crate::driver::call::CheckedCall;
-use crate::driver::output::Output;
+use crate::driver::output::SequenceWriter;
 use crate::driver::ports::Ports;
 use crate::driver::training::tape::Tape;
 use crate::error::Result;
+use crate::schedule::Band;
+use crate::workspace::arena::Arena;
 use crate::workspace::scratch::{Memory, Workspace};
 
 pub(crate) fn record(
     call: &CheckedCall,
-    settings: Settings,
+    settings: RecordingOptions,
     ports: Ports,
     tape: &mut Tape,
     workspace: &mut Workspace,
 ) -> Result<()> {
-    let Opened { plan, rows, tape: own, scratch, header } =
+    let PlannedCall { plan, rows, tape: own, scratch, header } =
         open(call, settings, workspace.limits.threads, &mut tape.memory, &mut workspace.memory)?;
-    let job = Job { call, plan: &plan, dropout: settings.dropout };
+    let job = TrainingCall { call, plan: &plan, dropout: settings.dropout };
     let band_len = |band: &Band| plan.format.band(band).len();
     let (share, mut team) = (Share { ports, scratch, own }, workspace.pool.team(plan.threads.count()));
     job.for_each_way((rows, plan.threads.ways), share, &mut team, &band_len, &|rows, mut share, team| {
@@ -40,7 +40,7 @@ pub(crate) fn record(
 }
 
 /// A call's memory, and what follows from its batch.
-struct Opened<'m> {
+struct PlannedCall<'m> {
     plan: TrainingPlan,
     rows: Band<'m>,
     tape: &'m mut [f32],
@@ -50,11 +50,11 @@ struct Opened<'m> {
 
 fn open<'m>(
     call: &CheckedCall,
-    settings: Settings,
+    settings: RecordingOptions,
     threads: usize,
     tape: &'m mut Memory,
     scratch: &'m mut Memory,
-) -> Result<Opened<'m>> {
+) -> Result<PlannedCall<'m>> {
     settings.check(call.rnn)?;
     // Strides of zero allow more tokens than can be counted.
     Workspace::bytes_for(call.extent.tokens)?;
@@ -65,12 +65,19 @@ fn open<'m>(
         Threads::new(call.rnn, call.extent, threads, None),
     );
     let mut arena = Arena(scratch.get("the workspace", plan.len(call.batch.mask.is_some()))?);
-    let rows = Band::whole(call, &mut arena)?;
+    let rows =
+        Band::whole(call.batch, call.extent.rows, call.state_rows, &mut arena)?.with_times(call.batch, &mut arena);
     let tape = tape.get("the tape", plan.format.len(rows.rows.len(), rows.tokens()))?;
-    Ok(Opened { header: TapeHeader::new(call, rows, settings, plan.threads.ways), plan, rows, tape, scratch: arena.0 })
+    Ok(PlannedCall {
+        header: TapeHeader::new(call, rows, settings, plan.threads.ways),
+        plan,
+        rows,
+        tape,
+        scratch: arena.0,
+    })
 }
 
-fn record_band(job: &Job, band: Band, mut share: Share, team: &mut Team) {
+fn record_band(job: &TrainingCall, band: Band, mut share: Share, team: &mut Team) {
     let directions = job.call.rnn.spec().direction().count();
     for layers in job.passes() {
         let (start, tracks) = job.plan.format.pass(&band, layers.start, 0);
@@ -97,33 +104,23 @@ fn record_scan<'s>(
     mut arena: Arena<'s>,
     team: &mut Team,
 ) {
-    let (call, course, band) = (scan.job.call, &scan.course, &scan.course.band);
+    let (call, schedule, band) = (scan.job.call, &scan.schedule, &scan.schedule.band);
     let mut states = scan.states(&mut arena);
     let mut buffers = scan.buffers(arena);
     states.load(call, &ports);
 
     let sink = ports.output.as_mut().filter(|_| scan.is_top());
     let mut output =
-        sink.map(|sink| Output::new(sink, call.output_places, Some(call.padding), scan.spec, scan.direction));
-    let padded = band.rows.iter().any(|row| row.real < row.span);
-    if let Some(output) = output.as_mut().filter(|_| padded) {
-        for index in 0..band.rows.len() {
-            output.pad(course.padding(output.places, 0, index), states.row(scan.layers.len() - 1, index)[0]);
-        }
+        sink.map(|sink| SequenceWriter::new(sink, call.output_places, Some(call.padding), scan.spec, scan.direction));
+    if let Some(output) = &mut output {
+        output.start(schedule, &mut states);
     }
 
-    let (width, stride) = (scan.spec.state_size(), scan.layer(0).state_stride());
     let mut step = 0;
-    while let Some(span) = band.span(step..band.steps(), false) {
+    while let Some(span) = band.span(step..band.steps(), SPAN_TOKENS, false) {
         scan.advance(&span, &mut states, &mut slots, &mut buffers, team);
         if let Some(output) = &mut output {
-            let hidden = &*buffers.hidden[0];
-            course.for_each_run(&span, output.places, [width, stride], |run, place| output.put(place, &hidden[run]));
-            if padded {
-                band.for_each_token(&span, |token, step, index| {
-                    output.pad(course.padding(output.places, step + 1, index), &hidden[token * stride..][..width]);
-                });
-            }
+            output.scatter(schedule, &span, buffers.hidden[0], scan.layer(0).state_stride());
         }
         step = span.end;
     }
@@ -150,8 +147,8 @@ pub(crate) fn edit(
     mut visit: impl FnMut(TapeEntry),
 ) -> Result<()> {
     tape.header = None;
-    let Opened { plan, rows, tape: values, header, .. } =
-        open(call, Settings::default(), workspace.limits.threads, &mut tape.memory, &mut workspace.memory)?;
+    let PlannedCall { plan, rows, tape: values, header, .. } =
+        open(call, RecordingOptions::default(), workspace.limits.threads, &mut tape.memory, &mut workspace.memory)?;
     let (record_len, width) = (call.rnn.slot(0, 0).record_len(), call.rnn.spec().state_size());
     let mut ways = vec![(rows, plan.threads.ways)];
     while let Some((rows, count)) = ways.pop() {

@@ -5,19 +5,18 @@ use std::ops::Range;
 
 use recurra_kernels::{ForwardBlock, PackedLayer, Team, copy};
 
-use super::band::Band;
-use super::course::Course;
-use super::job::Job;
+use super::job::TrainingCall;
 use super::tape_layout::TapeSlots;
-use crate::driver::arena::Arena;
 use crate::driver::ports::add;
 use crate::driver::states::States;
+use crate::schedule::{Band, Schedule};
 use crate::spec::stack::{Direction, Spec};
+use crate::workspace::arena::Arena;
 
 pub(super) struct ForwardScan<'a> {
-    pub(super) job: &'a Job<'a>,
+    pub(super) job: &'a TrainingCall<'a>,
     pub(super) spec: &'a Spec,
-    pub(super) course: Course<'a>,
+    pub(super) schedule: Schedule<'a>,
     pub(super) layers: Range<usize>,
     pub(super) direction: usize,
     /// The band's part of the tape, at least up to this pass.
@@ -35,15 +34,15 @@ pub(super) struct Buffers<'a> {
 
 impl<'a> ForwardScan<'a> {
     pub(super) fn new(
-        job: &'a Job<'a>,
+        job: &'a TrainingCall<'a>,
         band: Band<'a>,
         layers: Range<usize>,
         direction: usize,
         tape: &'a [f32],
     ) -> Self {
         let spec = job.call.rnn.spec();
-        let course = Course::new(job.call.batch, band, spec.is_reverse(direction));
-        Self { job, spec, course, layers, direction, tape }
+        let schedule = Schedule::new(job.call.batch, band, spec.is_reverse(direction));
+        Self { job, spec, schedule, layers, direction, tape }
     }
 
     pub(super) fn layer(&self, depth: usize) -> &'a PackedLayer {
@@ -55,7 +54,7 @@ impl<'a> ForwardScan<'a> {
     }
 
     pub(super) fn states<'s>(&'s self, arena: &mut Arena<'s>) -> States<'s> {
-        States::new(self.job.call.rnn, self.layers.clone(), self.direction, self.course.band.rows, arena)
+        States::new(self.job.call.rnn, self.layers.clone(), self.direction, self.schedule.band.rows, arena)
     }
 
     /// Buffers that take all that is left of `arena`.
@@ -67,7 +66,7 @@ impl<'a> ForwardScan<'a> {
 
     /// The slots on the tape of one direction of the pass from `layer`.
     pub(super) fn slots(&self, layer: usize, direction: usize) -> TapeSlots<&'a [f32]> {
-        let (start, tracks) = self.job.plan.format.pass(&self.course.band, layer, direction);
+        let (start, tracks) = self.job.plan.format.pass(&self.schedule.band, layer, direction);
         TapeSlots { values: &self.tape[start..], tracks, first_token: 0 }
     }
 
@@ -81,7 +80,7 @@ impl<'a> ForwardScan<'a> {
         buffers: &mut Buffers,
         team: &mut Team,
     ) {
-        let (band, width) = (&self.course.band, self.spec.state_size());
+        let (band, width) = (&self.schedule.band, self.spec.state_size());
         let (tokens, first_token) = (band.tokens_of(span), slots.first_token);
         self.gather_input(span, buffers.input);
         self.gather_attention(span, buffers.attention);
@@ -101,10 +100,10 @@ impl<'a> ForwardScan<'a> {
             let mut step = span.start;
             while step < span.end {
                 let end = span.end.min(self.save_start(step, depth, states, starts));
-                self.course.resets(step).for_each(|index| states.reset(depth, index));
+                self.schedule.resets(step).for_each(|index| states.reset(depth, index));
 
                 let (steps, token, [hidden, carry]) =
-                    (self.course.first_block(step..end), band.token(step), states.layer(depth));
+                    (self.schedule.first_block(step..end), band.token(step), states.layer(depth));
                 let within = token - tokens.start;
                 let block = ForwardBlock {
                     steps: steps.len(),
@@ -135,7 +134,7 @@ impl<'a> ForwardScan<'a> {
     /// Saves the states at `depth` if `step` is a start and there is a track for it. Returns the step of the next
     /// start.
     fn save_start(&self, step: usize, depth: usize, states: &mut States, starts: &mut [f32]) -> usize {
-        let (band, format) = (&self.course.band, &self.job.plan.format);
+        let (band, format) = (&self.schedule.band, &self.job.plan.format);
         if starts.is_empty() {
             return usize::MAX;
         }
@@ -153,11 +152,11 @@ impl<'a> ForwardScan<'a> {
 
     /// Copies the input of the pass's first layer, with its dropout, to `buffer`.
     pub(super) fn gather_input(&self, span: &Range<usize>, buffer: &mut [f32]) {
-        let (band, batch, stride) = (&self.course.band, self.job.call.batch, self.job.plan.scan.input_stride);
+        let (band, batch, stride) = (&self.schedule.band, self.job.call.batch, self.job.plan.scan.input_stride);
         let Some(below) = self.layers.start.checked_sub(1) else {
             let (places, width) = (batch.input_places(self.spec.input_size()), self.layer(0).shape().token_size());
             let (input, column) = (self.job.call.input, self.spec.input_column(self.direction));
-            return self.course.for_each_run(span, places, [width, stride], |run, place| {
+            return self.schedule.for_each_run(span, places, [width, stride], |run, place| {
                 input.read(column + place, &mut buffer[run]);
             });
         };
@@ -176,27 +175,27 @@ impl<'a> ForwardScan<'a> {
 
     pub(super) fn gather_attention(&self, span: &Range<usize>, buffer: &mut [f32]) {
         if let Some(attention) = self.job.call.batch.attention {
-            self.course.for_each_run(span, self.course.flags, [1, 1], |run, place| {
+            self.schedule.for_each_run(span, self.schedule.flags, [1, 1], |run, place| {
                 attention.read(place, &mut buffer[run]);
             });
         }
     }
 
-    /// The number that `direction` gives to a token of this course.
+    /// The number that `direction` gives to a token of this schedule.
     #[inline]
     pub(super) fn token_in(&self, direction: usize, step: usize, index: usize) -> usize {
-        self.course.band.token(if direction == self.direction { step } else { self.course.opposite(step, index) })
+        self.schedule.band.token(if direction == self.direction { step } else { self.schedule.opposite(step, index) })
             + index
     }
 
     /// Applies dropout to a span's tokens of the input of the layer at `depth`, or to their gradients.
     pub(super) fn drop_out(&self, depth: usize, span: &Range<usize>, tokens: &mut [f32], stride: usize) {
         let (band, layer, width) =
-            (&self.course.band, self.layers.start + depth, self.layer(depth).shape().token_size());
+            (&self.schedule.band, self.layers.start + depth, self.layer(depth).shape().token_size());
         if layer > 0 && self.job.dropout.is_active() {
             let side = if self.spec.merges_layers() { 0 } else { self.direction };
             band.for_each_token(span, |token, step, index| {
-                let place = [layer, side, band.rows[index].state, self.course.time(step, index)];
+                let place = [layer, side, band.rows[index].state, self.schedule.time(step, index)];
                 self.job.dropout.apply(place, &mut tokens[token * stride..][..width]);
             });
         }

@@ -5,14 +5,14 @@ use std::sync::Mutex;
 
 use recurra_kernels::Team;
 
-use super::band::Band;
 use super::plan::TrainingPlan;
 use crate::driver::call::CheckedCall;
 use crate::driver::ports::Ports;
 use crate::driver::training::dropout::Dropout;
+use crate::schedule::Band;
 
 /// What every thread of a call reads.
-pub(super) struct Job<'a> {
+pub(super) struct TrainingCall<'a> {
     pub(super) call: &'a CheckedCall<'a>,
     pub(super) plan: &'a TrainingPlan,
     pub(super) dropout: Dropout,
@@ -33,7 +33,7 @@ impl<'s, 'p> Share<'s, 'p> {
     }
 }
 
-impl Job<'_> {
+impl TrainingCall<'_> {
     /// The layers of each pass, from the bottom.
     pub(super) fn passes(&self) -> impl DoubleEndedIterator<Item = Range<usize>> + use<> {
         let (layers, each) = (self.call.rnn.spec().layers(), self.call.rnn.spec().pass_layers());

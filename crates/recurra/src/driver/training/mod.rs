@@ -12,8 +12,6 @@
 
 mod backward;
 mod backward_scan;
-mod band;
-mod course;
 pub(crate) mod dropout;
 mod forward;
 mod forward_scan;
@@ -27,5 +25,5 @@ mod tape_layout;
 pub(crate) use backward::{Flow, backward};
 pub(crate) use forward::{TapeEntry, edit, record};
 pub use plan::TrainingSize;
-pub(crate) use plan::{Settings, size};
+pub(crate) use plan::{RecordingOptions, size};
 pub(crate) use tape_header::TapeHeader;

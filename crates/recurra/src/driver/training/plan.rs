@@ -4,20 +4,22 @@
 
 use recurra_kernels::{LINE, row_stride};
 
-use super::band::SPAN_TOKENS;
-use super::sums::Sums;
+use super::sums::GradientSums;
 use super::tape_layout::{TapeLayout, Tracks};
 use crate::batch::layout::Extent;
-use crate::driver::arena::{total, values_for};
-use crate::driver::plan::{BAND_ROWS, useful_threads};
-use crate::driver::rows::Row;
+use crate::driver::plan::useful_threads;
 use crate::driver::states::States;
 use crate::driver::training::dropout::Dropout;
 use crate::error::{Error, Result, volume};
+use crate::schedule::{BAND_ROWS, Band};
 use crate::spec::stack::Direction;
 use crate::weights::packed::Rnn;
+use crate::workspace::arena::total;
 use crate::workspace::scratch::Workspace;
 
+/// Tokens in a span, whose last step may add a band's worth more. It is the length of the sums in a product for the
+/// gradient of the weights, which must repay reading and writing that gradient.
+pub(super) const SPAN_TOKENS: usize = 256;
 /// Rows for each way that repay its reading all the weights: of a layer that fits L2, and of a larger one.
 const WAY_ROWS: [usize; 2] = [2, 16];
 /// Tokens for each way that repay adding its gradient of the weights to the others'.
@@ -25,12 +27,12 @@ const WAY_TOKENS: usize = 128;
 
 /// The options of a recording.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Settings {
+pub(crate) struct RecordingOptions {
     pub(crate) dropout: Dropout,
     pub(crate) checkpoints: Option<usize>,
 }
 
-impl Settings {
+impl RecordingOptions {
     pub(super) fn check(&self, rnn: &Rnn) -> Result<()> {
         if !rnn.is_trainable() {
             return Err(Error::unsupported("training", "the stack was not made with `Rnn::trainable`"));
@@ -44,7 +46,7 @@ impl Settings {
 
 /// The bytes that serve any batch within `extent`.
 pub(crate) fn size(rnn: &Rnn, extent: Extent, threads: usize, checkpoints: Option<usize>) -> Result<TrainingSize> {
-    Settings { checkpoints, ..Settings::default() }.check(rnn)?;
+    RecordingOptions { checkpoints, ..RecordingOptions::default() }.check(rnn)?;
     let plan = TrainingPlan::new(rnn, extent, checkpoints, Threads::new(rnn, extent, threads, None));
     let tape = Workspace::bytes_for(plan.format.len(extent.rows, extent.tokens))?;
     Ok(TrainingSize { tape, workspace: Workspace::bytes_for(plan.len(true))? })
@@ -141,11 +143,19 @@ impl TrainingPlan {
         };
 
         let kernel = total([rnn.largest(|layer| {
-            let sweeps = layer.scratch_len(extent.steps, rows).max(layer.backward_scratch_len(rows));
-            sweeps.max(layer.gradient_scratch_len(tokens))
+            let loops = layer.scratch_len(extent.steps, rows).max(layer.backward_scratch_len(rows));
+            loops.max(layer.gradient_scratch_len(tokens))
         })]);
         let between = [0, 1].map(|index| if layers + index < spec.layers() { spec.output_size() } else { 0 });
-        Self { format: TapeLayout::new(rnn, checkpoints), threads, extent, between, sums: Sums::len(rnn), scan, kernel }
+        Self {
+            format: TapeLayout::new(rnn, checkpoints),
+            threads,
+            extent,
+            between,
+            sums: GradientSums::len(rnn),
+            scan,
+            kernel,
+        }
     }
 
     /// Values in the whole workspace. Its scans and threads are counted so that no smaller call has more.
@@ -153,9 +163,7 @@ impl TrainingPlan {
         let (Extent { rows, tokens, .. }, Threads { useful, ways, directions }) = (self.extent, self.threads);
         let threads = useful.max(ways);
         total([
-            values_for::<Row>(rows),
-            values_for::<usize>(rows.saturating_add(1)),
-            values_for::<usize>(if masked { tokens } else { 0 }),
+            Band::scratch_len(rows, if masked { tokens } else { 0 }),
             self.between_len(tokens),
             volume(&[ways, self.sums]),
             volume(&[threads.min(ways * directions), self.scan.len()]),

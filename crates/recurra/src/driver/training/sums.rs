@@ -14,9 +14,9 @@ use crate::weights::packed::Rnn;
 const WRITTEN: f32 = 1.0;
 
 /// One direction's slots.
-pub(super) struct Sums<'a>(pub(super) &'a mut [f32]);
+pub(super) struct GradientSums<'a>(pub(super) &'a mut [f32]);
 
-impl Sums<'_> {
+impl GradientSums<'_> {
     /// Values in the sums of all directions.
     pub(super) fn len(rnn: &Rnn) -> usize {
         rnn.spec().direction().count() * start(rnn, rnn.spec().layers())

@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use super::band::Band;
-use super::course::Course;
-use super::plan::Settings;
-use crate::batch::element::Source;
+use super::plan::RecordingOptions;
+use crate::batch::element::TypedSlice;
 use crate::batch::layout::{Extent, Padding};
 use crate::driver::call::CheckedCall;
 use crate::driver::training::dropout::draw;
 use crate::error::{Error, Result};
+use crate::schedule::{Band, Schedule};
 use crate::weights::packed::Rnn;
 
 #[derive(Clone, Copy)]
@@ -21,12 +20,12 @@ pub(crate) struct TapeHeader {
     values: u64,
     pub(crate) state_rows: usize,
     pub(crate) padding: Padding,
-    pub(super) settings: Settings,
+    pub(super) settings: RecordingOptions,
     pub(super) ways: usize,
 }
 
 impl TapeHeader {
-    pub(super) fn new(call: &CheckedCall, band: Band, settings: Settings, ways: usize) -> Self {
+    pub(super) fn new(call: &CheckedCall, band: Band, settings: RecordingOptions, ways: usize) -> Self {
         let &CheckedCall { rnn, extent, padding, state_rows, .. } = call;
         let (rows, values) = (checksum_rows(call, band), checksum_values(call, band, settings));
         Self { version: rnn.version(), extent, rows, values, state_rows, padding, settings, ways }
@@ -59,15 +58,15 @@ impl TapeHeader {
 }
 
 fn checksum_rows(call: &CheckedCall, band: Band) -> u64 {
-    let course = Course::new(call.batch, band, false);
+    let schedule = Schedule::new(call.batch, band, false);
     let mut sum = 0;
     for (index, row) in band.rows.iter().enumerate() {
-        let last = row.real.checked_sub(1).map_or(0, |last| course.place(course.flags, last, index));
+        let last = row.real.checked_sub(1).map_or(0, |last| schedule.place(schedule.flags, last, index));
         sum = [row.index, row.state, row.span, row.real, last].into_iter().fold(sum, draw);
     }
     if call.batch.mask.or(call.batch.resets).is_some() {
         band.for_each_token(&(0..band.steps()), |_, step, index| {
-            let place = course.place(course.flags, step, index);
+            let place = schedule.place(schedule.flags, step, index);
             sum = draw(sum, 2 * place + usize::from(call.batch.resets.is_some_and(|resets| resets[place])));
         });
     }
@@ -75,13 +74,13 @@ fn checksum_rows(call: &CheckedCall, band: Band) -> u64 {
 }
 
 /// It is there to notice a buffer that was refilled between the two calls. Padding is not read.
-fn checksum_values(call: &CheckedCall, band: Band, settings: Settings) -> u64 {
+fn checksum_values(call: &CheckedCall, band: Band, settings: RecordingOptions) -> u64 {
     let (batch, spec) = (call.batch, call.rnn.spec());
-    let (course, width) = (Course::new(batch, band, false), spec.input_size());
+    let (schedule, width) = (Schedule::new(batch, band, false), spec.input_size());
     // Backward reads premultiplied input only to compute steps again.
     let is_read = !spec.is_premultiplied() || settings.checkpoints.is_some();
     let input = is_read.then_some((call.input, batch.input_places(width), width));
-    let attention = batch.attention.map(|values| (values, course.flags, 1));
+    let attention = batch.attention.map(|values| (values, schedule.flags, 1));
 
     let mut sum = 0;
     for (values, places, width) in input.into_iter().chain(attention) {
@@ -89,7 +88,7 @@ fn checksum_values(call: &CheckedCall, band: Band, settings: Settings) -> u64 {
             sum = add_source(sum, values, 0..values.len());
         } else {
             band.for_each_token(&(0..band.steps()), |_, step, index| {
-                let place = course.place(places, step, index);
+                let place = schedule.place(places, step, index);
                 sum = add_source(sum, values, place..place + width);
             });
         }
@@ -98,13 +97,15 @@ fn checksum_values(call: &CheckedCall, band: Band, settings: Settings) -> u64 {
 }
 
 #[inline]
-fn add_source(sum: u64, values: Source, range: Range<usize>) -> u64 {
+fn add_source(sum: u64, values: TypedSlice, range: Range<usize>) -> u64 {
     match values {
-        Source::F32(values) => values[range].chunks(256).fold(sum, |sum, chunk| add_values(sum, chunk, f32::to_bits)),
-        Source::Bf16(values) => {
+        TypedSlice::F32(values) => {
+            values[range].chunks(256).fold(sum, |sum, chunk| add_values(sum, chunk, f32::to_bits))
+        }
+        TypedSlice::Bf16(values) => {
             values[range].chunks(256).fold(sum, |sum, chunk| add_values(sum, chunk, |value| value.to_bits().into()))
         }
-        Source::Bytes(..) => unreachable!("int8 is not trainable"),
+        TypedSlice::Bytes(..) => unreachable!("int8 is not trainable"),
     }
 }
 

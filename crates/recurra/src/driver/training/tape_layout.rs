@@ -13,8 +13,8 @@ use std::ops::Range;
 
 use recurra_kernels::LINE;
 
-use super::band::Band;
 use crate::error::volume;
+use crate::schedule::Band;
 use crate::weights::packed::Rnn;
 
 #[derive(Clone, Copy)]
@@ -98,7 +98,7 @@ impl TapeLayout {
 
     /// A band's part of the tape.
     pub(super) fn band(&self, band: &Band) -> Range<usize> {
-        let [start, end] = [0, band.rows.len()].map(|index| self.offset(band.first + index, band.before[index]));
+        let [start, end] = [0, band.rows.len()].map(|index| self.offset(band.first + index, band.before(index)));
         start..end
     }
 
@@ -114,7 +114,7 @@ impl TapeLayout {
     /// The place in its track of the start that row `index` has at `step`: its `h`, and then any `c`.
     #[inline]
     pub(super) fn start(&self, band: &Band, step: usize, index: usize) -> Range<usize> {
-        let number = self.starts_before(index, band.before[index]) - self.starts_before(0, band.before[0]);
+        let number = self.starts_before(index, band.before(index)) - self.starts_before(0, band.before(0));
         let start = (number + step / self.interval) * self.start;
         start..start + self.start
     }

@@ -7,10 +7,10 @@ use std::borrow::Cow;
 use recurra::{Convention, Padding, Precision, Rnn, Role, Spec, Weights};
 use recurra_kernels::Target;
 
-pub(crate) use self::settings::Settings;
+pub(crate) use self::settings::LayerAttributes;
 use super::{NodeCall, Operator, foreign_layer, one, quantize, several};
 use crate::graph::PackedNode;
-use crate::graph::compute::recurrent::Sequences;
+use crate::graph::compute::recurrent::LayerOperands;
 use crate::graph::element::Type;
 use crate::graph::plan::Planner;
 use crate::graph::quantized_lstm::QuantizedLstm;
@@ -55,15 +55,15 @@ pub(crate) fn is_standard(operator: &str) -> bool {
 
 /// A node's weights, before they are packed.
 #[derive(PartialEq)]
-pub(crate) struct Unpacked {
+pub(crate) struct NodeWeights {
     spec: Spec,
     tensors: Vec<(Role, Vec<f32>)>,
     is_quantized: bool,
 }
 
-impl Unpacked {
+impl NodeWeights {
     pub(crate) fn read(planner: &mut Planner, call: &NodeCall) -> Result<Self> {
-        let (settings, is_quantized) = (Settings::read(call.node)?, call.node.operator == QUANTIZED);
+        let (settings, is_quantized) = (LayerAttributes::read(call.node)?, call.node.operator == QUANTIZED);
         let mut matrix = |index: usize, name: &str| {
             let matrix = call.optional(index).ok_or_else(|| Error::missing(format_args!("its input {name}")))?;
             if matrix.rank() != 3 || matrix.shape.iter().any(|size| !(1..=MAX_SIZE).contains(size)) {
@@ -122,12 +122,12 @@ fn dequantize(planner: &mut Planner, call: &NodeCall, index: usize) -> Result<Te
 fn standard(planner: &mut Planner, call: &NodeCall) -> Result<Vec<Tensor>> {
     let layer = match call.layer()? {
         Some(layer) => Cow::Borrowed(layer),
-        None => Cow::Owned(Unpacked::read(planner, call)?.pack(planner.target, &planner.precision)?),
+        None => Cow::Owned(NodeWeights::read(planner, call)?.pack(planner.target, &planner.precision)?),
     };
     let (rnn, batch_first) = (layer.recurrent().ok_or_else(foreign_layer)?.rnn(), call.node.flag("layout", false)?);
     // Layout 1 has the rows first in everything.
     let swap = |x: &Tensor| if batch_first && x.rank() == 3 { x.move_axis(1, 0) } else { x.clone() };
-    let sequences = Sequences {
+    let sequences = LayerOperands {
         x: swap(call.input(0)?),
         lengths: call.optional(4).cloned(),
         mask: None,
@@ -144,7 +144,7 @@ fn standard(planner: &mut Planner, call: &NodeCall) -> Result<Vec<Tensor>> {
 
 fn masked(planner: &mut Planner, call: &NodeCall) -> Result<Vec<Tensor>> {
     let rnn = call.layer()?.and_then(PackedNode::recurrent).ok_or_else(foreign_layer)?.rnn();
-    let sequences = Sequences {
+    let sequences = LayerOperands {
         x: call.input(0)?.clone(),
         lengths: None,
         mask: call.optional(1).cloned(),

@@ -7,7 +7,7 @@ use crate::graph::ir::{Node, invalid_attribute as invalid};
 use crate::limits::MAX_SIZE;
 
 /// What a node's attributes say of its layer.
-pub(crate) struct Settings {
+pub(crate) struct LayerAttributes {
     /// For each direction, without peepholes.
     cells: Vec<Cell>,
     direction: Direction,
@@ -15,7 +15,7 @@ pub(crate) struct Settings {
     pub(crate) warnings: Vec<String>,
 }
 
-impl Settings {
+impl LayerAttributes {
     pub(crate) fn read(node: &Node) -> Result<Self> {
         let mut cell = match node.operator.as_str() {
             "RNN" => Cell::rnn(Activation::Tanh),
@@ -69,12 +69,15 @@ impl Settings {
         if !(names.is_empty() || names.len() == wanted || kind == CellKind::Rnn && names.len() == 2) {
             return Err(invalid("activations", format_args!("{wanted} names"), names.len()));
         }
-        let mut lists = [Parameters::read("activation_alpha", node)?, Parameters::read("activation_beta", node)?];
+        let mut lists = [
+            ActivationParameters::read("activation_alpha", node)?,
+            ActivationParameters::read("activation_beta", node)?,
+        ];
         for (index, name) in names.iter().take(wanted).enumerate() {
             let cell = &mut self.cells[index / setters.len()];
             *cell = setters[index % setters.len()](*cell, activation(name, &mut lists)?);
         }
-        for Parameters { name, values } in lists.iter().filter(|list| !list.values.is_empty()) {
+        for ActivationParameters { name, values } in lists.iter().filter(|list| !list.values.is_empty()) {
             self.warnings.push(format!(
                 "{node}: `{name}` ends with {values:?}, which no activation takes; \
                  those that need one take the next in turn"
@@ -85,12 +88,12 @@ impl Settings {
 }
 
 /// What is left of `activation_alpha` or `activation_beta`. Only functions that have the parameter take an entry.
-struct Parameters<'a> {
+struct ActivationParameters<'a> {
     name: &'static str,
     values: &'a [f32],
 }
 
-impl<'a> Parameters<'a> {
+impl<'a> ActivationParameters<'a> {
     fn read(name: &'static str, node: &'a Node) -> Result<Self> {
         Ok(Self { name, values: node.floats(name)?.unwrap_or_default() })
     }
@@ -102,7 +105,7 @@ impl<'a> Parameters<'a> {
     }
 }
 
-fn activation(name: &str, [alpha, beta]: &mut [Parameters; 2]) -> Result<Activation> {
+fn activation(name: &str, [alpha, beta]: &mut [ActivationParameters; 2]) -> Result<Activation> {
     Ok(match name.to_ascii_lowercase().as_str() {
         "sigmoid" => Activation::Sigmoid,
         "tanh" => Activation::Tanh,

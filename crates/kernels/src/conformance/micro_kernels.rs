@@ -4,11 +4,10 @@
 //! The factors are small whole numbers, for which every scheme is exact.
 
 use crate::arithmetic::{Affine, Arithmetic, WeightType};
+use crate::gemm::contract::{GemmKernels, MAX_WIDTH, MicroKernelArgs, PanelHeader};
 use crate::gemm::matrix::{Columns, Matrix, Offsets};
-use crate::gemm::micro_kernel::MicroKernelArgs;
-use crate::gemm::scheme::PanelHeader;
 use crate::gemm::select::gemm_kernels;
-use crate::gemm::table::{GemmKernels, MAX_ROWS, MAX_WIDTH};
+use crate::gemm::table::MAX_ROWS;
 use crate::gemm::weight_gradient::{self, OVERREAD, WeightGradientArgs, weight_gradient_kernel};
 use crate::memory::strided::Strided;
 use crate::pack::narrow::Strip;
@@ -24,7 +23,7 @@ const DEPTHS: [usize; 12] = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 35];
 const UNTOUCHED: f32 = 12_345.0;
 
 fn targets() -> impl Iterator<Item = Target> {
-    Isa::available().filter_map(Target::new)
+    Isa::available().filter_map(Target::new).chain([Target::MOCK_UNIT])
 }
 
 fn whole_numbers(random: &mut fastrand::Rng, len: usize) -> Vec<f32> {
@@ -53,7 +52,8 @@ fn check_product(matrix: &Matrix, [rows, count, pause]: [usize; 3], random: &mut
         (vec![0.0; all_rows * matrix.encoded_stride()], vec![UNTOUCHED; (all_rows + 1) * stride]);
     let (scratch, c) = (Strided::writing(&mut encoded, matrix.encoded_stride()), Strided::writing(&mut found, stride));
     let panels = Strided::reading(&packed, matrix.height * width * lanes);
-    let (b, pause) = (panels.at(0, PanelHeader::rows(layout) * width * lanes), words.min(pause * layout.parts()));
+    let (b, pause) = (panels.at(0, PanelHeader::rows(layout) * width * lanes), words.min(pause * layout.pause_step()));
+    let _mode = kernels.mode.enter();
     // SAFETY: the target vouched for the CPU, and the buffers have these rows and all the matrix's columns and terms.
     unsafe {
         let a = matrix.encode(Strided::reading(&operand, depth), all_rows, scratch, Some(CODES));
@@ -78,8 +78,8 @@ fn check_product(matrix: &Matrix, [rows, count, pause]: [usize; 3], random: &mut
     );
 }
 
-#[test]
-fn every_micro_kernel_gives_the_plain_product() {
+/// Below, at and above each of its block sizes.
+pub fn every_micro_kernel_gives_the_plain_product() {
     let (mut random, mut tested) = (fastrand::Rng::with_seed(1), Vec::<&GemmKernels>::new());
     let arithmetics = [Arithmetic::F32, Arithmetic::F16, BF16, Arithmetic::Int8, Arithmetic::StaticInt8(CODES)];
     for kernels in targets().flat_map(|target| arithmetics.map(|arithmetic| gemm_kernels(target, arithmetic))) {
@@ -87,9 +87,14 @@ fn every_micro_kernel_gives_the_plain_product() {
             continue;
         }
         tested.push(kernels);
-        for (width, rows) in (1..=MAX_WIDTH).flat_map(|width| (1..=MAX_ROWS).map(move |rows| (width, rows))) {
+        let step = kernels.layout.depth_step * kernels.layout.word_terms;
+        for (width, rows) in
+            (1..=MAX_WIDTH).flat_map(|width| (1..=kernels.for_width(width).max_rows()).map(move |rows| (width, rows)))
+        {
             for panels in 1..=kernels.for_width(width).max_panels(rows) {
-                for depth in DEPTHS {
+                for depth in
+                    DEPTHS.into_iter().chain([step - 1, step, step + 1, 3 * step].into_iter().filter(|_| step > 4))
+                {
                     let count = if rows > 1 && panels == 1 { random.usize(1..=3) } else { 1 };
                     let pause = if random.bool() { depth } else { random.usize(1..=5) };
                     check_product(&matrix(kernels, [panels, width, depth]), [rows, count, pause], &mut random);
@@ -100,8 +105,8 @@ fn every_micro_kernel_gives_the_plain_product() {
     assert!(tested.len() >= 4, "every instruction set has a scheme for each type of weights");
 }
 
-#[test]
-fn every_gradient_tile_gives_the_plain_outer_product() {
+/// Likewise for the kernels of the gradient of the weights.
+pub fn every_gradient_tile_gives_the_plain_outer_product() {
     let mut random = fastrand::Rng::with_seed(2);
     for (target, arithmetic) in targets().flat_map(|target| [(target, Arithmetic::F32), (target, BF16)]) {
         // A tile has a row for each input, so these depths take every tile alone, and then two at once.
@@ -140,11 +145,4 @@ fn every_gradient_tile_gives_the_plain_outer_product() {
             }
         }
     }
-}
-
-#[test]
-#[cfg(debug_assertions)]
-#[should_panic = "2 rows of 3"]
-fn a_view_knows_its_bounds() {
-    Strided::reading(&[0.0; 7], 4).at(0, 1).debug_assert_spans(2, 3);
 }

@@ -4,44 +4,49 @@ use std::cmp::Reverse;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::arena::Arena;
-use super::call::CheckedCall;
+use crate::batch::layout::Batch;
 use crate::error::{Error, Result, check_len};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Row {
+pub(crate) struct Row {
     /// In the batch.
-    pub(super) index: usize,
+    pub(crate) index: usize,
     /// In the initial and final states.
-    pub(super) state: usize,
+    pub(crate) state: usize,
     /// Its tokens, padding included.
-    pub(super) span: usize,
+    pub(crate) span: usize,
     /// No token from here on is real.
-    pub(super) end: usize,
+    pub(crate) end: usize,
     /// Its real tokens.
-    pub(super) real: usize,
+    pub(crate) real: usize,
+    /// The real tokens of all the rows that run before it.
+    pub(super) before: usize,
 }
 
-/// The rows, those with most real tokens first. Whatever the step, the rows that are still running are then the first
-/// ones, and no time goes on padding.
+/// Fills `rows`, those with most real tokens first. The states have `state_rows` rows.
 #[inline]
-pub(super) fn list<'a>(call: &CheckedCall, arena: &mut Arena<'a>) -> Result<&'a [Row]> {
-    let (batch, rows) = (call.batch, arena.take::<Row>(call.extent.rows));
-    if let Some(state_rows) = batch.state_rows {
-        check_state_rows(state_rows, call.state_rows, rows)?;
+pub(super) fn list(batch: &Batch, state_rows: usize, rows: &mut [Row]) -> Result<()> {
+    if let Some(named) = batch.state_rows {
+        check_state_rows(named, state_rows, rows)?;
     }
     let flags = batch.places(1, None);
     for (index, row) in rows.iter_mut().enumerate() {
         let span = batch.span(index);
         let end = batch.length(index).unwrap_or(span);
         let real = batch.mask.map_or(end, |mask| (0..end).filter(|&t| mask[flags.at(t, index)]).count());
-        *row = Row { index, state: batch.state_rows.map_or(index, |state_rows| state_rows[index]), span, end, real };
+        let state = batch.state_rows.map_or(index, |named| named[index]);
+        *row = Row { index, state, span, end, real, before: 0 };
     }
     if !batch.is_regular() {
         rows.sort_unstable_by_key(|row| (Reverse(row.real), row.index));
     }
-    Ok(rows)
+    // Strides of zero allow more tokens than can be counted.
+    let mut tokens = 0_usize;
+    for row in rows {
+        (row.before, tokens) = (tokens, tokens.saturating_add(row.real));
+    }
+    Ok(())
 }
 
 /// Checks that `named` has a different one of `available` rows for each row of `scratch`.

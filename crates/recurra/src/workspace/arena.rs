@@ -5,22 +5,22 @@ use recurra_kernels::LINE;
 
 /// The values that `parts` take when each starts on a cache line.
 #[inline]
-pub(super) fn total<const N: usize>(parts: [usize; N]) -> usize {
+pub(crate) fn total<const N: usize>(parts: [usize; N]) -> usize {
     parts.into_iter().fold(0_usize, |lines, part| lines.saturating_add(part.div_ceil(LINE))).saturating_mul(LINE)
 }
 
 /// The values that hold `len` of `T`.
-pub(super) fn values_for<T>(len: usize) -> usize {
+pub(crate) fn values_for<T>(len: usize) -> usize {
     len.saturating_mul(size_of::<T>() / size_of::<f32>())
 }
 
 /// What is left of a workspace. It starts on a cache line.
-pub(super) struct Arena<'a>(pub(super) &'a mut [f32]);
+pub(crate) struct Arena<'a>(pub(crate) &'a mut [f32]);
 
 impl<'a> Arena<'a> {
     /// The next `len` of `T`, holding whatever they held before.
     #[inline]
-    pub(super) fn take<T: Pod>(&mut self, len: usize) -> &'a mut [T] {
+    pub(crate) fn take<T: Pod>(&mut self, len: usize) -> &'a mut [T] {
         let values = values_for::<T>(len);
         let part = self.0.split_off_mut(..values.next_multiple_of(LINE)).expect("the plan has room for each part");
         bytemuck::cast_slice_mut(&mut part[..values])
