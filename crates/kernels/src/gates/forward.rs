@@ -180,7 +180,7 @@ impl<'a, V: Vector, P: Phase, const N: usize, const SAVE: bool> GateUnits<'a, V,
 macro_rules! load {
     ($units:ident.$operand:ident[$index:expr]) => {
         // SAFETY: promised to `GateUnits::new`, and each use asserts that the phase has this vector.
-        each!(i => unsafe { V::load($units.sites[i].$operand.start.add($index * V::LANES)) })
+        each!(i => unsafe { V::load($units.sites[i].$operand.at(0, $index * V::LANES).start) })
     };
 }
 

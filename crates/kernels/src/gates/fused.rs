@@ -172,7 +172,7 @@ unsafe fn step_group<V: Vector, P: Phase, const N: usize, const SAVE: bool>(
             macro_rules! add {
                 ($blocks:expr) => {
                     for k in 0..depth {
-                        let value = V::splat(*h.start.add(k));
+                        let value = V::splat(h.at(0, k).start.read());
                         for block in $blocks {
                             for gate in 0..gates {
                                 let weights = V::load(place(k + 1, block * gates + gate));

@@ -49,11 +49,10 @@ impl<S: Scheme, const ROWS: usize, const PANELS: usize, const WIDTH: usize> Kern
                     sums = [load_runs(header); ROWS];
                 }
 
-                let unrolls = const { !S::Vector::LOADS_FIRST && (PANELS == 1 || S::BY_LANE) };
-                let unrolled = if unrolls { depth - depth % UNROLL } else { 0 };
+                let unrolled = if Self::UNROLLS { depth - depth % UNROLL } else { 0 };
                 if const { PANELS > 1 && S::BY_LANE } {
                     Self::add_turns::<false>(&mut sums, a, b, unrolled, &mut ahead, (0, 0));
-                } else if unrolls {
+                } else if Self::UNROLLS {
                     // A tile that is alone on its panel fetches every line itself. Two or more share the work.
                     let lines = const { (UNROLL * Self::PACE).div_ceil(LINE) };
                     if const { Self::PACE > LINE } && ahead.stride == pace {
@@ -74,28 +73,27 @@ impl<S: Scheme, const ROWS: usize, const PANELS: usize, const WIDTH: usize> Kern
                     Self::add(&mut sums, a, b, depth - 1, 0);
                 }
 
-                // The compiler would not unroll the finish of more sums, and would then keep all of them in memory.
-                let in_registers = const { ROWS * PANELS * WIDTH <= 12 };
-                let finish = const { S::LAYOUT.is_integer() } && finish;
                 let header = Strided { stride: run, ..header };
                 for row in 0..ROWS {
                     for panel in 0..PANELS {
                         for vector in 0..WIDTH {
                             let (mut sum, column) = (sums[row][panel][vector], vector * V::LANES);
-                            if in_registers && finish {
+                            if const { S::LAYOUT.is_integer() && Self::FINISHES_IN_REGISTERS } && finish {
                                 sum = dequantize(sum, header.at(0, panel * b.stride + column), a.at(row, depth).start);
                             }
                             sum.store(c.at(row, panel * run + column).start);
                         }
                     }
                 }
-                for row in 0..if !in_registers && finish { ROWS } else { 0 } {
-                    for panel in 0..PANELS {
-                        for vector in 0..WIDTH {
-                            let (column, trailer) = (vector * V::LANES, a.at(row, depth).start);
-                            let place = c.at(row, panel * run + column).start;
-                            dequantize(S::Vector::load(place), header.at(0, panel * b.stride + column), trailer)
-                                .store(place);
+                if const { S::LAYOUT.is_integer() && !Self::FINISHES_IN_REGISTERS } && finish {
+                    for row in 0..ROWS {
+                        for panel in 0..PANELS {
+                            for vector in 0..WIDTH {
+                                let (column, trailer) = (vector * V::LANES, a.at(row, depth).start);
+                                let place = c.at(row, panel * run + column).start;
+                                dequantize(S::Vector::load(place), header.at(0, panel * b.stride + column), trailer)
+                                    .store(place);
+                            }
                         }
                     }
                 }
@@ -108,6 +106,9 @@ impl<S: Scheme, const ROWS: usize, const PANELS: usize, const WIDTH: usize> Kern
 impl<S: Scheme, const ROWS: usize, const PANELS: usize, const WIDTH: usize> MicroKernel<S, ROWS, PANELS, WIDTH> {
     /// Words of a panel for each word of the operand.
     const PACE: usize = S::LAYOUT.group_words(WIDTH * S::Vector::LANES) / S::LAYOUT.parts();
+    const UNROLLS: bool = !S::Vector::LOADS_FIRST && (PANELS == 1 || S::BY_LANE);
+    /// The compiler would not unroll the finish of more integer sums, and would then keep all of them in memory.
+    const FINISHES_IN_REGISTERS: bool = ROWS * PANELS * WIDTH <= 12;
 
     /// Adds `word`, which is word `part` of its group.
     ///
@@ -188,7 +189,7 @@ unsafe fn load_runs<V: Vector, const PANELS: usize, const WIDTH: usize>(from: St
 pub(crate) unsafe fn dequantize<V: Vector>(sums: V, header: Strided, trailer: *const f32) -> V {
     // SAFETY: the caller's promise.
     unsafe {
-        let (scale, minus_zero) = (V::splat(*trailer), V::splat(*trailer.add(1)));
+        let (scale, minus_zero) = (V::splat(trailer.read()), V::splat(trailer.wrapping_add(1).read()));
         let centred = minus_zero.mul_add(V::load(header.at(PanelHeader::TOTAL, 0).start), sums.integers_to_floats());
         centred.mul_add(
             scale * V::load(header.at(PanelHeader::STEP, 0).start),
@@ -264,7 +265,7 @@ pub(crate) unsafe fn add_word<S: Scheme, const ROWS: usize, const PANELS: usize,
         if const { ROWS < PANELS * WIDTH } {
             let mut column = [zero; ROWS];
             for row in 0..ROWS {
-                column[row] = S::Vector::splat(*a.at(row, 0).start);
+                column[row] = S::Vector::splat(a.at(row, 0).start.read());
             }
             for panel in 0..PANELS {
                 for vector in 0..WIDTH {
@@ -282,7 +283,7 @@ pub(crate) unsafe fn add_word<S: Scheme, const ROWS: usize, const PANELS: usize,
                 }
             }
             for row in 0..ROWS {
-                let word = S::Vector::splat(*a.at(row, 0).start);
+                let word = S::Vector::splat(a.at(row, 0).start.read());
                 for panel in 0..PANELS {
                     for vector in 0..WIDTH {
                         let sum = S::mul_add(word, weights[panel][vector], sums[row][panel][vector]);

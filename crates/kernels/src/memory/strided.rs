@@ -57,10 +57,10 @@ impl Strided {
         Self::new(values.as_mut_ptr(), values.len(), stride)
     }
 
-    /// The view whose corner is at `row` and `column`.
+    /// The view whose corner is at `row` and `column`. It may lie anywhere, as only a use is checked.
     #[inline(always)]
     pub(crate) fn at(self, row: usize, column: usize) -> Self {
-        Self { start: self.start.wrapping_add(row * self.stride + column), ..self }
+        Self { start: self.start.wrapping_add(row.wrapping_mul(self.stride).wrapping_add(column)), ..self }
     }
 
     /// A view of its first `len` values, with another stride. It moves past them.

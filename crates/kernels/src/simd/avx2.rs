@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 
 use recurra_cells::Real;
 
-use crate::simd::vector::{Kernel, Vector, operators};
+use crate::simd::vector::{Kernel, Vector, operators, read_register, write_register};
 
 #[derive(Clone, Copy)]
 pub(crate) struct F32x8(pub(crate) __m256);
@@ -76,7 +76,7 @@ impl Vector for F32x8 {
     #[inline(always)]
     unsafe fn load(from: *const f32) -> Self {
         // SAFETY: the caller's promise.
-        Self(unsafe { _mm256_loadu_ps(from) })
+        Self(unsafe { read_register(from) })
     }
 
     #[inline(always)]
@@ -100,14 +100,14 @@ impl Vector for F32x8 {
     #[inline(always)]
     unsafe fn load_f16(from: *const f32) -> Self {
         // SAFETY: the caller's promise.
-        Self(unsafe { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) })
+        Self(unsafe { _mm256_cvtph_ps(read_register(from)) })
     }
 
     #[inline(always)]
     unsafe fn load_bf16(from: *const f32, part: usize) -> Self {
         // SAFETY: the caller's promise.
         Self::from_bits(unsafe {
-            let pairs = _mm256_loadu_si256(from.cast());
+            let pairs = read_register(from);
             if part == 0 { _mm256_slli_epi32::<16>(pairs) } else { _mm256_and_si256(pairs, _mm256_set1_epi32(!0xffff)) }
         })
     }
@@ -115,7 +115,7 @@ impl Vector for F32x8 {
     #[inline(always)]
     unsafe fn store(self, to: *mut f32) {
         // SAFETY: the caller's promise.
-        unsafe { _mm256_storeu_ps(to, self.0) }
+        unsafe { write_register(to, self.0) }
     }
 
     #[inline(always)]

@@ -6,7 +6,7 @@ use std::mem::transmute;
 
 use recurra_cells::{PIECE_SHIFT, PIECES, Real};
 
-use crate::simd::vector::{Kernel, Vector, operators};
+use crate::simd::vector::{Kernel, Vector, operators, read_register, write_register};
 
 #[derive(Clone, Copy)]
 pub(crate) struct F32x16(pub(crate) __m512);
@@ -99,7 +99,7 @@ impl Vector for F32x16 {
     #[inline(always)]
     unsafe fn load(from: *const f32) -> Self {
         // SAFETY: the caller's promise.
-        Self(unsafe { _mm512_loadu_ps(from) })
+        Self(unsafe { read_register(from) })
     }
 
     #[inline(always)]
@@ -117,14 +117,14 @@ impl Vector for F32x16 {
     #[inline(always)]
     unsafe fn load_f16(from: *const f32) -> Self {
         // SAFETY: the caller's promise.
-        Self(unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) })
+        Self(unsafe { _mm512_cvtph_ps(read_register(from)) })
     }
 
     #[inline(always)]
     unsafe fn load_bf16(from: *const f32, part: usize) -> Self {
         // SAFETY: the caller's promise.
         Self::from_bits(unsafe {
-            let pairs = _mm512_loadu_si512(from.cast());
+            let pairs = read_register(from);
             if part == 0 { _mm512_slli_epi32::<16>(pairs) } else { _mm512_and_si512(pairs, _mm512_set1_epi32(!0xffff)) }
         })
     }
@@ -132,7 +132,7 @@ impl Vector for F32x16 {
     #[inline(always)]
     unsafe fn store(self, to: *mut f32) {
         // SAFETY: the caller's promise.
-        unsafe { _mm512_storeu_ps(to, self.0) }
+        unsafe { write_register(to, self.0) }
     }
 
     #[inline(always)]

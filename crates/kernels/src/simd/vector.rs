@@ -166,6 +166,32 @@ pub(crate) trait Vector: Real {
     unsafe fn enter<K: Kernel>(args: &K::Args);
 }
 
+#[repr(C, packed)]
+struct Unaligned<T>(T);
+
+/// Reads a register from any address. The intrinsics for that use a checked copy, which in a debug build is a call
+/// that spills every sum, and makes the kernels several times as slow to compile and to run.
+///
+/// # Safety
+/// Its bytes must be readable.
+#[inline(always)]
+#[allow(dead_code, reason = "some targets have only the portable vector")]
+pub(crate) unsafe fn read_register<T: Copy>(from: *const f32) -> T {
+    // SAFETY: the caller's promise.
+    unsafe { from.cast::<Unaligned<T>>().read() }.0
+}
+
+/// Likewise writes one.
+///
+/// # Safety
+/// Its bytes must be writable.
+#[inline(always)]
+#[allow(dead_code, reason = "likewise")]
+pub(crate) unsafe fn write_register<T>(to: *mut f32, register: T) {
+    // SAFETY: the caller's promise.
+    unsafe { to.cast::<Unaligned<T>>().write(Unaligned(register)) }
+}
+
 /// A loop written once for all instruction sets.
 ///
 /// Everything that `run` calls must be `#[inline(always)]`. A function or closure left out of line is compiled without

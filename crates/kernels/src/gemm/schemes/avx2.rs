@@ -6,7 +6,7 @@ use crate::arithmetic::WeightType;
 use crate::gemm::contract::TermLayout;
 use crate::gemm::scheme::Scheme;
 use crate::simd::avx2::F32x8;
-use crate::simd::vector::{Kernel, Vector};
+use crate::simd::vector::{Kernel, Vector, read_register, write_register};
 
 /// Sums that leave registers for an integer product on its way to its sum.
 const INTEGER_ACCUMULATORS: usize = 10;
@@ -44,7 +44,7 @@ impl Scheme for Pairs {
     #[inline(always)]
     unsafe fn load(from: *const f32, _: usize) -> F32x8 {
         // SAFETY: the caller's promise.
-        F32x8::from_bits(unsafe { _mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())) })
+        F32x8::from_bits(unsafe { _mm256_cvtepi8_epi16(read_register(from)) })
     }
 
     #[inline(always)]
@@ -59,7 +59,7 @@ impl Scheme for Pairs {
         unsafe {
             let quads = _mm256_shuffle_epi8(terms.bits(), _mm256_set1_epi64x(0x0d0c_0908_0504_0100));
             let halves = _mm_unpacklo_epi64(_mm256_castsi256_si128(quads), _mm256_extracti128_si256::<1>(quads));
-            _mm_storeu_si128(to.cast(), halves);
+            write_register(to, halves);
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::arithmetic::WeightType;
 use crate::gemm::contract::TermLayout;
 use crate::gemm::scheme::Scheme;
 use crate::simd::avx512::F32x16;
-use crate::simd::vector::{Kernel, Vector};
+use crate::simd::vector::{Kernel, Vector, read_register, write_register};
 
 /// `sums + products`, as integers. Settling keeps the compiler from adding up several products first, in registers
 /// that a tile does not have.
@@ -25,7 +25,7 @@ fn accumulate(sums: F32x16, products: __m512i) -> F32x16 {
 #[inline(always)]
 unsafe fn store_bytes(terms: F32x16, to: *mut f32) {
     // SAFETY: the caller's promise.
-    unsafe { _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(terms.bits())) }
+    unsafe { write_register(to, _mm512_cvtepi32_epi8(terms.bits())) }
 }
 
 /// Exact for any weights, as they are widened to 16 bits.
@@ -38,7 +38,7 @@ impl Scheme for Pairs {
     #[inline(always)]
     unsafe fn load(from: *const f32, _: usize) -> F32x16 {
         // SAFETY: the caller's promise.
-        F32x16::from_bits(unsafe { _mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast())) })
+        F32x16::from_bits(unsafe { _mm512_cvtepi8_epi16(read_register(from)) })
     }
 
     #[inline(always)]
@@ -50,7 +50,7 @@ impl Scheme for Pairs {
     #[inline(always)]
     unsafe fn store_terms(terms: F32x16, to: *mut f32) {
         // SAFETY: the caller's promise.
-        unsafe { _mm256_storeu_si256(to.cast(), _mm512_cvtepi32_epi16(terms.bits())) }
+        unsafe { write_register(to, _mm512_cvtepi32_epi16(terms.bits())) }
     }
 }
 
@@ -131,7 +131,7 @@ impl Scheme for Bf16 {
     #[inline(always)]
     unsafe fn store_terms(terms: F32x16, to: *mut f32) {
         // SAFETY: the caller's promise.
-        unsafe { to.cast::<__m256bh>().write_unaligned(_mm512_cvtneps_pbh(terms.0)) }
+        unsafe { write_register(to, _mm512_cvtneps_pbh(terms.0)) }
     }
 
     #[inline(always)]
