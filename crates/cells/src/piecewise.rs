@@ -89,8 +89,8 @@ impl Curve {
         }
     }
 
-    /// The quartic through the Chebyshev points of `start..=end`, which include its ends. The first piece has two points
-    /// all but at zero, so that its slope is exact there too, and the tanh of a tiny number is that number.
+    /// The quartic through the Chebyshev points of `start..=end`, which include its ends. The first piece has two
+    /// points all but at zero, so that its slope is exact there too, and the tanh of a tiny number is that number.
     const fn interpolate(self, start: f64, end: f64) -> [f32; TERMS] {
         const SIDE: f64 = core::f64::consts::FRAC_1_SQRT_2 / 2.0;
         const NODES: [f64; TERMS] = [0.0, 0.5 - SIDE, 0.5, 0.5 + SIDE, 1.0];

@@ -1,7 +1,7 @@
 //! The data files of the `recurra` program: audio, tables and NumPy's arrays.
 //!
-//! Libraries parse the formats. This crate turns each into a [`Source`], which is read a block at a time. It is internal
-//! and has no stable interface, and its messages name the program's options.
+//! Libraries parse the formats. This crate turns each into a [`Source`], which is read a block at a time. It is
+//! internal and has no stable interface, and its messages name the program's options.
 
 pub mod audio;
 mod input_file;

@@ -137,12 +137,6 @@ pub struct Buffered {
 }
 
 impl Buffered {
-    /// The same values under another shape of the same size.
-    pub fn with_shape(self, shape: Vec<usize>) -> Self {
-        debug_assert_eq!(shape.iter().product::<usize>(), self.array.shape().iter().product::<usize>());
-        Self { shape, ..self }
-    }
-
     /// The same values as a recording, if there is a rate.
     pub fn with_sample_rate(self, sample_rate: Option<u32>) -> Self {
         Self { sample_rate, ..self }

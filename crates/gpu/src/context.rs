@@ -7,9 +7,9 @@ use recurra::{Batch, Convention, Precision, Rnn, Role, Spec, Weights, backend};
 
 use crate::device::Gpu;
 use crate::error::{Error, Result};
-use crate::forward::Forward;
+use crate::geometry::Geometry;
 use crate::kernel::{Kernel, Program, Variant};
-use crate::layer::{DeviceLayer, Geometry};
+use crate::layer::DeviceLayer;
 use crate::options::Options;
 
 /// A stack of recurrent layers, packed on a [`Gpu`]. Clones share its weights, which no call changes.
@@ -109,11 +109,6 @@ impl Context {
         } else {
             Batch::time_major(input, outer, inner)
         }
-    }
-
-    /// Starts to describe a call on `batch`.
-    pub fn forward<'a>(&'a self, batch: &'a Batch<'a>) -> Forward<'a> {
-        Forward::new(self, batch)
     }
 
     /// The same stack on `kernel`, if that supports it.

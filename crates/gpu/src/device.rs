@@ -66,7 +66,8 @@ impl Gpu {
         Ok(gpu)
     }
 
-    /// Uses your own device. Its callback for being lost stays yours, so a loss may show here only when results are read.
+    /// Uses your own device. Its callback for being lost stays yours, so a loss may show here only when results are
+    /// read.
     ///
     /// # Errors
     /// If its limits do not allow compute shaders with four storage buffers.

@@ -29,12 +29,15 @@ pub struct Forward<'a> {
     written: [Option<Output<'a>>; 3],
 }
 
-impl<'a> Forward<'a> {
-    pub(crate) fn new(context: &'a Context, batch: &'a Batch<'a>) -> Self {
+impl Context {
+    /// Starts to describe a call on `batch`.
+    pub fn forward<'a>(&'a self, batch: &'a Batch<'a>) -> Forward<'a> {
         let (read, written) = Default::default();
-        Self { context, batch, padding: Padding::Zero, output_strides: None, state: None, read, written }
+        Forward { context: self, batch, padding: Padding::Zero, output_strides: None, state: None, read, written }
     }
+}
 
+impl<'a> Forward<'a> {
     /// Takes all but the stack and the batch from a call of the engine's.
     pub(crate) fn like<'r: 'a>(self, request: Request<'r>) -> Self {
         let Request { padding, output_strides, state, initial: [hidden, cell], results, .. } = request;

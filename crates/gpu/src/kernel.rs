@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use crate::device::Gpu;
 use crate::error::{Error, Result, invalid, unsupported};
-use crate::layer::{DeviceMatrix, Geometry, QUAD};
+use crate::geometry::{DeviceMatrix, Geometry, QUAD};
 
 /// The registers, of 32 bits, that a persistent workgroup may fill with weights: in all, and in each thread.
 const KEPT_REGISTERS: [usize; 2] = [48 * 1024, 128];

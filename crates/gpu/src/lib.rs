@@ -28,6 +28,7 @@ mod driver;
 mod equations;
 mod error;
 mod forward;
+mod geometry;
 mod kernel;
 mod layer;
 mod lstm_stages;

@@ -7,8 +7,8 @@ use crate::array::{Input, Output, check_apart};
 use crate::device::{Gpu, Group};
 use crate::driver::{ARENA, Mode, Transfer};
 use crate::error::{Result, invalid, unsupported};
+use crate::geometry::{DeviceMatrix, Geometry};
 use crate::kernel::{DispatchParameters, Program, pointwise_source, product_source};
-use crate::layer::{DeviceMatrix, Geometry};
 use crate::workspace::{Dispatches, ENTRIES, TokenEntry, Workspace};
 
 /// The threads in a workgroup of the pointwise kernel.

@@ -49,8 +49,8 @@ impl FromStr for Tuning {
 }
 
 impl Context {
-    /// This stack, on the kernel that is fastest for `steps` steps of `rows` rows. The candidates are timed unless `tuning`
-    /// knows the winner for sizes within the same powers of two. The weights are shared.
+    /// This stack, on the kernel that is fastest for `steps` steps of `rows` rows. The candidates are timed unless
+    /// `tuning` knows the winner for sizes within the same powers of two. The weights are shared.
     ///
     /// # Errors
     /// If such a call would fail.

@@ -2,7 +2,8 @@
 
 use recurra::{Batch, Calibration, State};
 
-use crate::network::{SequenceSize, View};
+use crate::inputs::SequenceSize;
+use crate::network::View;
 use crate::{Array, Error, Model, Result};
 
 impl Model {

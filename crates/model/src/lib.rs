@@ -27,30 +27,37 @@
 //! # Ok::<(), recurra_model::Error>(())
 //! ```
 
-mod array;
-mod array_view;
-mod calibration;
-mod encoding;
-mod error;
-mod feedback;
-mod file;
-mod formats;
-mod graph;
-mod json;
-mod layer_info;
-mod limits;
-mod model;
-mod network;
-mod options;
-mod port;
-mod sequence;
-mod session;
-mod state_dict;
-mod stream;
+// Each group may use those above it.
 mod text;
 
+mod error;
+
+mod array;
+mod limits;
+mod options;
+
+mod encoding;
+mod file;
+mod layer_info;
+mod port;
+mod sequence;
+
+mod inputs;
+mod recurrent;
+
+mod graph;
+
+mod network;
+
+mod formats;
+
+mod model;
+
+mod calibration;
+mod session;
+
+pub use array::view::ArrayView;
 pub use array::{Array, ElementType};
-pub use array_view::ArrayView;
 #[doc(hidden)] // for the front ends
 pub use encoding::narrow;
 pub use error::{Error, Result};
@@ -58,12 +65,12 @@ pub use error::{Error, Result};
 pub use file::{draft_beside, spare};
 pub use layer_info::LayerInfo;
 pub use model::Model;
+pub use network::stream::{ModelStream, StreamState};
 pub use options::LoadOptions;
 #[doc(hidden)] // for the program
 pub use options::Question;
 pub use port::{Dim, Port};
 pub use sequence::SequencePort;
 pub use session::Session;
-pub use stream::{ModelStream, StreamState};
 #[doc(hidden)] // for the front ends
 pub use text::Printable;

@@ -1,5 +1,5 @@
-//! The limits on what a file may hold or ask for. Each is checked before the memory is taken, and `docs/limits.md` lists
-//! them.
+//! The limits on what a file may hold or ask for. Each is checked before the memory is taken, and `docs/limits.md`
+//! lists them.
 
 use std::cell::Cell;
 use std::fmt::Display;

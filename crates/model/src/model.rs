@@ -9,13 +9,11 @@ use recurra::{Accelerator, Precision, Rnn};
 use crate::formats::{self, Loaded, packed};
 use crate::graph::ir::Node;
 use crate::graph::operators::recurrent::STATEFUL;
-use crate::network::sequential::Recurrent;
 use crate::network::stack::Stack;
-use crate::network::{Resources, View};
+use crate::network::{Resources, Runner, View};
 use crate::options::Dtype;
-use crate::{
-    Error, LayerInfo, LoadOptions, ModelStream, Port, Printable, Question, Result, SequencePort, Session, file,
-};
+use crate::recurrent::Recurrent;
+use crate::{Error, LayerInfo, LoadOptions, ModelStream, Port, Printable, Question, Result, SequencePort, file};
 
 /// A model file, checked and packed. It is immutable: clones, sessions and streams share one copy of the weights.
 #[derive(Clone)]
@@ -43,8 +41,8 @@ impl Model {
         Self::settled(Self::with_questions(format, loaded), options)
     }
 
-    /// Loads a file in its own type, and guesses the answers to the questions that it leaves open. The program describes
-    /// such a model, and runs it only if none is left.
+    /// Loads a file in its own type, and guesses the answers to the questions that it leaves open. The program
+    /// describes such a model, and runs it only if none is left.
     #[doc(hidden)]
     pub fn examine(path: &Path, options: &LoadOptions) -> Result<(Self, Vec<Question>)> {
         formats::refuse_folder(path)?;
@@ -106,7 +104,8 @@ impl Model {
         Ok(converted.with_accelerator(self.accelerator.clone()))
     }
 
-    /// The same model, whose sessions and streams offer their recurrent layers to `accelerator`. All else runs on the CPU.
+    /// The same model, whose sessions and streams offer their recurrent layers to `accelerator`. All else runs on the
+    /// CPU.
     #[must_use]
     pub fn with_accelerator(&self, accelerator: impl Into<Option<Accelerator>>) -> Self {
         Self { shared: Arc::clone(&self.shared), accelerator: accelerator.into() }
@@ -207,16 +206,15 @@ impl Model {
         self.shared.loaded.network.sequence()
     }
 
-    /// Makes a session that runs whole arrays on at most `threads` threads.
-    pub fn session(&self, threads: usize) -> Session {
+    pub(crate) fn runner(&self, threads: usize) -> Box<dyn Runner> {
         let resources = Resources { threads: threads.max(1), accelerator: self.accelerator.clone() };
-        Session::new(self.clone(), Arc::clone(&self.shared.loaded.network).runner(resources))
+        Arc::clone(&self.shared.loaded.network).runner(resources)
     }
 
     /// Makes a stream of `rows` independent sequences, which gives the model's first output block by block.
     ///
     /// Models that look ahead are refused with [`Error::Unsupported`]. So is any graph but a lone recurrent node:
-    /// graphs stream through [`Session::with_feedback`].
+    /// graphs stream through [`Session::with_feedback`](crate::Session::with_feedback).
     pub fn stream(&self, rows: usize) -> Result<ModelStream> {
         let sequential = self.shared.loaded.network.sequential()?;
         ModelStream::new(&sequential, rows, self.accelerator.as_ref())

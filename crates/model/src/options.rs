@@ -44,7 +44,8 @@ impl LoadOptions {
         Self { dtype: Some(Dtype::Given(precision)), ..self }
     }
 
-    /// [`LoadOptions::with_dtype`] for the bindings. Static int8 has no plain name, and only a packed file can be in it.
+    /// [`LoadOptions::with_dtype`] for the bindings. Static int8 has no plain name, and only a packed file can be in
+    /// it.
     #[doc(hidden)]
     pub fn with_dtype_named(self, name: &str) -> Self {
         Self { dtype: Some(Dtype::Named(name.to_owned())), ..self }
@@ -52,8 +53,8 @@ impl LoadOptions {
 
     /// Runs one recurrent stack alone, without the rest of its model.
     ///
-    /// In a checkpoint it is the stack whose keys begin with `prefix` and a dot, and the empty prefix picks the one whose
-    /// keys have none. In an ONNX or Keras file, it is the recurrent layer of that name.
+    /// In a checkpoint it is the stack whose keys begin with `prefix` and a dot, and the empty prefix picks the one
+    /// whose keys have none. In an ONNX or Keras file, it is the recurrent layer of that name.
     pub fn with_prefix(self, prefix: &str) -> Self {
         Self { prefix: Some(prefix.strip_suffix('.').unwrap_or(prefix).to_owned()), ..self }
     }

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use crate::error::quoted_list;
-use crate::feedback::Carried;
-use crate::network::{InputList, Inputs, Runner};
+use crate::inputs::{Carried, InputList, Inputs};
+use crate::network::Runner;
 use crate::{Array, ArrayView, Error, Model, Port, Result};
 
 /// Runs a [`Model`] over named arrays, reusing its memory from run to run.
@@ -19,19 +19,23 @@ pub struct Session {
     flops: u64,
 }
 
-impl Session {
-    pub(crate) fn new(model: Model, runner: Box<dyn Runner>) -> Self {
-        let outputs = model.outputs().iter().map(|port| (port.name().to_owned(), Array::empty())).collect();
-        Self { model, runner, outputs, carried: Vec::new(), flops: 0 }
+impl Model {
+    /// Makes a session that runs whole arrays on at most `threads` threads.
+    pub fn session(&self, threads: usize) -> Session {
+        let outputs = self.outputs().iter().map(|port| (port.name().to_owned(), Array::empty())).collect();
+        Session { model: self.clone(), runner: self.runner(threads), outputs, carried: Vec::new(), flops: 0 }
     }
+}
 
+impl Session {
     /// Makes each run's `output` the next run's `input`, as a streaming model's state needs.
     ///
     /// The input starts as the model's default for it, or else as zeros. An open axis of those has the size of the
     /// axis of that name in another input, or else the rows of the main input. A run that is given the input uses that.
     pub fn with_feedback(mut self, output: &str, input: &str) -> Result<Self> {
         self.model.check_frames()?;
-        self.carried.push(Carried::new(&self.model, output, input, &self.carried)?);
+        let (from, to) = ((self.model.outputs(), output), (self.model.inputs(), input));
+        self.carried.push(Carried::new(from, to, self.model.sequence(), &self.carried)?);
         Ok(self)
     }
 
@@ -54,10 +58,10 @@ impl Session {
     }
 
     fn run_given(&mut self, inputs: InputList) -> Result<&[(String, Array)]> {
-        let (ports, given) = (self.model.inputs(), Inputs { given: inputs, carried: &[] });
+        let ports = self.model.inputs();
         check_names(ports, inputs)?;
-        self.carried.iter_mut().try_for_each(|carried| carried.start(ports, given))?;
-        let inputs = Inputs { carried: &self.carried, ..given };
+        self.carried.iter_mut().try_for_each(|carried| carried.start(ports, inputs))?;
+        let inputs = Inputs { given: inputs, carried: &self.carried };
         ports.iter().filter(|port| port.is_required()).try_for_each(|port| inputs.require(port.name()).map(drop))?;
         self.flops = self.runner.run(inputs, &mut self.outputs)?;
         self.carried.iter_mut().try_for_each(|carried| carried.carry(&self.outputs))?;

@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Display, Write};
 
-/// Displays text with its control characters and changes of writing direction spelled out, in a form that JSON reads too.
+/// Displays text with its control characters and changes of writing direction spelled out, in a form that JSON reads
+/// too.
 ///
 /// Errors, warnings and descriptions are like this already. The names of ports and layers are as their file has them.
 ///

@@ -24,8 +24,8 @@ use self::signal::Signal;
 #[group(id = "data")]
 #[command(next_help_heading = "Input")]
 pub struct Args {
-    /// Audio, a table or an .npy; NAME=FILE for one of several inputs; an .npz of arrays named after the inputs; or - for
-    /// standard input
+    /// Audio, a table or an .npy; NAME=FILE for one of several inputs; an .npz of arrays named after the inputs; or -
+    /// for standard input
     #[arg(long, value_name = "FILE", num_args = 1.., value_parser = PathBufValueParser::new().try_map(InputArgument::parse))]
     input: Vec<InputArgument>,
 

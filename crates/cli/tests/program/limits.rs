@@ -1,5 +1,5 @@
-//! Files that claim more than they hold, or than the limits allow. The program has 40 MB, so it must refuse each for its
-//! own reason, before it asks for the memory.
+//! Files that claim more than they hold, or than the limits allow. The program has 40 MB, so it must refuse each for
+//! its own reason, before it asks for the memory.
 
 use std::fs::OpenOptions;
 use std::io::{Cursor, Write};

@@ -13,8 +13,8 @@ use crate::protobuf::Onnx;
 pub struct Folder(TempDir, Option<usize>);
 
 impl Folder {
-    /// It holds the examples, the amp models `copy1.json` and `copy2.json`, which copy that many inputs, and `rnn.json`, a
-    /// unit RNN.
+    /// It holds the examples, the amp models `copy1.json` and `copy2.json`, which copy that many inputs, and
+    /// `rnn.json`, a unit RNN.
     pub fn new() -> Self {
         let folder = Self(TempDir::new().unwrap(), None);
         for name in ["amp.json", "guitar.wav"] {

@@ -15,8 +15,9 @@ const EXTENSIBLE: u16 = 0xFFFE;
 
 /// A file as `symphonia` reads it.
 ///
-/// It refuses a WAV file for a slip in its tags, or for the sizes that a program leaves when it writes to a pipe: zeros, or
-/// numbers near the largest of 31 or 32 bits. So the tags are hidden, and the sizes shown as they should have been.
+/// It refuses a WAV file for a slip in its tags, or for the sizes that a program leaves when it writes to a pipe:
+/// zeros, or numbers near the largest of 31 or 32 bits. So the tags are hidden, and the sizes shown as they should have
+/// been.
 #[derive(Clone)]
 pub(super) struct Media {
     file: InputFile,

@@ -1,4 +1,5 @@
-//! Recordings, as arrays of shape `[steps, channels]` with full scale at ±1. `symphonia` reads them, and `hound` writes.
+//! Recordings, as arrays of shape `[steps, channels]` with full scale at ±1. `symphonia` reads them, and `hound`
+//! writes.
 
 mod media;
 

@@ -13,7 +13,8 @@ use crate::memory::strided::{Strided, assert_holds};
 use crate::threads::partition::Partition;
 use crate::threads::pool::Team;
 
-/// A [`ForwardBlock`](crate::ForwardBlock) that was recorded, and its gradients. Rows of `h` and of the carry have the same strides.
+/// A [`ForwardBlock`](crate::ForwardBlock) that was recorded, and its gradients. Rows of `h` and of the carry have the
+/// same strides.
 pub struct BackwardBlock<'a> {
     /// At least one.
     pub steps: usize,

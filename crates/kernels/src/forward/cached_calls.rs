@@ -14,7 +14,8 @@ use crate::memory::strided::Strided;
 use crate::simd::vector::EntryPoint;
 
 const MAX_TILES: usize = 8;
-/// Words of weights up to which a step is short enough to gain, and gains little by walking them in alternate directions.
+/// Words of weights up to which a step is short enough to gain, and gains little by walking them in alternate
+/// directions.
 const MAX_WEIGHTS: usize = 1 << 14;
 
 /// The calls of a layer's stages.
@@ -81,8 +82,8 @@ struct StageCalls {
 }
 
 impl StageCalls {
-    /// `None` unless the stage is small. `step` is the first, with hoisted input and with scratch for the recurrent product.
-    /// Of its operand only the stride is used. A result that is not `is_scratch` moves on at each step.
+    /// `None` unless the stage is small. `step` is the first, with hoisted input and with scratch for the recurrent
+    /// product. Of its operand only the stride is used. A result that is not `is_scratch` moves on at each step.
     fn new(stage: &Stage, packed: &[f32], step: StageStep, is_scratch: bool) -> Option<Self> {
         let (StageStep { input: InputSource::Hoisted(input), operands, kernel, rows, .. }, columns) =
             (step, stage.columns())

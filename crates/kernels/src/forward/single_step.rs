@@ -1,4 +1,5 @@
-//! One step of a cell on borrowed, row-major weights: an [unpacked](crate::gemm::unpacked) product, and the usual gate kernels.
+//! One step of a cell on borrowed, row-major weights: an [unpacked](crate::gemm::unpacked) product, and the usual gate
+//! kernels.
 
 use std::ops::Range;
 

@@ -19,8 +19,8 @@ const FUSED_UNITS: usize = 80;
 /// A way to take steps. The first two need the input products hoisted.
 #[expect(clippy::large_enum_variant, reason = "a call may not allocate")]
 enum Strategy {
-    /// One kernel takes many steps. One row, or a few of a tiny layer, are bound by latency, so there the sums reach the
-    /// gates in registers.
+    /// One kernel takes many steps. One row, or a few of a tiny layer, are bound by latency, so there the sums reach
+    /// the gates in registers.
     Fused(EntryPoint<FusedArgs>),
     /// A step is a fixed list of calls. In any other small layer, cutting the product would take as long as the step.
     CachedCalls(CachedCalls),

@@ -41,7 +41,8 @@ impl TimeLoop<'_> {
     }
 
     /// # Safety
-    /// As for [`TimeLoop::run`]. The steps before must have been taken, and `hoisted` must hold this one's input product.
+    /// As for [`TimeLoop::run`]. The steps before must have been taken, and `hoisted` must hold this one's input
+    /// product.
     #[inline(always)]
     pub(super) unsafe fn tiled_step(
         &self,

@@ -1,5 +1,5 @@
-//! The contract between a product's kernels and their callers. A [`GemmKernels`] is all that a way to multiply supplies,
-//! whether it is a vector instruction or a matrix unit, and callers take every size from it.
+//! The contract between a product's kernels and their callers. A [`GemmKernels`] is all that a way to multiply
+//! supplies, whether it is a vector instruction or a matrix unit, and callers take every size from it.
 //!
 //! | The kernels own | As | Callers then |
 //! |---|---|---|
@@ -67,7 +67,8 @@ impl GemmKernels {
         self.encoders.as_ref().map(|encoders| encoders[usize::from(rows >= ENCODED_TOGETHER)])
     }
 
-    /// Words from one encoded row of `depth` terms to the next, with room for a `trailer`. Encoders write whole vectors.
+    /// Words from one encoded row of `depth` terms to the next, with room for a `trailer`. Encoders write whole
+    /// vectors.
     pub(crate) fn encoded_stride(&self, depth: usize, trailer: usize) -> usize {
         let written = depth.next_multiple_of(self.lanes) / self.layout.word_terms;
         row_stride(written.max(self.layout.words(depth) + trailer).next_multiple_of(self.lanes))
@@ -114,8 +115,8 @@ pub(crate) struct TermLayout {
     pub(crate) group: usize,
     /// Terms in a word of the operand.
     pub(crate) word_terms: usize,
-    /// Words of the operand that one instruction takes, a power of two. Both factors are padded with zeros to a multiple
-    /// of it. It is 1 unless a word has several terms.
+    /// Words of the operand that one instruction takes, a power of two. Both factors are padded with zeros to a
+    /// multiple of it. It is 1 unless a word has several terms.
     pub(crate) depth_step: usize,
 }
 

@@ -1,8 +1,8 @@
 //! What a layer needs for training besides its weights: their transposes, more kernels, and two layouts.
 //!
-//! One is that of a token's [record](crate::gates::records). The other is that of its row of *deltas*, which holds all that
-//! the loop over time leaves for the gradients of the weights and the input. It has a *plane* for each of those, with
-//! columns as in the matrix that it is for.
+//! One is that of a token's [record](crate::gates::records). The other is that of its row of *deltas*, which holds all
+//! that the loop over time leaves for the gradients of the weights and the input. It has a *plane* for each of those,
+//! with columns as in the matrix that it is for.
 
 use recurra_cells::Backward;
 

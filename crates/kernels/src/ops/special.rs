@@ -45,8 +45,8 @@ pub(crate) fn gelu<T: Real>(x: T) -> T {
 /// `x (1 + tanh(u)) / 2 = x σ(2u)`, with `u = √(2/π) (x + 0.044715 x³)`: within 1e-5.
 #[inline(always)]
 pub(crate) fn gelu_by_tanh<T: Real>(x: T) -> T {
-    // In the tail `2u` nears -90, where each rounding costs 4e-6 of the result. So its largest part is made exact: 9/128
-    // of the cube of `whole`, a multiple of 1/4.
+    // In the tail `2u` nears -90, where each rounding costs 4e-6 of the result. So its largest part is made exact:
+    // 9/128 of the cube of `whole`, a multiple of 1/4.
     const LINEAR: f32 = 2.0 * FRAC_1_SQRT_2 * FRAC_2_SQRT_PI;
     const CUBIC: [f32; 2] = [9.0 / 128.0, 1.042_316_3e-3];
     const QUARTERS: f32 = 3_145_728.0;

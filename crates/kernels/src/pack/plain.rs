@@ -56,7 +56,8 @@ impl PlainLayout {
     /// Copies or adds `blocks` of `matrix` to `values`. Other blocks have other places there.
     ///
     /// # Safety
-    /// `packed` and `values` must have passed [`PlainLayout::check`], and `values` must be writable at the blocks' places.
+    /// `packed` and `values` must have passed [`PlainLayout::check`], and `values` must be writable at the blocks'
+    /// places.
     pub(crate) unsafe fn unpack(
         self,
         matrix: &Matrix,

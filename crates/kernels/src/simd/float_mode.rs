@@ -5,8 +5,9 @@
 /// States decay into the subnormal range during silence, where some x86 cores take a hundred times as long for each
 /// operation. Fixing the whole mode also makes results independent of the caller's, and equal on every thread.
 ///
-/// The compiler assumes the default mode, so only kernels and the steps between them run under this guard. They read their
-/// operands from memory after it is set, and write their results before it is dropped. No address depends on a subnormal.
+/// The compiler assumes the default mode, so only kernels and the steps between them run under this guard. They read
+/// their operands from memory after it is set, and write their results before it is dropped. No address depends on a
+/// subnormal.
 pub(crate) struct FlushSubnormals {
     #[cfg(target_arch = "x86_64")]
     saved: u32,
@@ -32,8 +33,8 @@ impl FlushSubnormals {
     }
 }
 
-/// Arm's cores take subnormals at full speed, so the kernels' mode is the default one, with every bit clear. Audio hosts
-/// often set another on their own threads.
+/// Arm's cores take subnormals at full speed, so the kernels' mode is the default one, with every bit clear. Audio
+/// hosts often set another on their own threads.
 #[cfg(target_arch = "aarch64")]
 mod fpcr {
     use std::arch::asm;

@@ -1,4 +1,5 @@
-//! The [vector trait](vector::Vector) that every kernel is written over, its implementations, and the choice among them.
+//! The [vector trait](vector::Vector) that every kernel is written over, its implementations, and the choice among
+//! them.
 //!
 //! It knows no matrices and no cells, and uses only `arithmetic`.
 

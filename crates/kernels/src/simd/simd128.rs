@@ -1,4 +1,5 @@
-//! WebAssembly's vectors of 4 lanes. Tiles are sized for the 16 registers of an x86 host, of which the engine keeps some.
+//! WebAssembly's vectors of 4 lanes. Tiles are sized for the 16 registers of an x86 host, of which the engine keeps
+//! some.
 
 use std::arch::wasm32::*;
 

@@ -96,7 +96,8 @@ pub(crate) trait Vector: Real {
         unsafe { (&raw const self).cast::<f32>().read() }
     }
 
-    /// One of its lanes, in every lane. Only a vector that multiplies [by lane](Vector::BY_LANE) needs to be fast at it.
+    /// One of its lanes, in every lane. Only a vector that multiplies [by lane](Vector::BY_LANE) needs to be fast at
+    /// it.
     #[inline(always)]
     fn spread<const LANE: usize>(self) -> Self {
         // SAFETY: a vector is `LANES` values.

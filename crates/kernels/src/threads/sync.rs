@@ -1,4 +1,5 @@
-//! What [workers](crate::threads::worker) synchronise with. `tests/loom.rs` puts loom's models in the place of this module.
+//! What [workers](crate::threads::worker) synchronise with. `tests/loom.rs` puts loom's models in the place of this
+//! module.
 
 pub(crate) use std::hint::spin_loop;
 pub(crate) use std::sync::Arc;

@@ -121,7 +121,8 @@ impl Mailbox {
             match self.state.compare_exchange(POSTED, RUNNING, Acquire, Relaxed) {
                 Ok(_) => {
                     self.assignment.with_mut(|assignment| {
-                        // SAFETY: the state is `RUNNING`, so the assignment is ours, and the leader keeps the job alive.
+                        // SAFETY: the state is `RUNNING`, so the assignment is ours, and the leader keeps the job
+                        // alive.
                         let (job, assignment) =
                             unsafe { (&*(*assignment).job.expect("a job was posted"), &mut *assignment) };
                         assignment.panic = catch_unwind(AssertUnwindSafe(|| job(assignment.part))).err();

@@ -4,10 +4,10 @@ use recurra::{Activation, Cell, Spec};
 use serde_json::Value;
 
 use super::{Format, Loaded, sample_rate};
-use crate::json::Field;
+use crate::formats::json::Field;
+use crate::formats::state_dict::{StateDict, Tensor};
 use crate::network::sequential::{Layer, Sequential};
 use crate::network::stateless::Stateless;
-use crate::state_dict::{StateDict, Tensor};
 use crate::{LoadOptions, Result};
 
 pub(super) const FORMAT: Format<Value> = Format { name: "guitarml", recognises, load };

@@ -1,8 +1,11 @@
 //! The file formats, and telling them apart by content. A new format is one module and one line in a list.
+//!
+//! It uses `network`, `graph` and what those do.
 
 mod archive;
 mod checkpoint;
 mod guitarml;
+mod json;
 mod keras;
 mod lookalike;
 mod nam;
@@ -13,6 +16,7 @@ mod pytorch_json;
 mod rtneural;
 mod safetensors;
 mod sample_rate;
+mod state_dict;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -24,7 +28,7 @@ pub(crate) use self::lookalike::refuse_folder;
 use crate::limits::{Allowance, MAX_FILE, check_size};
 use crate::network::stack::Stack;
 use crate::network::{Network, View};
-use crate::{Error, LoadOptions, Question, Result, json};
+use crate::{Error, LoadOptions, Question, Result};
 
 /// Safetensors comes first: it begins with a length, whose low byte may look like the start of any other format.
 const BINARY: [Format<[u8]>; 7] =

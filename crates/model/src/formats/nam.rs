@@ -8,9 +8,10 @@ use recurra::{Activation, Cell, Convention, Rnn, Role, Spec, State, Weights};
 use serde_json::Value;
 
 use super::{Format, Loaded, sample_rate};
-use crate::json::Field;
-use crate::network::sequential::{Layer, Recurrent, Sequential};
+use crate::formats::json::Field;
+use crate::network::sequential::{Layer, Sequential};
 use crate::network::stateless::Stateless;
+use crate::recurrent::Recurrent;
 use crate::{Error, LoadOptions, Result};
 
 pub(super) const FORMAT: Format<Value> = Format { name: "nam", recognises, load };

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::{Format, Loaded};
-use crate::json::Field;
-use crate::state_dict::{Key, StateDict, Tensor};
+use crate::formats::json::Field;
+use crate::formats::state_dict::{Key, StateDict, Tensor};
 use crate::{Array, LoadOptions, Result};
 
 pub(super) const FORMAT: Format<Value> = Format { name: "pytorch-json", recognises, load };

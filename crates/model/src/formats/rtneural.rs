@@ -5,10 +5,11 @@ use serde_json::Value;
 
 use super::{Format, Loaded, sample_rate};
 use crate::array::swap_axes;
-use crate::json::Field;
+use crate::formats::json::Field;
 use crate::network::conv::CausalConv;
-use crate::network::sequential::{Layer, Recurrent, Sequential};
+use crate::network::sequential::{Layer, Sequential};
 use crate::network::stateless::Stateless;
+use crate::recurrent::Recurrent;
 use crate::{Error, LoadOptions, Result};
 
 pub(super) const FORMAT: Format<Value> = Format { name: "rtneural", recognises, load };

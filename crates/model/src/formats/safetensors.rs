@@ -5,7 +5,7 @@ use safetensors::{Dtype, SafeTensorError, SafeTensors};
 
 use super::{Format, Loaded};
 use crate::encoding::Encoding;
-use crate::state_dict::{StateDict, Tensor};
+use crate::formats::state_dict::{StateDict, Tensor};
 use crate::{Array, Error, LoadOptions, Result};
 
 pub(super) const FORMAT: Format<[u8]> = Format { name: "safetensors", recognises, load };

@@ -1,6 +1,6 @@
 //! The sample rate of an amp model, which every trainer writes in its own way.
 
-use crate::json::Field;
+use crate::formats::json::Field;
 
 /// Looks in an object and then in its `metadata`. The rate only describes the model, so one that makes no sense,
 /// such as NAM's -1 for "unknown", is taken as absent.

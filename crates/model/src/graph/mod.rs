@@ -6,6 +6,8 @@
 //! | On new shapes | [`operators`] | Lowers each node to views, and to the few steps that [`compute`] has |
 //! | | [`plan`] | Runs the steps whose operands are known, and places the results of the others in one arena |
 //! | On each call | [`plan`] | Runs the steps that are left |
+//!
+//! It uses `recurrent`, `inputs` and what those do, and knows no format.
 
 mod compute;
 pub(crate) mod element;
@@ -25,7 +27,7 @@ use self::filter::Filter;
 use self::ir::{Block, Id, Node, Setting};
 use self::quantized_lstm::QuantizedLstm;
 use self::tensor::{Storage, Tensor};
-use crate::network::sequential::Recurrent;
+use crate::recurrent::Recurrent;
 use crate::{Error, Port, Printable, SequencePort};
 
 /// The newest version of ONNX's operators whose changes are known.

@@ -13,8 +13,8 @@ use super::compute::recurrent::{LayerOperands, Sizes};
 use super::operators::quantize::levels;
 use super::plan::{Planner, StepContext, Work};
 use super::tensor::Tensor;
-use crate::network::read_lengths;
-use crate::network::sequential::Recurrent;
+use crate::inputs::read_lengths;
+use crate::recurrent::Recurrent;
 use crate::{Error, Result};
 
 #[derive(Clone)]

@@ -1,18 +1,20 @@
-//! What a file becomes once loaded, whichever format it came in.
+//! What a file becomes once loaded, whichever format it came in: a stack, a chain of causal layers, or a graph.
+//!
+//! It uses `graph` and what that does, and knows no format.
 
 pub(crate) mod conv;
 pub(crate) mod graph;
-mod inputs;
 pub(crate) mod sequential;
 pub(crate) mod stack;
 pub(crate) mod stateless;
+pub(crate) mod stream;
 
 use std::sync::Arc;
 
 use recurra::{Accelerator, Precision, Rnn, Workspace};
 
-pub(crate) use self::inputs::{InputList, Inputs, Lengths, SequenceSize, read_lengths};
 use self::sequential::Sequential;
+use crate::inputs::Inputs;
 use crate::{Array, LayerInfo, Port, Result, SequencePort};
 
 /// The immutable part of a model. The methods stand behind those of [`Model`](crate::Model).
@@ -55,12 +57,6 @@ pub(crate) enum View<'a> {
     Stack(&'a stack::Stack),
     Sequential(&'a Sequential),
     Graph(&'a graph::GraphNetwork),
-}
-
-/// The weights of `rnn`, packed again.
-fn convert(rnn: &Rnn, precision: &Precision) -> Result<Rnn> {
-    let options = rnn.options().with_precision(precision.clone());
-    Ok(Rnn::with_options(rnn.spec(), &rnn.weights(rnn.convention())?, options)?)
 }
 
 /// The mutable part of a [`Session`](crate::Session): scratch and caches.

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use recurra::{Precision, Rnn, State, Stream};
+use recurra::{Precision, Rnn};
 
 use super::conv::CausalConv;
 use super::stateless::Stateless;
-use super::{Inputs, Network, Resources, Runner, SequenceSize, View, convert};
+use super::{Network, Resources, Runner, View};
+use crate::inputs::{Inputs, SequenceSize};
+use crate::recurrent::Recurrent;
 use crate::{Array, Error, LayerInfo, ModelStream, Port, Result, SequencePort};
 
 #[derive(Clone)]
@@ -131,67 +133,6 @@ impl Layer {
     }
 }
 
-/// A packed stack, with what its file says beyond the weights.
-#[derive(Clone)]
-pub(crate) struct Recurrent {
-    rnn: Rnn,
-    /// Bias and peephole values that the file holds for each direction of each layer.
-    biases: usize,
-    initial: Option<Arc<State>>,
-}
-
-impl Recurrent {
-    pub(crate) fn new(rnn: Rnn, biases: usize) -> Self {
-        Self { rnn, biases, initial: None }
-    }
-
-    /// Starts from a state other than zero. A state of one row serves any number of rows.
-    pub(crate) fn with_initial_state(self, state: State) -> Self {
-        Self { initial: Some(Arc::new(state)), ..self }
-    }
-
-    pub(crate) fn rnn(&self) -> &Rnn {
-        &self.rnn
-    }
-
-    pub(crate) fn biases(&self) -> usize {
-        self.biases
-    }
-
-    pub(crate) fn initial_state(&self) -> Option<&State> {
-        self.initial.as_deref()
-    }
-
-    pub(crate) fn with_precision(&self, precision: &Precision) -> Result<Self> {
-        Ok(Self { rnn: convert(&self.rnn, precision)?, ..self.clone() })
-    }
-
-    pub(crate) fn output_size(&self) -> usize {
-        self.rnn.spec().output_size()
-    }
-
-    pub(crate) fn describe(&self) -> Vec<LayerInfo> {
-        LayerInfo::stack(self.rnn.spec(), self.biases, Some(&self.rnn))
-    }
-
-    pub(crate) fn stream(&self, rows: usize) -> Result<Stream> {
-        match self.initial_state().map(State::rows) {
-            Some(fixed) if fixed != 1 && fixed != rows => {
-                let expected = format_args!("{fixed}, as in the initial state that the model file stores");
-                Err(Error::invalid("the number of rows or channels", expected, rows))
-            }
-            _ => Ok(Stream::new(&self.rnn, rows)?),
-        }
-    }
-
-    pub(crate) fn reset_row(&self, state: &mut State, row: usize) -> Result<()> {
-        match &self.initial {
-            Some(initial) => Ok(state.copy_row(row, initial, row % initial.rows())?),
-            None => Ok(state.reset_row(row)?),
-        }
-    }
-}
-
 impl Network for Sequential {
     fn inputs(&self) -> Vec<Port> {
         vec![Port::time_major("input", self.input_size)]
@@ -210,7 +151,7 @@ impl Network for Sequential {
     }
 
     fn rnns(&self) -> Vec<Rnn> {
-        let rnn = |layer: &Layer| if let Layer::Recurrent(layer) = layer { Some(layer.rnn.clone()) } else { None };
+        let rnn = |layer: &Layer| if let Layer::Recurrent(layer) = layer { Some(layer.rnn().clone()) } else { None };
         self.layers.iter().filter_map(rnn).collect()
     }
 

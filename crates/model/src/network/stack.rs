@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use recurra::{Batch, CellKind, Direction, Precision, Rnn, Workspace};
 
-use super::sequential::{Layer, Recurrent, Sequential};
-use super::{Inputs, Lengths, Network, Resources, Runner, SequenceSize, View};
+use super::sequential::{Layer, Sequential};
+use super::{Network, Resources, Runner, View};
+use crate::inputs::{Inputs, Lengths, SequenceSize};
 use crate::layer_info::stack_flops;
+use crate::recurrent::Recurrent;
 use crate::{Array, Dim, ElementType, Error, LayerInfo, Port, Result, SequencePort};
 
 pub(crate) struct Stack {

@@ -6,7 +6,8 @@ use recurra::{Batch, Element, Packing, Spec};
 use super::tensor::{Capsule, Loans, Reals, TorchTensor};
 use crate::error::{Result, wrong_value};
 
-/// The input, whether it is batch-first, a packed sequence's batch sizes and sorted indices, the resets and the attention.
+/// The input, whether it is batch-first, a packed sequence's batch sizes and sorted indices, the resets and the
+/// attention.
 #[derive(FromPyObject)]
 pub(crate) struct BatchArguments<'py>(
     Capsule<'py>,

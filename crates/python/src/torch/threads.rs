@@ -33,7 +33,8 @@ thread_local! {
     static WORKSPACE: RefCell<Workspace<'static>> = RefCell::default();
 }
 
-/// Uses the OpenMP runtime that PyTorch links, and says whether there is one. Otherwise calls start threads of their own.
+/// Uses the OpenMP runtime that PyTorch links, and says whether there is one. Otherwise calls start threads of their
+/// own.
 #[pyfunction]
 pub(crate) fn share_openmp_threads(py: Python) -> PyResult<bool> {
     let path: PathBuf = py.import("torch._C")?.getattr("__file__")?.extract()?;

@@ -25,7 +25,8 @@ pub fn threads_for(rnn: &Rnn, steps: usize, rows: usize, tokens: usize) -> usize
     useful_threads(rnn, Extent { steps, rows, tokens }).max(1)
 }
 
-/// Has `workspace` give its work to guest workers, which threads of another pool are to serve, until they are dismissed.
+/// Has `workspace` give its work to guest workers, which threads of another pool are to serve, until they are
+/// dismissed.
 pub fn invite_guests(workspace: &mut Workspace, threads: usize) -> Vec<GuestWorker> {
     let guests;
     ((workspace.pool, guests), workspace.limits.threads) = (ThreadPool::of_guests(threads), threads);

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::spec::precision::Precision;
 use crate::weights::packed::Rnn;
 
-/// `f32`, [`bf16`], `u8` or `i8`. A stack's [`Precision`](crate::Precision) says which arrays may have which.
+/// `f32`, [`bf16`], `u8` or `i8`. A stack's [`Precision`] says which arrays may have which.
 pub trait Element: Copy + sealed::Erase {}
 
 mod sealed {

@@ -13,8 +13,8 @@ use crate::weights::convention::Convention;
 /// One step of an LSTM, a GRU or an RNN on borrowed, row-major weights, for frameworks that own their time loop. It has
 /// the contract of MegEngine's `LSTMCell`, and the gate order of PyTorch's cells: i f g o, or r z n.
 ///
-/// Nothing is packed or kept, and a call allocates nothing. Its sums run in another order than an [`Rnn`](crate::Rnn)'s,
-/// so the last bits differ. Weights that serve more than a few steps are faster packed.
+/// Nothing is packed or kept, and a call allocates nothing. Its sums run in another order than an
+/// [`Rnn`](crate::Rnn)'s, so the last bits differ. Weights that serve more than a few steps are faster packed.
 ///
 /// ```
 /// use recurra::{Bias, Cell, SingleStep, StepInputs, StepOutputs};

@@ -29,13 +29,14 @@ impl<'a> Lookahead<'a> {
 
     /// A schedule that knows `steps`, and one more on either side. They start within those of the last call, or just
     /// after them.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn over(&mut self, steps: &Range<usize>) -> Schedule<'_> {
         let Some(mask) = self.mask else { return self.schedule };
         self.read(mask, steps);
         Schedule { times: Times::Window { times: self.times, start: self.start, rows: self.rows }, ..self.schedule }
     }
 
+    #[inline(never)]
     fn read(&mut self, mask: &[bool], steps: &Range<usize>) {
         let Schedule { band, flags, reverse, .. } = self.schedule;
         let (kept, rows) = ((steps.start - self.start) * self.rows, band.live(steps.start));

@@ -80,7 +80,13 @@ impl<'a> Schedule<'a> {
         mut visit: impl FnMut(Range<usize>, usize),
     ) {
         let rows = self.band.rows.len();
-        let together = if self.even(steps, places).is_some() { steps.len() } else { 1 };
+        let together = match self.even(steps, places) {
+            Some((place, apart)) if apart == width && stride == width => {
+                return visit(0..steps.len() * rows * width, place);
+            }
+            Some(_) => steps.len(),
+            None => 1,
+        };
         let Some(apart) = places.even_stride(together, rows).filter(|_| self.regular) else {
             return self.band.for_each_token(steps, |token, step, index| {
                 visit(token * stride..token * stride + width, self.place(places, step, index));

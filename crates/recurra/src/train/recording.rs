@@ -8,7 +8,8 @@ use crate::run::forward::Forward;
 use crate::workspace::scratch::Workspace;
 
 impl<'a> Forward<'a> {
-    /// Makes this the first half of a training step, which leaves on `tape` what [`Rnn::backward`](crate::Rnn::backward) needs.
+    /// Makes this the first half of a training step, which leaves on `tape` what
+    /// [`Rnn::backward`](crate::Rnn::backward) needs.
     pub fn record<'t>(self, tape: &'a mut Tape<'t>) -> Recording<'a, 't> {
         Recording { forward: self, tape, settings: Default::default() }
     }

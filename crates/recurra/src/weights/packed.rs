@@ -127,8 +127,8 @@ impl Rnn {
         Ok(Self(Arc::new(PackedStack { spec: *spec, isa, precision, slots, work, convention, version: new_version() })))
     }
 
-    /// The same stack, able to [record](crate::Forward::record) calls and take them [backward](Rnn::backward). It also holds
-    /// the transposes of its weights, and so takes twice the memory.
+    /// The same stack, able to [record](crate::Forward::record) calls and take them [backward](Rnn::backward). It also
+    /// holds the transposes of its weights, and so takes twice the memory.
     ///
     /// # Errors
     /// If its precision is an int8, or memory runs out.

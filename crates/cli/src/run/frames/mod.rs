@@ -29,8 +29,8 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = count, requires = "window")]
     hop: Option<usize>,
 
-    /// Take only the frames that lie within the input at whole hops. Otherwise zeros go around audio and around the input
-    /// of a model with feedback, and a series gets a last frame that ends with its last row
+    /// Take only the frames that lie within the input at whole hops. Otherwise zeros go around audio and around the
+    /// input of a model with feedback, and a series gets a last frame that ends with its last row
     #[arg(long, requires = "window")]
     no_padding: bool,
 
@@ -95,8 +95,8 @@ impl<'a> FrameOptions<'a> {
     }
 }
 
-/// The outputs that a file of the job's format holds, with the frames along a new first axis. Of one that is fed back, an
-/// `.npz` holds only the last value.
+/// The outputs that a file of the job's format holds, with the frames along a new first axis. Of one that is fed back,
+/// an `.npz` holds only the last value.
 pub(super) fn run(job: RunJob, options: FrameOptions, inputs: Vec<Opened>) -> Result<Vec<ModelOutput>> {
     let mut inputs = inputs.into_iter();
     let Opened { port, source, origin, .. } =

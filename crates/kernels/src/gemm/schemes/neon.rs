@@ -16,7 +16,8 @@ fn pick_bytes(vector: F32x4, places: [u8; 8]) -> [u32; 2] {
     unsafe { std::mem::transmute(vqtbl1_u8(vreinterpretq_u8_f32(vector.0), vld1_u8(places.as_ptr()))) }
 }
 
-/// For cores without a dot product. A word holds its two codes twice, as bytes, and a product of two bytes fits 16 bits.
+/// For cores without a dot product. A word holds its two codes twice, as bytes, and a product of two bytes fits 16
+/// bits.
 pub(crate) struct Pairs;
 
 impl Scheme for Pairs {

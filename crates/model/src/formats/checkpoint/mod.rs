@@ -15,8 +15,8 @@ use self::search::{Found, FoundTensor, join, search};
 use self::tensor::{TorchStorage, TorchView};
 use super::archive::Archive;
 use super::{Format, Loaded};
+use crate::formats::state_dict::{Key, Recorded, StateDict, Tensor};
 use crate::limits::{Allowance, packed_len};
-use crate::state_dict::{Key, Recorded, StateDict, Tensor};
 use crate::{Array, Error, LoadOptions, Result};
 
 const NAME: &str = "pytorch";

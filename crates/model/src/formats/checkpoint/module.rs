@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::pickle::{Object, Pickle, Ref};
 use super::script;
+use crate::formats::state_dict::Recorded;
 use crate::options::Question;
-use crate::state_dict::Recorded;
 use crate::{Error, Result};
 
 /// TorchScript puts this before the path of each class.

@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::state_dict::Recorded;
+use crate::formats::state_dict::Recorded;
 
 /// The operators that run a stack. Their arguments are `(input, hx, weights, has_biases, layers, dropout, train,
 /// bidirectional, batch_first)`. For a packed sequence, `batch_sizes` comes second and there is no `batch_first`.

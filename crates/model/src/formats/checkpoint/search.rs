@@ -6,8 +6,8 @@ use super::module::{Module, Modules};
 use super::pickle::{Object, Pickle, Ref};
 use super::tensor::{TorchView, is_tensor};
 use crate::Result;
+use crate::formats::state_dict::Key;
 use crate::limits::Allowance;
-use crate::state_dict::Key;
 
 #[derive(Default)]
 pub(super) struct Found<'a> {

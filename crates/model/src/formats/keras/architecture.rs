@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::error::quoted_list;
-use crate::json::{self, Field};
+use crate::formats::json::{self, Field};
 use crate::limits::Allowance;
 use crate::options::Question;
 use crate::{Result, file};
@@ -19,8 +19,8 @@ pub(crate) fn is_architecture(document: &Value) -> bool {
     root.get("class_name").is_some() && root.get("config").is_some()
 }
 
-/// Its path and contents. `lstm.weights.h5` goes with `lstm.json` or `lstm_config.json`. One that names no model, such as
-/// `model.json`, also goes with the only weights in its folder.
+/// Its path and contents. `lstm.weights.h5` goes with `lstm.json` or `lstm_config.json`. One that names no model, such
+/// as `model.json`, also goes with the only weights in its folder.
 pub(super) fn beside(weights: &Path) -> Result<Option<(PathBuf, Value)>> {
     let folder = weights.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     let files = Vec::from_iter(fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()));

@@ -4,7 +4,7 @@ use crate::graph::element::Type;
 use crate::graph::ir::{ABSENT, Id, Ints, Node, Setting};
 use crate::graph::tensor::Tensor;
 use crate::graph::{Graph, PackedNode};
-use crate::network::sequential::Recurrent;
+use crate::recurrent::Recurrent;
 use crate::{Array, Dim, Result};
 
 /// The version of the operators that are used here.

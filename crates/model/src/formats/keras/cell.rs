@@ -4,8 +4,8 @@ use recurra::{Activation, Cell, CellKind, Convention, Direction, Rnn, Role, Spec
 
 use super::store::Store;
 use super::version::Version;
-use crate::json::Field;
-use crate::network::sequential::Recurrent;
+use crate::formats::json::Field;
+use crate::recurrent::Recurrent;
 use crate::{Array, Error, Result};
 
 pub(super) const CLASSES: [&str; 5] = ["LSTM", "GRU", "SimpleRNN", "CuDNNLSTM", "CuDNNGRU"];

@@ -7,10 +7,10 @@ use super::cell::CLASSES;
 use super::store::{Store, Weights};
 use super::topology::LayerConfig;
 use super::version::Dialect;
+use crate::formats::json::Field;
 use crate::graph::element::Type;
 use crate::graph::ir::{Id, Setting};
 use crate::graph::tensor::Tensor;
-use crate::json::Field;
 use crate::{Array, Error, Question, Result};
 
 /// Layers that do nothing outside training.

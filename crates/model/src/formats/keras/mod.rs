@@ -19,7 +19,7 @@ use self::topology::Topology;
 use self::version::Dialect;
 use super::archive::Archive;
 use super::{Format, Loaded};
-use crate::json::{self, Field};
+use crate::formats::json::{self, Field};
 use crate::limits::Allowance;
 use crate::network::View;
 use crate::network::graph::{GraphNetwork, default_target};

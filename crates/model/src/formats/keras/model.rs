@@ -7,10 +7,10 @@ use super::layers::{Arguments, Translator};
 use super::store::{Store, Weights};
 use super::topology::{LayerCall, LayerConfig, LayerOutput, Topology};
 use super::version::Dialect;
+use crate::formats::json::Field;
 use crate::graph::element::Type;
 use crate::graph::operators::recurrent::BACKEND_CHECK;
 use crate::graph::{Graph, Input};
-use crate::json::Field;
 use crate::{Dim, Error, Port, Question, Result, SequencePort};
 
 /// The results of a layer's call.

@@ -1,6 +1,6 @@
 //! How a model's layers are connected, from the configuration of a `Sequential` or a functional model.
 
-use crate::json::Field;
+use crate::formats::json::Field;
 use crate::{Error, Result};
 
 /// A tensor: the name of a layer, which of that layer's calls gave it, and which of its results it is.

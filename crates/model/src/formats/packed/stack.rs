@@ -6,7 +6,7 @@ use recurra::{
 
 use super::{Names, damaged, proto, size, unstorable};
 use crate::Result;
-use crate::network::sequential::Recurrent;
+use crate::recurrent::Recurrent;
 
 const KINDS: Names<CellKind> = Names(
     "cell",

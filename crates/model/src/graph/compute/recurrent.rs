@@ -5,8 +5,8 @@ use recurra::{Batch, Padding, Rnn};
 use crate::graph::element::Type;
 use crate::graph::plan::{Engine, Planner, StepContext, Work};
 use crate::graph::tensor::{Tensor, check_shape};
+use crate::inputs::read_lengths;
 use crate::layer_info::stack_flops;
-use crate::network::read_lengths;
 use crate::{Error, Result};
 
 /// The operands of a layer, with time first. They may lie in memory in any way.

@@ -17,7 +17,7 @@ use super::compute::copy::Move;
 use super::element::{Type, with_word};
 use super::operators::obstacle;
 use super::tensor::{InputSet, dense_strides, input_bit};
-use crate::network::Inputs;
+use crate::inputs::Inputs;
 use crate::{Array, Error, Result};
 
 /// It is immutable, so any number of sessions share it.

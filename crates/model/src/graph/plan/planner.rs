@@ -14,8 +14,8 @@ use crate::graph::element::{Type, Word};
 use crate::graph::ir::{ABSENT, Block, Id, Node};
 use crate::graph::operators::{self, NodeCall};
 use crate::graph::tensor::{InputSet, Storage, Tensor, check_shape};
+use crate::inputs::Inputs;
 use crate::limits::Allowance;
-use crate::network::Inputs;
 use crate::{Error, Result};
 
 const CONSTANTS: &str = "the graph's constants";

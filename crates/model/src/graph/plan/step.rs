@@ -8,7 +8,7 @@ use recurra::Workspace;
 use crate::Result;
 use crate::graph::element::Word;
 use crate::graph::tensor::{Storage, Tensor};
-use crate::network::Inputs;
+use crate::inputs::Inputs;
 
 /// Fills its result, which it is given as `f32` whatever its type.
 pub(super) type Action = Box<dyn Fn(&mut [f32], StepContext) -> Result<()> + Send + Sync>;

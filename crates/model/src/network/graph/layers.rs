@@ -8,7 +8,7 @@ use crate::graph::filter::Filter;
 use crate::graph::ir::{ABSENT, Id, Node};
 use crate::graph::operators::recurrent::{LayerAttributes, QUANTIZED, is_standard};
 use crate::graph::{Graph, PackedNode};
-use crate::network::sequential::Recurrent;
+use crate::recurrent::Recurrent;
 use crate::{Dim, Error, LayerInfo, Result};
 
 impl GraphNetwork {

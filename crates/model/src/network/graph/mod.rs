@@ -11,9 +11,10 @@ use recurra_kernels::Target;
 
 use self::plan_cache::PlanCache;
 use super::sequential::Sequential;
-use super::{Inputs, Network, Resources, Runner, View};
+use super::{Network, Resources, Runner, View};
 use crate::graph::plan::{GraphPlan, PlanMemory};
 use crate::graph::{Graph, PackedNode};
+use crate::inputs::Inputs;
 use crate::{Array, LayerInfo, Port, Result, SequencePort};
 
 pub(crate) struct GraphNetwork {

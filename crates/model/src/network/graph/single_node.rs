@@ -7,7 +7,8 @@ use crate::graph::PackedNode;
 use crate::graph::ir::{ABSENT, Node};
 use crate::graph::operators::recurrent::is_standard;
 use crate::graph::plan::Planner;
-use crate::network::sequential::{self, Recurrent, Sequential};
+use crate::network::sequential::{self, Sequential};
+use crate::recurrent::Recurrent;
 use crate::{Error, Result};
 
 impl GraphNetwork {

@@ -16,7 +16,7 @@ use crate::graph::plan::Planner;
 use crate::graph::quantized_lstm::QuantizedLstm;
 use crate::graph::tensor::Tensor;
 use crate::limits::{MAX_SIZE, packed_len};
-use crate::network::sequential::Recurrent;
+use crate::recurrent::Recurrent;
 use crate::{Error, Question, Result};
 
 pub(crate) const QUANTIZED: &str = "com.microsoft.DynamicQuantizeLSTM";

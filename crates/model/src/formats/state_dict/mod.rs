@@ -14,8 +14,8 @@ use self::bookkeeping::is_bookkeeping;
 pub(crate) use self::key::Key;
 use crate::error::abridged_list;
 use crate::formats::Loaded;
-use crate::network::sequential::Recurrent;
 use crate::network::stack::Stack;
+use crate::recurrent::Recurrent;
 use crate::{Array, Error, LoadOptions, Question, Result};
 
 /// A tensor as its file holds it. It is decoded only if it is run, so the others may be of any type.

@@ -1,9 +1,14 @@
-//! Finding and checking the arrays given to a run.
+//! Finding and checking the arrays given to a run, and carrying outputs over to the next. It uses only arrays and
+//! ports.
+
+mod feedback;
+mod list;
 
 use std::fmt::Display;
 
-use crate::feedback::Carried;
-use crate::{Array, ArrayView, Error, Result};
+pub(crate) use self::feedback::Carried;
+pub(crate) use self::list::InputList;
+use crate::{ArrayView, Error, Result};
 
 /// The arrays given to a run, by name.
 #[derive(Clone, Copy)]
@@ -11,29 +16,6 @@ pub(crate) struct Inputs<'a> {
     pub(crate) given: InputList<'a>,
     /// These stand in for any that are not given.
     pub(crate) carried: &'a [Carried],
-}
-
-/// The caller's own list, as one of views could not be made from arrays without allocating.
-#[derive(Clone, Copy)]
-pub(crate) enum InputList<'a> {
-    Arrays(&'a [(&'a str, &'a Array)]),
-    Views(&'a [(&'a str, ArrayView<'a>)]),
-}
-
-impl<'a> InputList<'a> {
-    fn get(self, name: &str) -> Option<ArrayView<'a>> {
-        match self {
-            Self::Arrays(list) => list.iter().find(|(given, _)| *given == name).map(|(_, array)| array.view()),
-            Self::Views(list) => list.iter().find(|(given, _)| *given == name).map(|&(_, view)| view),
-        }
-    }
-
-    pub(crate) fn names(self) -> impl Iterator<Item = &'a str> {
-        (0..).map_while(move |index| match self {
-            Self::Arrays(list) => Some(list.get(index)?.0),
-            Self::Views(list) => Some(list.get(index)?.0),
-        })
-    }
 }
 
 impl<'a> Inputs<'a> {

@@ -100,8 +100,8 @@ fn weight_norm(parts: &[Array]) -> Option<Vec<f32>> {
 /// `u` and `v` estimate the first singular vectors. Only training improves them.
 fn spectral_norm(parts: &[Array]) -> Option<Vec<f32>> {
     let (([rows, columns], weight), u, v) = (matrix(&parts[0])?, parts[1].as_f32()?, parts[2].as_f32()?);
-    // With `dim=1`, they are those of the transpose. In a square matrix that shows in their values: the last step of the
-    // estimate made `u` parallel to `W v`, or else to `Wᵀ v`.
+    // With `dim=1`, they are those of the transpose. In a square matrix that shows in their values: the last step of
+    // the estimate made `u` parallel to `W v`, or else to `Wᵀ v`.
     let cosine = |[per_output, per_input]: [usize; 2]| {
         let terms = |output: usize| {
             v.iter().enumerate().map(move |(input, v)| weight[output * per_output + input * per_input] * v)

@@ -1,8 +1,8 @@
 //! Carrying a model's outputs over to its inputs, from one run to the next.
 
+use super::list::InputList;
 use crate::error::quoted_list;
-use crate::network::Inputs;
-use crate::{Array, ArrayView, Dim, ElementType, Error, Model, Port, Result};
+use crate::{Array, ArrayView, Dim, ElementType, Error, Port, Result, SequencePort};
 
 /// An input that an output feeds.
 pub(crate) struct Carried {
@@ -26,9 +26,15 @@ enum Holds {
 }
 
 impl Carried {
-    pub(crate) fn new(model: &Model, output: &str, input: &str, others: &[Self]) -> Result<Self> {
-        let (output, input) = (find("output", model.outputs(), output)?, find("input", model.inputs(), input)?);
-        let (from, to) = (&model.outputs()[output], &model.inputs()[input]);
+    /// From the model's `outputs` to its `inputs`. Its `sequence`, if it has one, says where the rows are.
+    pub(crate) fn new(
+        (outputs, output): (&[Port], &str),
+        (inputs, input): (&[Port], &str),
+        sequence: Option<SequencePort>,
+        others: &[Self],
+    ) -> Result<Self> {
+        let (output, input) = (find("output", outputs, output)?, find("input", inputs, input)?);
+        let (from, to) = (&outputs[output], &inputs[input]);
         let what = format_args!("the feedback to `{to}`");
         if others.iter().any(|other| other.input == *to) {
             return Err(Error::invalid(what, "one output", "two"));
@@ -38,8 +44,8 @@ impl Carried {
             return Err(Error::invalid(what, "an output of its type", format_args!("`{from}`")));
         }
         let is_open = |port: &&Port| !matches!(port.shape(), Some([Dim::Fixed(_), ..]));
-        let rows = model.sequence().map(|port| (port.input_name, usize::from(!port.batch_first)));
-        let rows = rows.or_else(|| model.inputs().first().filter(is_open).map(|port| (port.name().to_owned(), 0)));
+        let rows = sequence.map(|port| (port.input_name, usize::from(!port.batch_first)));
+        let rows = rows.or_else(|| inputs.first().filter(is_open).map(|port| (port.name().to_owned(), 0)));
         Ok(Self { input: to.clone(), output, rows, value: Array::empty(), holds: Holds::Nothing, shape: Vec::new() })
     }
 
@@ -56,7 +62,7 @@ impl Carried {
     }
 
     /// Before a first run, makes it zeros, unless it is `given` or the model has a default for it.
-    pub(crate) fn start(&mut self, ports: &[Port], given: Inputs) -> Result<()> {
+    pub(crate) fn start(&mut self, ports: &[Port], given: InputList) -> Result<()> {
         let name = self.input.name();
         if self.holds == Holds::Output || !self.input.is_required() || given.get(name).is_some() {
             return Ok(());
@@ -94,7 +100,7 @@ fn find(kind: &str, ports: &[Port], name: &str) -> Result<usize> {
 }
 
 /// The size of an axis, if it is fixed or a given input has an axis of its name.
-fn size(dim: &Dim, ports: &[Port], given: Inputs) -> Option<usize> {
+fn size(dim: &Dim, ports: &[Port], given: InputList) -> Option<usize> {
     let shapes = ports.iter().filter_map(|port| Some((port.shape()?, given.get(port.name())?.shape())));
     let mut axes = shapes.flat_map(|(declared, found)| declared.iter().zip(found));
     match dim {

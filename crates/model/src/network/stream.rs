@@ -7,8 +7,9 @@ use recurra_kernels::flushing;
 
 use crate::array::zeros;
 use crate::network::conv::{CausalConv, History};
-use crate::network::sequential::{Layer, Mix, Recurrent, Sequential};
+use crate::network::sequential::{Layer, Mix, Sequential};
 use crate::network::stateless::Stateless;
+use crate::recurrent::Recurrent;
 use crate::{Error, Result};
 
 /// Values passed from one layer to the next at a time: 16 KiB, which leaves most of an L1 cache to the weights.

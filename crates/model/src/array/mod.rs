@@ -1,11 +1,13 @@
 //! Owned n-dimensional arrays: what models take and give.
 
+pub(crate) mod view;
+
 use std::fmt::{self, Display};
 
 use bytemuck::{Pod, Zeroable};
 use recurra_kernels::OutOfMemory;
 
-use crate::array_view::{ArrayView, Slice};
+use crate::array::view::{ArrayView, Slice};
 use crate::{Error, Result};
 
 /// The type of an [`Array`]'s values.
@@ -159,7 +161,8 @@ pub(crate) fn check_count(what: impl Display, shape: &[usize], found: usize) -> 
     }
 }
 
-/// Makes room for a shape, and returns its values. Sizes come from files and callers, so running out of memory is an error.
+/// Makes room for a shape, and returns its values. Sizes come from files and callers, so running out of memory is an
+/// error.
 fn reserve<T>(buffer: &mut Vec<T>, shape: &[usize]) -> Result<usize> {
     let len = count(shape).ok_or_else(|| too_large("buffer", shape))?;
     buffer
