@@ -137,13 +137,13 @@ impl Vector for F32x4 {
         Self(f32x4_convert_i32x4(self.0))
     }
 
-    #[inline(never)]
     #[inline]
     #[target_feature(enable = "simd128")]
     unsafe fn compile_once<T>(formula: impl FnOnce() -> T) -> T {
         formula()
     }
 
+    #[inline(never)]
     #[target_feature(enable = "simd128")]
     unsafe fn enter<K: Kernel>(args: &K::Args) {
         // SAFETY: the caller's promise.
