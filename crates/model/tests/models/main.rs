@@ -4,6 +4,7 @@ mod amp;
 mod cases;
 mod checkpoints;
 mod damage;
+mod functions;
 mod graphs;
 mod keras;
 mod keras_options;

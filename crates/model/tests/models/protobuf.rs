@@ -144,6 +144,11 @@ impl Onnx {
         self
     }
 
+    /// In a function's body, the float attribute `name` is the call's attribute `of_call`.
+    pub fn reference(self, name: &str, of_call: &str) -> Self {
+        self.attribute(name, 1, bytes(21, of_call))
+    }
+
     pub fn float(self, name: &str, value: f32) -> Self {
         self.attribute(name, 1, float(2, value))
     }
@@ -171,4 +176,15 @@ impl Onnx {
     pub fn file(&self) -> Vec<u8> {
         [int(1, 10), bytes(7, [&bytes(1, &self.node)[..], &self.graph].concat()), bytes(8, int(2, 22))].concat()
     }
+}
+
+/// A local function of the first nodes of `body`, to append to a file. One float attribute may have a `default`.
+pub fn function(name: &str, [inputs, outputs]: [&[&str]; 2], body: &[Onnx], default: Option<(&str, f32)>) -> Vec<u8> {
+    let mut fields = bytes(1, name);
+    fields.extend(inputs.iter().flat_map(|name| bytes(4, name)).chain(outputs.iter().flat_map(|name| bytes(5, name))));
+    fields.extend(body.iter().flat_map(|graph| bytes(7, &graph.node)));
+    fields.extend(
+        default.into_iter().flat_map(|(name, value)| bytes(11, [bytes(1, name), int(20, 1), float(2, value)].concat())),
+    );
+    bytes(25, fields)
 }

@@ -117,7 +117,7 @@ impl Importer<'_> {
 
     /// The nodes that it becomes.
     fn node(&mut self, proto: NodeProto, outputs: Vec<Id>) -> Result<Vec<Node>> {
-        let NodeProto { input, output, name, op_type, attribute, domain } = proto;
+        let NodeProto { input, output, name, op_type, attribute, domain, .. } = proto;
         // A node needs no name, but errors and prefixes do.
         let first_output = || output.iter().find(|name| !name.is_empty()).cloned().unwrap_or_default();
         let name = if name.is_empty() || !self.names.insert(name.clone()) { first_output() } else { name };

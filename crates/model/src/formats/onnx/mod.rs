@@ -2,6 +2,7 @@
 
 mod double;
 mod external;
+mod functions;
 mod import;
 mod proto;
 mod sequence;
@@ -27,8 +28,9 @@ fn recognises(bytes: &[u8]) -> bool {
 
 fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     options.allow_only(&["prefix"], "an ONNX model")?;
-    let model: ModelProto = protobuf::decode("ONNX file", bytes)?;
+    let mut model: ModelProto = protobuf::decode("ONNX file", bytes)?;
     let (mut external, sample_rate) = (External::new(options.path.as_deref(), bytes.len()), sample_rate(&model));
+    functions::inline(&mut model, &external.allowance)?;
     let (mut graph, mut doubles) = import::graph(model, &mut external)?;
     graph.prune();
     let questions = Vec::from_iter(double::first_arithmetic(&graph.body, &mut doubles).map(Question::about_f64));

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(super) struct ModelProto {
     #[prost(int64, tag = 1)]
     pub(super) ir_version: i64,
@@ -12,9 +12,32 @@ pub(super) struct ModelProto {
     pub(super) opset_import: Vec<OperatorSetIdProto>,
     #[prost(message, repeated, tag = 14)]
     pub(super) metadata_props: Vec<StringStringEntryProto>,
+    #[prost(message, repeated, tag = 25)]
+    pub(super) functions: Vec<FunctionProto>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
+pub(super) struct FunctionProto {
+    #[prost(string, tag = 1)]
+    pub(super) name: String,
+    #[prost(string, repeated, tag = 4)]
+    pub(super) input: Vec<String>,
+    #[prost(string, repeated, tag = 5)]
+    pub(super) output: Vec<String>,
+    #[prost(message, repeated, tag = 7)]
+    pub(super) node: Vec<NodeProto>,
+    #[prost(message, repeated, tag = 9)]
+    pub(super) opset_import: Vec<OperatorSetIdProto>,
+    #[prost(string, tag = 10)]
+    pub(super) domain: String,
+    /// The attributes that have defaults.
+    #[prost(message, repeated, tag = 11)]
+    pub(super) attribute_proto: Vec<AttributeProto>,
+    #[prost(string, tag = 13)]
+    pub(super) overload: String,
+}
+
+#[derive(Clone, Message)]
 pub(super) struct OperatorSetIdProto {
     #[prost(string, tag = 1)]
     pub(super) domain: String,
@@ -22,7 +45,7 @@ pub(super) struct OperatorSetIdProto {
     pub(super) version: i64,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(super) struct GraphProto {
     #[prost(message, repeated, tag = 1)]
     pub(super) node: Vec<NodeProto>,
@@ -36,13 +59,13 @@ pub(super) struct GraphProto {
     pub(super) sparse_initializer: Vec<SparseTensorProto>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(super) struct SparseTensorProto {
     #[prost(message, required, tag = 1)]
     pub(super) values: TensorProto,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(super) struct NodeProto {
     #[prost(string, repeated, tag = 1)]
     pub(super) input: Vec<String>,
@@ -56,9 +79,11 @@ pub(super) struct NodeProto {
     pub(super) attribute: Vec<AttributeProto>,
     #[prost(string, tag = 7)]
     pub(super) domain: String,
+    #[prost(string, tag = 8)]
+    pub(super) overload: String,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(super) struct AttributeProto {
     #[prost(string, tag = 1)]
     pub(super) name: String,
@@ -80,9 +105,12 @@ pub(super) struct AttributeProto {
     pub(super) strings: Vec<Vec<u8>>,
     #[prost(int32, tag = 20)]
     pub(super) r#type: i32,
+    /// In a function's body: the attribute of the call that this stands for.
+    #[prost(string, tag = 21)]
+    pub(super) ref_attr_name: String,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(super) struct TensorProto {
     #[prost(int64, repeated, tag = 1)]
     pub(super) dims: Vec<i64>,
@@ -111,7 +139,7 @@ pub(super) struct TensorProto {
     pub(super) data_location: i32,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(super) struct StringStringEntryProto {
     #[prost(string, tag = 1)]
     pub(super) key: String,
@@ -119,7 +147,7 @@ pub(super) struct StringStringEntryProto {
     pub(super) value: String,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(super) struct ValueInfoProto {
     #[prost(string, tag = 1)]
     pub(super) name: String,
@@ -127,13 +155,13 @@ pub(super) struct ValueInfoProto {
     pub(super) r#type: Option<TypeProto>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(super) struct TypeProto {
     #[prost(message, optional, tag = 1)]
     pub(super) tensor_type: Option<TensorTypeProto>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(super) struct TensorTypeProto {
     #[prost(int32, tag = 1)]
     pub(super) elem_type: i32,
@@ -141,13 +169,13 @@ pub(super) struct TensorTypeProto {
     pub(super) shape: Option<TensorShapeProto>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(super) struct TensorShapeProto {
     #[prost(message, repeated, tag = 1)]
     pub(super) dim: Vec<Dimension>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 pub(super) struct Dimension {
     #[prost(int64, optional, tag = 1)]
     pub(super) dim_value: Option<i64>,
