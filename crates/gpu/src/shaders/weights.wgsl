@@ -1,4 +1,4 @@
-// A layer's weights, as `layer.rs` draws them, and the parameters of its kernels.
+// A layer's weights, as `geometry.rs` draws them, and the parameters of its kernels.
 
 struct Call {
     rows: u32,

@@ -53,6 +53,7 @@ pub(crate) struct GemmKernels {
     pub(crate) panel: usize,
     pub(crate) layout: TermLayout,
     /// The most words of a panel that many rows pass over before they move on, so that those stay in the L1 cache.
+    /// It is at least the widest panel's words from one [pause](TermLayout::pause_step) to the next.
     pub(crate) slice: usize,
     pub(crate) mode: ThreadMode,
     /// For a few rows and for more, if the layout [encodes](TermLayout::encodes).

@@ -1,4 +1,6 @@
 //! Owned n-dimensional arrays: what models take and give.
+//!
+//! It uses only `error`.
 
 pub(crate) mod view;
 

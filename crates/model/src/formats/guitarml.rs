@@ -3,14 +3,14 @@
 use recurra::{Activation, Cell, Spec};
 use serde_json::Value;
 
-use super::{Format, Loaded, sample_rate};
+use super::{FormatReader, Loaded, sample_rate};
 use crate::formats::json::Field;
 use crate::formats::state_dict::{StateDict, Tensor};
 use crate::network::sequential::{Layer, Sequential};
 use crate::network::stateless::Stateless;
 use crate::{LoadOptions, Result};
 
-pub(super) const FORMAT: Format<Value> = Format { name: "guitarml", recognises, load };
+pub(super) const FORMAT: FormatReader<Value> = FormatReader { name: "guitarml", recognises, load };
 
 /// The rate at which GuitarML's Proteus runs every file.
 const USUAL_RATE: f64 = 44_100.0;

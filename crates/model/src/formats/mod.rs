@@ -31,14 +31,14 @@ use crate::network::{Network, View};
 use crate::{Error, LoadOptions, Question, Result};
 
 /// Safetensors comes first: it begins with a length, whose low byte may look like the start of any other format.
-const BINARY: [Format<[u8]>; 7] =
+const BINARY: [FormatReader<[u8]>; 7] =
     [safetensors::FORMAT, packed::FORMAT, onnx::FORMAT, checkpoint::ZIP, checkpoint::LEGACY, keras::ZIP, keras::HDF5];
 
 /// A state dict comes last, since its keys can be anything.
-const JSON: [Format<Value>; 4] = [nam::FORMAT, rtneural::FORMAT, guitarml::FORMAT, pytorch_json::FORMAT];
+const JSON: [FormatReader<Value>; 4] = [nam::FORMAT, rtneural::FORMAT, guitarml::FORMAT, pytorch_json::FORMAT];
 
 /// A reader of files that come as `Content`: raw bytes, or parsed JSON.
-struct Format<Content: ?Sized> {
+struct FormatReader<Content: ?Sized> {
     name: &'static str,
     recognises: fn(&Content) -> bool,
     load: fn(&Content, &LoadOptions) -> Result<Loaded>,
@@ -114,7 +114,7 @@ pub(crate) fn load(bytes: &[u8], options: &LoadOptions) -> Result<(&'static str,
 }
 
 fn load_first<Content: ?Sized>(
-    formats: &[Format<Content>],
+    formats: &[FormatReader<Content>],
     content: &Content,
     options: &LoadOptions,
 ) -> Option<Result<(&'static str, Loaded)>> {

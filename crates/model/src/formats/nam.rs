@@ -7,14 +7,14 @@
 use recurra::{Activation, Cell, Convention, Rnn, Role, Spec, State, Weights};
 use serde_json::Value;
 
-use super::{Format, Loaded, sample_rate};
+use super::{FormatReader, Loaded, sample_rate};
 use crate::formats::json::Field;
 use crate::network::sequential::{Layer, Sequential};
 use crate::network::stateless::Stateless;
 use crate::recurrent::Recurrent;
 use crate::{Error, LoadOptions, Result};
 
-pub(super) const FORMAT: Format<Value> = Format { name: "nam", recognises, load };
+pub(super) const FORMAT: FormatReader<Value> = FormatReader { name: "nam", recognises, load };
 
 const GATES: usize = 4;
 /// The rate at which its own player runs a file that has none.

@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use super::{Format, Loaded};
+use super::{FormatReader, Loaded};
 use crate::formats::json::Field;
 use crate::formats::state_dict::{Key, StateDict, Tensor};
 use crate::{Array, LoadOptions, Result};
 
-pub(super) const FORMAT: Format<Value> = Format { name: "pytorch-json", recognises, load };
+pub(super) const FORMAT: FormatReader<Value> = FormatReader { name: "pytorch-json", recognises, load };
 
 fn recognises(document: &Value) -> bool {
     tensors(document).members().is_ok_and(|mut members| members.any(|(name, _)| Key::owner(name).is_some()))

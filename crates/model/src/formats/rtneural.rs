@@ -3,7 +3,7 @@
 use recurra::{Activation, Cell, Convention, Rnn, Role, Spec, Weights};
 use serde_json::Value;
 
-use super::{Format, Loaded, sample_rate};
+use super::{FormatReader, Loaded, sample_rate};
 use crate::array::swap_axes;
 use crate::formats::json::Field;
 use crate::network::conv::CausalConv;
@@ -12,7 +12,7 @@ use crate::network::stateless::Stateless;
 use crate::recurrent::Recurrent;
 use crate::{Error, LoadOptions, Result};
 
-pub(super) const FORMAT: Format<Value> = Format { name: "rtneural", recognises, load };
+pub(super) const FORMAT: FormatReader<Value> = FormatReader { name: "rtneural", recognises, load };
 
 const ACTIVATIONS: [(&str, Activation); 6] = [
     ("", Activation::Identity),

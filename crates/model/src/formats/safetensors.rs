@@ -3,12 +3,12 @@
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 
-use super::{Format, Loaded};
+use super::{FormatReader, Loaded};
 use crate::encoding::Encoding;
 use crate::formats::state_dict::{StateDict, Tensor};
 use crate::{Array, Error, LoadOptions, Result};
 
-pub(super) const FORMAT: Format<[u8]> = Format { name: "safetensors", recognises, load };
+pub(super) const FORMAT: FormatReader<[u8]> = FormatReader { name: "safetensors", recognises, load };
 
 /// The file begins with the length of its JSON header as a little-endian `u64`, whose upper half is always zero.
 fn recognises(bytes: &[u8]) -> bool {

@@ -78,7 +78,7 @@ pub(crate) fn run<T: Send>(
             return call(workspace);
         };
         let guests = backend::invite_guests(workspace, threads.min(useful));
-        let guests = Vec::from_iter(guests.into_iter().map(|seat| Mutex::new(Some(seat))));
+        let guests = Vec::from_iter(guests.into_iter().map(|guest| Mutex::new(Some(guest))));
         let (lead, outcome) = (Mutex::new(Some((call, workspace))), Mutex::new(None));
         // The region has PyTorch's own size, as a runtime may end the threads that a smaller one leaves out.
         openmp.region(threads, &|thread| {

@@ -1,4 +1,6 @@
 //! What a back end or a binding in another crate needs of the engine. It is internal, and has no stable interface.
+//!
+//! It may use any other module.
 
 mod schedule;
 

@@ -27,8 +27,8 @@ impl<'a> Lookahead<'a> {
         Self { schedule: Schedule::new(batch, band, reverse), mask: batch.mask, times, start: 0, rows: 0 }
     }
 
-    /// A schedule that knows `steps`, and one more on either side. They start within those of the last call, or just
-    /// after them.
+    /// A schedule that knows the [first block](Schedule::first_block) of `steps`, and one more step on either side. They
+    /// start just after the first block of the last call.
     #[inline(always)]
     pub(crate) fn over(&mut self, steps: &Range<usize>) -> Schedule<'_> {
         let Some(mask) = self.mask else { return self.schedule };
@@ -38,17 +38,25 @@ impl<'a> Lookahead<'a> {
 
     #[inline(never)]
     fn read(&mut self, mask: &[bool], steps: &Range<usize>) {
-        let Schedule { band, flags, reverse, .. } = self.schedule;
+        let Schedule { band, flags, reverse, resets, .. } = self.schedule;
         let (kept, rows) = ((steps.start - self.start) * self.rows, band.live(steps.start));
         self.times.copy_within(kept..kept + rows, 0);
         (self.start, self.rows) = (steps.start, rows);
-        for (index, row) in band.rows[..rows].iter().enumerate() {
-            let last = (steps.start > 0).then(|| self.times[index]);
-            let left = if reverse { 0..last.unwrap_or(row.end) } else { last.map_or(0, |time| time + 1)..row.end };
-            let mut real = left.filter(|&time| mask[flags.at(time, row.index)]);
-            for line in 1..=steps.len() + 1 {
-                let Some(time) = (if reverse { real.next_back() } else { real.next() }) else { break };
-                self.times[line * rows + index] = time;
+        for (line, step) in (steps.start..steps.end + 1).enumerate() {
+            let mut is_reset = false;
+            for (index, row) in band.rows[..rows].iter().enumerate().take_while(|(_, row)| step < row.real) {
+                let last = (step > 0).then(|| self.times[line * rows + index]);
+                let is_real = |&time: &usize| mask[flags.at(time, row.index)];
+                let time = match reverse {
+                    true => (0..last.unwrap_or(row.end)).rfind(is_real),
+                    false => (last.map_or(0, |time| time + 1)..row.end).find(is_real),
+                };
+                self.times[(line + 1) * rows + index] = time.expect("the row has a real token at this step");
+                let flagged = if reverse { last } else { time };
+                is_reset |= resets.zip(flagged).is_some_and(|(resets, time)| resets[flags.at(time, row.index)]);
+            }
+            if is_reset && line > 0 {
+                break;
             }
         }
     }

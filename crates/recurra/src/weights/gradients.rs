@@ -10,7 +10,7 @@ use crate::weights::by_role::TensorsByRole;
 use crate::weights::convention::{Convention, Role};
 use crate::weights::values::Weights;
 
-/// RoleLayouts, borrowed or owned, that receive the gradients of a stack's weights.
+/// Tensors, borrowed or owned, that receive the gradients of a stack's weights.
 ///
 /// They are laid out as [`Weights`] are, in any [`Convention`] that can hold the stack. A role that is left out is not
 /// computed. Where a convention has one bias for a gate, it gets the gradient of that one bias.

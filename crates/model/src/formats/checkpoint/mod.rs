@@ -14,14 +14,14 @@ use self::pickle::Pickle;
 use self::search::{Found, FoundTensor, join, search};
 use self::tensor::{TorchStorage, TorchView};
 use super::archive::Archive;
-use super::{Format, Loaded};
+use super::{FormatReader, Loaded};
 use crate::formats::state_dict::{Key, Recorded, StateDict, Tensor};
 use crate::limits::{Allowance, packed_len};
 use crate::{Array, Error, LoadOptions, Result};
 
 const NAME: &str = "pytorch";
-pub(super) const ZIP: Format<[u8]> = Format { name: NAME, recognises: is_zip, load: load_zip };
-pub(super) const LEGACY: Format<[u8]> = Format { name: NAME, recognises: is_legacy, load: load_legacy };
+pub(super) const ZIP: FormatReader<[u8]> = FormatReader { name: NAME, recognises: is_zip, load: load_zip };
+pub(super) const LEGACY: FormatReader<[u8]> = FormatReader { name: NAME, recognises: is_legacy, load: load_legacy };
 
 /// The number that a legacy file's first pickle holds.
 const MAGIC: &[u8] = b"\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";

@@ -18,7 +18,7 @@ use self::store::{Store, Weights};
 use self::topology::Topology;
 use self::version::Dialect;
 use super::archive::Archive;
-use super::{Format, Loaded};
+use super::{FormatReader, Loaded};
 use crate::formats::json::{self, Field};
 use crate::limits::Allowance;
 use crate::network::View;
@@ -26,10 +26,10 @@ use crate::network::graph::{GraphNetwork, default_target};
 use crate::network::stack::Stack;
 use crate::{Error, LoadOptions, Result};
 
-pub(super) const ZIP: Format<[u8]> =
-    Format { name: "keras", recognises: |bytes| Archive::holds(bytes, WEIGHTS), load: load_zip };
-pub(super) const HDF5: Format<[u8]> =
-    Format { name: "keras-h5", recognises: |bytes| bytes.starts_with(store::SIGNATURE), load: load_hdf5 };
+pub(super) const ZIP: FormatReader<[u8]> =
+    FormatReader { name: "keras", recognises: |bytes| Archive::holds(bytes, WEIGHTS), load: load_zip };
+pub(super) const HDF5: FormatReader<[u8]> =
+    FormatReader { name: "keras-h5", recognises: |bytes| bytes.starts_with(store::SIGNATURE), load: load_hdf5 };
 
 const WEIGHTS: &str = "model.weights.h5";
 

@@ -12,14 +12,14 @@ use std::collections::{BTreeMap, HashSet};
 
 use self::external::External;
 use self::proto::ModelProto;
-use super::{Format, Loaded, protobuf};
+use super::{FormatReader, Loaded, protobuf};
 use crate::graph::operators::recurrent::{WEIGHT_INPUTS, is_standard};
 use crate::graph::{Graph, Input, NEWEST_OPSET};
 use crate::network::graph::{GraphNetwork, default_target};
 use crate::network::stack::Stack;
 use crate::{LoadOptions, Question, Result};
 
-pub(super) const FORMAT: Format<[u8]> = Format { name: "onnx", recognises, load };
+pub(super) const FORMAT: FormatReader<[u8]> = FormatReader { name: "onnx", recognises, load };
 
 /// Protocol buffers have no signature, but writers put field 1 first, and that is the small integer `ir_version`.
 fn recognises(bytes: &[u8]) -> bool {

@@ -13,12 +13,12 @@ use std::sync::Arc;
 use prost::Message;
 
 use self::container::damaged;
-use super::{Format, Loaded, protobuf};
+use super::{FormatReader, Loaded, protobuf};
 use crate::network::stack::Stack;
 use crate::network::{Network, View};
 use crate::{Error, LoadOptions, Result};
 
-pub(super) const FORMAT: Format<[u8]> = Format { name: NAME, recognises: container::recognises, load };
+pub(super) const FORMAT: FormatReader<[u8]> = FormatReader { name: NAME, recognises: container::recognises, load };
 pub(crate) const NAME: &str = "recurra";
 
 pub(crate) fn write(loaded: &Loaded) -> Result<Vec<u8>> {
