@@ -1,6 +1,6 @@
-//! Running a chain of layers block by block.
+//! Running a model block by block.
 
-use recurra_model::ModelStream;
+use recurra_model::{ModelStream, StreamState};
 
 use crate::model::RecurraModel;
 use crate::pointer::{check, create, exclusive, free, shared, slice, slice_mut};
@@ -17,10 +17,17 @@ pub struct RecurraStream {
 }
 
 impl RecurraStream {
+    fn new(stream: ModelStream) -> Self {
+        Self { spare: vec![0.0; SPARE_VALUES.next_multiple_of(stream.rows() * stream.input_size())], stream }
+    }
+
     fn process_in_place(&mut self, block: &mut [f32]) -> Result {
         let Self { stream, spare } = self;
         let step = stream.rows() * stream.input_size();
-        if stream.input_size() != stream.output_size() || !block.len().is_multiple_of(step) {
+        if stream.input_size() != stream.output_size()
+            || stream.rate() != Some((1, 1))
+            || !block.len().is_multiple_of(step)
+        {
             let (inputs, outputs) = (stream.input_size(), stream.output_size());
             let expected = format_args!("whole steps of {step} values, and as many outputs as inputs");
             let found = format_args!("{} values, for a model of {inputs} inputs and {outputs} outputs", block.len());
@@ -34,7 +41,7 @@ impl RecurraStream {
     }
 }
 
-/// Creates a stream of `rows` rows, for an amp model or a forward stack. Other models stream through a session.
+/// Creates a stream of `rows` rows, for any model that is causal along time, or whose packed file stores its frames.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn recurra_stream_new(
     model: *const RecurraModel,
@@ -42,13 +49,17 @@ pub unsafe extern "C" fn recurra_stream_new(
     stream: *mut *mut RecurraStream,
 ) -> RecurraStatus {
     // SAFETY: the header's contract.
-    unsafe {
-        create(stream, || {
-            let stream = shared("the model", model)?.model.stream(rows)?;
-            let spare = vec![0.0; SPARE_VALUES.next_multiple_of(rows * stream.input_size())];
-            Ok(RecurraStream { stream, spare })
-        })
-    }
+    unsafe { create(stream, || Ok(RecurraStream::new(shared("the model", model)?.model.stream(rows)?))) }
+}
+
+/// Creates another stream that goes on from where `stream` is.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn recurra_stream_copy(
+    stream: *const RecurraStream,
+    copy: *mut *mut RecurraStream,
+) -> RecurraStatus {
+    // SAFETY: the header's contract.
+    unsafe { create(copy, || Ok(RecurraStream::new(shared("the stream", stream)?.stream.try_clone()?))) }
 }
 
 /// The values that a row takes at each step, or 0 for null. In an amp model the first is audio, and the rest are knobs.
@@ -63,6 +74,23 @@ pub unsafe extern "C" fn recurra_stream_input_size(stream: *const RecurraStream)
 pub unsafe extern "C" fn recurra_stream_output_size(stream: *const RecurraStream) -> usize {
     // SAFETY: the header's contract.
     unsafe { stream.as_ref() }.map_or(0, |own| own.stream.output_size())
+}
+
+/// The steps that `row` gives for its next `steps` steps of input, or 0 for null or a row that there is not. They are as
+/// many, unless the model has strides or frames, or gives only its last step.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn recurra_stream_output_steps(stream: *const RecurraStream, row: usize, steps: usize) -> usize {
+    // SAFETY: the header's contract.
+    unsafe { stream.as_ref() }
+        .filter(|own| row < own.stream.rows())
+        .map_or(0, |own| own.stream.output_steps(row, steps))
+}
+
+/// The steps by which the output lags, as the model looks ahead, or 0 for null. It begins with so many steps of zeros.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn recurra_stream_delay(stream: *const RecurraStream) -> usize {
+    // SAFETY: the header's contract.
+    unsafe { stream.as_ref() }.map_or(0, |own| own.stream.delay())
 }
 
 /// Advances by any number of steps, from [steps, rows, input size] to [steps, rows, output size]. Lengths count floats.
@@ -88,7 +116,7 @@ pub unsafe extern "C" fn recurra_stream_run(
                 // SAFETY: the header's contract, and this is the only slice of the block.
                 return own.process_in_place(unsafe { slice_mut("the output", output, output_length)? });
             }
-            if input < output.wrapping_add(output_length) && output.cast_const() < input.wrapping_add(input_length) {
+            if overlap((input, input_length), (output, output_length)) {
                 return Err(invalid("the output", "the input itself, or memory apart from it", "a part of it"));
             }
         }
@@ -104,6 +132,115 @@ pub unsafe extern "C" fn recurra_stream_run(
 pub unsafe extern "C" fn recurra_stream_reset(stream: *mut RecurraStream) -> RecurraStatus {
     // SAFETY: the header's contract.
     guard(|| unsafe { exclusive("the stream", stream) }.map(|own| own.stream.reset()))
+}
+
+/// Returns one row to the model's initial state. It is real-time safe.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn recurra_stream_reset_row(stream: *mut RecurraStream, row: usize) -> RecurraStatus {
+    // SAFETY: the header's contract.
+    guard(|| Ok(unsafe { exclusive("the stream", stream)? }.stream.reset_row(row)?))
+}
+
+/// As recurra_stream_run, for only these `count` rows, in this order. The output must not overlap the input.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn recurra_stream_run_rows(
+    stream: *mut RecurraStream,
+    rows: *const usize,
+    count: usize,
+    input: *const f32,
+    input_length: usize,
+    output: *mut f32,
+    output_length: usize,
+) -> RecurraStatus {
+    guard(|| {
+        if overlap((input, input_length), (output, output_length)) {
+            return Err(invalid("the output", "memory apart from the input", "a part of it"));
+        }
+        // SAFETY: the header's contract, and the two are apart.
+        unsafe {
+            let (rows, input) = (slice("the rows", rows, count)?, slice("the input", input, input_length)?);
+            Ok(exclusive("the stream", stream)?.stream.process_rows(
+                rows,
+                input,
+                slice_mut("the output", output, output_length)?,
+            )?)
+        }
+    })
+}
+
+fn overlap((input, input_length): (*const f32, usize), (output, output_length): (*mut f32, usize)) -> bool {
+    let (output, is_empty) = (output.cast_const(), input_length == 0 || output_length == 0);
+    !is_empty && input < output.wrapping_add(output_length) && output < input.wrapping_add(input_length)
+}
+
+/// Sets `length` to the values that the model still owes at the end of its input. If `output` is not null, it must have
+/// room for that many in `capacity`: it gets them, and the stream starts again.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn recurra_stream_finish(
+    stream: *mut RecurraStream,
+    output: *mut f32,
+    capacity: usize,
+    length: *mut usize,
+) -> RecurraStatus {
+    guard(|| {
+        // SAFETY: the header's contract.
+        let stream = &mut unsafe { exclusive("the stream", stream)? }.stream;
+        let needed = stream.final_steps()? * stream.rows() * stream.output_size();
+        // SAFETY: the header's contract.
+        unsafe { hand_out(needed, (output, capacity), length, || Ok(stream.finish()?)) }
+    })
+}
+
+/// Sets `length` to the bytes of the stream's state. If `bytes` is not null, it must have room for that many in
+/// `capacity`, and gets them.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn recurra_stream_save(
+    stream: *const RecurraStream,
+    bytes: *mut u8,
+    capacity: usize,
+    length: *mut usize,
+) -> RecurraStatus {
+    // SAFETY: the header's contract.
+    guard(|| unsafe {
+        let state = shared("the stream", stream)?.stream.state().to_bytes();
+        hand_out(state.len(), (bytes, capacity), length, || Ok(state))
+    })
+}
+
+/// Continues from the bytes that a stream of the same model and number of rows saved.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn recurra_stream_restore(
+    stream: *mut RecurraStream,
+    bytes: *const u8,
+    length: usize,
+) -> RecurraStatus {
+    // SAFETY: the header's contract.
+    guard(|| unsafe {
+        let state = StreamState::from_bytes(slice("the bytes", bytes, length)?)?;
+        Ok(exclusive("the stream", stream)?.stream.set_state(&state)?)
+    })
+}
+
+/// Reports that there are `needed` values, and writes them unless the buffer is null.
+///
+/// # Safety
+/// Each pointer must be null or writable: `length` for one value, and the buffer for its capacity.
+unsafe fn hand_out<T: Copy>(
+    needed: usize,
+    (buffer, capacity): (*mut T, usize),
+    length: *mut usize,
+    values: impl FnOnce() -> Result<Vec<T>>,
+) -> Result {
+    // SAFETY: the caller's promise.
+    unsafe {
+        *exclusive("the length", length)? = needed;
+        match (buffer.is_null(), capacity >= needed) {
+            (true, _) => {}
+            (false, true) => slice_mut("the buffer", buffer, needed)?.copy_from_slice(&values()?),
+            (false, false) => return Err(invalid("the capacity", format_args!("at least {needed}"), capacity)),
+        }
+    }
+    Ok(())
 }
 
 /// Frees a stream.

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use recurra::Direction;
-use recurra_model::{Dim, Error, LayerInfo, Model, Port};
+use recurra_model::{Dim, Error, Framing, LayerInfo, Model, Port};
 use serde_json::{Value, json};
 
 use crate::loading::{self, Loading, MODEL_HELP};
 use crate::options::DataType;
+use crate::run::frames;
 use crate::terminal;
 
 const EXAMPLES: &str = "\
@@ -70,6 +71,7 @@ fn summary(model: &Model, needs: &[String]) -> Vec<String> {
     let mut lines = vec![format!("format: {}", model.format()), format!("parameters: {}", parameters(model))];
     lines.push(format!("type: {}", model.precision()));
     lines.extend(model.sample_rate().map(|rate| format!("sample rate: {rate} Hz")));
+    lines.extend(model.framing().map(|framing| format!("frames: {}", frames::describe(framing))));
     lines.extend(section("inputs", model.inputs()));
     lines.extend(section("outputs", model.outputs()));
     lines.extend(section("layers", &model.layers()));
@@ -96,12 +98,24 @@ fn model_json(model: &Model, needs: &[String]) -> Value {
         "parameters": parameters(model),
         "dtype": model.precision().name(),
         "sample_rate": model.sample_rate(),
+        "frames": model.framing().map(framing_json),
         "inputs": Value::from_iter(model.inputs().iter().map(port_json)),
         "outputs": Value::from_iter(model.outputs().iter().map(port_json)),
         "layers": Value::from_iter(model.layers().iter().map(layer_json)),
         "unsupported": model.unsupported(),
         "needs": needs,
         "warnings": model.warnings(),
+    })
+}
+
+fn framing_json(framing: &Framing) -> Value {
+    json!({
+        "window": framing.window(),
+        "hop": framing.hop(),
+        "padding": framing.is_padded(),
+        "delay": framing.delay(),
+        "feedback": Value::from_iter(framing.feedback().iter().map(|(output, input)| json!({ "output": output, "input": input }))),
+        "constants": Value::from_iter(framing.constants().iter().cloned()),
     })
 }
 

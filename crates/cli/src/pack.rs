@@ -5,18 +5,21 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use recurra::Precision;
-use recurra_model::{Array, LayerInfo, Model};
+use recurra_model::{Array, Error, LayerInfo, Model};
 
 use crate::loading::{Loading, MODEL_HELP};
 use crate::options::DataType;
 use crate::output_file::{self, OutputFile};
+use crate::run::frames;
 use crate::{inputs, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
   recurra pack amp.nam --output amp.recurra
   recurra pack model.safetensors --dtype int8 --input sample.npy --output model.recurra
+  recurra pack silero_vad.onnx --constant sr=16000 --feedback stateN=state --window 576 --hop 512 --output vad.recurra
 
+With --window, the file stores the frames, the constants and the rate, and then takes plain audio.
 With --input, it also reports how far each output is from that of f32.
 --dtype static-int8 derives its scales from that input.";
 
@@ -32,6 +35,9 @@ pub struct Args {
 
     #[command(flatten)]
     data: inputs::Args,
+
+    #[command(flatten)]
+    frames: frames::Args,
 
     #[command(flatten)]
     loading: Loading,
@@ -51,7 +57,8 @@ pub fn execute(args: &Args) -> Result<()> {
     let original = args.loading.open(&args.model, &args.dtype)?;
     output_file::spare(Some(&args.output), args.loading.paths(&original).chain(args.data.paths()))?;
     let mut file = OutputFile::create(&args.output)?;
-    let arrays = args.data.is_given().then(|| sample(&original, &args.data)).transpose()?;
+    let original = with_options(original, args)?;
+    let arrays = args.data.is_given(original.framing().is_some()).then(|| sample(&original, &args.data)).transpose()?;
     let model = match &arrays {
         Some(arrays) if args.dtype.needs_calibration(&original) => {
             original.with_precision(&calibrate(&original, arrays).context("cannot calibrate the model")?)?
@@ -74,6 +81,25 @@ pub fn execute(args: &Args) -> Result<()> {
     file.commit()?;
     let summary = format!("wrote {}: {}, {} bytes", args.output.display(), model.precision(), bytes.len());
     terminal::print([summary].into_iter().chain(errors))
+}
+
+/// The model with the frames, the constants and the rate that the options give it.
+fn with_options(mut model: Model, args: &Args) -> Result<Model> {
+    if let Some(rate) = args.data.model_rate()? {
+        model = model.with_sample_rate(rate.into())?;
+    }
+    let Some(framing) = args.frames.framing(model.framing()) else { return Ok(model) };
+    frames::FrameOptions::new(&model, &framing)?;
+    let framing =
+        args.data.constants().iter().fold(framing, |framing, (name, value)| framing.with_constant(name, *value));
+    let model = model.with_framing(framing)?;
+    match model.stream(1) {
+        Err(error @ Error::Unsupported { .. }) => {
+            terminal::warn(format_args!("only the program can run its frames: {error}"))
+        }
+        stream => _ = stream.context("the frames do not suit the model")?,
+    }
+    Ok(model)
 }
 
 fn sample(model: &Model, data: &inputs::Args) -> Result<Vec<(String, Array)>> {

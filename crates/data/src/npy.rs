@@ -155,7 +155,7 @@ fn from_fortran(stored: &Array) -> Result<Array> {
 /// Writes `source` as float32, or as int64 if it has integers.
 pub fn write(out: impl Write, source: &mut dyn Source) -> Result<()> {
     fn write_as<T: Value + AutoSerialize>(out: impl Write, source: &mut dyn Source) -> Result<()> {
-        let shape = Vec::from_iter(source.shape().iter().map(|&size| size as u64));
+        let shape = Vec::from_iter(source.stored_shape().iter().map(|&size| size as u64));
         let mut writer =
             WriteOptions::<T>::new().default_dtype().shape(&shape).writer(io::BufWriter::new(out)).begin_nd()?;
         drain(source, |block| Ok(writer.extend(block.iter().copied())?))?;

@@ -13,6 +13,11 @@ pub trait Source {
     /// The shape of the whole array. An index along the first axis is a step.
     fn shape(&self) -> &[usize];
 
+    /// The shape that an array file gives it, which may have further axes of size 1.
+    fn stored_shape(&self) -> &[usize] {
+        self.shape()
+    }
+
     /// Fills `values` with the next steps. Its length is a multiple of the values in a step.
     fn read(&mut self, values: &mut [f32]) -> Result<()>;
 

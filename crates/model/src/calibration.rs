@@ -3,7 +3,6 @@
 use recurra::{Batch, Calibration, State};
 
 use crate::inputs::SequenceSize;
-use crate::network::View;
 use crate::{Array, Error, Model, Result};
 
 impl Model {
@@ -11,11 +10,7 @@ impl Model {
     ///
     /// One set of scales serves only a model whose first layer is its one recurrent stack. Others are refused.
     pub fn calibrate(&self, sample: &Array) -> Result<Calibration> {
-        let first = match self.view() {
-            View::Stack(stack) => Some(stack.layer.clone()),
-            View::Sequential(chain) => chain.first_stack().cloned(),
-            View::Graph(graph) => graph.first_stack()?,
-        };
+        let first = self.network().first_stack()?;
         let ([rnn], Some(port), Some(first)) = (&self.rnns()[..], self.sequence(), first) else {
             let reason = "it needs one whose first layer is its one recurrent stack, with stored weights";
             return Err(Error::unsupported("static int8 for this model", reason));
@@ -23,7 +18,7 @@ impl Model {
         // Swapping the first two axes is its own inverse.
         let sample = if sample.shape().len() == 3 { &port.arrange_input(sample.clone())? } else { sample };
         let SequenceSize { steps, rows } =
-            SequenceSize::time_major(port.input_name(), sample.view(), rnn.spec().input_size())?;
+            SequenceSize::time_major(port.input_name(), sample.shape(), rnn.spec().input_size())?;
 
         let mut initial = State::new(rnn.spec(), rows)?;
         if let Some(stored) = first.initial_state() {

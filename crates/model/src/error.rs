@@ -110,6 +110,9 @@ pub enum Error {
         /// What is wrong with it.
         error: Box<Error>,
     },
+    /// The [caller](crate::Session::with_interrupt) stopped the run.
+    #[error("the run was interrupted")]
+    Interrupted,
     /// The engine refused a layer or a call.
     #[error(transparent)]
     Engine(#[from] recurra::Error),
@@ -145,16 +148,21 @@ impl Error {
         Self::TooLarge { what: what.to_string(), reason: reason.to_string() }
     }
 
+    pub(crate) fn division_by_zero() -> Self {
+        Self::invalid("an integer divisor", "anything but 0", 0)
+    }
+
     pub(crate) fn out_of_memory(failure: OutOfMemory) -> Self {
         recurra::backend::out_of_memory(failure).into()
     }
 
-    /// Names the node that it arose in, unless it names one inside that already or is no node's fault.
+    /// Names the node that it arose in, unless it names one inside that already, is no node's fault, or the node has no
+    /// name.
     pub(crate) fn within(self, node: impl ToString) -> Self {
-        if matches!(self, Self::Node { .. } | Self::Unstated { .. }) {
-            self
-        } else {
-            Self::Node { node: node.to_string(), error: Box::new(self) }
+        match (self, node.to_string()) {
+            (error @ (Self::Node { .. } | Self::Unstated { .. } | Self::Interrupted), _) => error,
+            (error, node) if node.is_empty() => error,
+            (error, node) => Self::Node { node, error: Box::new(error) },
         }
     }
 }

@@ -112,11 +112,6 @@ impl LayerInfo {
     pub fn kernel(&self) -> Option<&str> {
         self.kernel.as_deref()
     }
-
-    /// Floating-point operations in its matrix products, per step and row.
-    pub(crate) fn flops(&self) -> u64 {
-        2 * self.weights as u64
-    }
 }
 
 impl Display for LayerInfo {

@@ -1,8 +1,8 @@
 //! Loads recurrent model files and runs them on [`recurra`].
 //!
 //! A [`Model`] is a file's weights, packed once and immutable. A [`Session`] runs it over whole named [`Array`]s,
-//! and can [feed](Session::with_feedback) outputs back to inputs. A [`ModelStream`] runs a chain of causal layers block
-//! by block, carrying state and allocating nothing.
+//! and can [feed](Session::with_feedback) outputs back to inputs. A [`ModelStream`] runs any model that is causal along time
+//! block by block, carrying state and allocating nothing.
 //!
 //! Files are recognised by content: ONNX graphs, Keras models, PyTorch checkpoints (also as safetensors or JSON), and
 //! the amp models of Neural Amp Modeler, RTNeural, AIDA-X and GuitarML. [`Model::with_precision`] gives one in bf16,
@@ -38,6 +38,7 @@ mod options;
 
 mod encoding;
 mod file;
+mod framing;
 mod layer_info;
 mod port;
 mod sequence;
@@ -54,6 +55,8 @@ mod formats;
 mod model;
 
 mod calibration;
+mod stream;
+
 mod session;
 
 pub use array::view::ArrayView;
@@ -63,14 +66,15 @@ pub use encoding::narrow;
 pub use error::{Error, Result};
 #[doc(hidden)]
 pub use file::{draft_beside, spare};
+pub use framing::Framing;
 pub use layer_info::LayerInfo;
 pub use model::Model;
-pub use network::stream::{ModelStream, StreamState};
 pub use options::LoadOptions;
 #[doc(hidden)] // for the program
 pub use options::Question;
 pub use port::{Dim, Port};
 pub use sequence::SequencePort;
 pub use session::Session;
+pub use stream::{ModelStream, StreamState};
 #[doc(hidden)] // for the front ends
 pub use text::Printable;

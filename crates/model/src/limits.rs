@@ -19,7 +19,9 @@ pub(crate) const MAX_JSON: u64 = 512 << 20;
 pub(crate) const MAX_SIZE: usize = 1 << 24;
 /// The most values in a graph's tensor, counting an empty axis as 1. No arithmetic on checked shapes then overflows.
 pub(crate) const MAX_VALUES: usize = (1 << if usize::BITS < 64 { 27 } else { 31 }) / SCALE - 1;
-/// The most past values that the convolutions of a chain may keep for a row. No weights back up a dilation.
+/// The most turns of a loop that states no count, and ends on a condition that depends on its data.
+pub(crate) const MAX_OPEN_TURNS: i64 = (1 << 24) / SCALE as i64;
+/// The most past values that a stream may keep for a row. No weights back up a dilation.
 pub(crate) const MAX_HISTORY: usize = 1 << 24;
 /// The most axes in a tensor. Loops over them are recursive.
 pub(crate) const MAX_RANK: usize = 32;

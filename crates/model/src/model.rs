@@ -4,16 +4,19 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use recurra::{Accelerator, Precision, Rnn};
+use arc_swap::ArcSwapOption;
+use recurra::{Accelerator, Precision, Rnn, Workspace};
 
 use crate::formats::{self, Loaded, packed};
-use crate::graph::ir::Node;
-use crate::graph::operators::recurrent::STATEFUL;
-use crate::network::stack::Stack;
-use crate::network::{Resources, Runner, View};
+use crate::graph::kernel::Engine;
+use crate::graph::pulse::Pulse;
+use crate::inputs::find_port;
+use crate::network::Network;
 use crate::options::Dtype;
 use crate::recurrent::Recurrent;
-use crate::{Error, LayerInfo, LoadOptions, ModelStream, Port, Printable, Question, Result, SequencePort, file};
+use crate::{
+    ElementType, Error, Framing, LayerInfo, LoadOptions, Port, Printable, Question, Result, SequencePort, file,
+};
 
 /// A model file, checked and packed. It is immutable: clones, sessions and streams share one copy of the weights.
 #[derive(Clone)]
@@ -26,7 +29,8 @@ struct LoadedModel {
     format: &'static str,
     loaded: Loaded,
     inputs: Vec<Port>,
-    outputs: Vec<Port>,
+    /// One step of its streams, once one has been made.
+    pulse: ArcSwapOption<Pulse>,
 }
 
 impl Model {
@@ -75,14 +79,52 @@ impl Model {
     pub fn from_rnn(rnn: &Rnn) -> Self {
         let (spec, cell) = (rnn.spec(), rnn.spec().cell());
         let biases = (2 * cell.kind().gates() + if cell.has_peepholes() { 3 } else { 0 }) * spec.hidden_size();
-        let loaded = Loaded::new(Stack::new(Recurrent::new(rnn.clone(), biases)), Vec::new());
-        Self::new(packed::NAME, Loaded { precision: rnn.precision().clone(), ..loaded })
+        Self::new(packed::NAME, Loaded::stack("", Recurrent::new(rnn.clone(), biases), false))
     }
 
     fn new(format: &'static str, mut loaded: Loaded) -> Self {
         loaded.warnings.iter_mut().for_each(|warning| *warning = Printable(&warning).to_string());
-        let (inputs, outputs) = (loaded.network.inputs(), loaded.network.outputs());
-        Self { shared: Arc::new(LoadedModel { format, loaded, inputs, outputs }), accelerator: None }
+        let inputs = loaded.network.inputs();
+        Self { shared: Arc::new(LoadedModel { format, loaded, inputs, pulse: None.into() }), accelerator: None }
+    }
+
+    fn with_loaded(&self, loaded: Loaded) -> Self {
+        Self::new(self.shared.format, loaded).with_accelerator(self.accelerator.clone())
+    }
+
+    /// The same model, whose streams cut their input into frames and run it on each. [`Model::save`] stores that.
+    ///
+    /// A session still takes one frame, as the model's own inputs.
+    pub fn with_framing(&self, framing: Framing) -> Result<Self> {
+        self.check_framing(&framing)?;
+        Ok(self.with_loaded(Loaded { framing: Some(framing), ..self.shared.loaded.clone() }))
+    }
+
+    fn check_framing(&self, framing: &Framing) -> Result<()> {
+        framing.check_sizes()?;
+        for (output, input) in framing.feedback() {
+            find_port("output", self.outputs(), output).and(find_port("input", self.inputs(), input))?;
+        }
+        for (name, value) in framing.constants() {
+            let is_integer = self.inputs()[find_port("input", self.inputs(), name)?].element_type() == ElementType::I64;
+            if !(*value as f32).is_finite() || is_integer && value.fract() != 0.0 {
+                return Err(Error::invalid(format_args!("the constant for `{name}`"), "a number of its type", value));
+            }
+        }
+        Ok(())
+    }
+
+    /// The frames that its streams take, if it [has any](Model::with_framing).
+    pub fn framing(&self) -> Option<&Framing> {
+        self.shared.loaded.framing.as_ref()
+    }
+
+    /// The same model, with this [sample rate](Model::sample_rate).
+    pub fn with_sample_rate(&self, hertz: f64) -> Result<Self> {
+        if !(hertz.is_finite() && hertz > 0.0) {
+            return Err(Error::invalid("the sample rate", "a positive number", hertz));
+        }
+        Ok(self.with_loaded(Loaded { sample_rate: Some(hertz), ..self.shared.loaded.clone() }))
     }
 
     /// The same model with its recurrent layers in `precision`, and in a graph its larger dense layers and convolutions
@@ -98,10 +140,7 @@ impl Model {
             let reason = "its weights are rounded already, so start from the original file";
             return Err(Error::unsupported(format_args!("converting a model from {own} to {precision}"), reason));
         }
-        let network = loaded.network.with_precision(precision)?;
-        let converted =
-            Self::new(self.shared.format, Loaded { network, precision: precision.clone(), ..loaded.clone() });
-        Ok(converted.with_accelerator(self.accelerator.clone()))
+        Ok(self.with_loaded(Loaded { network: Arc::new(loaded.network.with_precision(precision)?), ..loaded.clone() }))
     }
 
     /// The same model, whose sessions and streams offer their recurrent layers to `accelerator`. All else runs on the
@@ -111,13 +150,13 @@ impl Model {
         Self { shared: Arc::clone(&self.shared), accelerator: accelerator.into() }
     }
 
-    pub(crate) fn view(&self) -> View<'_> {
-        self.shared.loaded.network.view()
+    pub(crate) fn network(&self) -> &Network {
+        &self.shared.loaded.network
     }
 
     /// The precision of its recurrent layers.
     pub fn precision(&self) -> &Precision {
-        &self.shared.loaded.precision
+        &self.network().prepared.precision
     }
 
     /// Writes it to a `.recurra` file, which appears whole or not at all. That loads on any CPU with no conversion or
@@ -151,7 +190,7 @@ impl Model {
 
     /// What a run gives, in order.
     pub fn outputs(&self) -> &[Port] {
-        &self.shared.outputs
+        &self.network().graph().outputs
     }
 
     /// The layers, in the order they run.
@@ -172,18 +211,9 @@ impl Model {
         self.shared.loaded.unsupported()
     }
 
-    /// Fails if runs on the successive frames of a sequence would each start a state again that should go on.
-    #[doc(hidden)]
-    pub fn check_frames(&self) -> Result<()> {
-        let View::Graph(network) = self.view() else { return Ok(()) };
-        let is_stateful = |node: &&Node| matches!(node.flag(STATEFUL, false), Ok(true));
-        network.graph().body.walk().find(is_stateful).map_or(Ok(()), |node| {
-            let what = format_args!("running the stateful layer `{}` over frames", node.name);
-            Err(Error::unsupported(
-                what,
-                "its state is not carried from run to run, so give it the whole sequence at once",
-            ))
-        })
+    /// Whether it is a stateful Keras model, whose state goes on from frame to frame.
+    pub fn is_stateful(&self) -> bool {
+        self.network().stateful.is_some()
     }
 
     /// Whether it models an amplifier or a pedal: its first input is audio, and any others are knobs.
@@ -203,21 +233,27 @@ impl Model {
 
     /// How to run it over plain time-major data, if one of its inputs is a sequence.
     pub fn sequence(&self) -> Option<SequencePort> {
-        self.shared.loaded.network.sequence()
+        self.network().graph().sequence.clone()
     }
 
-    pub(crate) fn runner(&self, threads: usize) -> Box<dyn Runner> {
-        let resources = Resources { threads: threads.max(1), accelerator: self.accelerator.clone() };
-        Arc::clone(&self.shared.loaded.network).runner(resources)
+    /// What a session or a stream on at most `threads` threads gives its kernels.
+    pub(crate) fn engine(&self, threads: usize) -> Engine {
+        let workspace = Workspace::new().with_accelerator(self.accelerator.clone());
+        Engine::new(workspace, threads.max(1), !self.network().graph().has_subnormal_scalar())
     }
 
-    /// Makes a stream of `rows` independent sequences, which gives the model's first output block by block.
-    ///
-    /// Models that look ahead are refused with [`Error::Unsupported`]. So is any graph but a lone recurrent node:
-    /// graphs stream through [`Session::with_feedback`](crate::Session::with_feedback).
-    pub fn stream(&self, rows: usize) -> Result<ModelStream> {
-        let sequential = self.shared.loaded.network.sequential()?;
-        ModelStream::new(&sequential, rows, self.accelerator.as_ref())
+    pub(crate) fn pulse(&self) -> Result<Arc<Pulse>> {
+        if let Some(pulse) = self.shared.pulse.load_full() {
+            return Ok(pulse);
+        }
+        self.framing().map_or(Ok(()), |framing| self.check_framing(framing))?;
+        let framing = self.framing().map(|framing| {
+            let takes_zeros = self.sample_rate().is_some() || self.is_stateful() || !framing.feedback().is_empty();
+            framing.clone().with_padding(framing.is_padded() && takes_zeros)
+        });
+        let pulse = Arc::new(Pulse::new(&self.network().prepared, framing.as_ref())?);
+        self.shared.pulse.store(Some(Arc::clone(&pulse)));
+        Ok(pulse)
     }
 }
 

@@ -63,6 +63,14 @@ impl Port {
         Self::new(name, ElementType::F32, [Dim::steps(), Dim::rows(), Dim::Fixed(width)])
     }
 
+    pub(crate) fn with_first_axis(&self, dim: Dim) -> Self {
+        Self { shape: self.shape().map(|shape| [&[dim], shape].concat()), ..self.clone() }
+    }
+
+    pub(crate) fn set_axis(&mut self, axis: usize, dim: Dim) {
+        self.shape.iter_mut().flat_map(|shape| shape.get_mut(axis)).for_each(|own| own.clone_from(&dim));
+    }
+
     pub(crate) fn optional(self) -> Self {
         Self { required: false, ..self }
     }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use recurra::{Precision, Rnn, State, Stream};
+use recurra::{Precision, Rnn, State};
 
-use crate::{Error, LayerInfo, Result};
+use crate::{LayerInfo, Result};
 
 /// A packed stack, with what its file says beyond the weights.
 #[derive(Clone)]
@@ -47,23 +47,6 @@ impl Recurrent {
 
     pub(crate) fn describe(&self) -> Vec<LayerInfo> {
         LayerInfo::stack(self.rnn.spec(), self.biases, Some(&self.rnn))
-    }
-
-    pub(crate) fn stream(&self, rows: usize) -> Result<Stream> {
-        match self.initial_state().map(State::rows) {
-            Some(fixed) if fixed != 1 && fixed != rows => {
-                let expected = format_args!("{fixed}, as in the initial state that the model file stores");
-                Err(Error::invalid("the number of rows or channels", expected, rows))
-            }
-            _ => Ok(Stream::new(&self.rnn, rows)?),
-        }
-    }
-
-    pub(crate) fn reset_row(&self, state: &mut State, row: usize) -> Result<()> {
-        match &self.initial {
-            Some(initial) => Ok(state.copy_row(row, initial, row % initial.rows())?),
-            None => Ok(state.reset_row(row)?),
-        }
     }
 }
 

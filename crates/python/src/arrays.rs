@@ -78,8 +78,8 @@ enum InputArray<'py> {
 pub(crate) struct Inputs<'m, 'py>(Few<(&'m str, InputArray<'py>)>);
 
 impl<'m, 'py> Inputs<'m, 'py> {
-    /// Takes a mapping from names, or else the one input that `model` requires beyond those that are `carried`.
-    pub(crate) fn new(model: &'m Model, given: &Bound<'py, PyAny>, carried: &[String]) -> Result<Self> {
+    /// Takes a mapping from names, or else the one input that `model` requires beyond those that are carried.
+    pub(crate) fn new(model: &'m Model, given: &Bound<'py, PyAny>, is_carried: &dyn Fn(&str) -> bool) -> Result<Self> {
         let mut inputs = Self(Few::new());
         if let Ok(dict) = given.cast_exact::<PyDict>() {
             dict.iter().try_for_each(|(name, value)| inputs.push_named(model, &name, &value))?;
@@ -89,7 +89,7 @@ impl<'m, 'py> Inputs<'m, 'py> {
             mapping.keys()?.iter().try_for_each(|name| inputs.push_named(model, &name, &mapping.get_item(&name)?))?;
         } else {
             let required = model.inputs().iter().filter(|port| port.is_required());
-            let open = Few::from_iter(required.filter(|port| carried.iter().all(|name| name != port.name())));
+            let open = Few::from_iter(required.filter(|port| !is_carried(port.name())));
             let [port] = open[..] else {
                 let names = Vec::from_iter(open.iter().map(|port| port.name()));
                 return Err(wrong_type("the inputs", format_args!("a dict with {names:?}"), "one array"));
@@ -141,6 +141,41 @@ impl<'m, 'py> Inputs<'m, 'py> {
         }
         Ok(views)
     }
+}
+
+/// A stream's block, which is given alone or under the name of the model's main input. Returns that name too.
+pub(crate) fn block<'m, 'py>(model: &'m Model, given: &Bound<'py, PyAny>) -> Result<(&'m str, DenseArray<'py, f32>)> {
+    let is_set = |name: &str| {
+        let framing = model.framing().into_iter();
+        framing.clone().flat_map(|own| own.feedback()).any(|(_, input)| input == name)
+            || framing.flat_map(|own| own.constants()).any(|(input, _)| input == name)
+    };
+    let main =
+        model.inputs().iter().find(|port| port.is_required() && !is_set(port.name())).map_or("", |port| port.name());
+    let Inputs(mut all) = Inputs::new(model, given, &|name| name != main)?;
+    match (all.pop(), &all[..]) {
+        (Some((name, InputArray::Floats(floats))), []) if name == main => Ok((name, floats)),
+        (Some((name, InputArray::Integers(integers))), []) if name == main => {
+            Ok((name, DenseArray::new(name, &integers.array.call_method1("astype", ("float32",))?)?))
+        }
+        (last, others) => {
+            let names = Vec::from_iter(others.iter().chain(&last).map(|(name, _)| name));
+            Err(wrong_value(
+                "the inputs of a stream of blocks",
+                format_args!("{main:?} alone"),
+                format_args!("{names:?}"),
+            ))
+        }
+    }
+}
+
+/// A copy of an array of floats or of integers.
+pub(crate) fn owned(name: &str, object: &Bound<PyAny>) -> Result<Array> {
+    if let Ok(integers) = DenseArray::<i64>::new(name, object) {
+        return Ok(Array::from_i64(integers.shape(), integers.values()?.to_vec())?);
+    }
+    let floats = DenseArray::<f32>::new(name, object)?;
+    Ok(Array::from_f32(floats.shape(), floats.values()?.to_vec())?)
 }
 
 /// A new array, which `fill` is given the values of.

@@ -38,6 +38,7 @@ impl From<Error> for Exception {
             Error::Io { error, .. } | Error::Write { error, .. } => io::Error::new(error.kind(), message).into(),
             Error::Engine(recurra::Error::OutOfMemory { .. }) => PyMemoryError::new_err(message),
             Error::Engine(recurra::Error::Device { .. }) => PyRuntimeError::new_err(message),
+            Error::Interrupted => crate::interrupt::exception(),
             _ => PyValueError::new_err(message),
         })
     }

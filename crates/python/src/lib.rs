@@ -2,6 +2,7 @@
 
 mod arrays;
 mod error;
+mod interrupt;
 mod layer;
 mod model;
 mod stream;

@@ -9,10 +9,11 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyDict, PyString, PyTuple};
 use recurra_gpu::{Gpu, Offload};
-use recurra_model::{Array, Dim, ElementType, LoadOptions, Session};
+use recurra_model::{Array, Dim, ElementType, Framing, LoadOptions, Session};
 
 use crate::arrays::{Inputs, to_numpy};
 use crate::error::{Result, in_range, wrong_value};
+use crate::interrupt;
 use crate::stream::Stream;
 
 /// Opens a model: a path, or the bytes of a file.
@@ -115,6 +116,10 @@ impl Model {
         Ok(Self { model, threads, output_names, sessions: Mutex::default() })
     }
 
+    pub(crate) fn session(&self) -> Session {
+        self.model.session(self.threads).with_interrupt(interrupt::watcher())
+    }
+
     fn idle_sessions(&self) -> MutexGuard<'_, Vec<Session>> {
         self.sessions.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -135,9 +140,9 @@ impl Model {
     ///
     /// Contiguous float32 and int64 arrays are read where they are. Other floats and integers are converted.
     fn run<'py>(&self, inputs: &Bound<'py, PyAny>) -> Result<Bound<'py, PyDict>> {
-        let (py, inputs) = (inputs.py(), Inputs::new(&self.model, inputs, &[])?);
+        let (py, inputs) = (inputs.py(), Inputs::new(&self.model, inputs, &|_| false)?);
         let (views, idle) = (inputs.views()?, self.idle_sessions().pop());
-        let mut session = idle.unwrap_or_else(|| self.model.session(self.threads));
+        let mut session = idle.unwrap_or_else(|| self.session());
         let outputs = py.detach(|| session.run_views(&views)).map_err(Into::into);
         let outputs = outputs.and_then(|outputs| self.by_name(py, outputs));
         self.idle_sessions().push(session);
@@ -146,22 +151,43 @@ impl Model {
 
     /// Makes a stream, which carries state from call to call.
     ///
+    /// Any model that is causal along time takes blocks of any length, as does one that has frames.
+    ///
     /// Args:
-    ///     rows: The independent sequences, for an amp model or a forward stack. The default is 1.
-    ///     feedback: For any model, the input that each of some outputs becomes, such as {"stateN": "state"}. Those
-    ///         inputs start as zeros, and the rows follow from the other inputs.
-    #[pyo3(signature = (rows=None, *, feedback=None))]
+    ///     rows: The independent sequences. The default is 1.
+    ///     feedback: The input that each of some outputs becomes, such as {"stateN": "state"}. Those inputs start as
+    ///         zeros. Without a window, each call is one run on the model's own inputs, which then give the rows.
+    ///     window: Cuts the blocks into frames of so many steps, and runs the model on each.
+    ///     hop: Starts a frame every so many steps. The default is the window.
+    ///     constants: With a window, one number for each other input, such as {"sr": 16000}.
+    #[pyo3(signature = (rows=None, *, feedback=None, window=None, hop=None, constants=None))]
     fn stream(
         this: Bound<Self>,
         #[pyo3(from_py_with = in_range)] rows: Option<usize>,
         feedback: Option<BTreeMap<String, String>>,
+        #[pyo3(from_py_with = in_range)] window: Option<usize>,
+        #[pyo3(from_py_with = in_range)] hop: Option<usize>,
+        constants: Option<BTreeMap<String, f64>>,
     ) -> Result<Stream> {
-        match (rows, feedback) {
-            (Some(rows), Some(_)) => {
-                Err(wrong_value("the rows", "none beside feedback, as the inputs give them", rows))
+        let model = this.get().model.clone();
+        match (window, feedback) {
+            (None, _) if hop.is_some() || constants.is_some() => {
+                Err(wrong_value("the window", "one beside a hop or constants", "None"))
             }
-            (None, Some(feedback)) => Stream::with_feedback(this, &feedback),
-            (rows, None) => Stream::of_chain(this, rows.unwrap_or(1)),
+            (None, Some(feedback)) => Stream::of_runs(this, feedback),
+            (None, None) => Stream::of_blocks(this, &model, rows.unwrap_or(1)),
+            (Some(window), feedback) => {
+                let framing = Framing::new(window).with_hop(hop.unwrap_or(window));
+                let framing = feedback
+                    .iter()
+                    .flatten()
+                    .fold(framing, |framing, (output, input)| framing.with_feedback(output, input));
+                let framing = constants
+                    .iter()
+                    .flatten()
+                    .fold(framing, |framing, (input, value)| framing.with_constant(input, *value));
+                Stream::of_blocks(this, &model.with_framing(framing)?, rows.unwrap_or(1))
+            }
         }
     }
 

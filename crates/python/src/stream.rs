@@ -3,48 +3,51 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, TryLockError};
 
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
-use recurra_model::{ArrayView, Error, ModelStream, Session};
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::{PyBytes, PyDict};
+use recurra_model::{Array, ModelStream, Session, StreamState};
 
-use crate::arrays::{Inputs, filled, to_numpy};
-use crate::error::{Result, wrong_value};
+use crate::arrays::{Inputs, block, filled, owned, to_numpy};
+use crate::error::{Result, in_range, wrong_value};
+use crate::interrupt;
 use crate::model::Model;
 
 /// A model's state, which each call advances. One thread may use it at a time.
 #[pyclass(frozen, module = "recurra")]
 pub(crate) struct Stream {
     model: Py<Model>,
-    /// The inputs that feedback gives.
-    carried: Vec<String>,
+    /// If each call is one run: each output that is fed back, and its input.
+    feedback: BTreeMap<String, String>,
     carrier: Mutex<Carrier>,
 }
 
 enum Carrier {
-    Chain(ModelStream),
-    Feedback(Session),
+    /// With the axes that its last block had.
+    Blocks(Box<ModelStream>, Axes),
+    Runs(Box<Session>),
 }
 
+/// Whether a block has an axis for its rows, and one for its features.
+type Axes = [bool; 2];
+
 impl Stream {
-    pub(crate) fn of_chain(model: Bound<Model>, rows: usize) -> Result<Self> {
-        let stream = match model.get().model.stream(rows) {
-            Err(error @ Error::Unsupported { .. }) => {
-                model.get().model.check_frames()?;
-                let advice = "if it gives its state as outputs, pass feedback={output: input}";
-                return Err(PyValueError::new_err(format!("{error}; {advice}")).into());
-            }
-            stream => stream?.with_threads(model.get().threads)?,
-        };
-        Ok(Self { model: model.unbind(), carried: Vec::new(), carrier: Carrier::Chain(stream).into() })
+    pub(crate) fn of_blocks(model: Bound<Model>, framed: &recurra_model::Model, rows: usize) -> Result<Self> {
+        let threads = model.get().threads;
+        let stream =
+            model.py().detach(|| framed.stream(rows)?.with_threads(threads))?.with_interrupt(interrupt::watcher());
+        Ok(Self {
+            model: model.unbind(),
+            feedback: BTreeMap::new(),
+            carrier: Carrier::Blocks(stream.into(), [true; 2]).into(),
+        })
     }
 
-    pub(crate) fn with_feedback(model: Bound<Model>, feedback: &BTreeMap<String, String>) -> Result<Self> {
-        model.get().model.check_frames()?;
-        let session = model.get().model.session(model.get().threads);
+    pub(crate) fn of_runs(model: Bound<Model>, feedback: BTreeMap<String, String>) -> Result<Self> {
+        let session = model.get().session().with_stateful_layers()?;
         let session = feedback.iter().try_fold(session, |session, (from, to)| session.with_feedback(from, to))?;
-        let carried = feedback.values().cloned().collect();
-        Ok(Self { model: model.unbind(), carried, carrier: Carrier::Feedback(session).into() })
+        Ok(Self { model: model.unbind(), feedback, carrier: Carrier::Runs(session.into()).into() })
     }
 
     /// Waiting for it with the GIL held could deadlock.
@@ -58,71 +61,209 @@ impl Stream {
         }
     }
 
-    /// Advances a chain, whose sequence must be all that is given.
+    /// Advances by a block, which must be all that is given.
     fn advance<'py>(
         &self,
-        py: Python<'py>,
         stream: &mut ModelStream,
-        views: &[(&str, ArrayView)],
+        axes: &mut Axes,
+        given: &Bound<'py, PyAny>,
+        picked: Option<&[usize]>,
     ) -> Result<Bound<'py, PyAny>> {
-        let name = self.model.get().model.inputs()[0].name();
-        let Some(&(_, input)) = views.first().filter(|first| views.len() == 1 && first.0 == name) else {
-            let (expected, found) = (format_args!("{name:?} alone"), Vec::from_iter(views.iter().map(|view| view.0)));
-            return Err(wrong_value("the inputs of a stream without feedback", expected, format_args!("{found:?}")));
-        };
-        let [rows, inputs, outputs] = [stream.rows(), stream.input_size(), stream.output_size()];
-        let shape: &[usize] = match *input.shape() {
-            [steps, found, width] if [found, width] == [rows, inputs] => &[steps, rows, outputs],
-            [steps, width] if [1, width] == [rows, inputs] => &[steps, outputs],
-            [steps, found] if [found, 1, 1] == [rows, inputs, outputs] => &[steps, rows],
-            [steps] if [1, 1] == [rows, inputs] => &[steps, outputs][..1 + usize::from(outputs > 1)],
+        let (py, model) = (given.py(), stream.model().clone());
+        let (name, input) = block(&model, given)?;
+        let (rows, inputs) = (picked.map_or(stream.rows(), <[usize]>::len), stream.input_size());
+        *axes = match *input.shape() {
+            [_, found, ref features @ ..]
+                if !features.is_empty() && [found, features.iter().product()] == [rows, inputs] =>
+            {
+                [true, true]
+            }
+            [_, width] if [1, width] == [rows, inputs] => [false, true],
+            [_, found] if [found, 1] == [rows, inputs] => [true, false],
+            [_] if [1, 1] == [rows, inputs] => [false, false],
             ref found => {
                 let expected = format_args!("shape [T, {rows}, {inputs}], in which axes of 1 may be left out");
                 return Err(wrong_value(format_args!("input `{name}`"), expected, format_args!("{found:?}")));
             }
         };
-        let input = input.as_f32().unwrap_or_default();
-        filled(py, shape, |output| Ok(py.detach(|| stream.process(input, output))?))
+        let first = picked.and_then(<[usize]>::first).copied().filter(|&row| row < stream.rows()).unwrap_or(0);
+        let (shape, rank) = shaped(*axes, [stream.output_steps(first, input.shape()[0]), rows, stream.output_size()]);
+        let input = input.values()?;
+        filled(py, &shape[..rank], |output| {
+            Ok(py.detach(|| match picked {
+                Some(rows) => stream.process_rows(rows, input, output),
+                None => stream.process(input, output),
+            })?)
+        })
     }
 
-    fn inputs<'py>(&self, given: &Bound<'py, PyAny>) -> Result<Inputs<'_, 'py>> {
-        Inputs::new(&self.model.get().model, given, &self.carried)
+    /// Makes one run, and has `convert` copy its outputs out.
+    fn step<'py, T>(
+        &self,
+        session: &mut Session,
+        given: &Bound<'py, PyAny>,
+        rows: Option<&[usize]>,
+        convert: impl FnOnce(&[(String, Array)]) -> Result<T>,
+    ) -> Result<T> {
+        let inputs =
+            Inputs::new(&self.model.get().model, given, &|name| self.feedback.values().any(|input| input == name))?;
+        let views = inputs.views()?;
+        let outputs = given.py().detach(|| match rows {
+            Some(rows) => session.run_rows(rows, &views),
+            None => session.run_views(&views),
+        });
+        convert(outputs?)
+    }
+
+    fn saved(&self) -> Result<StreamState> {
+        Ok(match &*self.carrier()? {
+            Carrier::Blocks(stream, _) => stream.state(),
+            Carrier::Runs(session) => session.state(),
+        })
+    }
+
+    fn restore(&self, state: &StreamState) -> Result<()> {
+        Ok(match &mut *self.carrier()? {
+            Carrier::Blocks(stream, _) => stream.set_state(state),
+            Carrier::Runs(session) => session.set_state(state),
+        }?)
+    }
+
+    /// What a stream of blocks has, or else the `default`.
+    fn property<T>(&self, default: T, get: impl FnOnce(&ModelStream) -> T) -> Result<T> {
+        Ok(if let Carrier::Blocks(stream, _) = &*self.carrier()? { get(stream) } else { default })
+    }
+}
+
+/// The shape of an output and its number of axes. It leaves out the axes of size 1 that the input did.
+fn shaped([has_rows, has_features]: Axes, [steps, rows, features]: [usize; 3]) -> ([usize; 3], usize) {
+    match (has_rows || rows != 1, has_features || features > 1) {
+        (true, has_features) => ([steps, rows, features], 2 + usize::from(has_features)),
+        (false, has_features) => ([steps, features, 1], 1 + usize::from(has_features)),
     }
 }
 
 #[pymethods]
 impl Stream {
-    /// Advances by arrays by name, or by the one input that is needed, and returns the model's first output.
+    /// Advances, and returns the model's first output.
     ///
-    /// Without feedback, the input is [steps, rows, features] for any number of steps, and axes of 1 may be left out.
-    fn process<'py>(&self, inputs: &Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>> {
-        let (py, inputs) = (inputs.py(), self.inputs(inputs)?);
-        let views = inputs.views()?;
+    /// The input is a block of [steps, rows, features], for any number of steps, and axes of 1 may be left out. With
+    /// feedback and no window, it is instead the arrays of one run by name, or the one that is needed.
+    ///
+    /// Args:
+    ///     rows: The only rows that the input has, in its order. The others stay as they are.
+    #[pyo3(signature = (inputs, *, rows=None))]
+    fn process<'py>(
+        &self,
+        inputs: &Bound<'py, PyAny>,
+        #[pyo3(from_py_with = in_range)] rows: Option<Vec<usize>>,
+    ) -> Result<Bound<'py, PyAny>> {
         match &mut *self.carrier()? {
-            Carrier::Chain(stream) => self.advance(py, stream, &views),
-            Carrier::Feedback(session) => to_numpy(py, &py.detach(|| session.run_views(&views))?[0].1),
+            Carrier::Blocks(stream, axes) => self.advance(stream, axes, inputs, rows.as_deref()),
+            Carrier::Runs(session) => {
+                self.step(session, inputs, rows.as_deref(), |outputs| to_numpy(inputs.py(), &outputs[0].1))
+            }
         }
     }
 
-    /// As `process`, but returns arrays by name: every output with feedback, and otherwise the first.
-    fn run<'py>(&self, inputs: &Bound<'py, PyAny>) -> Result<Bound<'py, PyDict>> {
+    /// As `process`, but returns arrays by name: every output of one run, or the first of a block.
+    #[pyo3(signature = (inputs, *, rows=None))]
+    fn run<'py>(
+        &self,
+        inputs: &Bound<'py, PyAny>,
+        #[pyo3(from_py_with = in_range)] rows: Option<Vec<usize>>,
+    ) -> Result<Bound<'py, PyDict>> {
         let (py, model) = (inputs.py(), self.model.get());
-        if let Carrier::Feedback(session) = &mut *self.carrier()? {
-            let inputs = self.inputs(inputs)?;
-            let views = inputs.views()?;
-            return model.by_name(py, py.detach(|| session.run_views(&views))?);
+        if let Carrier::Runs(session) = &mut *self.carrier()? {
+            return self.step(session, inputs, rows.as_deref(), |outputs| model.by_name(py, outputs));
         }
         let outputs = PyDict::new(py);
-        outputs.set_item(model.model.outputs()[0].name(), self.process(inputs)?)?;
+        outputs.set_item(model.model.outputs()[0].name(), self.process(inputs, rows)?)?;
         Ok(outputs)
     }
 
-    /// Returns to the initial state.
-    fn reset(&self) -> Result<()> {
+    /// Ends the sequence, returns the steps that the model still owes, and starts again.
+    fn finish<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
         match &mut *self.carrier()? {
-            Carrier::Chain(stream) => stream.reset(),
-            Carrier::Feedback(session) => session.reset(),
+            Carrier::Blocks(stream, axes) => {
+                let (shape, rank) = shaped(*axes, [stream.final_steps()?, stream.rows(), stream.output_size()]);
+                to_numpy(py, &Array::from_f32(&shape[..rank], stream.finish()?)?)
+            }
+            Carrier::Runs(session) => {
+                session.reset();
+                to_numpy(py, &Array::from_f32([0], Vec::new())?)
+            }
+        }
+    }
+
+    /// Returns one row to the initial state, or all of them.
+    #[pyo3(signature = (row=None))]
+    fn reset(&self, #[pyo3(from_py_with = in_range)] row: Option<usize>) -> Result<()> {
+        match (&mut *self.carrier()?, row) {
+            (Carrier::Blocks(stream, _), None) => stream.reset(),
+            (Carrier::Blocks(stream, _), Some(row)) => stream.reset_row(row)?,
+            (Carrier::Runs(session), None) => session.reset(),
+            (Carrier::Runs(session), Some(row)) => session.reset_row(row)?,
         }
         Ok(())
+    }
+
+    /// The steps by which the output lags, as the model looks ahead. It begins with so many steps of zeros.
+    #[getter]
+    fn delay(&self) -> Result<usize> {
+        self.property(0, ModelStream::delay)
+    }
+
+    /// The steps that it gives, and the steps of input that it gives them for. It is None if each call gives one result.
+    #[getter]
+    fn rate(&self) -> Result<Option<(usize, usize)>> {
+        self.property(None, ModelStream::rate)
+    }
+
+    /// A copy of all that it remembers, as arrays by name. Assign such a mapping to go on from there.
+    #[getter]
+    fn state<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
+        let arrays = PyDict::new(py);
+        for (name, array) in self.saved()?.arrays() {
+            arrays.set_item(name, to_numpy(py, array)?)?;
+        }
+        Ok(arrays)
+    }
+
+    #[setter]
+    fn set_state(&self, arrays: BTreeMap<String, Bound<PyAny>>) -> Result<()> {
+        let arrays = arrays.into_iter().map(|(name, array)| Ok((name.clone(), owned(&name, &array)?)));
+        self.restore(&StreamState::new(arrays.collect::<Result<_>>()?))
+    }
+
+    /// Its state as the bytes of a safetensors file.
+    fn save_state<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &self.saved()?.to_bytes()))
+    }
+
+    /// Goes on from what a stream of the same model and rows saved.
+    fn load_state(&self, state: PyBackedBytes) -> Result<()> {
+        self.restore(&StreamState::from_bytes(&state)?)
+    }
+
+    /// Another stream that goes on from where this one is.
+    fn copy(&self, py: Python) -> Result<Self> {
+        let model = self.model.bind(py).clone();
+        if let Carrier::Blocks(stream, axes) = &*self.carrier()? {
+            let carrier =
+                Carrier::Blocks(stream.try_clone()?.with_interrupt(interrupt::watcher()).into(), *axes).into();
+            return Ok(Self { model: model.unbind(), feedback: BTreeMap::new(), carrier });
+        }
+        let copy = Self::of_runs(model, self.feedback.clone())?;
+        copy.restore(&self.saved()?).map(|()| copy)
+    }
+
+    fn __copy__(&self, py: Python) -> Result<Self> {
+        self.copy(py)
+    }
+
+    #[pyo3(signature = (_memo, /))]
+    fn __deepcopy__(&self, _memo: &Bound<PyAny>) -> Result<Self> {
+        self.copy(_memo.py())
     }
 }

@@ -30,6 +30,10 @@ impl InputArgument {
         self.name.as_deref()
     }
 
+    pub fn is_npz(&self) -> bool {
+        self.name.is_none() && self.file.format() == Format::Npz
+    }
+
     pub fn path(&self) -> Option<PathBuf> {
         self.file.path().map(Path::to_owned)
     }

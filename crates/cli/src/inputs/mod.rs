@@ -13,7 +13,7 @@ use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 use recurra_data::Source;
 use recurra_data::source::{self, Buffered};
 use recurra_data::table::{self, Decimal, Labels};
-use recurra_model::{Array, Dim, ElementType, Model, Port, narrow};
+use recurra_model::{Array, Dim, ElementType, Framing, Model, Port, narrow};
 
 use self::given::{InputArgument, find_port};
 pub use self::rates::Rates;
@@ -58,13 +58,27 @@ pub struct Args {
 }
 
 impl Args {
-    /// Whether there is any input, or any option that needs some.
-    pub fn is_given(&self) -> bool {
+    /// Whether there is any input, or any option that needs some. With `frames`, constants need none.
+    pub fn is_given(&self, frames: bool) -> bool {
         !self.input.is_empty()
-            || !self.constant.is_empty()
+            || !self.constant.is_empty() && !frames
             || !self.knobs.is_empty()
             || !self.columns.is_empty()
-            || self.rates.is_given()
+            || self.rates.sample_rate.is_some()
+    }
+
+    pub fn starts_with_npz(&self) -> bool {
+        self.input.first().is_some_and(InputArgument::is_npz)
+    }
+
+    pub fn constants(&self) -> &[(String, f64)] {
+        &self.constant
+    }
+
+    /// The rate that the options give the model.
+    pub fn model_rate(&self) -> Result<Option<u32>> {
+        let constant = self.constant.iter().find(|(name, _)| rates::RATE_INPUTS.contains(&&name[..]));
+        self.rates.of_model(constant.map(|&(_, rate)| rate))
     }
 
     pub fn knobs(&self) -> &[f32] {
@@ -77,12 +91,16 @@ impl Args {
     }
 
     /// Opens the files in order, and then makes the constants. Over frames, the first is the main input, and those that
-    /// are `carried` need not be among them.
-    pub fn open<'m>(&self, model: &'m Model, carried: Option<&[&str]>) -> Result<Data<'m>> {
+    /// the `framing` gives need not be among them.
+    pub fn open<'m>(&self, model: &'m Model, framing: Option<&Framing>) -> Result<Data<'m>> {
+        let carried =
+            Vec::from_iter(framing.iter().flat_map(|framing| framing.feedback()).map(|(_, input)| &input[..]));
+        let stored = framing.map(Framing::constants).unwrap_or_default();
         ensure!(self.paths().filter(Option::is_none).count() < 2, "--input: standard input can be read only once");
         let named =
             self.input.iter().filter_map(InputArgument::name).chain(self.constant.iter().map(|(name, _)| &name[..]));
-        let named = Vec::from_iter(named.chain(carried.unwrap_or_default().iter().copied()));
+        let named =
+            Vec::from_iter(named.chain(carried.iter().copied()).chain(stored.iter().map(|(name, _)| &name[..])));
         let has_header = (self.header || self.no_header).then_some(self.header);
         let mut table =
             table::Options { decimal: self.decimal, has_header, columns: self.columns.clone(), features: None };
@@ -92,14 +110,17 @@ impl Args {
             all.extend(given.open(model, &mut table, self.knobs.len(), &named)?);
         }
         ensure!(table.columns.is_empty(), "--columns picks from a table, and no input is one");
-        for (name, value) in &self.constant {
+        let is_open = |(name, _): &&(String, f64)| {
+            all.iter().all(|opened| opened.port.name() != name) && self.constant.iter().all(|(other, _)| other != name)
+        };
+        for (name, value) in Vec::from_iter(self.constant.iter().chain(stored.iter().filter(is_open))) {
             let port = find_port(model, name).context("--constant")?;
             let array = filled(port, *value).with_context(|| format!("--constant {name}"))?;
             all.push(Opened::new(port, Buffered::from(array).boxed(), "--constant"));
         }
-        check_complete(model, &all, carried.unwrap_or_default())?;
+        check_complete(model, &all, &carried)?;
 
-        if carried.is_none() {
+        if framing.is_none() {
             let sequence = model.sequence();
             let is_sequence = |port: &Port| sequence.as_ref().is_some_and(|main| main.input_name() == port.name());
             let rank = |Opened { port, source, .. }: &Opened| {

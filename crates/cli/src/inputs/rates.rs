@@ -9,14 +9,14 @@ use super::{Opened, signal};
 use crate::terminal;
 
 /// The usual names of an input that tells a model its rate.
-const RATE_INPUTS: [&str; 3] = ["sr", "sample_rate", "sampling_rate"];
+pub(super) const RATE_INPUTS: [&str; 3] = ["sr", "sample_rate", "sampling_rate"];
 
 #[derive(clap::Args)]
 #[group(id = "rates")]
 pub struct Args {
     /// The rate of audio that comes as an array or a table [default: the model's]
     #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
-    sample_rate: Option<u32>,
+    pub(super) sample_rate: Option<u32>,
 
     /// The rate that the model runs at; audio is converted to it and back [default: that of its file or its `sr` input]
     #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
@@ -24,8 +24,12 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn is_given(&self) -> bool {
-        self.sample_rate.or(self.model_rate).is_some()
+    /// The model's rate, from its option or from the value that is `given` to its input for that.
+    pub(super) fn of_model(&self, given: Option<f64>) -> Result<Option<u32>> {
+        if let (Some(given), Some(option)) = (hertz(given), self.model_rate) {
+            ensure!(given == option, "--model-rate is {option}, but the model's input for its rate is {given}");
+        }
+        Ok(self.model_rate.or(hertz(given)))
     }
 }
 
@@ -121,9 +125,9 @@ fn model_rate(args: &Args, model: &Model, inputs: &mut [Opened]) -> Result<Optio
         given = array.as_i64().map(|rate| rate[0] as f64).or(array.as_f32().map(|rate| rate[0].into()));
         *source = Buffered::from(array).boxed();
     }
-    let hertz = |rate: Option<f64>| rate.map(|rate| rate.round() as u32).filter(|&rate| rate > 0);
-    if let (Some(given), Some(option)) = (hertz(given), args.model_rate) {
-        ensure!(given == option, "--model-rate is {option}, but the model's input for its rate is {given}");
-    }
-    Ok(args.model_rate.or(hertz(given)).or(hertz(model.sample_rate())))
+    Ok(args.of_model(given)?.or(hertz(model.sample_rate())))
+}
+
+fn hertz(rate: Option<f64>) -> Option<u32> {
+    rate.map(|rate| rate.round() as u32).filter(|&rate| rate > 0)
 }

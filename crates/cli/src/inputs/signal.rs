@@ -29,6 +29,11 @@ pub struct Axes {
 }
 
 impl Axes {
+    /// Those of `file`, with other `steps` and `rows`.
+    pub fn of(file: &dyn Source, steps: usize, rows: Option<usize>) -> Self {
+        Self { steps, rows, flat: file.shape().len() == 1 || file.sample_rate().is_some() }
+    }
+
     pub fn rows(self) -> usize {
         self.rows.unwrap_or(1)
     }
@@ -62,7 +67,7 @@ impl Signal {
             [_, columns] | [_, _, columns] => Some(columns).filter(|_| file.sample_rate().is_none()),
             ref shape => bail!("expected shape [T], [T, I] or [T, N, I], found {shape:?}"),
         };
-        let axes = Axes { steps: file.steps(), rows: rows(file.as_ref()), flat: columns.is_none() };
+        let axes = Axes::of(file.as_ref(), file.steps(), rows(file.as_ref()));
         let columns = columns.unwrap_or(1);
         if let Some(expected) = port.input_size() {
             check_features(expected, columns, knobs.len(), file.as_ref(), is_amp)?;

@@ -19,7 +19,7 @@ pub(super) fn must_run_apart(model: &Model, inputs: &[Opened], frames: Option<fr
     let carried = frames.map(frames::FrameOptions::carried).unwrap_or_default();
     let is_fixed = |port: &Port| port.shape().is_some_and(|shape| shape.iter().all(|dim| matches!(dim, Dim::Fixed(_))));
     let has_one_state = model.inputs().iter().any(|port| carried.contains(&port.name()) && is_fixed(port));
-    let steps = frames.map_or(source.steps(), |frames| frames.window);
+    let steps = frames.map_or(source.steps(), |frames| frames.framing.window());
     !shape.contains(&Dim::Fixed(channels)) && (has_one_state || layout::fit(&[channels, steps], port).is_none())
 }
 

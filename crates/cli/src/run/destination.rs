@@ -63,6 +63,10 @@ impl Source for Watched {
         self.source.shape()
     }
 
+    fn stored_shape(&self) -> &[usize] {
+        self.source.stored_shape()
+    }
+
     fn read(&mut self, values: &mut [f32]) -> Result<()> {
         self.source.read(values)?;
         let Some(before) = self.finite else { return Ok(()) };

@@ -2,7 +2,8 @@
 
 mod channels;
 mod destination;
-mod frames;
+pub mod frames;
+mod pending;
 mod player;
 mod whole;
 
@@ -14,12 +15,12 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use recurra_data::source::Buffered;
 use recurra_data::table::Labels;
 use recurra_data::{DataPath, Format, Source};
-use recurra_model::{Array, Error, Model, ModelStream};
+use recurra_model::{Array, Model};
 
 use self::destination::Destination;
-use self::player::Player;
+use self::player::Playback;
 use crate::device::{self, Device};
-use crate::inputs::{self, Data, Inputs, Opened, Rates, signal};
+use crate::inputs::{self, Data, Rates};
 use crate::loading::{Loading, MODEL_HELP};
 use crate::options::{self, DataType};
 use crate::{output_file, terminal};
@@ -109,9 +110,10 @@ pub fn execute(args: &Args) -> Result<()> {
 
 /// Returns the length of the audio in seconds, if the input or the output is a recording.
 fn run(args: &Args, model: &Model) -> Result<Option<f64>> {
-    let frames = args.frames.check(model)?;
-    let carried = frames.map(frames::FrameOptions::carried);
-    let Data { mut all, rates } = args.data.open(model, carried.as_deref())?;
+    // An .npz has the model's own inputs, and so no frames.
+    let framing = args.frames.framing(model.framing().filter(|_| !args.data.starts_with_npz()));
+    let frames = framing.as_ref().map(|framing| frames::FrameOptions::new(model, framing)).transpose()?;
+    let Data { mut all, rates } = args.data.open(model, framing.as_ref())?;
     let job = RunJob {
         model,
         threads: options::usable_threads(args.threads.unwrap_or(usize::MAX)),
@@ -125,17 +127,16 @@ fn run(args: &Args, model: &Model) -> Result<Option<f64>> {
     let labels = all.first_mut().and_then(|main| main.labels.take());
     let destination = Destination::create(&args.output, rates.of_data())?;
 
-    let mut outputs: Vec<Box<dyn Source>> = match (frames, open_stream(job, &all)?) {
-        (None, Some(stream)) => {
-            let signal = Inputs::new(all, job.knobs, model)?.signal.expect("a stream has a signal");
-            vec![Box::new(Player::new(stream, signal, warm_up))]
-        }
+    let playback = if frames.is_none() { Playback::new(job, &all)? } else { None };
+    let is_mono = channels::must_run_apart(model, &all, frames);
+    let mut outputs: Vec<Box<dyn Source>> = match (frames, playback) {
+        (_, Some(playback)) => vec![Box::new(playback.play(job, all.remove(0), warm_up)?)],
+        (Some(frames), _) if !is_mono && frames::can_stream(job) => vec![Box::new(frames::stream(job, frames, all)?)],
         _ => {
             let run = |inputs| match frames {
                 Some(frames) => frames::run(job, frames, inputs),
                 None => whole::run(job, inputs),
             };
-            let is_mono = channels::must_run_apart(model, &all, frames);
             let outputs = if is_mono { channels::run_apart(all, run)? } else { run(all)? };
             outputs.into_iter().map(|output| Buffered::from(output.array).boxed()).collect()
         }
@@ -167,20 +168,6 @@ fn warm_up_steps(args: &Args, model: &Model, rates: Rates) -> Result<usize> {
     let rate =
         rate.context("--warm-up needs a sample rate, and neither input nor model has one; pass --sample-rate")?;
     Ok((warm_up.as_secs_f64() * f64::from(rate)).round() as usize)
-}
-
-/// A stream for the run, unless the run needs more than a signal in and the first output out, or looks ahead.
-fn open_stream(job: RunJob, inputs: &[Opened]) -> Result<Option<ModelStream>> {
-    let (Some(port), [main]) = (job.model.sequence(), inputs) else { return Ok(None) };
-    // An .npz holds every output in the model's own layout, which is what an amp model's stream gives.
-    let stream_suffices = job.format != Format::Npz || job.model.is_amp();
-    if !stream_suffices || port.input_name() != main.port.name() || !signal::accepts(&port, main.source.shape()) {
-        return Ok(None);
-    }
-    match job.model.stream(signal::rows(main.source.as_ref()).unwrap_or(1)) {
-        Err(Error::Unsupported { .. }) => Ok(None),
-        stream => Ok(Some(stream?.with_threads(job.threads)?)),
-    }
 }
 
 fn report_speed(audio_seconds: f64, seconds: f64) {

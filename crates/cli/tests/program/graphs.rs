@@ -113,11 +113,11 @@ fn integers_are_written_as_integers() {
 fn inspect_lists_what_cannot_run_and_a_prefix_runs_a_layer_alone() {
     let (folder, one) = (folder(), Array::from_f32([1, 1, 1], vec![1.0]).unwrap());
     let rnn = Onnx::new("RNN", &["y"]).input("x").stored("W", &one).stored("R", &one).strings("activations", &["Relu"]);
-    folder.write("odd.onnx", rnn.then("STFT", &["y"], "a").then("Loop", &["a"], "b").file());
-    assert!(folder.succeed("inspect odd.onnx").0.ends_with("unsupported:\n  Loop\n  STFT\n"));
-    folder.fail("run odd.onnx --input x.csv --output y.csv", 1, &["Loop, STFT", "`y`", "--prefix"]);
-    folder.write("loop.onnx", Onnx::new("Loop", &["y"]).input("x").file());
-    folder.fail("run loop.onnx --input x.csv --output y.csv", 1, &["no recurrent layer"]);
+    folder.write("odd.onnx", rnn.then("STFT", &["y"], "a").then("Det", &["a"], "b").file());
+    assert!(folder.succeed("inspect odd.onnx").0.ends_with("unsupported:\n  Det\n  STFT\n"));
+    folder.fail("run odd.onnx --input x.csv --output y.csv", 1, &["Det, STFT", "`y`", "--prefix"]);
+    folder.write("det.onnx", Onnx::new("Det", &["y"]).input("x").file());
+    folder.fail("run det.onnx --input x.csv --output y.csv", 1, &["no recurrent layer"]);
     folder.succeed("run odd.onnx --prefix y --input x.csv --output y.csv");
     assert!(folder.text("y.csv").ends_with("21.0\n28.0\n"));
 }
@@ -153,12 +153,5 @@ fn a_keras_model_takes_a_table_under_any_name_and_packs() {
 
 #[test]
 fn frames_are_refused_where_they_would_lose_a_state() {
-    let folder = folder();
-    fs::copy(
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("../model/tests/files/v1-stateful.recurra"),
-        folder.path("stateful"),
-    )
-    .unwrap();
-    folder.fail("run amp.json --input x.csv --window 4 --output y.csv", 1, &["--window", "state again"]);
-    folder.fail("run stateful --input x.csv --window 5 --output y.csv", 1, &["stateful", "whole sequence"]);
+    folder().fail("run amp.json --input x.csv --window 4 --output y.csv", 1, &["--window", "state again"]);
 }

@@ -8,35 +8,20 @@ use crate::memory::strided::{Strided, assert_holds};
 pub struct Rows<'a> {
     values: &'a [f32],
     stride: usize,
-    pub(crate) repeats: bool,
 }
 
 impl<'a> Rows<'a> {
     /// Rows that start `stride` values apart.
     #[inline]
     pub fn new(values: &'a [f32], stride: usize) -> Self {
-        Self { values, stride, repeats: false }
+        Self { values, stride }
     }
 
-    /// If `repeats`, each row is one value, which stands for all its columns. Only a [`Zip`](crate::Zip) takes those.
-    #[inline]
-    #[must_use]
-    pub fn repeating(self, repeats: bool) -> Self {
-        Self { repeats, ..self }
-    }
-
-    /// Panics unless it has that many rows and columns, each with a value of its own.
+    /// Panics unless it has that many rows and columns.
     #[inline]
     #[track_caller]
-    pub(crate) fn checked(self, size: [usize; 2]) -> Strided {
-        assert!(!self.repeats, "the kernel takes whole rows");
-        self.checked_or_repeating(size)
-    }
-
-    #[inline]
-    #[track_caller]
-    pub(crate) fn checked_or_repeating(self, [rows, width]: [usize; 2]) -> Strided {
-        assert_holds(self.values, rows, if self.repeats { 1 } else { width }, self.stride);
+    pub(crate) fn checked(self, [rows, width]: [usize; 2]) -> Strided {
+        assert_holds(self.values, rows, width, self.stride);
         Strided::reading(self.values, self.stride)
     }
 }

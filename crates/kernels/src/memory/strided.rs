@@ -96,8 +96,15 @@ pub fn row_stride(width: usize) -> usize {
 #[inline]
 #[track_caller]
 pub(crate) fn assert_holds(values: &[f32], rows: usize, width: usize, stride: usize) {
+    assert_len_holds(values.len(), rows, width, stride);
+}
+
+/// Likewise of `len` values.
+#[inline]
+#[track_caller]
+pub(crate) fn assert_len_holds(len: usize, rows: usize, width: usize, stride: usize) {
     let needed = rows.checked_sub(1).map_or(0, |last| last.saturating_mul(stride).saturating_add(width));
-    assert!(values.len() >= needed, "{} values cannot hold {rows} rows of {width}, {stride} apart", values.len());
+    assert!(len >= needed, "{len} values cannot hold {rows} rows of {width}, {stride} apart");
 }
 
 #[test]

@@ -111,6 +111,7 @@ impl DenseKernel {
 pub struct PackedDense {
     multiplier: DenseKernel,
     arithmetic: Arithmetic,
+    activation: Activation,
     packed: Buffer,
 }
 
@@ -128,7 +129,7 @@ impl PackedDense {
         assert!(arithmetic.affine().is_none(), "a dense layer takes no scales");
         assert!(!arithmetic.is_integer() || sizes[0] <= Arithmetic::MAX_INTEGER_DEPTH, "a sum could overflow");
         let multiplier = DenseKernel::place(target, arithmetic, sizes, activation);
-        Ok(Self { multiplier, arithmetic, packed: Buffer::zeroed(multiplier.packed_len())? })
+        Ok(Self { multiplier, arithmetic, activation, packed: Buffer::zeroed(multiplier.packed_len())? })
     }
 
     /// Takes `weights` of `[outputs, inputs]`, and a `bias` of `[outputs]` if there is one.
@@ -192,6 +193,11 @@ impl PackedDense {
     /// What its products are computed in.
     pub fn arithmetic(&self) -> Arithmetic {
         self.arithmetic
+    }
+
+    /// What follows its product.
+    pub fn activation(&self) -> Activation {
+        self.activation
     }
 
     /// Values in a row of input.

@@ -5,5 +5,6 @@
 pub(crate) mod dense;
 pub(crate) mod fold;
 pub(crate) mod pointwise;
+pub(crate) mod program;
 pub(crate) mod special;
 pub(crate) mod stencil;

@@ -80,11 +80,11 @@ impl Binary {
 
 /// `to = formula(a, b)`, over `size` rows and columns. `to` is writable, and is `a` itself or overlaps neither.
 #[derive(Clone, Copy)]
-struct PointwiseOperands {
-    size: [usize; 2],
-    to: Strided,
-    a: Strided,
-    b: Strided,
+pub(crate) struct PointwiseOperands {
+    pub(crate) size: [usize; 2],
+    pub(crate) to: Strided,
+    pub(crate) a: Strided,
+    pub(crate) b: Strided,
 }
 
 impl PointwiseOperands {
@@ -120,7 +120,7 @@ impl PointwiseOperands {
 #[derive(Clone, Copy)]
 pub struct Map(Unary, EntryPoint<MapArgs>);
 
-pub(crate) struct MapArgs(Unary, PointwiseOperands);
+pub(crate) struct MapArgs(pub(crate) Unary, pub(crate) PointwiseOperands);
 
 impl Map {
     /// The kernel for `unary`.
@@ -204,38 +204,25 @@ pub fn activate(target: Target, activation: Activation, values: &mut [f32]) {
 
 /// A [`Binary`], compiled for one instruction set.
 #[derive(Clone, Copy)]
-pub struct Zip(Binary, EntryPoint<ZipArgs>);
+pub(crate) struct Zip(Binary, EntryPoint<ZipArgs>);
 
 /// The flags say which operand repeats. Both do not.
-pub(crate) struct ZipArgs(Binary, PointwiseOperands, [bool; 2]);
+pub(crate) struct ZipArgs(pub(crate) Binary, pub(crate) PointwiseOperands, pub(crate) [bool; 2]);
 
 impl Zip {
     /// The kernel for `binary`.
-    pub fn new(target: Target, binary: Binary) -> Self {
+    pub(crate) fn new(target: Target, binary: Binary) -> Self {
         Self(binary, target.entry::<Self>())
     }
 
-    /// `to = f(a, b)`, over `size` rows and columns.
-    ///
-    /// # Panics
-    /// If a slice is too short, or both operands repeat.
-    #[inline]
-    pub fn run(self, size: [usize; 2], to: RowsMut, a: Rows, b: Rows) {
-        let repeats = [a.repeats, b.repeats];
-        assert!(repeats != [true; 2], "both operands repeat");
-        let (to, a, b) = (to.checked(size), a.checked_or_repeating(size), b.checked_or_repeating(size));
-        // SAFETY: the target vouched for the CPU, all were checked, and `to` is borrowed exclusively.
-        unsafe { self.1(&ZipArgs(self.0, PointwiseOperands { size, to, a, b }, repeats)) }
-    }
-
-    /// `to = f(to, from)`, a row at a time. With a stride of 0, all rows of `from` meet in one.
+    /// `to = f(to, from)`, over `size` rows and columns.
     ///
     /// # Panics
     /// If a slice is too short.
     #[inline]
-    pub fn accumulate(self, size: [usize; 2], to: RowsMut, from: Rows) {
+    pub(crate) fn accumulate(self, size: [usize; 2], to: RowsMut, from: Rows) {
         let (to, b) = (to.checked(size), from.checked(size));
-        // SAFETY: as in `run`.
+        // SAFETY: the target vouched for the CPU, both were checked, and `to` is borrowed exclusively.
         unsafe { self.1(&ZipArgs(self.0, PointwiseOperands { size, to, a: to, b }, [false; 2])) }
     }
 }
@@ -256,5 +243,41 @@ impl Kernel for Zip {
         }
         // SAFETY: the kernel's contract.
         unsafe { loops!(Add Sub Mul Div Min Max PRelu) }
+    }
+}
+
+/// The second operand where the first is 1, and the third where it is 0.
+pub(crate) struct Select;
+
+/// All have `size`, but an operand whose flag is set has only its first column. `to` is writable.
+pub(crate) struct SelectArgs {
+    pub(crate) size: [usize; 2],
+    pub(crate) to: Strided,
+    pub(crate) from: [(Strided, bool); 3],
+}
+
+impl Kernel for Select {
+    type Args = SelectArgs;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(&SelectArgs { size: [rows, width], to, from }: &SelectArgs) {
+        for row in 0..rows {
+            for column in (0..width.div_ceil(V::LANES)).map(|vector| vector * V::LANES) {
+                let (left, mut operands) = (width - column, [V::splat(0.0); 3]);
+                // SAFETY: every column is within the width.
+                unsafe {
+                    for (operand, (from, repeats)) in operands.iter_mut().zip(from) {
+                        *operand = match repeats {
+                            true => V::splat(*from.at(row, 0).start),
+                            false if left >= V::LANES => V::load(from.at(row, column).start),
+                            false => V::load_first(from.at(row, column).start, left),
+                        };
+                    }
+                    let (to, value) =
+                        (to.at(row, column).start, operands[0].select_below(V::splat(0.5), operands[2], operands[1]));
+                    if left >= V::LANES { value.store(to) } else { value.store_first(to, left) }
+                }
+            }
+        }
     }
 }

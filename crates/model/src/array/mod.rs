@@ -89,8 +89,9 @@ impl Array {
         ArrayView { shape: &self.shape, values }
     }
 
+    /// A place for an array that is yet to be written. Making it allocates nothing.
     pub(crate) fn empty() -> Self {
-        Self { shape: vec![0], values: Values::F32(Vec::new()) }
+        Self { shape: Vec::new(), values: Values::F32(Vec::new()) }
     }
 
     /// Turns this into an array of the given shape for the caller to fill, reusing its memory.
@@ -101,6 +102,29 @@ impl Array {
         resize(T::storage(self), shape)?;
         shape.clone_into(&mut self.shape);
         Ok(T::storage(self))
+    }
+
+    /// [`Array::overwrite`], with the values as `f32`, of which an integer takes two.
+    pub(crate) fn overwrite_words(&mut self, ty: ElementType, shape: &[usize]) -> Result<&mut [f32]> {
+        match ty {
+            ElementType::F32 => self.overwrite(shape),
+            ElementType::I64 => self.overwrite::<i64>(shape).map(bytemuck::cast_slice_mut),
+        }
+    }
+
+    /// Adds an entry along its first axis. The `entry` has the type, and the shape of the other axes.
+    pub(crate) fn push(&mut self, entry: ArrayView) -> Result<()> {
+        fn extend<T: Word>(values: &mut Vec<T>, entry: ArrayView) -> Result<()> {
+            let (entry, bytes) = (T::of(entry), size_of_val(&values[..]));
+            values.try_reserve(entry.len()).map_err(|_| Error::out_of_memory(OutOfMemory { bytes }))?;
+            values.extend_from_slice(entry);
+            Ok(())
+        }
+        self.shape[0] += 1;
+        match &mut self.values {
+            Values::F32(values) => extend(values, entry),
+            Values::I64(values) => extend(values, entry),
+        }
     }
 
     /// Like `clone_from`, reusing its memory.

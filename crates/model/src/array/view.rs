@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use crate::array::check_count;
-use crate::{Array, ElementType, Error, Result};
+use crate::{ElementType, Error, Result};
 
 /// A shape and its values in row-major order, both borrowed, for [`Session::run_views`](crate::Session::run_views).
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,9 +52,23 @@ impl<'a> ArrayView<'a> {
         if let Slice::I64(values) = self.values { Some(values) } else { None }
     }
 
-    pub(crate) fn to_array(self) -> Result<Array> {
-        let mut array = Array::empty();
-        array.assign(self).map(|()| array)
+    /// The first entry along its first axis, if there is one.
+    pub(crate) fn first(self) -> Option<Self> {
+        let (_, shape) = self.shape.split_first().filter(|(size, _)| **size > 0)?;
+        let values = match (self.values, shape.iter().product::<usize>()) {
+            (Slice::F32(values), len) => Slice::F32(&values[..len]),
+            (Slice::I64(values), len) => Slice::I64(&values[..len]),
+        };
+        Some(Self { shape, values })
+    }
+
+    /// Its values as `f32`, of which an integer takes two.
+    #[inline]
+    pub(crate) fn words(self) -> &'a [f32] {
+        match self.values {
+            Slice::F32(values) => values,
+            Slice::I64(values) => bytemuck::cast_slice(values),
+        }
     }
 
     /// The values of a float array; `what` names it in the error.
@@ -70,16 +84,5 @@ impl<'a> ArrayView<'a> {
 
     pub(crate) fn check_shape(self, what: impl Display, shape: &[usize]) -> Result<()> {
         if self.shape == shape { Ok(()) } else { Err(Error::shape(what, format_args!("{shape:?}"), self.shape)) }
-    }
-
-    /// Like `==`, but a NaN equals itself and the two zeros differ.
-    pub(crate) fn same_bits(self, other: ArrayView) -> bool {
-        self.shape == other.shape
-            && match (self.values, other.values) {
-                (Slice::F32(a), Slice::F32(b)) => {
-                    bytemuck::cast_slice::<_, u32>(a) == bytemuck::cast_slice::<_, u32>(b)
-                }
-                (a, b) => a == b,
-            }
     }
 }

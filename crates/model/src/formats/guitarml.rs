@@ -3,11 +3,10 @@
 use recurra::{Activation, Cell, Spec};
 use serde_json::Value;
 
+use super::chain::{Chain, Linear};
 use super::{FormatReader, Loaded, sample_rate};
 use crate::formats::json::Field;
 use crate::formats::state_dict::{StateDict, Tensor};
-use crate::network::sequential::{Layer, Sequential};
-use crate::network::stateless::Stateless;
 use crate::{LoadOptions, Result};
 
 pub(super) const FORMAT: FormatReader<Value> = FormatReader { name: "guitarml", recognises, load };
@@ -27,15 +26,14 @@ fn load(document: &Value, options: &LoadOptions) -> Result<Loaded> {
 
     let mut tensors = StateDict::new(root.require("state_dict")?.members()?);
     tensors.compute_parametrized("rec")?;
-    let stack = tensors.take_stack("rec", &spec)?;
-    let head = take_head(&mut tensors, &config, spec.hidden_size())?;
+    let mut chain = Chain::new(spec.input_size(), 1.0)?;
+    chain.recurrent(tensors.take_stack("rec", &spec)?);
+    add_head(&mut chain, &mut tensors, &config)?;
     tensors.expect_empty("the model that `model_data` describes")?;
 
     let skip = config.get("skip").map_or(Ok(0), |skip| skip.count())?;
-    let network = Sequential::new(spec.input_size(), vec![Layer::Recurrent(stack), Layer::Stateless(head)])?
-        .with_skip("`model_data.skip`", skip)?;
     let sample_rate = sample_rate::find(&config).or_else(|| sample_rate::find(&root));
-    Ok(Loaded::new(network, Vec::new()).amp(sample_rate.or(Some(USUAL_RATE))))
+    Loaded::amp(chain.finish(("`model_data.skip`", skip), 1.0)?, sample_rate.or(Some(USUAL_RATE)), Vec::new())
 }
 
 fn read_spec(config: &Field) -> Result<Spec> {
@@ -55,13 +53,13 @@ fn read_spec(config: &Field) -> Result<Spec> {
     Ok(spec.with_layers(config.get("num_layers").map_or(Ok(1), |layers| layers.size())?))
 }
 
-fn take_head(tensors: &mut StateDict<impl Tensor>, config: &Field, hidden_size: usize) -> Result<Stateless> {
+fn add_head(chain: &mut Chain, tensors: &mut StateDict<impl Tensor>, config: &Field) -> Result<()> {
     let outputs = config.get("output_size").map_or(Ok(1), |size| size.size())?;
-    let weight = tensors.take("lin.weight", &[outputs, hidden_size])?;
+    let weight = tensors.take("lin.weight", &[outputs, chain.width])?;
     let has_bias = match config.get("bias_fl") {
         Some(flag) => flag.count()? != 0,
         None => tensors.contains("lin.bias"),
     };
     let bias = has_bias.then(|| tensors.take("lin.bias", &[outputs])).transpose()?;
-    Stateless::dense([hidden_size, outputs], &weight, bias.as_deref(), Activation::Identity)
+    chain.dense(&Linear { outputs, weights: &weight, bias: bias.as_deref(), activation: Activation::Identity })
 }

@@ -1,8 +1,10 @@
-//! The file formats, and telling them apart by content. A new format is one module and one line in a list.
+//! The file formats, and telling them apart by content. Each only builds a graph, and a new one is one module
+//! and one line in a list.
 //!
 //! It uses `network`, `graph` and what those do.
 
 mod archive;
+mod chain;
 mod checkpoint;
 mod guitarml;
 mod json;
@@ -16,19 +18,22 @@ mod pytorch_json;
 mod rtneural;
 mod safetensors;
 mod sample_rate;
+mod stack;
 mod state_dict;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use recurra::Precision;
+use recurra_kernels::Target;
 use serde_json::Value;
 
 pub(crate) use self::lookalike::refuse_folder;
+use crate::graph::Graph;
 use crate::limits::{Allowance, MAX_FILE, check_size};
-use crate::network::stack::Stack;
-use crate::network::{Network, View};
-use crate::{Error, LoadOptions, Question, Result};
+use crate::network::{Network, default_target};
+use crate::recurrent::Recurrent;
+use crate::{Error, Framing, LoadOptions, Question, Result};
 
 /// Safetensors comes first: it begins with a length, whose low byte may look like the start of any other format.
 const BINARY: [FormatReader<[u8]>; 7] =
@@ -47,8 +52,8 @@ struct FormatReader<Content: ?Sized> {
 /// What a file holds.
 #[derive(Clone)]
 pub(crate) struct Loaded {
-    pub(crate) network: Arc<dyn Network>,
-    pub(crate) precision: Precision,
+    pub(crate) network: Arc<Network>,
+    pub(crate) framing: Option<Framing>,
     /// The name of the stack that was picked out of a larger model.
     pub(crate) prefix: Option<String>,
     pub(crate) is_amp: bool,
@@ -60,14 +65,10 @@ pub(crate) struct Loaded {
 }
 
 impl Loaded {
-    pub(crate) fn new(network: impl Network + 'static, warnings: Vec<String>) -> Self {
-        Self::shared(Arc::new(network), warnings)
-    }
-
-    fn shared(network: Arc<dyn Network>, warnings: Vec<String>) -> Self {
+    pub(crate) fn new(network: Network, warnings: Vec<String>) -> Self {
         Self {
-            network,
-            precision: Precision::F32,
+            network: Arc::new(network),
+            framing: None,
             prefix: None,
             is_amp: false,
             sample_rate: None,
@@ -78,16 +79,20 @@ impl Loaded {
     }
 
     pub(crate) fn unsupported(&self) -> Vec<String> {
-        if let View::Graph(network) = self.network.view() { network.graph().unsupported() } else { Vec::new() }
+        self.network.graph().unsupported()
     }
 
-    /// The stack of this name, alone.
-    pub(crate) fn stack(name: &str, stack: Stack, warnings: Vec<String>) -> Self {
-        Self { prefix: (!name.is_empty()).then(|| name.to_owned()), ..Self::new(stack, warnings) }
+    /// The stack of this name, alone. With `batch_first`, its input and its output have the rows first.
+    pub(crate) fn stack(name: &str, layer: Recurrent, batch_first: bool) -> Self {
+        let (precision, target) =
+            (layer.rnn().precision().clone(), Target::new(layer.rnn().isa()).expect("it was packed for it"));
+        let network = Network::new(stack::graph(layer, batch_first), None, target, &precision);
+        Self { prefix: (!name.is_empty()).then(|| name.to_owned()), ..Self::new(network, Vec::new()) }
     }
 
-    fn amp(self, sample_rate: Option<f64>) -> Self {
-        Self { is_amp: true, sample_rate, ..self }
+    fn amp(graph: Graph, sample_rate: Option<f64>, warnings: Vec<String>) -> Result<Self> {
+        let network = Network::new(graph, None, default_target()?, &Precision::F32);
+        Ok(Self { is_amp: true, sample_rate, ..Self::new(network, warnings) })
     }
 }
 

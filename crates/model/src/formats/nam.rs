@@ -7,10 +7,9 @@
 use recurra::{Activation, Cell, Convention, Rnn, Role, Spec, State, Weights};
 use serde_json::Value;
 
+use super::chain::{Chain, Linear};
 use super::{FormatReader, Loaded, sample_rate};
 use crate::formats::json::Field;
-use crate::network::sequential::{Layer, Sequential};
-use crate::network::stateless::Stateless;
 use crate::recurrent::Recurrent;
 use crate::{Error, LoadOptions, Result};
 
@@ -39,11 +38,11 @@ fn load(document: &Value, options: &LoadOptions) -> Result<Loaded> {
     let values = read_weights(&root.require("weights")?, &spec)?;
     let (stack, head) = values.split_at(values.len() - spec.hidden_size() - 1);
     let (weight, bias) = head.split_at(spec.hidden_size());
-    let head = Stateless::dense([spec.hidden_size(), 1], weight, Some(bias), Activation::Identity)?;
-    let layers = vec![Layer::Recurrent(read_stack(&spec, stack)?), Layer::Stateless(head)];
-    let network = Sequential::new(spec.input_size(), layers)?;
+    let mut chain = Chain::new(spec.input_size(), 1.0)?;
+    chain.recurrent(read_stack(&spec, stack)?);
+    chain.dense(&Linear { outputs: 1, weights: weight, bias: Some(bias), activation: Activation::Identity })?;
     let warning = config.unknown_keys(&["input_size", "hidden_size", "num_layers", "in_channels", "out_channels"])?;
-    Ok(Loaded::new(network, Vec::from_iter(warning)).amp(sample_rate::find(&root).or(Some(USUAL_RATE))))
+    Loaded::amp(chain.finish(("", 0), 1.0)?, sample_rate::find(&root).or(Some(USUAL_RATE)), Vec::from_iter(warning))
 }
 
 /// Other versions lay their weights out in other ways, and its own player refuses them.

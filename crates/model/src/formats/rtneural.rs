@@ -3,12 +3,10 @@
 use recurra::{Activation, Cell, Convention, Rnn, Role, Spec, Weights};
 use serde_json::Value;
 
+use super::chain::{Chain, Linear};
 use super::{FormatReader, Loaded, sample_rate};
 use crate::array::swap_axes;
 use crate::formats::json::Field;
-use crate::network::conv::CausalConv;
-use crate::network::sequential::{Layer, Sequential};
-use crate::network::stateless::Stateless;
 use crate::recurrent::Recurrent;
 use crate::{Error, LoadOptions, Result};
 
@@ -49,18 +47,14 @@ fn load(document: &Value, options: &LoadOptions) -> Result<Loaded> {
     let root = Field::root(document);
     let input_size = root.require("in_shape")?.last().size()?;
     let layers = root.require("layers")?;
-    let mut chain = LayerReader { width: input_size, layers: Vec::new(), warnings: Vec::new() };
-    layers.items()?.iter().try_for_each(|layer| chain.add(layer))?;
+    let (mut chain, mut warnings) = (Chain::new(input_size, read_gain(&root, "in_gain")?)?, Vec::new());
+    layers.items()?.iter().try_for_each(|layer| add_layer(&mut chain, layer, &mut warnings))?;
     // Only weights can back up `in_shape`, from which buffers are sized.
-    if !chain.layers.iter().any(Layer::has_weights) {
+    if !chain.has_weights() {
         return Err(Error::invalid(layers, "at least one layer with weights", "none"));
     }
-
     let skip = root.get("in_skip").map_or(Ok(0), |skip| skip.count())?;
-    let network = Sequential::new(input_size, chain.layers)?
-        .with_skip("`in_skip`", skip)?
-        .with_gains(read_gain(&root, "in_gain")?, read_gain(&root, "out_gain")?);
-    Ok(Loaded::new(network, chain.warnings).amp(sample_rate::find(&root)))
+    Loaded::amp(chain.finish(("`in_skip`", skip), read_gain(&root, "out_gain")?)?, sample_rate::find(&root), warnings)
 }
 
 /// Turns decibels into a factor.
@@ -70,54 +64,36 @@ fn read_gain(root: &Field, key: &str) -> Result<f32> {
     if gain.is_finite() { Ok(gain) } else { Err(decibels.invalid("decibels whose gain fits a 32-bit float")) }
 }
 
-/// The layers read so far.
-struct LayerReader {
-    /// The features that the next layer takes.
-    width: usize,
-    layers: Vec<Layer>,
-    warnings: Vec<String>,
-}
-
-impl LayerReader {
-    fn add(&mut self, layer: &Field) -> Result<()> {
-        let kind = layer.require("type")?.text()?;
-        self.warnings.extend(layer.unknown_keys(KEYS)?);
-        let sizes = || Ok::<_, Error>([self.width, layer.require("shape")?.last().size()?]);
-        let activation = layer.get("activation");
-        let name = activation.as_ref().map_or(Ok(""), Field::text)?;
-        let elementwise = || activation.as_ref().map_or(Ok(("", Activation::Identity)), read_activation);
-
-        let new = match kind {
-            "lstm" | "gru" => {
-                if !matches!(name, "" | "tanh") {
-                    self.warnings.push(format!("{layer} asks for `{name}`, but runs with tanh, as in RTNeural"));
-                }
-                let stack = read_recurrent(layer, kind, sizes()?)?;
-                self.push(Layer::Recurrent(stack));
-                return Ok(());
+fn add_layer(chain: &mut Chain, layer: &Field, warnings: &mut Vec<String>) -> Result<()> {
+    let kind = layer.require("type")?.text()?;
+    warnings.extend(layer.unknown_keys(KEYS)?);
+    let outputs = || layer.require("shape")?.last().size();
+    let activation = layer.get("activation");
+    let name = activation.as_ref().map_or(Ok(""), Field::text)?;
+    let elementwise = || activation.as_ref().map_or(Ok(("", Activation::Identity)), read_activation);
+    match kind {
+        "lstm" | "gru" => {
+            if !matches!(name, "" | "tanh") {
+                warnings.push(format!("{layer} asks for `{name}`, but runs with tanh, as in RTNeural"));
             }
-            "dense" | "time-distributed-dense" => Some(read_dense(layer, sizes()?, elementwise()?.1)?),
-            "conv1d" => Some(read_conv(layer, sizes()?, elementwise()?.1)?),
-            "activation" => match elementwise()? {
-                (_, Activation::Identity) => None,
-                (name, function) => Some(Layer::Stateless(Stateless::activation(name, function, self.width)?)),
-            },
-            _ => {
-                let known = "the types are `lstm`, `gru`, `dense`, `time-distributed-dense`, `conv1d` and `activation`";
-                return Err(Error::unsupported(format_args!("{layer}, of type `{kind}`,"), known));
-            }
-        };
-        new.into_iter().for_each(|new| self.push(new));
-        if name == "softmax" {
-            self.push(Layer::Stateless(Stateless::Softmax { width: self.width }));
+            chain.recurrent(read_recurrent(layer, kind, [chain.width, outputs()?])?);
+            return Ok(());
         }
-        Ok(())
+        "dense" | "time-distributed-dense" => add_dense(chain, layer, outputs()?, elementwise()?.1)?,
+        "conv1d" => add_conv(chain, layer, outputs()?, elementwise()?.1)?,
+        "activation" => match elementwise()? {
+            (_, Activation::Identity) => {}
+            (name, function) => chain.activation(name, function)?,
+        },
+        _ => {
+            let known = "the types are `lstm`, `gru`, `dense`, `time-distributed-dense`, `conv1d` and `activation`";
+            return Err(Error::unsupported(format_args!("{layer}, of type `{kind}`,"), known));
+        }
     }
-
-    fn push(&mut self, layer: Layer) {
-        self.width = layer.output_size();
-        self.layers.push(layer);
+    if name == "softmax" {
+        chain.softmax();
     }
+    Ok(())
 }
 
 /// The part of an activation that acts on each value alone. Softmax has none, and becomes a layer of its own.
@@ -160,14 +136,14 @@ fn read_recurrent(layer: &Field, kind: &str, [inputs, hidden]: [usize; 2]) -> Re
     Ok(Recurrent::new(Rnn::new(&Spec::new(cell, inputs, hidden), &weights)?, biases))
 }
 
-fn read_dense(layer: &Field, [inputs, outputs]: [usize; 2], activation: Activation) -> Result<Layer> {
+fn add_dense(chain: &mut Chain, layer: &Field, outputs: usize, activation: Activation) -> Result<()> {
     let ([kernel], bias) = split_weights(layer)?;
-    let kernel = outputs_first(&kernel.floats_shaped(&[inputs, outputs])?, outputs);
+    let kernel = outputs_first(&kernel.floats_shaped(&[chain.width, outputs])?, outputs);
     let bias = bias.map(|bias| bias.floats_shaped(&[outputs])).transpose()?;
-    Ok(Layer::Stateless(Stateless::dense([inputs, outputs], &kernel, bias.as_deref(), activation)?))
+    chain.dense(&Linear { outputs, weights: &kernel, bias: bias.as_deref(), activation })
 }
 
-fn read_conv(layer: &Field, [channels, outputs]: [usize; 2], activation: Activation) -> Result<Layer> {
+fn add_conv(chain: &mut Chain, layer: &Field, outputs: usize, activation: Activation) -> Result<()> {
     for option in ["groups", "strides"].into_iter().filter_map(|key| layer.get(key)) {
         if option.last().size()? != 1 {
             return Err(option.last().invalid(1));
@@ -181,9 +157,9 @@ fn read_conv(layer: &Field, [channels, outputs]: [usize; 2], activation: Activat
     let taps = layer.require("kernel_size")?.last().size()?;
     let dilation = layer.get("dilation").map_or(Ok(1), |dilation| dilation.last().size())?;
     let ([kernel], bias) = split_weights(layer)?;
-    let kernel = outputs_first(&kernel.floats_shaped(&[taps, channels, outputs])?, outputs);
+    let kernel = outputs_first(&kernel.floats_shaped(&[taps, chain.width, outputs])?, outputs);
     let bias = bias.map(|bias| bias.floats_shaped(&[outputs])).transpose()?;
-    Ok(Layer::Conv(CausalConv::new([outputs, taps, channels], dilation, &kernel, bias.as_deref(), activation)?))
+    chain.conv(&Linear { outputs, weights: &kernel, bias: bias.as_deref(), activation }, taps, dilation)
 }
 
 /// A layer's `N` kernels, and the bias that follows them unless it was built without one.

@@ -2,6 +2,7 @@
 //!
 //! A packed file holds these messages as they are, so no tag may change.
 
+use std::collections::HashSet;
 use std::fmt::{self, Display};
 
 use prost::{Message, Oneof};
@@ -21,12 +22,29 @@ pub(crate) struct Block {
     pub(crate) nodes: Vec<Node>,
     #[prost(uint32, repeated, tag = 2)]
     pub(crate) outputs: Vec<Id>,
+    /// Only the body of a loop has any.
+    #[prost(uint32, repeated, tag = 3)]
+    pub(crate) inputs: Vec<Id>,
 }
 
 impl Block {
     /// Its nodes and those of their branches, in order.
     pub(crate) fn walk(&self) -> Box<dyn Iterator<Item = &Node> + '_> {
         Box::new(self.nodes.iter().flat_map(|node| [node].into_iter().chain(node.branches.iter().flat_map(Self::walk))))
+    }
+
+    /// The values that it or its branches give a number.
+    pub(crate) fn definitions(&self) -> impl Iterator<Item = Id> {
+        let within =
+            self.walk().flat_map(|node| node.branches.iter().flat_map(|block| &block.inputs).chain(&node.outputs));
+        self.inputs.iter().chain(within).copied()
+    }
+
+    /// Has it and its branches read and give `new` in the place of `old`.
+    pub(crate) fn redirect(&mut self, old: Id, new: Id) {
+        self.nodes.iter_mut().flat_map(|node| &mut node.branches).for_each(|branch| branch.redirect(old, new));
+        let uses = self.nodes.iter_mut().flat_map(|node| &mut node.inputs).chain(&mut self.outputs);
+        uses.filter(|id| **id == old).for_each(|id| *id = new);
     }
 
     /// The values that it reads or gives, once for each use.
@@ -48,12 +66,33 @@ pub(crate) struct Node {
     pub(crate) outputs: Vec<Id>,
     #[prost(message, repeated, tag = 5)]
     pub(crate) attributes: Vec<Attribute>,
-    /// An `If` has that for true, and then that for false.
+    /// An `If` has that for true, and then that for false. A loop has its body.
     #[prost(message, repeated, tag = 6)]
     pub(crate) branches: Vec<Block>,
     /// Its place among the graph's layers, if its weights are packed. The inputs that held them are then absent.
     #[prost(uint32, optional, tag = 7)]
     pub(crate) layer: Option<u32>,
+    /// How it is listed among a model's layers, if its format says so.
+    #[prost(message, optional, tag = 8)]
+    pub(crate) listing: Option<Listing>,
+}
+
+#[derive(Clone, Message)]
+pub(crate) struct Listing {
+    #[prost(string, tag = 1)]
+    pub(crate) kind: String,
+    #[prost(uint64, tag = 2)]
+    pub(crate) inputs: u64,
+    #[prost(uint64, tag = 3)]
+    pub(crate) outputs: u64,
+    #[prost(uint64, tag = 4)]
+    pub(crate) weights: u64,
+    #[prost(uint64, tag = 5)]
+    pub(crate) biases: u64,
+}
+
+pub(crate) fn ints(values: &[i64]) -> Setting {
+    Setting::Ints(Ints(values.to_vec()))
 }
 
 #[derive(Clone, Message)]
@@ -114,6 +153,17 @@ impl Node {
     /// The values that it or its branches read, once for each use.
     pub(crate) fn uses(&self) -> impl Iterator<Item = Id> {
         self.inputs.iter().copied().filter(|&id| id != ABSENT).chain(self.branches.iter().flat_map(Block::uses))
+    }
+
+    /// The values from outside its branches that those read, once each.
+    pub(crate) fn captures(&self) -> Vec<Id> {
+        let mut seen = HashSet::<Id>::from_iter(self.branches.iter().flat_map(Block::definitions));
+        self.branches.iter().flat_map(Block::uses).filter(|&id| seen.insert(id)).collect()
+    }
+
+    /// What errors call it. The nodes of a format that has no graph of its own have no names, and so no label.
+    pub(crate) fn label(&self) -> String {
+        if self.name.is_empty() { String::new() } else { self.to_string() }
     }
 
     /// Whether it turns a time-major sequence into a batch-first one, or back.

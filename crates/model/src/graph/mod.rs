@@ -1,27 +1,39 @@
-//! Whole models: a graph of operators, which is compiled for given input shapes into a flat plan.
+//! Whole models: a graph of operators, which is compiled for given input shapes, or for a stream.
 //!
 //! | When | Module | What it does |
 //! |---|---|---|
-//! | On loading | [`prepare`] | Folds constants, fuses what follows a product into it, and packs the weights |
-//! | On new shapes | [`operators`] | Lowers each node to views, and to the few steps that [`compute`] has |
-//! | | [`plan`] | Runs the steps whose operands are known, and places the results of the others in one arena |
-//! | On each call | [`plan`] | Runs the steps that are left |
+//! | On loading | [`prepare`] | Folds constants, simplifies loops, fuses what follows a product, and packs the weights |
+//! | On new shapes | [`operators`], [`trace`] | Lower each node to views and [ops](op), and run those that are constant |
+//! | | [`cell`] | Finds the stock cells that loops spell out |
+//! | | [`program`], [`kernel`] | Schedule and fuse the ops, and place their results in one arena |
+//! | On each call | [`plan`] | Runs the programs, and plans the rest where a size depends on the data |
+//! | For a stream | [`pulse`] | Follows time through the ops, and leaves those of one step |
 //!
 //! It uses `recurrent`, `inputs` and what those do, and knows no format.
 
-mod compute;
+pub(crate) mod builder;
+pub(crate) mod cell;
 pub(crate) mod element;
 pub(crate) mod filter;
+pub(crate) mod frames;
 pub(crate) mod ir;
+pub(crate) mod kernel;
 mod nest;
+mod op;
 pub(crate) mod operators;
 pub(crate) mod plan;
 pub(crate) mod prepare;
+pub(crate) mod program;
+pub(crate) mod pulse;
 pub(crate) mod quantized_lstm;
 pub(crate) mod tensor;
+pub(crate) mod trace;
+mod turn;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use self::cell::Cells;
 use self::element::Type;
 use self::filter::Filter;
 use self::ir::{Block, Id, Node, Setting};
@@ -44,14 +56,16 @@ pub(crate) struct Graph {
     pub(crate) constants: BTreeMap<Id, Tensor>,
     /// The packed weights that nodes refer to.
     pub(crate) layers: Vec<PackedNode>,
+    /// The stock cells that its loops have turned out to be.
+    pub(crate) cells: Arc<Cells>,
     pub(crate) sequence: Option<SequencePort>,
 }
 
 impl Graph {
     /// It is empty.
     pub(crate) fn new(opset: i64) -> Self {
-        let (body, constants) = Default::default();
-        Self { opset, inputs: Vec::new(), outputs: Vec::new(), body, constants, layers: Vec::new(), sequence: None }
+        let (inputs, outputs, body, constants, layers, cells) = Default::default();
+        Self { opset, inputs, outputs, body, constants, layers, cells, sequence: None }
     }
 
     /// What keeps any of its nodes from running, once each.
@@ -61,13 +75,23 @@ impl Graph {
         ))
     }
 
+    /// Whether it is one stack with PyTorch's interface, which checks its inputs itself.
+    pub(crate) fn is_stack(&self) -> bool {
+        matches!(&self.body.nodes[..], [node] if node.operator == operators::recurrent::STACK)
+    }
+
+    /// Whether it is an amp model's chain of layers, from one plain sequence to another.
+    pub(crate) fn is_chain(&self) -> bool {
+        self.outputs.len() == 1 && self.sequence.as_ref().is_some_and(SequencePort::is_plain)
+    }
+
     /// The packed weights of `node`.
     pub(crate) fn layer_of(&self, node: &Node) -> Option<&PackedNode> {
         self.layers.get(node.layer? as usize)
     }
 
     /// Whether it has a bound or an epsilon that is subnormal, as in `log(x + 1e-38)`, and so must not count as zero.
-    fn has_subnormal_scalar(&self) -> bool {
+    pub(crate) fn has_subnormal_scalar(&self) -> bool {
         let is_such = |tensor: &Tensor| match &tensor.storage {
             Storage::Constant(array) => matches!(array.as_f32(), Some([value]) if value.is_subnormal()),
             _ => false,
@@ -94,7 +118,7 @@ pub(crate) struct Input {
     pub(crate) id: Id,
     pub(crate) port: Port,
     pub(crate) ty: Type,
-    /// The constant that stands in for it when it is not given.
+    /// The constant that stands in for it when it is not given. An optional input without one is left out.
     pub(crate) default: Option<Tensor>,
 }
 

@@ -9,10 +9,13 @@ use std::sync::Arc;
 use recurra::{Activation, Batch, Convention, Direction, Rnn, Role, Spec, Weights};
 use recurra_kernels::{Arithmetic, PackedDense, Target};
 
-use super::compute::recurrent::{LayerOperands, Sizes};
+use super::element::Type;
+use super::kernel::{Context, Kernel};
+use super::op::Op;
 use super::operators::quantize::levels;
-use super::plan::{Planner, StepContext, Work};
 use super::tensor::Tensor;
+use super::trace::Planner;
+use super::trace::recurrent::LayerOperands;
 use crate::inputs::read_lengths;
 use crate::recurrent::Recurrent;
 use crate::{Error, Result};
@@ -46,87 +49,117 @@ impl QuantizedLstm {
     }
 
     /// As [`Planner::recur`], but with no mask.
-    pub(crate) fn plan(&self, planner: &mut Planner, sequences: LayerOperands) -> Result<[Tensor; 3]> {
-        let sizes @ Sizes { steps, rows, directions, hidden } = Sizes::new(self.whole.rnn(), &sequences)?;
+    pub(crate) fn plan(&self, planner: &mut Planner, sequences: LayerOperands) -> Result<Vec<Tensor>> {
+        let ([steps, rows], spec) = (sequences.check(self.whole.rnn())?, self.whole.rnn().spec());
+        let (directions, hidden) = (spec.direction().count(), spec.hidden_size());
         let LayerOperands { x, lengths, states: [h, c], .. } = sequences;
         let mut reads = vec![self.input_product(planner, &x, lengths.clone())?];
-        let lengths = planner.optional(&mut reads, lengths)?;
-        let initial = [planner.optional(&mut reads, h)?, planner.optional(&mut reads, c)?];
+        let lengths = optional(planner, &mut reads, lengths)?;
+        let initial = [optional(planner, &mut reads, h)?, optional(planner, &mut reads, c)?];
+        let steps_of = Steps { stepper: self.stepper.clone(), steps, rows, directions, hidden, lengths, initial };
 
-        let (stepper, gates, state) = (self.stepper.clone(), 4 * hidden, sizes.state());
-        let shape = [sizes.len()];
-        let work = Work::floats(&shape).with_scratch(8 * state).with_products(&[steps, state, gates]);
-        let result =
-            planner.emit(work, &Vec::from_iter(&reads), move |result, StepContext { reads, scratch, engine }| {
-                engine.workspace.require_cpu("DynamicQuantizeLSTM")?;
-                let lengths = lengths.map(|index| &reads.get(index)[..rows]);
-                let lengths = row_lengths(lengths, [steps, rows], &mut engine.lengths)?;
-                // The token that a direction and a row take in a turn. One that runs in reverse starts at its row's
-                // end.
-                let token = |turn: usize, direction: usize, row: usize| {
-                    let reverses = direction == 1 || stepper.spec().direction() == Direction::Reverse;
-                    let left = lengths[row].checked_sub(turn + 1)?;
-                    Some((if reverses { left } else { turn } * rows + row) * directions + direction)
-                };
-                let slots = || (0..directions * rows).map(|slot| (slot, slot / rows, slot % rows));
-
-                let [output, last_h, last_c] = sizes.split(result);
-                let (sums, states) = scratch.split_at_mut(4 * state);
-                let mut states = states.chunks_exact_mut(state);
-                let [mut h, mut c, mut next_h, mut next_c] =
-                    std::array::from_fn(|_| states.next().expect("there are four"));
-                for (values, initial) in [(&mut h, initial[0]), (&mut c, initial[1])] {
-                    match initial {
-                        Some(index) => values.copy_from_slice(&reads.get(index)[..state]),
-                        None => values.fill(0.0),
-                    }
-                }
-                [&mut *output, last_h, last_c, sums].into_iter().for_each(|values| values.fill(0.0));
-                for turn in 0..lengths.iter().copied().max().unwrap_or(0) {
-                    for (_, direction, row) in slots() {
-                        let Some(token) = token(turn, direction, row) else { continue };
-                        sums[(row * directions + direction) * gates..][..gates]
-                            .copy_from_slice(&reads.get(0)[token * gates..][..gates]);
-                    }
-                    h.chunks_exact_mut(rows * hidden).for_each(round_to_levels);
-                    let batch = Batch::time_major(sums, 1, rows);
-                    let call = stepper.forward(&batch).initial_hidden(h).initial_cell(c);
-                    call.final_hidden(next_h).final_cell(next_c).run(&mut engine.workspace)?;
-                    for (slot, direction, row) in slots() {
-                        let units = slot * hidden..(slot + 1) * hidden;
-                        let Some(token) = token(turn, direction, row) else {
-                            // A row that has ended must not widen the range.
-                            next_h[units].fill(0.0);
-                            continue;
-                        };
-                        output[token * hidden..][..hidden].copy_from_slice(&next_h[units.clone()]);
-                        if turn + 1 == lengths[row] {
-                            last_h[units.clone()].copy_from_slice(&next_h[units.clone()]);
-                            last_c[units.clone()].copy_from_slice(&next_c[units]);
-                        }
-                    }
-                    (h, c, next_h, next_c) = (next_h, next_c, h, c);
-                }
-                Ok(())
-            })?;
-        Ok(sizes.views(&result, false))
+        // The output and the final states lie end to end.
+        let (state, result) =
+            (directions * rows * hidden, planner.variable(Type::Float, &[steps + 2, rows, directions, hidden])?);
+        let result = planner.emit(Op::other(0, reads, vec![result], move |_, _| {
+            let steps_of = steps_of.clone();
+            let kernel = Kernel::for_each_token(move |result, context| steps_of.run(result, context));
+            kernel.with_scratch(8 * state).with_products(&[steps, state, 4 * hidden])
+        }))?;
+        let last = |index: usize| {
+            result.view((steps + index) * state, vec![directions, rows, hidden], vec![rows * hidden, hidden, 1])
+        };
+        Ok(vec![planner.reshape(&result.slice(0, 0, steps, 1), &[steps, rows, directions * hidden])?, last(0), last(1)])
     }
 
     /// `W x` as a dense `[T, N, D 4H]`. The range of `x` is that of the steps up to the longest row's last.
     fn input_product(&self, planner: &mut Planner, x: &Tensor, lengths: Option<Tensor>) -> Result<Tensor> {
-        let mut reads = vec![planner.contiguous(x)?];
-        let (lengths, steps, rows) = (planner.optional(&mut reads, lengths)?, x.shape[0], x.shape[1]);
-        let rounded =
-            planner.emit(Work::floats(&x.shape), &Vec::from_iter(&reads), move |result: &mut [f32], context| {
+        let (mut reads, result) = (vec![planner.contiguous(x)?], planner.variable(Type::Float, &x.shape)?);
+        let (lengths, steps, rows) = (optional(planner, &mut reads, lengths)?, x.shape[0], x.shape[1]);
+        let rounded = planner.emit(Op::other(0, reads, vec![result], move |_, _| {
+            Kernel::for_each_token(move |result, context| {
                 let lengths = lengths.map(|index| &context.reads.get(index)[..rows]);
                 let longest = row_lengths(lengths, [steps, rows], &mut context.engine.lengths)?.iter().max();
                 let len = result.len();
                 result.copy_from_slice(&context.reads.get(0)[..len]);
                 round_to_levels(&mut result[..len / steps * longest.copied().unwrap_or(0)]);
                 Ok(())
-            })?;
+            })
+        }))?;
         let product = planner.dense(&rounded, &self.input)?;
         planner.contiguous(&product)
+    }
+}
+
+/// Adds `operand`, if there is one, to what an op `reads`, as a dense tensor. Returns its place among them.
+fn optional(planner: &mut Planner, reads: &mut Vec<Tensor>, operand: Option<Tensor>) -> Result<Option<usize>> {
+    let Some(operand) = operand else { return Ok(None) };
+    reads.push(planner.contiguous(&operand)?);
+    Ok(Some(reads.len() - 1))
+}
+
+/// The steps of one call, after the product of its input.
+#[derive(Clone)]
+struct Steps {
+    stepper: Rnn,
+    steps: usize,
+    rows: usize,
+    directions: usize,
+    hidden: usize,
+    /// The places of these among the operands.
+    lengths: Option<usize>,
+    initial: [Option<usize>; 2],
+}
+
+impl Steps {
+    fn run(&self, result: &mut [f32], Context { reads, scratch, engine, .. }: Context) -> Result<()> {
+        let &Self { ref stepper, steps, rows, directions, hidden, lengths, initial } = self;
+        let (gates, state) = (4 * hidden, directions * rows * hidden);
+        engine.workspace.require_cpu("DynamicQuantizeLSTM")?;
+        let lengths = lengths.map(|index| &reads.get(index)[..rows]);
+        let lengths = row_lengths(lengths, [steps, rows], &mut engine.lengths)?;
+        // The token that a direction and a row take in a turn. One that runs in reverse starts at its row's end.
+        let token = |turn: usize, direction: usize, row: usize| {
+            let reverses = direction == 1 || stepper.spec().direction() == Direction::Reverse;
+            let left = lengths[row].checked_sub(turn + 1)?;
+            Some((if reverses { left } else { turn } * rows + row) * directions + direction)
+        };
+        let slots = || (0..directions * rows).map(|slot| (slot, slot / rows, slot % rows));
+
+        result.fill(0.0);
+        scratch[..8 * state].fill(0.0);
+        let ((output, last), (sums, states)) = (result.split_at_mut(steps * state), scratch.split_at_mut(4 * state));
+        let ((last_h, last_c), mut states) = (last.split_at_mut(state), states.chunks_exact_mut(state));
+        let [mut h, mut c, mut next_h, mut next_c] = std::array::from_fn(|_| states.next().expect("there are four"));
+        for (values, initial) in [(&mut h, initial[0]), (&mut c, initial[1])] {
+            initial.into_iter().for_each(|index| values.copy_from_slice(&reads.get(index)[..state]));
+        }
+        for turn in 0..lengths.iter().copied().max().unwrap_or(0) {
+            for (_, direction, row) in slots() {
+                let Some(token) = token(turn, direction, row) else { continue };
+                sums[(row * directions + direction) * gates..][..gates]
+                    .copy_from_slice(&reads.get(0)[token * gates..][..gates]);
+            }
+            h.chunks_exact_mut(rows * hidden).for_each(round_to_levels);
+            let batch = Batch::time_major(sums, 1, rows);
+            let call = stepper.forward(&batch).initial_hidden(h).initial_cell(c);
+            call.final_hidden(next_h).final_cell(next_c).run(&mut engine.workspace)?;
+            for (slot, direction, row) in slots() {
+                let units = slot * hidden..(slot + 1) * hidden;
+                let Some(token) = token(turn, direction, row) else {
+                    // A row that has ended must not widen the range.
+                    next_h[units].fill(0.0);
+                    continue;
+                };
+                output[token * hidden..][..hidden].copy_from_slice(&next_h[units.clone()]);
+                if turn + 1 == lengths[row] {
+                    last_h[units.clone()].copy_from_slice(&next_h[units.clone()]);
+                    last_c[units.clone()].copy_from_slice(&next_c[units]);
+                }
+            }
+            (h, c, next_h, next_c) = (next_h, next_c, h, c);
+        }
+        Ok(())
     }
 }
 
@@ -135,6 +168,7 @@ fn row_lengths<'a>(
     [steps, rows]: [usize; 2],
     buffer: &'a mut Vec<usize>,
 ) -> Result<&'a [usize]> {
+    buffer.clear();
     read_lengths("sequence_lens", given.unwrap_or_default(), steps, buffer)?;
     buffer.resize(rows, steps);
     Ok(buffer)

@@ -1,4 +1,4 @@
-//! A value while a plan is made: a strided view of a constant, of an input, or of a step's result.
+//! A value while a plan is made: a strided view of a constant or of a variable.
 //!
 //! Shapes are always ONNX's, while strides are free. So reshaping, transposing, slicing and broadcasting cost nothing,
 //! and a convolution keeps its channels innermost without any node knowing.
@@ -6,31 +6,47 @@
 use std::sync::Arc;
 
 use super::element::{Type, Word, with_word};
+use super::nest::Nest;
+use super::turn::Turn;
 use crate::limits::{MAX_RANK, MAX_VALUES};
 use crate::{Array, Error, Result};
 
 #[derive(Clone)]
 pub(crate) enum Storage {
     Constant(Arc<Array>),
-    /// The caller's array of this name.
-    Input(Arc<str>),
-    /// The result of the step with this number. In a finished plan, where that result starts in the arena.
-    Arena(usize),
+    Variable(Variable),
+    /// One value that follows from the turn of a loop.
+    Turn(Turn),
 }
 
-/// A bit for each of a graph's inputs. The last one stands for all that are left.
-pub(crate) type InputSet = u128;
+/// Values that only a run has: those of an argument, or of a result of an op.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Variable {
+    /// It is unique in a plan. The arguments come first.
+    pub(crate) number: usize,
+    pub(crate) len: usize,
+    pub(crate) is_float: bool,
+    /// The loops, from the outermost, in whose turns it changes.
+    pub(crate) depth: usize,
+}
 
-pub(crate) fn input_bit(index: usize) -> InputSet {
-    1 << index.min(InputSet::BITS as usize - 1)
+impl Variable {
+    /// The `f32` that one of its values takes.
+    pub(crate) fn width(self) -> usize {
+        if self.is_float { 1 } else { 2 }
+    }
+
+    /// All of it, as a vector.
+    pub(crate) fn whole(self) -> Tensor {
+        let ty = if self.is_float { Type::Float } else { Type::I64 };
+        Tensor { ty, storage: Storage::Variable(self), offset: 0, shape: vec![self.len], strides: vec![1] }
+    }
 }
 
 #[derive(Clone)]
 pub(crate) struct Tensor {
     pub(crate) ty: Type,
     pub(crate) storage: Storage,
-    /// The inputs whose values, and not only shapes, decide its own.
-    pub(crate) sources: InputSet,
     pub(crate) offset: usize,
     pub(crate) shape: Vec<usize>,
     pub(crate) strides: Vec<usize>,
@@ -38,16 +54,23 @@ pub(crate) struct Tensor {
 
 impl Tensor {
     /// All of `storage`, in row-major order.
-    pub(crate) fn dense(ty: Type, storage: Storage, sources: InputSet, shape: &[usize]) -> Result<Self> {
+    pub(crate) fn dense(ty: Type, storage: Storage, shape: &[usize]) -> Result<Self> {
         check_shape(shape)?;
-        let whole = Self { ty, storage, sources, offset: 0, shape: Vec::new(), strides: Vec::new() };
+        let whole = Self { ty, storage, offset: 0, shape: Vec::new(), strides: Vec::new() };
         Ok(whole.view(0, shape.to_vec(), dense_strides(shape)))
+    }
+
+    /// All of the variable that has this `number`.
+    pub(crate) fn variable(ty: Type, number: usize, depth: usize, shape: &[usize]) -> Result<Self> {
+        check_shape(shape)?;
+        let variable = Variable { number, len: shape.iter().product(), is_float: ty.is_float(), depth };
+        Self::dense(ty, Storage::Variable(variable), shape)
     }
 
     /// The array is of the type's word.
     pub(crate) fn constant(ty: Type, array: Array) -> Result<Self> {
         let shape = array.shape().to_vec();
-        Self::dense(ty, Storage::Constant(Arc::new(array)), 0, &shape)
+        Self::dense(ty, Storage::Constant(Arc::new(array)), &shape)
     }
 
     /// A constant of `f32` or of `i64`.
@@ -75,11 +98,82 @@ impl Tensor {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.shape.iter().product()
+        // Windows overlap, so a view of them may have more values than any tensor.
+        self.shape.iter().copied().fold(1, usize::saturating_mul)
+    }
+
+    /// The `f32` that one of its values takes.
+    pub(crate) fn width(&self) -> usize {
+        if self.ty.is_float() { 1 } else { 2 }
+    }
+
+    pub(crate) fn start_in_words(&self) -> usize {
+        self.offset * self.width()
     }
 
     pub(crate) fn is_constant(&self) -> bool {
         matches!(self.storage, Storage::Constant(_))
+    }
+
+    pub(crate) fn as_variable(&self) -> Option<Variable> {
+        if let Storage::Variable(variable) = self.storage { Some(variable) } else { None }
+    }
+
+    /// The loops in whose turns it changes.
+    pub(crate) fn depth(&self) -> usize {
+        match &self.storage {
+            Storage::Constant(_) => 0,
+            Storage::Variable(variable) => variable.depth,
+            Storage::Turn(turn) => turn.depth,
+        }
+    }
+
+    /// Whether the two are one view of one storage. Strides that no index uses may differ.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        let shares_storage = match (&self.storage, &other.storage) {
+            (Storage::Constant(a), Storage::Constant(b)) => Arc::ptr_eq(a, b),
+            (Storage::Variable(a), Storage::Variable(b)) => a == b,
+            _ => false,
+        };
+        shares_storage && self.offset == other.offset && self.shape == other.shape && self.has_strides(&other.strides)
+    }
+
+    /// Whether the two are constants of one shape, with the same bits.
+    pub(crate) fn has_values_of(&self, other: &Self) -> bool {
+        let (Storage::Constant(a), Storage::Constant(b)) = (&self.storage, &other.storage) else { return false };
+        let mut is_equal = self.ty == other.ty && self.shape == other.shape;
+        if is_equal && self.len() > 0 && !self.is_same(other) {
+            let ([a, b], width) =
+                ([a, b].map(|array| bytemuck::cast_slice::<f32, u32>(array.view().words())), self.width());
+            let (own, others) = (self.led_by(1, 0), other.led_by(1, 0));
+            Nest::new(&own.shape, [&own.strides, &others.strides]).for_each_value(1, |[i, j]| {
+                is_equal &= a[(self.offset + i) * width..][..width] == b[(other.offset + j) * width..][..width];
+            });
+        }
+        is_equal
+    }
+
+    /// The same view of `storage`, which is dense and takes the place of its own.
+    pub(crate) fn moved_to(&self, storage: &Self) -> Self {
+        Self { storage: storage.storage.clone(), offset: self.offset + storage.offset, ..self.clone() }
+    }
+
+    /// With a new first axis.
+    pub(crate) fn led_by(&self, size: usize, stride: usize) -> Self {
+        self.view(0, [&[size], &self.shape[..]].concat(), [&[stride], &self.strides[..]].concat())
+    }
+
+    /// One place along its first axis, without that axis.
+    pub(crate) fn entry(&self, index: usize) -> Self {
+        self.view(index * self.strides[0], self.shape[1..].to_vec(), self.strides[1..].to_vec())
+    }
+
+    /// With several axes in the place of one. Their `sizes` multiply to its size.
+    pub(crate) fn split_axis(&self, axis: usize, sizes: &[usize]) -> Self {
+        let (mut shape, mut strides) = (self.shape.clone(), self.strides.clone());
+        shape.splice(axis..=axis, sizes.iter().copied());
+        strides.splice(axis..=axis, dense_strides(sizes).into_iter().map(|stride| stride * self.strides[axis]));
+        self.view(0, shape, strides)
     }
 
     pub(crate) fn is_dense(&self) -> bool {
@@ -96,7 +190,7 @@ impl Tensor {
             // It could start anywhere, and it is known whatever it came from.
             let nothing = with_word!(self.ty, T => T::array(&[0], Vec::new())).expect("no values fill an empty shape");
             let (storage, strides) = (Storage::Constant(Arc::new(nothing)), vec![0; shape.len()]);
-            return Self { ty: self.ty, storage, sources: 0, offset: 0, shape, strides };
+            return Self { ty: self.ty, storage, offset: 0, shape, strides };
         }
         Self { storage: self.storage.clone(), offset: self.offset + offset, shape, strides, ..*self }
     }

@@ -8,7 +8,7 @@ use crate::{Array, ArrayView, Dim, ElementType, Error, Port, Result, SequencePor
 pub(crate) struct Carried {
     input: Port,
     /// Its place among the model's outputs.
-    output: usize,
+    pub(crate) output: usize,
     value: Array,
     holds: Holds,
     /// The input that has the rows, and the axis.
@@ -33,7 +33,7 @@ impl Carried {
         sequence: Option<SequencePort>,
         others: &[Self],
     ) -> Result<Self> {
-        let (output, input) = (find("output", outputs, output)?, find("input", inputs, input)?);
+        let (output, input) = (find_port("output", outputs, output)?, find_port("input", inputs, input)?);
         let (from, to) = (&outputs[output], &inputs[input]);
         let what = format_args!("the feedback to `{to}`");
         if others.iter().any(|other| other.input == *to) {
@@ -55,6 +55,20 @@ impl Carried {
 
     pub(crate) fn value_for(&self, name: &str) -> Option<ArrayView<'_>> {
         (self.holds != Holds::Nothing && self.input.name() == name).then(|| self.value.view())
+    }
+
+    /// What the last run left.
+    pub(crate) fn value(&self) -> Option<&Array> {
+        (self.holds == Holds::Output).then_some(&self.value)
+    }
+
+    pub(crate) fn set(&mut self, value: ArrayView) -> Result<()> {
+        self.holds = Holds::Output;
+        self.value.assign(value)
+    }
+
+    pub(crate) fn port(&self) -> &Port {
+        &self.input
     }
 
     pub(crate) fn reset(&mut self) {
@@ -83,19 +97,14 @@ impl Carried {
     }
 
     pub(crate) fn carry(&mut self, outputs: &[(String, Array)]) -> Result<()> {
-        self.holds = Holds::Output;
-        self.value.assign(outputs[self.output].1.view())
+        self.set(outputs[self.output].1.view())
     }
 }
 
-fn find(kind: &str, ports: &[Port], name: &str) -> Result<usize> {
+pub(crate) fn find_port(kind: &str, ports: &[Port], name: &str) -> Result<usize> {
     ports.iter().position(|port| port.name() == name).ok_or_else(|| {
         let known = quoted_list(ports.iter().map(Port::name));
-        Error::invalid(
-            format_args!("the {kind} of a feedback"),
-            format_args!("one of {known}"),
-            format_args!("`{name}`"),
-        )
+        Error::invalid(format_args!("the name of an {kind}"), format_args!("one of {known}"), format_args!("`{name}`"))
     })
 }
 

@@ -6,7 +6,7 @@ mod list;
 
 use std::fmt::Display;
 
-pub(crate) use self::feedback::Carried;
+pub(crate) use self::feedback::{Carried, find_port};
 pub(crate) use self::list::InputList;
 use crate::{ArrayView, Error, Result};
 
@@ -19,8 +19,6 @@ pub(crate) struct Inputs<'a> {
 }
 
 impl<'a> Inputs<'a> {
-    pub(crate) const NONE: Self = Self { given: InputList::Views(&[]), carried: &[] };
-
     pub(crate) fn get(self, name: &str) -> Option<ArrayView<'a>> {
         self.given.get(name).or_else(|| self.carried.iter().find_map(|carried| carried.value_for(name)))
     }
@@ -43,49 +41,30 @@ pub(crate) struct SequenceSize {
 
 impl SequenceSize {
     /// An empty array could claim any number of rows, and states would be allocated for them all, so it is refused.
-    pub(crate) fn new(name: &str, array: ArrayView, steps: usize, rows: usize) -> Result<Self> {
+    pub(crate) fn new(name: &str, shape: &[usize], steps: usize, rows: usize) -> Result<Self> {
         if steps == 0 || rows == 0 {
-            return Err(Error::shape(format_args!("input `{name}`"), "with at least one step and row", array.shape()));
+            return Err(Error::shape(format_args!("input `{name}`"), "with at least one step and row", shape));
         }
         Ok(Self { steps, rows })
     }
 
     /// Reads `[T, N, width]`, or one row as `[T, width]` or, if the width is 1, as `[T]`.
-    pub(crate) fn time_major(name: &str, array: ArrayView, width: usize) -> Result<Self> {
-        match *array.shape() {
-            [steps, rows, found] if found == width => Self::new(name, array, steps, rows),
-            [steps, found] if found == width => Self::new(name, array, steps, 1),
-            [steps] if width == 1 => Self::new(name, array, steps, 1),
+    pub(crate) fn time_major(name: &str, shape: &[usize], width: usize) -> Result<Self> {
+        match *shape {
+            [steps, rows, found] if found == width => Self::new(name, shape, steps, rows),
+            [steps, found] if found == width => Self::new(name, shape, steps, 1),
+            [steps] if width == 1 => Self::new(name, shape, steps, 1),
             _ => {
                 let flat = if width == 1 { " or [T]" } else { "" };
                 let expected = format_args!("[T, N, {width}] or [T, {width}]{flat}");
-                Err(Error::shape(format_args!("input `{name}`"), expected, array.shape()))
+                Err(Error::shape(format_args!("input `{name}`"), expected, shape))
             }
         }
     }
-
-    pub(crate) fn tokens(self) -> usize {
-        self.steps * self.rows
-    }
 }
 
-/// The checked length of each row, in a buffer that runs reuse.
-#[derive(Default)]
-pub(crate) struct Lengths(Vec<usize>);
-
-impl Lengths {
-    pub(crate) fn read(&mut self, name: &str, array: ArrayView, extent: SequenceSize) -> Result<&[usize]> {
-        let what = format_args!("input `{name}`");
-        array.check_shape(what, &[extent.rows])?;
-        let lengths = array.as_i64().ok_or_else(|| Error::invalid(what, "integers", "floating-point values"))?;
-        read_lengths(what, lengths, extent.steps, &mut self.0)?;
-        Ok(&self.0)
-    }
-}
-
-/// Checks the lengths of rows that have room for `steps`, and makes them all that `buffer` holds.
+/// Checks the lengths of rows that have room for `steps`, and adds them to `buffer`.
 pub(crate) fn read_lengths(what: impl Display, lengths: &[i64], steps: usize, buffer: &mut Vec<usize>) -> Result<()> {
-    buffer.clear();
     for &length in lengths {
         match usize::try_from(length) {
             Ok(length) if length <= steps => buffer.push(length),

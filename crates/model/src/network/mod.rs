@@ -1,67 +1,133 @@
-//! What a file becomes once loaded, whichever format it came in: a stack, a chain of causal layers, or a graph.
+//! What a file becomes once loaded, whichever format it came in: a prepared graph, with its plans.
 //!
 //! It uses `graph` and what that does, and knows no format.
 
-pub(crate) mod conv;
-pub(crate) mod graph;
-pub(crate) mod sequential;
-pub(crate) mod stack;
-pub(crate) mod stateless;
-pub(crate) mod stream;
+mod first_stack;
+mod layers;
 
 use std::sync::Arc;
 
-use recurra::{Accelerator, Precision, Rnn, Workspace};
+use recurra::Precision;
+use recurra_kernels::Target;
 
-use self::sequential::Sequential;
+use crate::graph::frames::Link;
+use crate::graph::ir::Node;
+use crate::graph::plan::Planned;
+use crate::graph::tensor::Tensor;
+use crate::graph::trace::Value;
+use crate::graph::{Graph, PackedNode};
 use crate::inputs::Inputs;
-use crate::{Array, LayerInfo, Port, Result, SequencePort};
+use crate::limits::Allowance;
+use crate::{Dim, Error, Port, Result};
 
-/// The immutable part of a model. The methods stand behind those of [`Model`](crate::Model).
-pub(crate) trait Network: Send + Sync {
-    fn inputs(&self) -> Vec<Port>;
+/// The immutable part of a model.
+pub(crate) struct Network {
+    pub(crate) prepared: Planned,
+    /// The graph as its file has it, if inputs with defaults were made constants of the other.
+    open: Option<Planned>,
+    /// The graph with state slots, if it has stateful layers.
+    pub(crate) stateful: Option<(Planned, Vec<Link>)>,
+}
 
-    fn outputs(&self) -> Vec<Port>;
+/// The instruction set that the engine packs for.
+pub(crate) fn default_target() -> Result<Target> {
+    Ok(Target::new(recurra::default_isa()?).expect("the default instruction set is one that the CPU has"))
+}
 
-    fn sequence(&self) -> Option<SequencePort>;
+impl Network {
+    /// `graph` is prepared, and its layers are in `precision`.
+    pub(crate) fn new(mut graph: Graph, open: Option<Graph>, target: Target, precision: &Precision) -> Self {
+        let planned = |graph| Planned::new(graph, target, precision.clone());
+        let stateful = graph.body.nodes.iter().any(Node::is_stateful).then(|| {
+            open_length(&mut graph);
+            let (graph, links) = graph.with_state_slots();
+            (planned(graph), links)
+        });
+        let network = Self { prepared: planned(graph), open: open.map(planned), stateful };
+        network.find_cells();
+        network
+    }
 
-    fn layers(&self) -> Vec<LayerInfo>;
+    pub(crate) fn graph(&self) -> &Graph {
+        &self.prepared.graph
+    }
 
-    fn rnns(&self) -> Vec<Rnn>;
+    pub(crate) fn inputs(&self) -> Vec<Port> {
+        self.open.as_ref().unwrap_or(&self.prepared).graph.inputs.iter().map(|input| input.port.clone()).collect()
+    }
 
-    fn runner(self: Arc<Self>, resources: Resources) -> Box<dyn Runner>;
+    /// What stands in for an input when it is not given.
+    pub(crate) fn default_of(&self, name: &str) -> Option<&Tensor> {
+        self.open
+            .as_ref()
+            .unwrap_or(&self.prepared)
+            .graph
+            .inputs
+            .iter()
+            .find(|input| input.port.name() == name)?
+            .default
+            .as_ref()
+    }
 
-    /// The network as a chain of causal layers, or the reason why it cannot stream.
-    fn sequential(&self) -> Result<Sequential>;
+    /// The graph that has all of `inputs`.
+    pub(crate) fn serving(&self, inputs: Inputs) -> &Planned {
+        let has = |name: &str| self.graph().inputs.iter().any(|input| input.port.name() == name);
+        self.open.as_ref().filter(|_| !inputs.names().all(has)).unwrap_or(&self.prepared)
+    }
 
     /// It is in `f32`.
-    fn with_precision(&self, precision: &Precision) -> Result<Arc<dyn Network>>;
+    pub(crate) fn with_precision(&self, precision: &Precision) -> Result<Self> {
+        let mut graph = Graph { cells: Arc::default(), ..self.graph().clone() };
+        // The other layers of an amp model are too small to gain.
+        let is_chain = graph.is_chain();
+        if is_chain && self.rnns().is_empty() {
+            return Err(Error::unsupported(precision, "only recurrent layers have it, and the model has none"));
+        }
+        for (index, layer) in graph.layers.iter_mut().enumerate() {
+            let converted = match layer {
+                PackedNode::Filter(filter) if !is_chain => {
+                    filter.convert(self.prepared.target, filter.arithmetic(precision)).map(PackedNode::Filter)
+                }
+                PackedNode::Recurrent(layer) => layer.with_precision(precision).map(PackedNode::Recurrent),
+                _ => continue,
+            };
+            let node = || self.graph().body.walk().find(|node| node.layer == Some(index as u32));
+            *layer = converted.map_err(|error| error.within(node().map(Node::label).unwrap_or_default()))?;
+        }
+        let open = self.open.as_ref().map(|open| Graph { cells: Arc::default(), ..open.graph.clone() });
+        Ok(Self::new(graph, open, self.prepared.target, precision))
+    }
 
-    fn view(&self) -> View<'_>;
-}
-
-/// What a session's recurrent layers may use.
-pub(crate) struct Resources {
-    pub(crate) threads: usize,
-    pub(crate) accelerator: Option<Accelerator>,
-}
-
-impl Resources {
-    pub(crate) fn workspace(self) -> Workspace<'static> {
-        Workspace::new().with_threads(self.threads).with_accelerator(self.accelerator)
+    /// Plans a small run of a graph that has loops, so that the cells among them are packed and can be listed. If that
+    /// fails, each is found when a real run is planned.
+    fn find_cells(&self) {
+        let (graph, mut planner) = (self.graph(), self.prepared.planner());
+        if graph.body.walk().all(|node| node.operator != "Loop") {
+            return;
+        }
+        planner.allowance = Allowance::for_file(0);
+        for input in &graph.inputs {
+            let size = |dim: &Dim| if let Dim::Fixed(size) = dim { *size } else { 2 };
+            let shape = Vec::from_iter(input.port.shape().unwrap_or_default().iter().map(size));
+            let value: Option<Tensor> = input.default.clone().or_else(|| planner.variable(input.ty, &shape).ok());
+            planner.values.insert(input.id, value.map_or(Value::Absent, Value::Tensor));
+        }
+        _ = planner.block(graph, &graph.body);
     }
 }
 
-/// A network as its own type.
-pub(crate) enum View<'a> {
-    Stack(&'a stack::Stack),
-    Sequential(&'a Sequential),
-    Graph(&'a graph::GraphNetwork),
-}
-
-/// The mutable part of a [`Session`](crate::Session): scratch and caches.
-pub(crate) trait Runner: Send {
-    /// Fills one array for each of the network's outputs, and returns the floating-point operations done.
-    /// The names of the inputs have been checked; their shapes and types have not.
-    fn run(&mut self, inputs: Inputs<'_>, outputs: &mut [(String, Array)]) -> Result<u64>;
+/// A stateful Keras model is built for the steps of one call, but a sequence of any length is so many calls in a row.
+fn open_length(graph: &mut Graph) {
+    let main = graph.sequence.as_ref().map(|port| port.input_name().to_owned());
+    let Some(input) =
+        graph.inputs.iter_mut().find(|input| main.as_deref().is_none_or(|name| input.port.name() == name))
+    else {
+        return;
+    };
+    let built = input.port.shape().and_then(|shape| shape.get(1)).cloned();
+    let outputs = graph
+        .outputs
+        .iter_mut()
+        .filter(|port| matches!(port.shape(), Some([_, steps, _]) if Some(steps) == built.as_ref()));
+    outputs.chain([&mut input.port]).for_each(|port| port.set_axis(1, Dim::steps()));
 }

@@ -13,6 +13,7 @@ class Graph:
         self.rng, self.is_empty = rng, is_empty
         self.opset = self.pick(9, 11, 13, 18, 22)
         self.nodes, self.constants, self.inputs, self.count = [], [], {}, 0
+        self.shapes = {}
 
     def since(self, opset):
         self.opset = max(self.opset, opset)
@@ -114,7 +115,9 @@ class Graph:
         """The file, and its one run."""
         outputs = [outputs] if isinstance(outputs, str) else outputs
         inputs = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), [None] * array.ndim)
+            helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(array.dtype), self.shapes.get(name, [None] * array.ndim)
+            )
             for name, array in self.inputs.items()
         ]
         graph = helper.make_graph(

@@ -7,7 +7,7 @@ use recurra::Precision;
 use recurra_model::{Array, Error, LoadOptions, Model, Result};
 
 use crate::cases::{self, Case};
-use crate::support::{assert_close, assert_refused, floats, load, run};
+use crate::support::{array, assert_close, assert_refused, floats, load, run};
 
 const VERSIONS: [(&str, &[u8]); 4] = [
     ("2.22", include_bytes!("../files/keras-options-2.22.zip")),
@@ -143,7 +143,7 @@ fn a_model_in_f64_needs_a_type() {
 }
 
 #[test]
-fn a_stateful_model_runs_once_and_is_not_fed_back() {
+fn a_stateful_model_carries_its_state_only_when_asked() {
     let case = newest().remove("stateful.keras").unwrap();
     let model = load(&case.file).unwrap();
     for model in [
@@ -152,7 +152,18 @@ fn a_stateful_model_runs_once_and_is_not_fed_back() {
         model,
     ] {
         assert!(model.warnings().is_empty());
-        assert_refused(model.session(1).with_feedback(model.outputs()[0].name(), "x"), &["stateful", "whole sequence"]);
+        assert!(model.is_stateful());
+        let (name, x) = case.runs[0].inputs()[0];
+        let [rows, steps, size] = x.shape()[..] else { panic!("the input is a batch of sequences") };
+        let doubled = floats(x).chunks(steps * size).flat_map(|row| row.repeat(2));
+        let whole =
+            run(&model, &[(name, &array(&[rows, 2 * steps, size], &Vec::from_iter(doubled)))]).unwrap().remove(0);
+        let mut session = model.session(1).with_stateful_layers().unwrap();
+        session.run(&[(name, x)]).unwrap();
+        let second = floats(&session.run(&[(name, x)]).unwrap()[0].1);
+        let ends =
+            floats(&whole).chunks(floats(&whole).len() / rows).flat_map(|row| &row[row.len() - second.len() / rows..]);
+        assert_eq!(second, Vec::from_iter(ends.copied()));
         assert_answers(Ok(model), &case, "stateful");
     }
 }

@@ -8,11 +8,13 @@ mod functions;
 mod graphs;
 mod keras;
 mod keras_options;
+mod loops;
 mod numerics;
 mod onnx;
 mod packed;
 #[allow(dead_code, reason = "the program's tests use the rest")]
 mod protobuf;
 mod state_dict;
+mod streams;
 mod support;
 mod upstream;

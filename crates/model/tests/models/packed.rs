@@ -140,8 +140,8 @@ fn a_file_says_whether_it_is_cut_off_altered_or_newer() {
     assert_refused(load(&[&file[..], b"\n"].concat()), &["altered"]);
 
     let mut newer = file;
-    newer[8] = 2;
-    assert_refused(load(&newer), &["version 2", "newer"]);
+    newer[8] = 3;
+    assert_refused(load(&newer), &["version 3", "newer"]);
     let message = load(&resealed(newer)).unwrap_err().to_string();
     assert!(message.contains("newer") && !message.contains("altered"), "{message}");
 }

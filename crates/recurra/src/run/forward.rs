@@ -43,6 +43,15 @@ impl Rnn {
     }
 }
 
+impl Workspace<'_> {
+    /// Grows it now to what calls of `rnn` on up to `steps` steps and `rows` rows need.
+    #[doc(hidden)]
+    pub fn reserve(&mut self, rnn: &Rnn, steps: usize, rows: usize) -> Result<()> {
+        let plan = InferencePlan::new(rnn, Extent::padded(steps, rows), self.limits);
+        self.memory.get("the workspace", plan.len()).map(drop)
+    }
+}
+
 /// A call that is being described. Initial states default to zero, and results that have no place are not written.
 ///
 /// ```

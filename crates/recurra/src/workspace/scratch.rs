@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use recurra_kernels::{Buffer, LINE, ThreadPool};
+use recurra_kernels::{Buffer, LINE, Team, ThreadPool};
 
 use crate::error::{Error, Result};
 use crate::workspace::accelerator::Accelerator;
@@ -75,6 +75,12 @@ impl<'a> Workspace<'a> {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Its threads, of which there are at most `wanted`, for the work of a model around its recurrent layers.
+    #[doc(hidden)]
+    pub fn team(&mut self, wanted: usize) -> Team<'_> {
+        self.pool.team(wanted.min(self.limits.threads))
     }
 
     /// The bytes, at any alignment, that hold `len` values starting on a cache line.

@@ -35,7 +35,8 @@ pub struct Cutter {
 }
 
 impl Cutter {
-    pub fn new(source: Box<dyn Source>, window: usize, hop: usize, ends: Ends) -> Result<Self> {
+    /// If it is padded, `more` steps of zeros follow the source.
+    pub fn new(source: Box<dyn Source>, [window, hop, more]: [usize; 3], ends: Ends) -> Result<Self> {
         let (steps, mut frame) = (source.steps(), room(&[window, source.width()])?);
         ensure!(
             ends == Ends::Padded || steps >= window,
@@ -43,7 +44,7 @@ impl Cutter {
         );
         frame.resize(window * source.width(), 0.0);
         let frames = match ends {
-            Ends::Padded => steps.div_ceil(hop),
+            Ends::Padded => (steps + more).div_ceil(hop),
             Ends::Dropped => (steps - window) / hop + 1,
             Ends::Overlapped => (steps - window).div_ceil(hop) + 1,
         };

@@ -1,21 +1,19 @@
 //! Running a model once for each frame of a recording or an array, with its state carried from each to the next.
 
+mod batches;
 mod cutter;
-mod stacked;
 
 use anyhow::{Context, Result, ensure};
 use recurra_data::table::Labels;
 use recurra_data::{Format, Source};
-use recurra_model::{Array, Model, Port, SequencePort, Session};
+use recurra_model::{Array, ElementType, Framing, Model, Session};
 
-use self::cutter::{Cutter, Ends};
-use self::stacked::Stacked;
-use super::{ModelOutput, RunJob, whole};
-use crate::inputs::layout::{array_of, fit, transposed};
-use crate::inputs::signal::Signal;
-use crate::inputs::{self, Opened};
+use self::batches::Batches;
+use self::cutter::Ends;
+use super::pending::Pending;
+use super::{ModelOutput, RunJob};
+use crate::inputs::Opened;
 use crate::options::count;
-use crate::terminal::Progress;
 
 #[derive(clap::Args)]
 #[group(id = "frames")]
@@ -37,6 +35,10 @@ pub struct Args {
     /// Make an output of each frame an input of the next; it starts as zeros, unless it is given
     #[arg(long, value_name = "OUTPUT=INPUT", num_args = 1.., value_parser = link, requires = "window")]
     feedback: Vec<(String, String)>,
+
+    /// Trim N samples from the start of the output, as the model gives its audio so late
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true, requires = "window")]
+    delay: usize,
 }
 
 fn link(text: &str) -> Result<(String, String)> {
@@ -45,154 +47,181 @@ fn link(text: &str) -> Result<(String, String)> {
 }
 
 impl Args {
-    /// There are none without `--window`.
-    pub(super) fn check(&self, model: &Model) -> Result<Option<FrameOptions<'_>>> {
-        let Some(window) = self.window else { return Ok(None) };
-        model.check_frames()?;
+    /// The frames that it asks for, or else those that are `stored`, whose feedback and constants hold in any case.
+    pub fn framing(&self, stored: Option<&Framing>) -> Option<Framing> {
+        let Some(window) = self.window else { return stored.cloned() };
+        let framing = Framing::new(window)
+            .with_hop(self.hop.unwrap_or(window))
+            .with_padding(!self.no_padding)
+            .with_delay(self.delay);
+        let feedback = stored.iter().flat_map(|stored| stored.feedback()).chain(&self.feedback);
+        let framing = feedback.fold(framing, |framing, (output, input)| framing.with_feedback(output, input));
+        Some(
+            stored
+                .iter()
+                .flat_map(|stored| stored.constants())
+                .fold(framing, |framing, (input, value)| framing.with_constant(input, *value)),
+        )
+    }
+}
+
+/// As the options that give it.
+pub fn describe(framing: &Framing) -> String {
+    let mut options = vec![format!("--window {} --hop {}", framing.window(), framing.hop())];
+    options.extend((!framing.is_padded()).then(|| "--no-padding".to_owned()));
+    options.extend((framing.delay() > 0).then(|| format!("--delay {}", framing.delay())));
+    options.extend(framing.feedback().iter().map(|(output, input)| format!("--feedback {output}={input}")));
+    options.extend(framing.constants().iter().map(|(input, value)| format!("--constant {input}={value}")));
+    recurra_model::Printable(options.join(" ")).to_string()
+}
+
+#[derive(Clone, Copy)]
+pub struct FrameOptions<'a> {
+    pub(super) framing: &'a Framing,
+}
+
+impl<'a> FrameOptions<'a> {
+    pub fn new(model: &Model, framing: &'a Framing) -> Result<Self> {
         let remembers =
             model.layers().iter().any(|layer| layer.hidden_size().is_some() || layer.kind().contains("conv"));
         ensure!(
             !(model.is_amp() && remembers),
             "--window would start an amp model's state again at every frame; without it, the model is played as a stream"
         );
-        let options = FrameOptions { window, hop: self.hop.unwrap_or(window), args: self };
         // A wrong name is better reported as such than as a missing input.
-        options.session(model, 1)?;
-        Ok(Some(options))
+        model.with_framing(framing.clone())?;
+        Ok(Self { framing })
     }
-}
 
-#[derive(Clone, Copy)]
-pub(super) struct FrameOptions<'a> {
-    pub(super) window: usize,
-    hop: usize,
-    args: &'a Args,
-}
-
-impl<'a> FrameOptions<'a> {
     /// The inputs that feedback gives.
     pub(super) fn carried(self) -> Vec<&'a str> {
-        self.args.feedback.iter().map(|(_, input)| input.as_str()).collect()
+        self.framing.feedback().iter().map(|(_, input)| input.as_str()).collect()
     }
 
     /// Each frame has the labels of its last row.
     pub(super) fn label(self, job: RunJob, labels: Labels) -> Labels {
-        labels.every(self.ends(job).first_advance(self.window, self.hop) - 1, self.hop)
+        labels.every(self.ends(job).first_advance(self.framing.window(), self.framing.hop()) - 1, self.framing.hop())
     }
 
     /// Zeros are silence to audio, and a state needs every step once. To a series they would be invented values.
     fn ends(self, job: RunJob) -> Ends {
-        match self.args.no_padding {
-            true => Ends::Dropped,
-            false if job.is_audio || !self.args.feedback.is_empty() => Ends::Padded,
-            false => Ends::Overlapped,
+        match self.framing.is_padded() {
+            false => Ends::Dropped,
+            true if job.is_audio || job.model.is_stateful() || !self.framing.feedback().is_empty() => Ends::Padded,
+            true => Ends::Overlapped,
         }
     }
 
     fn session(self, model: &Model, threads: usize) -> Result<Session> {
-        let mut feedback = self.args.feedback.iter();
-        Ok(feedback.try_fold(model.session(threads), |session, (from, to)| session.with_feedback(from, to))?)
+        let session = model.session(threads).with_stateful_layers()?;
+        Ok(self.framing.feedback().iter().try_fold(session, |session, (from, to)| session.with_feedback(from, to))?)
+    }
+
+    /// Whether the frames' first outputs are joined into one signal, and not given an axis.
+    fn joins(self, job: RunJob) -> bool {
+        job.format == Format::Audio || self.framing.delay() > 0
+    }
+
+    /// The steps of the whole first output, if a batch of so many `frames` gave this one.
+    fn steps(self, job: RunJob, batches: &Batches, first: &Array) -> usize {
+        let all = first.shape()[0] / batches.done * batches.cutter.frames;
+        if self.joins(job) { all.saturating_sub(self.framing.delay()).min(batches.cutter.source.steps()) } else { all }
+    }
+}
+
+/// The first output, computed as it is asked for.
+pub(super) struct FrameStream {
+    batches: Batches,
+    joins: bool,
+    shape: Vec<usize>,
+    pending: Pending,
+}
+
+pub(super) fn can_stream(job: RunJob) -> bool {
+    job.format != Format::Npz && job.model.outputs()[0].element_type() == ElementType::F32
+}
+
+pub(super) fn stream(job: RunJob, options: FrameOptions, inputs: Vec<Opened>) -> Result<FrameStream> {
+    let (mut batches, joins) = (Batches::new(job, options, inputs)?, options.joins(job));
+    let first = batches.next(joins)?.swap_remove(0);
+    let shape = [&[options.steps(job, &batches, &first)], &first.shape()[1..]].concat();
+    let pending = Pending::skipping(options.framing.delay() * shape[1..].iter().product::<usize>());
+    Ok(FrameStream { batches, joins, shape, pending: pending.starting_with(floats(&first)?.to_vec()) })
+}
+
+fn floats(array: &Array) -> Result<&[f32]> {
+    array.as_f32().context("expected floats, as the model declares, found integers")
+}
+
+fn check_alike(expected: &[usize], found: &Array) -> Result<()> {
+    let (expected, found) = (&expected[1..], &found.shape()[1..]);
+    ensure!(expected == found, "expected shape {expected:?}, as in the frames before, found {found:?}");
+    Ok(())
+}
+
+impl Source for FrameStream {
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn read(&mut self, values: &mut [f32]) -> Result<()> {
+        self.pending.read(values, |piece| {
+            let output = self.batches.next(self.joins)?.swap_remove(0);
+            check_alike(&self.shape, &output)?;
+            floats(&output)?.clone_into(piece);
+            Ok(())
+        })
     }
 }
 
 /// The outputs that a file of the job's format holds, with the frames along a new first axis. Of one that is fed back,
 /// an `.npz` holds only the last value.
 pub(super) fn run(job: RunJob, options: FrameOptions, inputs: Vec<Opened>) -> Result<Vec<ModelOutput>> {
-    let mut inputs = inputs.into_iter();
-    let Opened { port, source, origin, .. } =
-        inputs.next().context("expected an array to cut into frames, found none")?;
-    let mut frames = Frames::new(job, options, port, source).context(origin)?;
-    let mut others = inputs.map(Opened::into_named_array).collect::<Result<Vec<_>>>()?;
-
-    let (RunJob { model, format, .. }, feedback) = (job, &options.args.feedback);
-    let ports = if format == Format::Npz { model.outputs() } else { &model.outputs()[..1] };
-    let is_state = |port: &Port| format == Format::Npz && feedback.iter().any(|(from, _)| from == port.name());
-    let mut stacks: Vec<_> = ports.iter().map(|port| Stacked::new(is_state(port))).collect();
-
-    let (mut session, mut progress) = (options.session(model, job.threads)?, Progress::new(frames.cutter.frames));
-    for index in 0..frames.cutter.frames {
-        let frame = frames.next()?;
-        let inputs = [&[(port.name(), &frame)], &inputs::borrow(&others)[..]].concat();
-        let outputs = session.run(&inputs).with_context(|| format!("frame {index}"))?;
-        for (stack, (name, array)) in stacks.iter_mut().zip(outputs) {
-            let array = if format == Format::Audio { &frames.samples(array)? } else { array };
-            stack.push(array).with_context(|| format!("output `{name}` of frame {index}"))?;
-        }
-        // A state that was given is only the first.
-        others.retain(|(name, _)| feedback.iter().all(|(_, to)| to != name));
-        progress.advance(1);
+    let (mut batches, mut all) = (Batches::new(job, options, inputs)?, Vec::<Vec<Array>>::new());
+    let is_state =
+        |name: &str| job.format == Format::Npz && options.framing.feedback().iter().any(|(from, _)| from == name);
+    let ports = if job.format == Format::Npz { job.model.outputs() } else { &job.model.outputs()[..1] };
+    let mut steps = None;
+    while batches.done < batches.cutter.frames {
+        all.push(Vec::from_iter(batches.next(options.joins(job))?.into_iter().take(ports.len())));
+        steps.get_or_insert_with(|| options.steps(job, &batches, &all[0][0]));
     }
-    let audio = (format == Format::Audio).then(|| frames.cutter.source.steps());
-    let finish =
-        |(port, stack): (_, Stacked)| Ok(ModelOutput { array: stack.finish(audio)?, has_time_first: !is_state(port) });
-    ports.iter().zip(stacks).map(finish).collect()
-}
-
-/// The input that is read a frame at a time.
-struct Frames<'a> {
-    cutter: Cutter,
-    port: &'a Port,
-    layout: FrameAxes,
-}
-
-/// How a frame, which has time first, becomes the model's input.
-enum FrameAxes {
-    /// As `[window, rows, features]`, for the model to arrange.
-    Sequence(SequencePort, [usize; 3]),
-    /// As this shape. The channels of audio come first in it.
-    Plain(Vec<usize>),
-}
-
-impl<'a> Frames<'a> {
-    fn new(job: RunJob, options: FrameOptions, port: &'a Port, source: Box<dyn Source>) -> Result<Self> {
-        let sequence = job.model.sequence().filter(|main| main.input_name() == port.name());
-        let (source, layout): (Box<dyn Source>, _) = match sequence {
-            Some(main) => {
-                let signal = Signal::new(source, job.knobs, &main, job.model.is_amp())?;
-                let shape = [options.window, signal.axes().rows(), signal.width() / signal.axes().rows()];
-                (Box::new(signal), FrameAxes::Sequence(main, shape))
-            }
-            None => {
-                ensure!(job.knobs.is_empty(), "--knobs needs a model whose input is a sequence of steps");
-                let mut sizes = [&[options.window], source.shape().get(1..).unwrap_or_default()].concat();
-                if source.sample_rate().is_some() {
-                    sizes.reverse();
-                }
-                let shape = fit(&sizes, port).with_context(|| {
-                    format!("a frame of {sizes:?} does not fit `{port}`; in a table, pick the features with --columns")
-                })?;
-                (source, FrameAxes::Plain(shape))
-            }
+    let output = |(index, port): (usize, &recurra_model::Port)| {
+        let (pieces, frames) = (Vec::from_iter(all.iter().map(|batch| &batch[index])), batches.cutter.frames);
+        let array = match (index, is_state(port.name())) {
+            (0, true) => joined(&pieces, frames - 1, None)?,
+            (_, true) => pieces[pieces.len() - 1].clone(),
+            (0, false) => joined(&pieces, options.framing.delay(), steps)?,
+            (_, false) => joined(&pieces, 0, Some(frames))?,
         };
-        Ok(Self { cutter: Cutter::new(source, options.window, options.hop, options.ends(job))?, port, layout })
-    }
+        Ok(ModelOutput { array, has_time_first: !is_state(port.name()) })
+    };
+    ports
+        .iter()
+        .enumerate()
+        .map(|port| output(port).map_err(|error: anyhow::Error| error.context(format!("output `{}`", port.1.name()))))
+        .collect()
+}
 
-    fn next(&mut self) -> Result<Array> {
-        let (channels, ty) = (self.audio_channels(), self.port.element_type());
-        let frame = self.cutter.next()?;
-        match &self.layout {
-            FrameAxes::Sequence(port, shape) => Ok(port.arrange_input(array_of(ty, shape, frame.to_vec())?)?),
-            FrameAxes::Plain(shape) => array_of(ty, shape, transposed(frame, channels)),
-        }
+/// So many `steps` of the pieces from the `first` on, or with none that step alone, without its axis.
+fn joined(pieces: &[&Array], first: usize, steps: Option<usize>) -> Result<Array> {
+    fn values<T: Copy>(
+        pieces: impl Iterator<Item = impl IntoIterator<Item = T>>,
+        [first, steps, width]: [usize; 3],
+    ) -> Vec<T> {
+        pieces.flatten().skip(first * width).take(steps * width).collect()
     }
-
-    fn audio_channels(&self) -> usize {
-        self.cutter.source.sample_rate().map_or(1, |_| self.cutter.source.width())
-    }
-
-    /// A frame's output as `[hop, channels]`.
-    fn samples(&self, output: &Array) -> Result<Array> {
-        let Cutter { window, hop, .. } = self.cutter;
-        let samples = match &self.layout {
-            FrameAxes::Sequence(port, _) if port.gives_sequence() && window == hop => {
-                Some(port.arrange_output(output)?)
-            }
-            FrameAxes::Sequence(..) => None,
-            FrameAxes::Plain(_) => whole::samples(output, [hop, self.audio_channels()]),
-        };
-        let shape = output.shape();
-        samples.with_context(|| {
-            format!("a WAV file needs a hop of {hop} samples from each frame, but the model gives {shape:?}")
-        })
-    }
+    pieces.iter().try_for_each(|piece| check_alike(pieces[0].shape(), piece))?;
+    let inner = &pieces[0].shape()[1..];
+    let (shape, range) = ([steps.as_slice(), inner].concat(), [first, steps.unwrap_or(1), inner.iter().product()]);
+    Ok(match pieces[0].as_i64() {
+        Some(_) => Array::from_i64(
+            shape,
+            values(pieces.iter().filter_map(|piece| Some(piece.as_i64()?.iter().copied())), range),
+        )?,
+        None => Array::from_f32(
+            shape,
+            values(pieces.iter().filter_map(|piece| Some(piece.as_f32()?.iter().copied())), range),
+        )?,
+    })
 }

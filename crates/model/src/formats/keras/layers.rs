@@ -2,14 +2,14 @@
 
 use recurra::Activation;
 
-use super::builder::{Builder, Mask, Value, ints};
+use super::builder::{Builder, Mask, Value};
 use super::cell::CLASSES;
 use super::store::{Store, Weights};
 use super::topology::LayerConfig;
 use super::version::Dialect;
 use crate::formats::json::Field;
 use crate::graph::element::Type;
-use crate::graph::ir::{Id, Setting};
+use crate::graph::ir::{Id, Setting, ints};
 use crate::graph::tensor::Tensor;
 use crate::{Array, Error, Question, Result};
 

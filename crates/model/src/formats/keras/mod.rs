@@ -11,6 +11,7 @@ mod store;
 mod topology;
 mod version;
 
+use recurra::Precision;
 use serde_json::Value;
 
 pub(super) use self::architecture::is_architecture;
@@ -21,9 +22,7 @@ use super::archive::Archive;
 use super::{FormatReader, Loaded};
 use crate::formats::json::{self, Field};
 use crate::limits::Allowance;
-use crate::network::View;
-use crate::network::graph::{GraphNetwork, default_target};
-use crate::network::stack::Stack;
+use crate::network::{Network, default_target};
 use crate::{Error, LoadOptions, Result};
 
 pub(super) const ZIP: FormatReader<[u8]> =
@@ -129,7 +128,7 @@ impl File {
     fn translate(&self, topology: &Topology, weights: &Weights) -> Result<Loaded> {
         let (mut graph, questions) = model::translate(topology, &self.store, weights, self.dialect)?;
         let warnings = graph.prepare(default_target()?, Allowance::for_file(self.size))?;
-        Ok(Loaded { questions, ..Loaded::new(GraphNetwork::new(graph, None)?, warnings) })
+        Ok(Loaded { questions, ..Loaded::new(Network::new(graph, None, default_target()?, &Precision::F32), warnings) })
     }
 }
 
@@ -140,6 +139,5 @@ fn topology(config: &Value) -> Result<Topology<'_>> {
 
 /// One recurrent layer of a whole model, with the ports of a stack.
 fn layer_alone(whole: &Loaded, name: &str) -> Result<Loaded> {
-    let View::Graph(network) = whole.network.view() else { unreachable!("a Keras model is a graph") };
-    Ok(Loaded::stack(name, Stack::batch_first(network.recurrent_layer(name)?), Vec::new()))
+    Ok(Loaded::stack(name, whole.network.recurrent_layer(name)?, true))
 }

@@ -2,11 +2,12 @@
 
 use recurra::Direction;
 
-use super::builder::{Value, ints};
+use super::builder::Value;
 use super::cell::{self, CLASSES, CellWeights};
 use super::layers::{Arguments, Translator, expect_count};
 use super::topology::LayerConfig;
 use super::version::Leading;
+use crate::graph::PackedNode;
 use crate::graph::element::Type;
 use crate::graph::ir::{ABSENT, Id, Setting};
 use crate::graph::operators::recurrent::{MASKED, STATEFUL};
@@ -64,7 +65,7 @@ impl Translator<'_> {
         }
         let floats = self.builder.cast(x, Type::Float);
         let shared = SharedInputs {
-            x: self.builder.node("Transpose", &[floats], &[("perm", ints(&[1, 0, 2]))]),
+            x: self.builder.transpose(floats, &[1, 0, 2]),
             mask: mask.map_or(ABSENT, |mask| self.builder.node("Transpose", &[mask.id], &[])),
             holds: !if is_bidirectional { gives_sequence } else { config.flag("zero_output_for_mask", false)? },
             leading: if config.flag("unroll", false)? { Some(Leading::Zeros) } else { self.dialect.leading },
@@ -163,7 +164,7 @@ impl Translator<'_> {
             &operands,
             &Vec::from_iter([("hold", Setting::Int(shared.holds.into()))].into_iter().chain(stateful)),
         );
-        let results = builder.attach(cell::pack(sides, direction)?, 1 + count);
+        let results = builder.attach(PackedNode::Recurrent(cell::pack(sides, direction)?), 1 + count);
         let pass = |(index, side): (i64, &CellWeights)| {
             let (mut y, is_backward) = (self.builder.pick(results[0], 2, index), goes_backward != (index == 1));
             if let Some(state) = initial.get(index as usize * count).filter(|_| shared.holds && shared.mask != ABSENT) {
@@ -171,7 +172,7 @@ impl Translator<'_> {
             }
             let builder = &mut self.builder;
             let states = results[1..].iter().map(|&state| builder.pick(state, 0, index)).collect();
-            let sequence = builder.node("Transpose", &[y], &[("perm", ints(&[1, 0, 2]))]);
+            let sequence = builder.transpose(y, &[1, 0, 2]);
             DirectionResults { sequence, states, is_backward, hidden: side.spec().hidden_size() }
         };
         Ok((0..).zip(sides).map(pass).collect())

@@ -4,11 +4,12 @@ use std::collections::HashSet;
 
 use crate::graph::element::{DOUBLE, Type};
 use crate::graph::ir::{ABSENT, Block, Id, Node};
-use crate::graph::operators::PART;
+use crate::graph::operators::control::SCAN_LENGTH;
 
 /// Operators that only move the values of their operands. They lose no more than reading an input as `f32` does.
-const MOVING: [&str; 24] = [
+const MOVING: [&str; 28] = [
     "Concat",
+    "ConcatFromSequence",
     "Constant",
     "ConstantOfShape",
     "Dropout",
@@ -22,6 +23,10 @@ const MOVING: [&str; 24] = [
     "Pad",
     "Reshape",
     "ReverseSequence",
+    "SequenceAt",
+    "SequenceConstruct",
+    "SequenceErase",
+    "SequenceInsert",
     "Slice",
     "Split",
     "SplitToSequence",
@@ -31,17 +36,24 @@ const MOVING: [&str; 24] = [
     "Trilu",
     "Unsqueeze",
     "Where",
-    PART,
 ];
 
 /// The first node that computes with a double. `doubles` has the inputs and constants that are, and gains the results.
 pub(super) fn first_arithmetic<'a>(block: &'a Block, doubles: &mut HashSet<Id>) -> Option<&'a Node> {
     for node in &block.nodes {
         for branch in &node.branches {
+            let given = node.inputs.iter().zip(&branch.inputs).filter(|(from, _)| doubles.contains(from));
+            doubles.extend(Vec::from_iter(given.map(|(_, &to)| to)));
             if let Some(node) = first_arithmetic(branch, doubles) {
                 return Some(node);
             }
-            let results = branch.outputs.iter().zip(&node.outputs).filter(|(from, _)| doubles.contains(from));
+            // A loop's body gives its condition first.
+            let results = branch
+                .outputs
+                .iter()
+                .skip((node.operator == "Loop").into())
+                .zip(&node.outputs)
+                .filter(|(from, _)| doubles.contains(from));
             doubles.extend(Vec::from_iter(results.map(|(_, &to)| to)));
         }
         let is_double = |index| doubles.contains(&node.input(index));
@@ -49,7 +61,8 @@ pub(super) fn first_arithmetic<'a>(block: &'a Block, doubles: &mut HashSet<Id>) 
             // Rounding to a float is what `f32` has done already. Rounding to an integer may need more digits.
             ("Cast", Some(code)) if !is_double(0) || Type::from_onnx(code) == Some(Type::Float) => code == DOUBLE,
             ("CastLike", _) if is_double(1) || !is_double(0) => is_double(1),
-            ("Shape" | "Size", _) => false,
+            ("Shape" | "Size" | "SequenceLength" | SCAN_LENGTH, _) => false,
+            _ if !node.branches.is_empty() => false,
             _ if !(0..node.inputs.len()).any(is_double) => false,
             (operator, _) if MOVING.contains(&operator) => true,
             _ => return Some(node),

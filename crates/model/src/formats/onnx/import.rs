@@ -6,8 +6,7 @@ use super::external::External;
 use super::proto::{AttributeProto, Dimension, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto};
 use super::tensor;
 use crate::graph::element::{DOUBLE, Type};
-use crate::graph::ir::{ABSENT, Attribute, Block, Floats, Id, Ints, Node, Setting, Texts};
-use crate::graph::operators::PART;
+use crate::graph::ir::{ABSENT, Attribute, Block, Floats, Id, Ints, Node, Setting, Texts, ints};
 use crate::graph::tensor::Tensor;
 use crate::graph::{Graph, Input};
 use crate::{Dim, Error, Port, Result};
@@ -40,7 +39,7 @@ pub(super) fn graph(model: ModelProto, external: &mut External) -> Result<(Graph
 
     let (scopes, constants, names, doubles) = Default::default();
     let mut importer = Importer { external, scopes, last: ABSENT, constants, names, doubles };
-    let (inputs, body) = importer.block(proto)?;
+    let (inputs, body) = importer.block(proto, None)?;
     Ok((Graph { inputs, outputs, body, constants: importer.constants, ..Graph::new(opset) }, importer.doubles))
 }
 
@@ -60,7 +59,8 @@ struct Importer<'a> {
 }
 
 impl Importer<'_> {
-    fn block(&mut self, proto: GraphProto) -> Result<(Vec<Input>, Block)> {
+    /// That of a node whose operator is `holder`, or the graph's own, which has ports.
+    fn block(&mut self, proto: GraphProto, holder: Option<&str>) -> Result<(Vec<Input>, Block)> {
         self.scopes.push(HashMap::new());
         let mut nodes = Vec::new();
         for tensor in proto.initializer {
@@ -70,7 +70,15 @@ impl Importer<'_> {
         for sparse in &proto.sparse_initializer {
             nodes.push(Node::new(&sparse.values.name, "a sparse tensor", &[], &[self.define(&sparse.values.name)?]));
         }
-        let inputs = proto.input.iter().map(|input| self.input(input, &mut nodes)).collect::<Result<_>>()?;
+        let (mut inputs, mut parameters) = (Vec::new(), Vec::new());
+        for (index, input) in proto.input.iter().enumerate() {
+            match holder {
+                Some(operator) => {
+                    parameters.push(self.parameter(input, operator == "Loop" && index < 2, &mut nodes)?)
+                }
+                None => inputs.push(self.input(input, &mut nodes)?),
+            }
+        }
 
         // All are named first, as the nodes of some files are out of order.
         let define_all = |node: &NodeProto| node.output.iter().map(|name| self.define(name)).collect();
@@ -80,8 +88,18 @@ impl Importer<'_> {
         }
         let outputs = proto.output.iter().map(|output| self.find(&output.name)).collect::<Result<_>>()?;
         self.scopes.pop();
-        join_sequences(&mut nodes);
-        Ok((inputs, Block { nodes: in_order(nodes)?, outputs }))
+        Ok((inputs, Block { nodes: in_order(nodes)?, outputs, inputs: parameters }))
+    }
+
+    /// An input of a body. A loop gives its turn and its condition as scalars, which some bodies declare as vectors.
+    fn parameter(&mut self, info: &ValueInfoProto, is_scalar: bool, nodes: &mut Vec<Node>) -> Result<Id> {
+        let id = self.define(&info.name)?;
+        if !is_scalar || shape(info).is_none_or(|shape| shape.len() != 1) {
+            return Ok(id);
+        }
+        let scalar = self.fresh();
+        nodes.push(Node::new(&info.name, "Unsqueeze", &[scalar], &[id]).with("axes", ints(&[0])));
+        Ok(scalar)
     }
 
     fn input(&mut self, info: &ValueInfoProto, nodes: &mut Vec<Node>) -> Result<Input> {
@@ -140,7 +158,7 @@ impl Importer<'_> {
         let mut others = Vec::new();
         for mut attribute in attributes {
             if let Some(branch) = attribute.g.take() {
-                node.branches.push(self.block(*branch)?.1);
+                node.branches.push(self.block(*branch, Some(&node.operator))?.1);
             } else if let Some(value) =
                 matches!(&node.operator[..], "Constant" | "ConstantOfShape").then(|| value(&mut attribute)).flatten()
             {
@@ -176,18 +194,6 @@ impl Importer<'_> {
     }
 }
 
-/// PyTorch's `unbind` becomes a `SplitToSequence`, and a `SequenceAt` for each part. Each of those then cuts its own
-/// part, so that no sequence is needed.
-fn join_sequences(nodes: &mut [Node]) {
-    let splits = nodes.iter().filter(|node| node.operator == "SplitToSequence");
-    let splits: HashMap<_, _> = splits.map(|node| (node.output(0), node.clone())).collect();
-    for node in nodes.iter_mut().filter(|node| node.operator == "SequenceAt") {
-        let Some(split) = splits.get(&node.input(0)) else { continue };
-        node.inputs = vec![split.input(0), split.input(1), node.input(1)];
-        (node.operator, node.attributes) = (PART.to_owned(), split.attributes.clone());
-    }
-}
-
 /// The nodes, each after those that it reads, and otherwise as they came.
 fn in_order(nodes: Vec<Node>) -> Result<Vec<Node>> {
     let mut writers = HashMap::new();
@@ -219,14 +225,14 @@ fn in_order(nodes: Vec<Node>) -> Result<Vec<Node>> {
 fn value(attribute: &mut AttributeProto) -> Option<TensorProto> {
     let floats =
         |dims, float_data| TensorProto { dims, data_type: Type::Float as i32, float_data, ..TensorProto::default() };
-    let ints =
+    let integers =
         |dims, int64_data| TensorProto { dims, data_type: Type::I64 as i32, int64_data, ..TensorProto::default() };
     match attribute.name.as_str() {
         "value" => attribute.t.take().map(|tensor| *tensor),
         "value_float" => Some(floats(Vec::new(), vec![attribute.f])),
         "value_floats" => Some(floats(vec![attribute.floats.len() as i64], attribute.floats.clone())),
-        "value_int" => Some(ints(Vec::new(), vec![attribute.i])),
-        "value_ints" => Some(ints(vec![attribute.ints.len() as i64], attribute.ints.clone())),
+        "value_int" => Some(integers(Vec::new(), vec![attribute.i])),
+        "value_ints" => Some(integers(vec![attribute.ints.len() as i64], attribute.ints.clone())),
         _ => None,
     }
 }

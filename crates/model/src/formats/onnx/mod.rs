@@ -10,13 +10,14 @@ mod tensor;
 
 use std::collections::{BTreeMap, HashSet};
 
+use recurra::Precision;
+
 use self::external::External;
 use self::proto::ModelProto;
 use super::{FormatReader, Loaded, protobuf};
 use crate::graph::operators::recurrent::{WEIGHT_INPUTS, is_standard};
 use crate::graph::{Graph, Input, NEWEST_OPSET};
-use crate::network::graph::{GraphNetwork, default_target};
-use crate::network::stack::Stack;
+use crate::network::{Network, default_target};
 use crate::{LoadOptions, Question, Result};
 
 pub(super) const FORMAT: FormatReader<[u8]> = FormatReader { name: "onnx", recognises, load };
@@ -32,6 +33,7 @@ fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     let (mut external, sample_rate) = (External::new(options.path.as_deref(), bytes.len()), sample_rate(&model));
     functions::inline(&mut model, &external.allowance)?;
     let (mut graph, mut doubles) = import::graph(model, &mut external)?;
+    graph.rewrite_scans();
     graph.prune();
     let questions = Vec::from_iter(double::first_arithmetic(&graph.body, &mut doubles).map(Question::about_f64));
     let (open, files) = (freeze(&mut graph), Vec::from_iter(external.opened));
@@ -43,9 +45,9 @@ fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
             graph.opset
         ));
     }
-    let network = GraphNetwork::new(graph, open)?;
+    let network = Network::new(graph, open, default_target()?, &Precision::F32);
     let loaded = match &options.prefix {
-        Some(name) => Loaded::stack(name, Stack::new(network.recurrent_layer(name)?), warnings),
+        Some(name) => Loaded { warnings, ..Loaded::stack(name, network.recurrent_layer(name)?, false) },
         None => Loaded { sample_rate, questions, ..Loaded::new(network, warnings) },
     };
     Ok(Loaded { files, ..loaded })

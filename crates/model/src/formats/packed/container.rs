@@ -11,7 +11,7 @@ use crate::{Error, Result};
 /// Its first byte is not text, so that the file is not taken for any.
 const SIGNATURE: [u8; 8] = *b"\x89RECURRA";
 /// The version that is written, and the newest that is read.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 pub(super) const HEADER_LEN: usize = 28;
 
 /// It also recognises a file that was cut off or altered within the signature.

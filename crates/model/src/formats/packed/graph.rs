@@ -1,9 +1,8 @@
 //! A prepared graph in a packed file. Its nodes are checked when it is planned, as those of any graph are.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use recurra::{Convention, Direction, Precision};
+use recurra::{Convention, Direction, Precision, Spec};
 use recurra_kernels::{PackedDense, Target};
 
 use super::stack::{read_activation, read_recurrent, write_activation, write_recurrent};
@@ -11,21 +10,18 @@ use super::{damaged, proto, size};
 use crate::array::zeros;
 use crate::graph::element::Type;
 use crate::graph::filter::{Filter, Form, TYPES};
-use crate::graph::ir::Setting;
-use crate::graph::operators::recurrent::{MASKED, STATEFUL};
 use crate::graph::quantized_lstm::QuantizedLstm;
 use crate::graph::tensor::{Storage, Tensor, check_shape};
 use crate::graph::{Graph, Input, PackedNode};
-use crate::network::graph::{GraphNetwork, default_target};
+use crate::network::default_target;
 use crate::{Array, Dim, ElementType, Error, Port, Result, SequencePort};
-
-const STATEFUL_WARNING: &str = "` is stateful, but starts from zeros in every run";
 
 pub(super) fn write(graph: &Graph) -> Result<Box<proto::Graph>> {
     let input = |Input { id, port, ty, default }: &Input| proto::Input {
         id: *id,
         port: write_port(port, *ty),
         default: default.as_ref().map(write_tensor),
+        is_optional: !port.is_required(),
     };
     let output =
         |port: &Port| write_port(port, if port.element_type() == ElementType::F32 { Type::Float } else { Type::I64 });
@@ -41,31 +37,23 @@ pub(super) fn write(graph: &Graph) -> Result<Box<proto::Graph>> {
             input_size: port.input_size.map(|size| size as u64),
             batch_first: port.batch_first,
             gives_sequence: port.gives_sequence,
+            is_plain: port.is_plain,
         }),
     }))
 }
 
-/// Some files of version 1 record a stateful layer only in a warning. That becomes its node's attribute.
-pub(super) fn mark_stateful(graph: &mut proto::Graph, warnings: &mut Vec<String>) {
-    let names = HashSet::<String>::from_iter(warnings.extract_if(.., |warning| warning.ends_with(STATEFUL_WARNING)));
-    for node in graph.body.nodes.iter_mut().filter(|node| node.operator == MASKED) {
-        if names.contains(&format!("`{}{STATEFUL_WARNING}", node.name)) {
-            *node = std::mem::take(node).with(STATEFUL, Setting::Int(1));
-        }
-    }
-}
-
-pub(super) fn read(stored: proto::Graph, precision: &Precision) -> Result<GraphNetwork> {
+pub(super) fn read(stored: proto::Graph, precision: &Precision) -> Result<Graph> {
     let proto::Graph { opset, inputs, outputs, body, constants, layers, sequence } = stored;
     if outputs.is_empty() || outputs.len() != body.outputs.len() {
         return Err(damaged("its graph does not describe each of its outputs"));
     }
-    let input = |proto::Input { id, port, default }| {
+    let input = |proto::Input { id, port, default, is_optional }| {
         let ((port, ty), default) = (read_port(port)?, default.map(read_tensor).transpose()?);
-        Ok(Input { id, port: if default.is_some() { port.optional() } else { port }, ty, default })
+        Ok(Input { id, port: if is_optional || default.is_some() { port.optional() } else { port }, ty, default })
     };
     let target = default_target()?;
-    let graph = Graph {
+    Ok(Graph {
+        cells: Arc::default(),
         opset,
         inputs: inputs.into_iter().map(input).collect::<Result<_>>()?,
         outputs: outputs.into_iter().map(|port| Ok(read_port(port)?.0)).collect::<Result<_>>()?,
@@ -75,15 +63,10 @@ pub(super) fn read(stored: proto::Graph, precision: &Precision) -> Result<GraphN
             .map(|(id, constant)| Ok((id, read_tensor(constant)?)))
             .collect::<Result<_>>()?,
         layers: layers.into_iter().map(|layer| read_layer(layer, target, precision)).collect::<Result<_>>()?,
-        sequence: sequence.map(|proto::Sequence { input, input_size, batch_first, gives_sequence }| SequencePort {
-            input_name: input,
-            input_size: input_size.map(size),
-            batch_first,
-            gives_sequence,
-            is_plain: false,
+        sequence: sequence.map(|proto::Sequence { input, input_size, batch_first, gives_sequence, is_plain }| {
+            SequencePort { input_name: input, input_size: input_size.map(size), batch_first, gives_sequence, is_plain }
         }),
-    };
-    GraphNetwork::in_precision(graph, None, precision)
+    })
 }
 
 fn write_port(port: &Port, ty: Type) -> proto::Port {
@@ -138,22 +121,13 @@ fn write_layer(layer: &PackedNode) -> Result<proto::Weights> {
 }
 
 fn read_layer(stored: proto::Weights, target: Target, precision: &Precision) -> Result<PackedNode> {
-    let one_layer = |stored, precision| {
-        let layer = read_recurrent(stored, precision)?;
-        let spec = layer.rnn().spec();
-        let is_plain = spec.layers() == 1 && spec.projection().is_none() && spec.direction() != Direction::Sum;
-        if is_plain && !spec.is_premultiplied() {
-            Ok(layer)
-        } else {
-            Err(damaged("its graph has a stack that no node takes"))
-        }
-    };
     match stored.kind.ok_or_else(|| damaged("a layer is empty"))? {
         proto::Kind::Filter(filter) => read_filter(&filter, target).map(PackedNode::Filter),
-        proto::Kind::Recurrent(layer) => one_layer(*layer, precision).map(PackedNode::Recurrent),
-        proto::Kind::QuantizedLstm(layer) => match one_layer(*layer, &Precision::F32)? {
+        proto::Kind::Recurrent(layer) => read_recurrent(*layer, precision).map(PackedNode::Recurrent),
+        proto::Kind::QuantizedLstm(layer) => match read_recurrent(*layer, &Precision::F32)? {
             layer
                 if layer.rnn().spec().cell().kind().has_cell_state()
+                    && is_one_layer(layer.rnn().spec())
                     && layer.rnn().convention() == Convention::Onnx =>
             {
                 QuantizedLstm::new(layer, target).map(PackedNode::QuantizedLstm)
@@ -161,6 +135,10 @@ fn read_layer(stored: proto::Weights, target: Target, precision: &Precision) -> 
             _ => Err(damaged("its quantised LSTM has another cell")),
         },
     }
+}
+
+fn is_one_layer(spec: &Spec) -> bool {
+    spec.layers() == 1 && spec.projection().is_none() && spec.direction() != Direction::Sum && !spec.is_premultiplied()
 }
 
 fn write_filter(filter: &Filter) -> Result<proto::Filter> {

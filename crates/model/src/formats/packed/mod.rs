@@ -7,31 +7,23 @@ mod container;
 mod graph;
 mod proto;
 mod stack;
-
-use std::sync::Arc;
+mod upgrade;
 
 use prost::Message;
 
 use self::container::damaged;
 use super::{FormatReader, Loaded, protobuf};
-use crate::network::stack::Stack;
-use crate::network::{Network, View};
-use crate::{Error, LoadOptions, Result};
+use crate::network::{Network, default_target};
+use crate::{Error, Framing, LoadOptions, Result};
 
 pub(super) const FORMAT: FormatReader<[u8]> = FormatReader { name: NAME, recognises: container::recognises, load };
 pub(crate) const NAME: &str = "recurra";
 
 pub(crate) fn write(loaded: &Loaded) -> Result<Vec<u8>> {
-    let network = match loaded.network.view() {
-        View::Stack(&Stack { ref layer, batch_first }) => {
-            proto::Network::Stack(Box::new(proto::Recurrent { batch_first, ..*stack::write_recurrent(layer)? }))
-        }
-        View::Sequential(chain) => proto::Network::Chain(chain::write(chain)?),
-        View::Graph(network) => proto::Network::Graph(graph::write(network.graph())?),
-    };
     let model = proto::Model {
-        precision: stack::write_precision(&loaded.precision),
-        network: Some(network),
+        precision: stack::write_precision(&loaded.network.prepared.precision),
+        network: Some(proto::Network::Graph(graph::write(loaded.network.graph())?)),
+        framing: loaded.framing.as_ref().map(write_framing),
         prefix: loaded.prefix.clone(),
         is_amp: loaded.is_amp,
         sample_rate: loaded.sample_rate,
@@ -46,20 +38,41 @@ pub(crate) fn write(loaded: &Loaded) -> Result<Vec<u8>> {
 
 fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     options.allow_only(&[], "a packed model")?;
-    let proto::Model { precision, network, prefix, is_amp, sample_rate, mut warnings } =
+    let proto::Model { precision, network, prefix, is_amp, sample_rate, mut warnings, framing } =
         protobuf::decode("packed file", container::open(bytes)?)?;
     let precision = stack::read_precision(&precision)?;
-    let network: Arc<dyn Network> = match network.ok_or_else(|| damaged("it has no network"))? {
+    let mut graph = match network.ok_or_else(|| damaged("it has no network"))? {
         proto::Network::Stack(layer) => {
-            Arc::new(Stack { batch_first: layer.batch_first, layer: stack::read_recurrent(*layer, &precision)? })
+            let batch_first = layer.batch_first;
+            super::stack::graph(stack::read_recurrent(*layer, &precision)?, batch_first)
         }
-        proto::Network::Chain(chain) => Arc::new(chain::read(chain, &precision)?),
-        proto::Network::Graph(mut stored) => {
-            graph::mark_stateful(&mut stored, &mut warnings);
-            Arc::new(graph::read(*stored, &precision)?)
-        }
+        proto::Network::Chain(chain) => chain::read(chain, &precision)?,
+        proto::Network::Graph(stored) => graph::read(*stored, &precision)?,
     };
-    Ok(Loaded { precision, prefix, is_amp, sample_rate, ..Loaded::shared(network, warnings) })
+    upgrade::graph(&mut graph, &mut warnings);
+    let (network, framing) =
+        (Network::new(graph, None, default_target()?, &precision), framing.map(read_framing).transpose()?);
+    Ok(Loaded { prefix, is_amp, sample_rate, framing, ..Loaded::new(network, warnings) })
+}
+
+fn write_framing(framing: &Framing) -> proto::Framing {
+    let [window, hop, delay] = [framing.window(), framing.hop(), framing.delay()].map(|steps| steps as u64);
+    let feedback =
+        framing.feedback().iter().cloned().map(|(output, input)| proto::Feedback { output, input }).collect();
+    let constants =
+        framing.constants().iter().cloned().map(|(input, value)| proto::Constant { input, value }).collect();
+    proto::Framing { window, hop, is_padded: framing.is_padded(), delay, feedback, constants }
+}
+
+fn read_framing(stored: proto::Framing) -> Result<Framing> {
+    let framing = Framing::new(size(stored.window))
+        .with_hop(size(stored.hop))
+        .with_padding(stored.is_padded)
+        .with_delay(size(stored.delay));
+    let framing =
+        stored.feedback.iter().fold(framing, |framing, link| framing.with_feedback(&link.output, &link.input));
+    let framing = stored.constants.iter().fold(framing, |framing, own| framing.with_constant(&own.input, own.value));
+    framing.check_sizes().map(|()| framing)
 }
 
 /// A size from a file. One that no `usize` holds is refused where it is used, as too large.

@@ -23,6 +23,40 @@ pub(super) struct Model {
     pub(super) warnings: Vec<String>,
     #[prost(string, optional, tag = 8)]
     pub(super) prefix: Option<String>,
+    #[prost(message, optional, tag = 9)]
+    pub(super) framing: Option<Framing>,
+}
+
+#[derive(Message)]
+pub(super) struct Framing {
+    #[prost(uint64, tag = 1)]
+    pub(super) window: u64,
+    #[prost(uint64, tag = 2)]
+    pub(super) hop: u64,
+    #[prost(bool, tag = 3)]
+    pub(super) is_padded: bool,
+    #[prost(uint64, tag = 4)]
+    pub(super) delay: u64,
+    #[prost(message, repeated, tag = 5)]
+    pub(super) feedback: Vec<Feedback>,
+    #[prost(message, repeated, tag = 6)]
+    pub(super) constants: Vec<Constant>,
+}
+
+#[derive(Message)]
+pub(super) struct Feedback {
+    #[prost(string, tag = 1)]
+    pub(super) output: String,
+    #[prost(string, tag = 2)]
+    pub(super) input: String,
+}
+
+#[derive(Message)]
+pub(super) struct Constant {
+    #[prost(string, tag = 1)]
+    pub(super) input: String,
+    #[prost(double, tag = 2)]
+    pub(super) value: f64,
 }
 
 #[derive(Message)]
@@ -41,6 +75,7 @@ pub(super) struct Precision {
     pub(super) projection_scales: Vec<f32>,
 }
 
+/// Only version 1 has the first two.
 #[derive(Oneof)]
 pub(super) enum Network {
     #[prost(message, boxed, tag = 2)]
@@ -207,6 +242,8 @@ pub(super) struct Input {
     pub(super) port: Port,
     #[prost(message, optional, tag = 3)]
     pub(super) default: Option<Tensor>,
+    #[prost(bool, tag = 4)]
+    pub(super) is_optional: bool,
 }
 
 #[derive(Message)]
@@ -287,4 +324,6 @@ pub(super) struct Sequence {
     pub(super) batch_first: bool,
     #[prost(bool, tag = 4)]
     pub(super) gives_sequence: bool,
+    #[prost(bool, tag = 5)]
+    pub(super) is_plain: bool,
 }

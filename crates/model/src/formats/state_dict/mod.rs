@@ -14,7 +14,6 @@ use self::bookkeeping::is_bookkeeping;
 pub(crate) use self::key::Key;
 use crate::error::abridged_list;
 use crate::formats::Loaded;
-use crate::network::stack::Stack;
 use crate::recurrent::Recurrent;
 use crate::{Array, Error, LoadOptions, Question, Result};
 
@@ -96,7 +95,7 @@ impl<T: Tensor> StateDict<T> {
         let (spec, question) = self.infer_spec(prefix, recorded, options)?;
         let (layer, batch_first) =
             (self.take_stack(prefix, &spec)?, recorded.batch_first.unwrap_or(options.batch_first));
-        let mut loaded = Loaded::stack(prefix, Stack { layer, batch_first }, Vec::new());
+        let mut loaded = Loaded::stack(prefix, layer, batch_first);
 
         let what = if prefix.is_empty() { "the stack".to_owned() } else { format!("the stack `{prefix}`") };
         let is_inside =

@@ -2,10 +2,10 @@
 
 use recurra_kernels::{Binary, Unary};
 
-use super::{ANY, NodeCall, Operator, logic, one};
-use crate::graph::element::{Number, Type};
-use crate::graph::plan::Planner;
+use super::{ANY, NodeCall, Operator, one};
+use crate::graph::element::Type;
 use crate::graph::tensor::Tensor;
+use crate::graph::trace::Planner;
 use crate::{Error, Result};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -26,29 +26,13 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Clip", 3, "min max", clip),
 ];
 
-/// Of two operands of any one type.
-pub(super) fn apply(planner: &mut Planner, binary: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let ty = b.expect_type(a.ty)?.ty;
-    if ty.is_float() {
-        return planner.zip(binary, a, b);
-    }
-    planner.try_each(ty, [a, b, b], move |a: i64, b: i64, _: i64| match (binary, b) {
-        (Binary::Div, 0) => Err(division_by_zero()),
-        _ => Ok(a.apply(binary, b, ty)),
-    })
-}
-
-fn division_by_zero() -> Error {
-    Error::invalid("an integer divisor", "anything but 0", 0)
-}
-
 fn pair(planner: &mut Planner, call: &NodeCall, binary: Binary) -> Result<Tensor> {
-    apply(planner, binary, call.input(0)?, call.input(1)?)
+    planner.arithmetic(binary, call.input(0)?, call.input(1)?)
 }
 
 fn chain(planner: &mut Planner, call: &NodeCall, binary: Binary) -> Result<Tensor> {
     let operands = call.all()?;
-    operands[1..].iter().try_fold(operands[0].clone(), |result, operand| apply(planner, binary, &result, operand))
+    operands[1..].iter().try_fold(operands[0].clone(), |result, operand| planner.arithmetic(binary, &result, operand))
 }
 
 fn power(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
@@ -60,7 +44,7 @@ fn power(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
             Err(_) => (x as f64).powf(exponent as f64) as i64,
         });
     }
-    let exponent = logic::convert(planner, exponent, Type::Float)?;
+    let exponent = planner.convert(exponent, Type::Float)?;
     if !ty.is_float() {
         return planner.each_pair(ty, [x, &exponent], move |x: i64, y: f32| ty.wrap((x as f64).powf(y.into()) as i64));
     }
@@ -88,7 +72,7 @@ fn remainder(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
         });
     }
     planner.try_each(a.ty, [a, b, b], move |a: i64, b: i64, _: i64| {
-        let rest = if b == 0 { return Err(division_by_zero()) } else { a.wrapping_rem(b) };
+        let rest = if b == 0 { return Err(Error::division_by_zero()) } else { a.wrapping_rem(b) };
         Ok(if !truncates && rest != 0 && (rest < 0) != (b < 0) { rest + b } else { rest })
     })
 }
@@ -106,5 +90,5 @@ fn clip(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     }
     let mut steps =
         bounds.iter().zip([Binary::Max, Binary::Min]).filter_map(|(bound, binary)| Some((binary, bound.as_ref()?)));
-    steps.try_fold(x.clone(), |x, (binary, bound)| apply(planner, binary, &x, bound))
+    steps.try_fold(x.clone(), |x, (binary, bound)| planner.arithmetic(binary, &x, bound))
 }

@@ -1,11 +1,11 @@
 //! Operators that put values in new places, which shapes alone decide.
 
 use super::generate::{coordinates, tabulate};
-use super::{ANY, NodeCall, Operator, logic, one};
+use super::{ANY, NodeCall, Operator, one};
 use crate::graph::element::Type;
 use crate::graph::ir::required;
-use crate::graph::plan::Planner;
 use crate::graph::tensor::{Tensor, size, sizes};
+use crate::graph::trace::Planner;
 use crate::{Error, Result};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -53,7 +53,7 @@ fn pad(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let modes =
         [("constant", None), ("reflect", Some(reflect)), ("edge", Some(edge)), ("wrap", Some(i64::rem_euclid as _))];
     let fill = match (call.node.float("value")?, call.optional(2).filter(|value| value.len() > 0)) {
-        (Some(value), _) => logic::convert(planner, &Tensor::scalar(value), x.ty)?,
+        (Some(value), _) => planner.convert(&Tensor::scalar(value), x.ty)?,
         (None, Some(value)) => planner.reshape(value, &[])?,
         (None, None) => Tensor::number(x.ty, 0),
     };
@@ -92,5 +92,5 @@ fn triangle(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
         i64::from(if is_upper { column - row >= diagonal } else { column - row <= diagonal })
     };
     let kept = planner.each_pair(Type::Bool, [&coordinates(matrix, 0)?, &coordinates(matrix, 1)?], is_kept)?;
-    logic::select(planner, &kept, x, &Tensor::number(x.ty, 0))
+    planner.select(&kept, x, &Tensor::number(x.ty, 0))
 }

@@ -4,14 +4,14 @@ use std::borrow::Cow;
 
 use recurra::Activation;
 
-use super::{NodeCall, Operator, logic, one, quantize};
+use super::{NodeCall, Operator, one, quantize};
 use crate::array::zeros;
-use crate::graph::compute::window::Window;
 use crate::graph::element::Type;
 use crate::graph::filter::{Filter, Plain};
 use crate::graph::ir::{Node, invalid_attribute, required};
-use crate::graph::plan::Planner;
 use crate::graph::tensor::{Tensor, check_shape, size, sizes};
+use crate::graph::trace::Planner;
+use crate::graph::trace::window::Window;
 use crate::{Error, Result};
 
 const ATTRIBUTES: &str = "auto_pad dilations group kernel_shape pads strides";
@@ -21,7 +21,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("ConvInteger", 4, ATTRIBUTES, |planner, call| {
         let x = quantize::centre(planner, call.input(0)?, call.optional(2), 1)?;
         let sums = convolve(planner, call, &x)?;
-        logic::convert(planner, &sums, Type::I32)
+        planner.convert(&sums, Type::I32)
     }),
     one(
         "ConvTranspose",
@@ -86,7 +86,7 @@ fn extents<'a>(x: &'a Tensor, window: &Window) -> Result<&'a [usize]> {
 }
 
 /// The padding before and after each spatial axis of `x`.
-pub(super) fn margins(node: &Node, window: &Window, x: &Tensor) -> Result<Vec<[i64; 2]>> {
+pub(super) fn margins(planner: &Planner, node: &Node, window: &Window, x: &Tensor) -> Result<Vec<[i64; 2]>> {
     let (extents, mode) = (extents(x, window)?, auto_pad(node)?);
     let pads = list(node, "pads", 2 * extents.len(), 0)?;
     let margin = |(axis, &extent): (usize, &usize)| match mode {
@@ -94,7 +94,9 @@ pub(super) fn margins(node: &Node, window: &Window, x: &Tensor) -> Result<Vec<[i
         AutoPad::Valid => [0; 2],
         AutoPad::Same { upper } => {
             let (extent, stride) = (extent as i64, window.strides[axis] as i64);
-            halves(((extent - 1) / stride * stride + window.reach(axis) - extent).max(0), upper)
+            let [before, after] = halves(((extent - 1) / stride * stride + window.reach(axis) - extent).max(0), upper);
+            // With the most that any length needs, the windows are the same.
+            [before, if planner.is_for_stream { window.reach(axis) - 1 - before } else { after }]
         }
     };
     Ok(extents.iter().enumerate().map(margin).collect())
@@ -120,7 +122,7 @@ fn check_channels(x: &Tensor, filter: &Filter) -> Result<()> {
 fn convolve(planner: &mut Planner, call: &NodeCall, x: &Tensor) -> Result<Tensor> {
     let filter = call.filter(planner, weights)?;
     let window = window(call.node, &filter.taps)?;
-    let margins = margins(call.node, &window, x)?;
+    let margins = margins(planner, call.node, &window, x)?;
     check_channels(x, &filter)?;
     let image = image(planner, x, &margins, 0.0)?;
     Ok(channels_first(&planner.convolve(&image, &window, &filter)?))

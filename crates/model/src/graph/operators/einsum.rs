@@ -5,8 +5,8 @@ use recurra_kernels::Reduction;
 use super::shape::without;
 use super::{ANY, NodeCall, Operator, one};
 use crate::graph::ir::{invalid_attribute, required};
-use crate::graph::plan::Planner;
 use crate::graph::tensor::{Tensor, check_shape, common_shape, permuted};
+use crate::graph::trace::Planner;
 use crate::{Error, Result};
 
 pub(super) const OPERATORS: &[Operator] = &[one("Einsum", ANY, "equation", einsum)];

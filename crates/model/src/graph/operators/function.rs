@@ -3,12 +3,11 @@
 use recurra::Activation;
 use recurra_kernels::{Binary, Unary};
 
-use super::arithmetic::apply;
 use super::{NodeCall, Operator, one};
 use crate::graph::element::Type;
 use crate::graph::ir::{Node, invalid_attribute};
-use crate::graph::plan::Planner;
 use crate::graph::tensor::Tensor;
+use crate::graph::trace::Planner;
 use crate::{Error, Result};
 
 /// Operators that are a function of the standard library, taken a value at a time.
@@ -25,7 +24,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Tanh", 1, "", activate),
     one("Relu", 1, "", |planner, call| match call.input(0)? {
         x if x.ty.is_float() => activate(planner, call),
-        x => apply(planner, Binary::Max, x, &Tensor::number(x.ty, 0)),
+        x => planner.arithmetic(Binary::Max, x, &Tensor::number(x.ty, 0)),
     }),
     one("LeakyRelu", 1, "alpha", activate),
     one("Elu", 1, "alpha", activate),
@@ -61,7 +60,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Erf", 1, "", |planner, call| planner.map(Unary::Erf, call.input(0)?)),
     one("Abs", 1, "", |planner, call| absolute(planner, call.input(0)?)),
     one("Neg", 1, "", |planner, call| {
-        apply(planner, Binary::Mul, call.input(0)?, &Tensor::number(call.input(0)?.ty, -1))
+        planner.arithmetic(Binary::Mul, call.input(0)?, &Tensor::number(call.input(0)?.ty, -1))
     }),
     one("Reciprocal", 1, "", |planner, call| planner.zip(Binary::Div, &Tensor::scalar(1.0), call.input(0)?)),
     one("Sign", 1, "", |planner, call| match call.input(0)? {

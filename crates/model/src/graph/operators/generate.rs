@@ -3,8 +3,9 @@
 use super::{NodeCall, Operator, one};
 use crate::array::zeros;
 use crate::graph::element::{Type, Word};
-use crate::graph::plan::Planner;
+use crate::graph::op::Meaning;
 use crate::graph::tensor::{Tensor, dense_strides, size, sizes};
+use crate::graph::trace::Planner;
 use crate::{Error, Result};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -28,21 +29,35 @@ fn shape(_: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     Tensor::of(&[sizes.len()], sizes)
 }
 
+/// Only its length must be known. Its values may change from run to run.
 fn range(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
-    let (start, limit, delta) = (call.input(0)?, call.input(1)?, call.input(2)?);
+    let ty = call.input(0)?.ty;
+    let [start, limit, delta] = [0, 1, 2].map(|index| planner.reshape(call.input(index)?.expect_type(ty)?, &[]));
+    let (start, limit, delta) = (start?, limit?, delta?);
     let count = |steps: f64| match steps {
-        _ if steps.is_finite() => size("the length of the range", steps.ceil().max(0.0) as i64),
+        _ if steps.is_finite() => Ok(steps.ceil().max(0.0) as i64),
         _ => Err(Error::invalid("its bounds", "finite ones, and a step other than 0", "others")),
     };
-    if start.ty.is_float() {
-        let [start, limit, delta] = [planner.float(start)?, planner.float(limit)?, planner.float(delta)?];
+    let len = if ty.is_float() {
         // Rounding the difference to `f32` could add a value.
-        let len = count((f64::from(limit) - f64::from(start)) / f64::from(delta))?;
-        return tabulate(len, |index| start + index as f32 * delta);
+        let steps =
+            move |start: f32, limit: f32, delta: f32| count((f64::from(limit) - f64::from(start)) / f64::from(delta));
+        planner.try_each(Type::I64, [&start, &limit, &delta], steps)?
+    } else {
+        let steps = move |start: i64, limit: i64, delta: i64| {
+            count((i128::from(limit) - i128::from(start)) as f64 / delta as f64)
+        };
+        planner.try_each(Type::I64, [&start, &limit, &delta], steps)?
+    };
+    let indices = tabulate(size("the length of the range", planner.int(&len)?)?, |index| index as i64)?;
+    if ty.is_float() {
+        return planner.try_each(ty, [&indices, &start, &delta], |index: i64, start: f32, delta: f32| {
+            Ok(start + index as f32 * delta)
+        });
     }
-    let (ty, [start, limit, delta]) = (start.ty, [planner.int(start)?, planner.int(limit)?, planner.int(delta)?]);
-    let len = count((i128::from(limit) - i128::from(start)) as f64 / delta as f64)?;
-    Ok(tabulate(len, |index| start.wrapping_add(delta.wrapping_mul(index as i64)))?.retyped(ty))
+    planner.try_each(ty, [&indices, &start, &delta], |index: i64, start: i64, delta: i64| {
+        Ok(start.wrapping_add(delta.wrapping_mul(index)))
+    })
 }
 
 /// The vector whose value at each index is `value` of that.
@@ -58,11 +73,22 @@ pub(super) fn coordinates(shape: &[usize], axis: usize) -> Result<Tensor> {
     Ok(tabulate(shape[axis], |index| index as i64)?.view(0, shape.to_vec(), strides))
 }
 
+/// Only their number must be known.
 fn non_zero(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
-    let flags = super::logic::convert(planner, call.input(0)?, Type::Bool)?;
+    let flags = planner.convert(call.input(0)?, Type::Bool)?;
     let shape = if flags.rank() == 0 { &[1] } else { &flags.shape[..] };
-    let places: Vec<_> = planner.ints(&flags)?.into_iter().zip(0..).filter(|&(flag, _)| flag != 0).collect();
-    let axes = dense_strides(shape).into_iter().zip(shape);
-    let indices = axes.flat_map(|(stride, size)| places.iter().map(move |(_, place)| (place / stride % size) as i64));
-    Tensor::of(&[shape.len(), places.len()], indices.collect())
+    let flags = planner.reshape(&flags, &[flags.len()])?;
+    let count = planner.reduce_each(&flags.clone().retyped(Type::I64), &[0], 0, |count: i64, flag| count + flag)?;
+    let count = planner.int(&count)? as usize;
+    let places =
+        planner.each_lane((&flags, 0), (Type::I64, count), Meaning::Unknown, |to: &mut [i64], flags: &[i64], _| {
+            to.iter_mut()
+                .zip((0..).zip(flags).filter(|&(_, &flag)| flag != 0))
+                .for_each(|(to, (place, _))| *to = place);
+        })?;
+    let [strides, sizes] = [&dense_strides(shape)[..], shape]
+        .map(|values| Tensor::of(&[values.len(), 1], values.iter().map(|&value| value as i64).collect()));
+    planner.try_each(Type::I64, [&places, &strides?, &sizes?], |place: i64, stride: i64, size: i64| {
+        Ok(place / stride % size)
+    })
 }

@@ -2,12 +2,11 @@
 
 use recurra_kernels::Binary;
 
-use super::arithmetic::apply;
 use super::generate::{coordinates, tabulate};
-use super::{NodeCall, Operator, logic, one};
+use super::{NodeCall, Operator, one};
 use crate::graph::element::{Number, Type, with_word};
-use crate::graph::plan::Planner;
 use crate::graph::tensor::{Tensor, dense_strides, position, size};
+use crate::graph::trace::Planner;
 use crate::{Error, Result};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -72,8 +71,13 @@ fn by_tuples(planner: &mut Planner, x: &Tensor, indices: &Tensor, batch: usize) 
 }
 
 pub(super) fn take_along(planner: &mut Planner, x: &Tensor, axis: usize, indices: &Tensor) -> Result<Tensor> {
-    let (values, places) = by_elements(planner, x, axis, indices)?;
-    planner.take(&values, 0, &places)
+    let fits = |other: usize| other == axis || indices.shape[other] <= x.shape[other];
+    if indices.expect_integers()?.rank() != x.rank() || !(0..x.rank()).all(fits) {
+        return Err(Error::shape("the indices", format_args!("that suits data of {:?}", x.shape), &indices.shape));
+    }
+    let mut strides = [&x.strides[..], &[0]].concat();
+    strides.swap(axis, x.rank());
+    planner.look_up(x.view(0, [&indices.shape[..], &[x.shape[axis]]].concat(), strides), indices.clone())
 }
 
 fn scatter_elements(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
@@ -95,15 +99,14 @@ fn scatter(planner: &mut Planner, call: &NodeCall, entries: &Tensor, places: &Te
 }
 
 fn one_hot(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
-    let [indices, depth] =
-        [logic::convert(planner, call.input(0)?, Type::I64)?, logic::convert(planner, call.input(1)?, Type::I64)?];
+    let [indices, depth] = [planner.convert(call.input(0)?, Type::I64)?, planner.convert(call.input(1)?, Type::I64)?];
     let (depth, values) = (planner.int(&depth)?, call.input(2)?.expect_shape("its values", &[2])?);
     let axis = position("an axis", call.node.int("axis")?.unwrap_or(-1), indices.rank() + 1)?;
     let column = planner.reshape(&indices, &[&indices.shape[..], &[1]].concat())?;
     let classes = tabulate(size("its depth", depth)?, |class| class as i64)?;
     let is_hot = move |index: i64, class: i64| i64::from(index == class || index == class - depth);
     let hot = planner.each_pair(Type::Bool, [&column, &classes], is_hot)?;
-    let result = logic::select(planner, &hot, &values.slice(0, 1, 1, 1), &values.slice(0, 0, 1, 1))?;
+    let result = planner.select(&hot, &values.slice(0, 1, 1, 1), &values.slice(0, 0, 1, 1))?;
     Ok(result.move_axis(indices.rank(), axis))
 }
 
@@ -117,15 +120,18 @@ fn reverse_sequence(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (lengths, grid) =
         (call.input(1)?.expect_integers()?.expect_shape("its lengths", &[x.shape[batch]])?, &x.shape[..2]);
     let lengths = planner.reshape(lengths, &[1, grid[batch]])?.move_axis(1, batch);
-    let (steps, strides) = (grid[time], dense_strides(grid));
+    let (steps, stride) = (grid[time], dense_strides(grid)[time]);
     let source = move |step: i64, length: i64, _: i64| match (0..=steps as i64).contains(&length) {
-        true => Ok(if step < length { length - 1 - step } else { step } * strides[time] as i64),
+        true => Ok(if step < length { length - 1 - step } else { step } * stride as i64),
         false => Err(Error::invalid("a length", format_args!("0 to {steps}"), length)),
     };
     let places = planner.try_each(Type::I64, [&coordinates(grid, time)?, &lengths, &lengths], source)?;
-    let rows =
-        apply(planner, Binary::Mul, &coordinates(grid, batch)?, &Tensor::scalar(dense_strides(grid)[batch] as i64))?;
-    let places = apply(planner, Binary::Add, &places, &rows)?;
+    let rows = planner.arithmetic(
+        Binary::Mul,
+        &coordinates(grid, batch)?,
+        &Tensor::scalar(dense_strides(grid)[batch] as i64),
+    )?;
+    let places = planner.arithmetic(Binary::Add, &places, &rows)?;
     let tokens = planner.reshape(x, &[&[grid[0] * grid[1]], &x.shape[2..]].concat())?;
     planner.take(&tokens, 0, &places)
 }

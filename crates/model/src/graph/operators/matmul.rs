@@ -4,12 +4,12 @@ use recurra::Activation;
 use recurra_kernels::Binary;
 
 use super::shape::without;
-use super::{NodeCall, Operator, foreign_layer, logic, one, quantize};
+use super::{NodeCall, Operator, foreign_layer, one, quantize};
 use crate::array::zeros;
 use crate::graph::element::Type;
 use crate::graph::filter::{Filter, Form, Plain};
-use crate::graph::plan::Planner;
 use crate::graph::tensor::Tensor;
+use crate::graph::trace::Planner;
 use crate::{Error, Result};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -18,7 +18,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         let a = call.input(0)?;
         let a = quantize::centre(planner, a, call.optional(2), a.rank().saturating_sub(2))?;
         let sums = product(planner, call, &a)?;
-        logic::convert(planner, &sums, Type::I32)
+        planner.convert(&sums, Type::I32)
     }),
     one("Gemm", 3, "alpha beta transA transB", |planner, call| {
         let a = gemm_factor(call, 0, "transA")?;

@@ -1,9 +1,10 @@
-//! ONNX's operators, in terms of views and steps. A new one is a function and a line in its module's list.
+//! ONNX's operators, in terms of views and ops. A new one is a function and a line in its module's list.
 //!
 //! Where an operand moved from an attribute to an input between versions, either is taken.
 
 mod arithmetic;
 mod arrange;
+pub(crate) mod control;
 pub(crate) mod conv;
 mod einsum;
 mod function;
@@ -17,6 +18,7 @@ pub(super) mod quantize;
 pub(crate) mod recurrent;
 mod reduce;
 mod resize;
+pub(crate) mod sequence;
 mod shape;
 
 use std::borrow::Cow;
@@ -24,18 +26,18 @@ use std::borrow::Cow;
 use super::element::Type;
 use super::filter::{Filter, Plain};
 use super::ir::{ABSENT, Node};
-use super::plan::Planner;
 use super::tensor::Tensor;
+use super::trace::{Planner, Value};
 use super::{Graph, PackedNode};
 use crate::{Error, Result};
 
 pub(crate) use self::function::activation;
 pub(super) use self::normalize::batch_norm_terms;
-pub(crate) use self::shape::PART;
 
-const LISTS: [&[Operator]; 16] = [
+const LISTS: [&[Operator]; 18] = [
     arithmetic::OPERATORS,
     arrange::OPERATORS,
+    control::OPERATORS,
     conv::OPERATORS,
     einsum::OPERATORS,
     function::OPERATORS,
@@ -49,6 +51,7 @@ const LISTS: [&[Operator]; 16] = [
     recurrent::OPERATORS,
     reduce::OPERATORS,
     resize::OPERATORS,
+    sequence::OPERATORS,
     shape::OPERATORS,
 ];
 
@@ -69,6 +72,8 @@ struct Operator {
 enum Lowering {
     One(fn(&mut Planner, &NodeCall) -> Result<Tensor>),
     Several(fn(&mut Planner, &NodeCall) -> Result<Vec<Tensor>>),
+    /// It may take and give sequences.
+    Values(fn(&mut Planner, &NodeCall) -> Result<Vec<Value>>),
 }
 
 /// An operator of one output.
@@ -90,18 +95,27 @@ const fn several(
     Operator { name, most_inputs, attributes, lowering: Lowering::Several(lower) }
 }
 
+const fn of_values(
+    name: &'static str,
+    most_inputs: usize,
+    attributes: &'static str,
+    lower: fn(&mut Planner, &NodeCall) -> Result<Vec<Value>>,
+) -> Operator {
+    Operator { name, most_inputs, attributes, lowering: Lowering::Values(lower) }
+}
+
 pub(super) type ReadFilter = fn(&mut Planner, &NodeCall) -> Result<Filter<Plain>>;
 
 /// A node with its operands.
 pub(crate) struct NodeCall<'a> {
     pub(super) graph: &'a Graph,
     pub(super) node: &'a Node,
-    pub(super) inputs: Vec<Option<Tensor>>,
+    pub(super) inputs: Vec<Value>,
 }
 
 impl NodeCall<'_> {
     pub(super) fn optional(&self, index: usize) -> Option<&Tensor> {
-        self.inputs.get(index)?.as_ref()
+        self.inputs.get(index)?.as_tensor()
     }
 
     pub(super) fn input(&self, index: usize) -> Result<&Tensor> {
@@ -175,22 +189,45 @@ pub(crate) fn obstacle(node: &Node) -> Option<String> {
     {
         return Some(format!("Cast to {}", Type::onnx_name(code)));
     }
+    // A packed file of version 1 has no inputs for a body.
+    if matches!(operator.name, "Loop" | "SequenceMap") && node.branches.iter().any(|body| body.inputs.is_empty()) {
+        return Some(format!("{} without the inputs of its body", operator.name));
+    }
     let extra = node.outputs.iter().skip(1).position(|&id| id != ABSENT);
     let extra = extra.filter(|_| matches!(operator.lowering, Lowering::One(_)))?;
     Some(format!("{} with its output {}", operator.name, extra + 1))
 }
 
-pub(super) fn lower(planner: &mut Planner, call: &NodeCall) -> Result<Vec<Tensor>> {
+/// The inputs that a node packs, if it must have them before it can run.
+pub(super) fn weight_inputs(node: &Node) -> &'static [usize] {
+    match node.operator.as_str() {
+        _ if node.layer.is_some() => &[],
+        "Conv" | "ConvTranspose" => &[1, 2],
+        "ConvInteger" => &[1, 3],
+        operator if recurrent::is_standard(operator) => &recurrent::WEIGHT_INPUTS,
+        _ => &[],
+    }
+}
+
+pub(super) fn has_late_weights(call: &NodeCall) -> bool {
+    weight_inputs(call.node).iter().any(|&index| call.optional(index).is_some_and(|weight| !weight.is_constant()))
+}
+
+pub(super) fn lower(planner: &mut Planner, call: &NodeCall) -> Result<Vec<Value>> {
     let node = call.node;
     let (Some(operator), None) = (find(&node.operator), obstacle(node)) else {
         return Err(call.graph.cannot_run());
     };
-    if call.inputs.iter().skip(operator.most_inputs).any(Option::is_some) {
+    if call.inputs.iter().skip(operator.most_inputs).any(|input| !matches!(input, Value::Absent)) {
         return Err(Error::invalid("its inputs", format_args!("at most {}", operator.most_inputs), call.inputs.len()));
     }
     let results = match operator.lowering {
-        Lowering::One(lower) => vec![lower(planner, call)?],
-        Lowering::Several(lower) => lower(planner, call)?,
+        Lowering::Values(lower) => lower(planner, call)?,
+        _ if call.inputs.iter().any(|input| matches!(input, Value::Sequence(_))) => {
+            return Err(Error::invalid("its inputs", "tensors", "a sequence"));
+        }
+        Lowering::One(lower) => vec![Value::Tensor(lower(planner, call)?)],
+        Lowering::Several(lower) => lower(planner, call)?.into_iter().map(Value::Tensor).collect(),
     };
     if node.outputs.iter().skip(results.len()).any(|&id| id != ABSENT) {
         return Err(Error::invalid("its outputs", format_args!("at most {}", results.len()), node.outputs.len()));

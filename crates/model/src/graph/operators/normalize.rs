@@ -5,8 +5,8 @@ use recurra_kernels::{Binary, Reduction, Unary};
 use super::{NodeCall, Operator, one, reduce, several};
 use crate::graph::element::Type;
 use crate::graph::ir::{invalid_attribute, required};
-use crate::graph::plan::Planner;
 use crate::graph::tensor::{Tensor, size};
+use crate::graph::trace::Planner;
 use crate::{Error, Result};
 
 pub(super) const OPERATORS: &[Operator] = &[

@@ -2,11 +2,11 @@
 
 use recurra_kernels::{Binary, Reduction};
 
-use super::{NodeCall, Operator, logic, one, several};
+use super::{NodeCall, Operator, one, several};
 use crate::Result;
 use crate::graph::element::Type;
-use crate::graph::plan::Planner;
 use crate::graph::tensor::Tensor;
+use crate::graph::trace::Planner;
 
 pub(super) const OPERATORS: &[Operator] = &[
     // `saturate` is for 8-bit floats.
@@ -66,7 +66,7 @@ fn quantize(planner: &mut Planner, x: &Tensor, scale: &Tensor, zero: &Tensor) ->
 
 /// `codes - zero`, as floats.
 pub(super) fn centre(planner: &mut Planner, codes: &Tensor, zero: Option<&Tensor>, axis: usize) -> Result<Tensor> {
-    let Some(zero) = zero else { return logic::convert(planner, codes.expect_integers()?, Type::Float) };
+    let Some(zero) = zero else { return planner.convert(codes.expect_integers()?, Type::Float) };
     let zero = along(planner, zero.expect_type(codes.expect_integers()?.ty)?, codes, axis)?;
     planner.each_pair(Type::Float, [codes, &zero], |code: i64, zero: i64| code.wrapping_sub(zero) as f32)
 }

@@ -4,12 +4,12 @@ use std::cmp::Ordering;
 
 use recurra_kernels::{Binary, Reduction, Unary};
 
-use super::arithmetic::apply;
 use super::shape::without;
-use super::{NodeCall, Operator, function, index, logic, one, several};
+use super::{NodeCall, Operator, function, index, one, several};
 use crate::graph::element::{Number, Type, Word, with_word};
-use crate::graph::plan::Planner;
+use crate::graph::op::Meaning;
 use crate::graph::tensor::{Tensor, size};
+use crate::graph::trace::Planner;
 use crate::{Error, Result};
 
 /// An operator that reduces `$x` along `$axes`, and keeps them.
@@ -29,7 +29,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         // The specification leaves the mean of nothing open. ONNX Runtime gives 0.
         let count = axes.iter().map(|&axis| x.shape[axis]).product::<usize>().max(1);
         let sum = reduce(planner, Reduction::Sum, x, axes)?;
-        apply(planner, Binary::Div, &sum, &Tensor::number(x.ty, count as i64))
+        planner.arithmetic(Binary::Div, &sum, &Tensor::number(x.ty, count as i64))
     }),
     reduction!("ReduceProd", |planner, x, axes| {
         let ty = x.ty;
@@ -76,7 +76,7 @@ fn reduce(planner: &mut Planner, reduction: Reduction, x: &Tensor, axes: &[usize
 }
 
 fn sum_of_squares(planner: &mut Planner, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
-    let squares = apply(planner, Binary::Mul, x, x)?;
+    let squares = planner.arithmetic(Binary::Mul, x, x)?;
     reduce(planner, Reduction::Sum, &squares, axes)
 }
 
@@ -85,10 +85,10 @@ pub(super) fn norm(planner: &mut Planner, x: &Tensor, axes: &[usize], is_euclide
         let magnitudes = function::absolute(planner, x)?;
         return reduce(planner, Reduction::Sum, &magnitudes, axes);
     }
-    let floats = logic::convert(planner, x, Type::Float)?;
+    let floats = planner.convert(x, Type::Float)?;
     let sum = sum_of_squares(planner, &floats, axes)?;
     let root = planner.map(Unary::Sqrt, &sum)?;
-    logic::convert(planner, &root, x.ty)
+    planner.convert(&root, x.ty)
 }
 
 fn log_sum_exp(planner: &mut Planner, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
@@ -107,7 +107,7 @@ fn extreme_index(planner: &mut Planner, call: &NodeCall, is_max: bool) -> Result
         return Err(Error::shape("its input", format_args!("with values along axis {axis}"), &x.shape));
     }
     let result = (Type::I64, 1);
-    let indices = with_word!(x.ty, T => planner.each_lane((x, axis), result, move |to: &mut [i64], lane: &[T], _| {
+    let indices = with_word!(x.ty, T => planner.each_lane((x, axis), result, Meaning::Unknown, move |to: &mut [i64], lane: &[T], _| {
         let beats = |new: T, best: T| if is_max { new > best } else { new < best } || takes_last && new == best;
         to[0] = (1..lane.len()).fold(0, |best, index| if beats(lane[index], lane[best]) { index } else { best }) as i64;
     }))?;
@@ -121,7 +121,7 @@ fn top_k(planner: &mut Planner, call: &NodeCall) -> Result<Vec<Tensor>> {
         return Err(Error::invalid("k", format_args!("at most {}", x.shape[axis]), count));
     }
     let result = (Type::I64, count);
-    let indices = with_word!(x.ty, T => planner.each_lane((x, axis), result, move |to: &mut [i64], lane: &[T], order| {
+    let indices = with_word!(x.ty, T => planner.each_lane((x, axis), result, Meaning::Unknown, move |to: &mut [i64], lane: &[T], order| {
         // Equal values keep their order.
         let compare = |&a: &u32, &b: &u32| {
             let by_value = rank(lane[a as usize], lane[b as usize]);
@@ -145,7 +145,8 @@ fn cumulative_sum(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (x, is_exclusive, reverses) =
         (call.input(0)?, call.node.flag("exclusive", false)?, call.node.flag("reverse", false)?);
     let (ty, axis) = (x.ty, x.axis(planner.int(call.input(1)?)?)?);
-    with_word!(ty, T => planner.each_lane((x, axis), (ty, x.shape[axis]), move |to: &mut [T], lane: &[T], _| {
+    let meaning = if reverses { Meaning::Unknown } else { Meaning::RunningSum { is_exclusive } };
+    with_word!(ty, T => planner.each_lane((x, axis), (ty, x.shape[axis]), meaning, move |to: &mut [T], lane: &[T], _| {
         let mut sum = T::from(0_u8);
         for index in (0..lane.len()).map(|turn| if reverses { lane.len() - 1 - turn } else { turn }) {
             let before = std::mem::replace(&mut sum, lane[index]);

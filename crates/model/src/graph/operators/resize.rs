@@ -4,8 +4,8 @@ use recurra_kernels::Binary;
 
 use super::generate::tabulate;
 use super::{NodeCall, Operator, one};
-use crate::graph::plan::Planner;
 use crate::graph::tensor::{Tensor, size};
+use crate::graph::trace::Planner;
 use crate::{Error, Result};
 
 // The last three attributes are for modes that are refused.

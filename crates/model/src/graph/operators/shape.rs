@@ -1,17 +1,17 @@
 //! Operators that only view their operand in another way.
 
-use super::{NodeCall, Operator, one, several};
+use recurra_kernels::Binary;
+
+use super::{NodeCall, Operator, of_values, one, several};
 use crate::graph::element::Type;
 use crate::graph::ir::invalid_attribute;
-use crate::graph::plan::Planner;
-use crate::graph::tensor::{Tensor, common_shape, distinct_axes, position, size, sizes};
+use crate::graph::tensor::{Tensor, common_shape, distinct_axes, size, sizes};
+use crate::graph::trace::Planner;
+use crate::graph::turn;
 use crate::{Error, Result};
 
-/// `SequenceAt` of `SplitToSequence`: it has the inputs and the attributes of the second, and then the position.
-pub(crate) const PART: &str = "recurra.Part";
-
 pub(super) const OPERATORS: &[Operator] = &[
-    one("Identity", 1, "", |_, call| call.input(0).cloned()),
+    of_values("Identity", 1, "", |_, call| Ok(call.inputs.clone())),
     several("Dropout", 3, "ratio seed", dropout),
     one("Reshape", 2, "allowzero", reshape),
     one("Flatten", 1, "axis", flatten),
@@ -21,7 +21,6 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Expand", 2, "", expand),
     one("Slice", 5, "starts ends axes", slice),
     several("Split", 2, "axis split num_outputs", split),
-    one(PART, 3, "axis keepdims", part),
 ];
 
 fn dropout(planner: &mut Planner, call: &NodeCall) -> Result<Vec<Tensor>> {
@@ -102,6 +101,9 @@ fn expand(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
 }
 
 fn slice(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
+    if let Some(part) = slice_by_turn(planner, call)? {
+        return Ok(part);
+    }
     let mut x = call.input(0)?.clone();
     let (starts, ends) = (call.required_list(planner, "starts", 1)?, call.required_list(planner, "ends", 2)?);
     let axes = x.axes(&call.list(planner, "axes", 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect()))?;
@@ -124,6 +126,21 @@ fn slice(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
         x = x.slice(axis, start as usize, ((end - start).max(0) as usize).div_ceil(step), step);
     }
     Ok(x)
+}
+
+/// A slice of one length along one axis, whose start counts the turns of a loop.
+fn slice_by_turn(planner: &mut Planner, call: &NodeCall) -> Result<Option<Tensor>> {
+    let (Some(start), Some(end)) = (call.optional(1).filter(|start| start.as_turn().is_some()), call.optional(2))
+    else {
+        return Ok(None);
+    };
+    let len = turn::arithmetic(Binary::Sub, end, start).and_then(|len| len.as_linear());
+    let (Some([len @ (1..), 0]), Some([(0..), (0..)])) = (len, start.as_linear()) else { return Ok(None) };
+    let (x, axes, steps) = (call.input(0)?, call.list(planner, "axes", 3)?, call.list(planner, "steps", 4)?);
+    match (axes.as_deref().unwrap_or(&[0]), steps.as_deref().unwrap_or(&[1])) {
+        (&[axis], [1]) => planner.cut(x, x.axis(axis)?, start, len as usize),
+        _ => Ok(None),
+    }
 }
 
 fn split(planner: &mut Planner, call: &NodeCall) -> Result<Vec<Tensor>> {
@@ -150,27 +167,4 @@ fn split(planner: &mut Planner, call: &NodeCall) -> Result<Vec<Tensor>> {
     }
     let starts = parts.iter().scan(0, |start, &len| Some(std::mem::replace(start, *start + len)));
     Ok(starts.zip(&parts).map(|(start, &len)| x.slice(axis, start, len, 1)).collect())
-}
-
-fn part(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
-    let (x, axis, index) = (call.input(0)?, call.axis(0)?, planner.int(call.input(2)?)?);
-    let (whole, split) = (x.shape[axis], call.optional(1));
-    let (start, len) = match split.filter(|split| split.rank() > 0) {
-        Some(parts) => {
-            let parts = sizes("the size of a part", &planner.ints(parts)?)?;
-            if parts.iter().copied().fold(0, usize::saturating_add) != whole {
-                return Err(Error::invalid("its parts", format_args!("a sum of {whole}"), format_args!("{parts:?}")));
-            }
-            let index = position("its position", index, parts.len())?;
-            (parts[..index].iter().sum(), parts[index])
-        }
-        // Only the last part may be smaller.
-        None => {
-            let len = split.map_or(Ok(1), |len| size("the size of a part", planner.int(len)?))?;
-            let start = position("its position", index, if len > 0 { whole.div_ceil(len) } else { 0 })? * len;
-            (start, len.min(whole - start))
-        }
-    };
-    let part = x.slice(axis, start, len, 1);
-    Ok(if split.is_some() || call.node.flag("keepdims", true)? { part } else { without(&part, &[axis]) })
 }

@@ -1,125 +1,151 @@
-//! A graph compiled for given inputs: a flat list of steps over one arena.
+//! A graph compiled for given shapes.
+//!
+//! A plan goes as far as shapes alone can take it. Where a size depends on values, it ends with a
+//! [question](super::trace::Question), and hands on what is still needed as further arguments. The rest is another plan,
+//! which is kept for that answer.
 
-mod arena;
-mod planner;
-mod signature;
-mod step;
+mod cache;
+mod key;
+mod open_loop;
+mod runner;
 
-use recurra::{Precision, Workspace};
-use recurra_kernels::{Buffer, Target, flushing};
+use std::collections::{BTreeSet, HashMap};
 
-pub(crate) use self::planner::{Planner, Work};
-use self::signature::Assumption;
-pub(crate) use self::step::{Engine, StepContext};
-use self::step::{Operand, Reads, Step};
+use recurra::Precision;
+use recurra_kernels::Target;
+
+use self::cache::PlanCache;
+use self::key::Key;
+pub(crate) use self::runner::Runner;
 use super::Graph;
-use super::compute::copy::Move;
-use super::element::{Type, with_word};
+use super::ir::{Block, Id};
+use super::op::Flow;
 use super::operators::obstacle;
-use super::tensor::{InputSet, dense_strides, input_bit};
-use crate::inputs::Inputs;
-use crate::{Array, Error, Result};
+use super::program::Program;
+use super::tensor::Tensor;
+use super::trace::{Answer, Planner, Question, Value};
+use crate::Result;
 
-/// It is immutable, so any number of sessions share it.
-pub(crate) struct GraphPlan {
-    /// One for each of the graph's inputs.
-    assumptions: Vec<Assumption>,
-    steps: Vec<Step>,
-    /// Where each output is, and how it gets into its array.
-    results: Vec<Operand>,
-    outputs: Vec<(Type, Vec<usize>, Move)>,
-    arena: usize,
-    scratch: usize,
-    /// Whether all its steps take subnormal numbers for zero, as products and recurrent layers always do.
-    flushes: bool,
-    pub(crate) flops: u64,
+/// A graph, and the plans that all its sessions share.
+pub(crate) struct Planned {
+    pub(crate) graph: Graph,
+    pub(crate) target: Target,
+    /// That of its layers.
+    pub(crate) precision: Precision,
+    plans: PlanCache,
 }
 
-/// What a session needs to run plans. It grows to suit the largest.
-pub(crate) struct PlanMemory {
-    buffer: Buffer,
-    engine: Engine,
+/// It is immutable.
+struct Plan {
+    /// The cache that it was made for.
+    owner: usize,
+    key: Key,
+    program: Program,
+    /// The arguments that it is given. Its outputs come next.
+    arguments: usize,
+    end: End,
 }
 
-impl PlanMemory {
-    pub(crate) fn new(workspace: Workspace<'static>) -> Self {
-        Self { buffer: Buffer::default(), engine: Engine { workspace, ..Engine::default() } }
+enum End {
+    /// The block's results. Their tensors are the program's outputs, in order.
+    Results(Vec<Value>),
+    Pause(Box<Pause>),
+}
+
+/// The program's outputs are what the rest needs. After those come the values that are asked for, or a loop's turn and
+/// what it carries.
+struct Pause {
+    question: Question,
+    rest: Start,
+    /// Those of the rest, and those of a loop's body.
+    plans: PlanCache,
+    bodies: PlanCache,
+}
+
+/// The place in a block where a plan begins.
+#[derive(Clone)]
+struct Start {
+    node: usize,
+    /// They are constants and arguments.
+    values: HashMap<Id, Value>,
+    /// Those to the questions that this node has asked so far.
+    answers: Vec<Answer>,
+    arguments: usize,
+}
+
+impl Planned {
+    pub(crate) fn new(graph: Graph, target: Target, precision: Precision) -> Self {
+        Self { graph, target, precision, plans: PlanCache::default() }
     }
-}
 
-impl GraphPlan {
-    /// Where a shape, a branch or a weight depends on the values of some inputs, those become constants of the plan.
-    pub(crate) fn new(graph: &Graph, inputs: Inputs, target: Target, precision: &Precision) -> Result<Self> {
-        if graph.body.nodes.iter().any(|node| obstacle(node).is_some()) {
-            return Err(graph.cannot_run());
+    pub(crate) fn planner(&self) -> Planner {
+        Planner::new(self.target, self.precision.clone())
+    }
+
+    pub(crate) fn check_operators(&self) -> Result<()> {
+        if self.graph.body.nodes.iter().any(|node| obstacle(node).is_some()) {
+            Err(self.graph.cannot_run())
+        } else {
+            Ok(())
         }
-        let mut pinned = 0;
-        loop {
-            let mut planner = Planner::new(target, precision.clone());
-            match Self::attempt(&mut planner, graph, inputs, pinned) {
-                Err(_) if planner.wanted & !pinned != 0 => pinned |= planner.wanted,
-                result => return result,
+    }
+
+    fn plan(&self, block: &Block, start: Start, owner: &PlanCache, key: Key) -> Result<Plan> {
+        let (mut planner, arguments) = (self.planner(), start.arguments);
+        (planner.values, planner.variables) = (start.values, arguments);
+        planner.answers.extend(start.answers.iter().cloned());
+        let mut nodes = block.nodes.iter().enumerate().skip(start.node);
+        let failure = nodes.find_map(|(index, node)| Some((index, planner.define(&self.graph, node).err()?)));
+        let (outputs, end) = match failure {
+            None => {
+                let results =
+                    block.outputs.iter().map(|&id| planner.value(&self.graph, id)).collect::<Result<Vec<_>>>()?;
+                (results.iter().flat_map(Value::tensors).cloned().collect(), End::Results(results))
             }
-        }
-    }
-
-    fn attempt(planner: &mut Planner, graph: &Graph, inputs: Inputs, pinned: InputSet) -> Result<Self> {
-        let mut assumptions = Vec::new();
-        for (index, input) in graph.inputs.iter().enumerate() {
-            let (given, is_pinned) = (inputs.get(input.port.name()), pinned & input_bit(index) != 0);
-            let (assumption, tensor) = Assumption::new(index, input, given, is_pinned)?;
-            planner.values.insert(input.id, tensor);
-            assumptions.push(assumption);
-        }
-        let tensors = planner.block(graph, &graph.body)?;
-
-        let mut results: Vec<_> = tensors.iter().map(Operand::from).collect();
-        let mut steps = std::mem::take(&mut planner.steps);
-        let arena = arena::lay_out(&mut steps, &mut results);
-        let outputs = tensors.into_iter().map(|tensor| {
-            let transfer = Move::new(planner.target, &tensor, &dense_strides(&tensor.shape));
-            (tensor.ty, tensor.shape, transfer)
-        });
-        Ok(Self {
-            assumptions,
-            results,
-            outputs: outputs.collect(),
-            arena,
-            scratch: steps.iter().map(|step| step.scratch).max().unwrap_or(0),
-            flushes: !graph.has_subnormal_scalar(),
-            flops: steps.iter().map(|step| step.flops).fold(0, u64::saturating_add),
-            steps,
-        })
-    }
-
-    /// Whether it serves these inputs of the graph that it was made from.
-    pub(crate) fn fits(&self, graph: &Graph, inputs: Inputs) -> bool {
-        let mut pairs = self.assumptions.iter().zip(&graph.inputs);
-        pairs.all(|(assumption, input)| assumption.holds(input, inputs.get(input.port.name())))
-    }
-
-    /// It [fits](GraphPlan::fits) the inputs. If it fails, the outputs are as they were, unless memory ran out.
-    pub(crate) fn run(&self, inputs: Inputs, memory: &mut PlanMemory, outputs: &mut [(String, Array)]) -> Result<()> {
-        let (PlanMemory { buffer, engine }, len) = (memory, self.arena.saturating_add(self.scratch));
-        if buffer.len() < len {
-            *buffer = Buffer::default(); // so that the two never exist together
-            *buffer = Buffer::zeroed(len).map_err(Error::out_of_memory)?;
-        }
-        let (arena, scratch) = buffer.split_at_mut(self.arena);
-        let mut run = |step: &Step| {
-            let (below, rest) = arena.split_at_mut(step.start);
-            let (result, above) = rest.split_at_mut(step.len.next_multiple_of(2));
-            let reads = Reads { operands: &step.reads, inputs, below, above: (step.start + result.len(), above) };
-            let context = StepContext { reads, scratch: &mut scratch[..step.scratch], engine };
-            (step.action)(&mut result[..step.len], context).map_err(|error| error.within(&step.label))
+            Some((node, error)) => {
+                let question = planner.question.take().ok_or(error)?;
+                let answers = if node == start.node { start.answers } else { Vec::new() };
+                let values = live_values(block, node, std::mem::take(&mut planner.values));
+                pause(question, Start { node, values, answers, arguments })?
+            }
         };
-        let mut run_all = || self.steps.iter().try_for_each(&mut run);
-        if self.flushes { flushing(run_all) } else { run_all() }?;
-
-        let reads = Reads { operands: &self.results, inputs, below: arena, above: (0, &[]) };
-        for (index, ((ty, shape, transfer), (_, array))) in self.outputs.iter().zip(outputs).enumerate() {
-            with_word!(ty, T => transfer.run(array.overwrite::<T>(shape)?, reads.get(index)));
-        }
-        Ok(())
+        let program = Program::single(Flow::new(planner.take_ops(), outputs), self.target);
+        Ok(Plan { owner: owner.id, key, program, arguments, end })
     }
+}
+
+/// Those of the `values` that the nodes from `first` on, or the block's outputs, read.
+fn live_values(block: &Block, first: usize, mut values: HashMap<Id, Value>) -> HashMap<Id, Value> {
+    let read = block.nodes[first..].iter().flat_map(|node| node.inputs.iter().copied().chain(node.captures()));
+    let read = BTreeSet::from_iter(read.chain(block.outputs.iter().copied()));
+    values.retain(|id, _| read.contains(id));
+    values
+}
+
+/// Makes the results that are still needed outputs of the plan so far, and arguments of the `rest`.
+fn pause(mut question: Question, mut rest: Start) -> Result<(Vec<Tensor>, End)> {
+    let (first, mut outputs) = (rest.arguments, Vec::<Tensor>::new());
+    let (outer, asked) = match &mut question {
+        Question::Values(tensor) => (&mut [][..], vec![tensor.clone()]),
+        Question::Loop(open) => {
+            let carried = open.carried.iter().flat_map(Value::tensors).cloned();
+            (&mut open.outer[..], [Tensor::scalar(0_i64)].into_iter().chain(carried).collect())
+        }
+    };
+    let values = rest.values.values_mut().chain(outer.iter_mut().map(|(_, value)| value));
+    for view in
+        values.flat_map(Value::tensors_mut).filter(|view| view.as_variable().is_some_and(|own| own.number >= first))
+    {
+        // It keeps its layout.
+        let order = view.order();
+        let (permuted, stored) = (view.permute(&order), view.permute(&order).compact());
+        let index = outputs.iter().position(|other| other.is_same(&stored)).unwrap_or(outputs.len());
+        *view =
+            Tensor::variable(view.ty, first + index, 0, &stored.shape)?.broadcast(&permuted.shape)?.unpermute(&order);
+        outputs.extend((index == outputs.len()).then_some(stored));
+    }
+    rest.arguments += outputs.len();
+    outputs.extend(asked);
+    let (plans, bodies) = Default::default();
+    Ok((outputs, End::Pause(Box::new(Pause { question, rest, plans, bodies }))))
 }

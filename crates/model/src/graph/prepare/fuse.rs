@@ -7,8 +7,8 @@ use crate::graph::Graph;
 use crate::graph::filter::{Filter, Plain};
 use crate::graph::ir::{Id, Node};
 use crate::graph::operators::{activation, batch_norm_terms, conv, obstacle};
-use crate::graph::plan::Planner;
 use crate::graph::tensor::Tensor;
+use crate::graph::trace::Planner;
 
 /// A filter, and what is known of its node's result.
 pub(super) struct Product {

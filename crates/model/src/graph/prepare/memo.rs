@@ -8,8 +8,8 @@ use prost::Message;
 use crate::Result;
 use crate::graph::Graph;
 use crate::graph::ir::{ABSENT, Node};
-use crate::graph::plan::Planner;
 use crate::graph::tensor::{Storage, Tensor};
+use crate::graph::trace::Planner;
 
 /// The most values in an array that is told by them, as each step has its own copy of axes, bounds and scales.
 const SMALL: usize = 16;
@@ -49,8 +49,8 @@ type NodeKey = (Vec<u8>, Vec<Option<ConstantIdentity>>);
 pub(super) struct Memo(HashMap<NodeKey, Vec<Tensor>>);
 
 impl Memo {
-    /// Those of a node whose operands are all constant.
-    pub(super) fn results(&mut self, planner: &mut Planner, graph: &Graph, node: &Node) -> Result<Vec<Tensor>> {
+    /// Those of a node whose operands are all constant, unless one is a sequence.
+    pub(super) fn results(&mut self, planner: &mut Planner, graph: &Graph, node: &Node) -> Result<Option<Vec<Tensor>>> {
         let outputs = node.outputs.iter().map(|&id| (id != ABSENT).into()).collect();
         let unnamed = Node { name: String::new(), inputs: Vec::new(), outputs, ..node.clone() };
         let key = (
@@ -58,8 +58,10 @@ impl Memo {
             node.inputs.iter().map(|id| graph.constants.get(id).map(ConstantIdentity::of)).collect(),
         );
         if let Some(results) = self.0.get(&key) {
-            return Ok(results.clone());
+            return Ok(Some(results.clone()));
         }
-        planner.node(graph, node).inspect(|results| _ = self.0.insert(key, results.clone()))
+        let results: Option<Vec<_>> =
+            planner.node(graph, node)?.iter().map(|value| value.as_tensor().cloned()).collect();
+        Ok(results.inspect(|results| _ = self.0.insert(key, results.clone())))
     }
 }

@@ -1,6 +1,7 @@
 //! What is done to a graph once, whatever its inputs will be. It holds for every branch, taken or not.
 
 mod fuse;
+mod loops;
 mod memo;
 mod pack;
 
@@ -17,8 +18,8 @@ use super::Graph;
 use super::element::{Word, with_word};
 use super::ir::{ABSENT, Block, Id, Node};
 use super::operators::obstacle;
-use super::plan::Planner;
 use super::tensor::Tensor;
+use super::trace::Planner;
 use crate::Result;
 use crate::limits::Allowance;
 
@@ -26,10 +27,15 @@ impl Graph {
     /// Folds its constants and packs its weights, in `f32`. Returns warnings.
     pub(crate) fn prepare(&mut self, target: Target, allowance: Allowance) -> Result<Vec<String>> {
         self.prune();
-        let (mut planner, mut body) = (Planner::new(target, Precision::F32), take(&mut self.body));
+        let mut planner = Planner::new(target, Precision::F32);
         planner.allowance = allowance;
-        self.fold(&mut planner, &mut Memo::default(), &mut body, true)?;
-        prune(&mut body, &mut HashSet::new());
+        let mut body = self.folded(&mut planner)?;
+        // What a loop carried may turn out to be constant.
+        if body.walk().any(|node| node.operator == "Loop") {
+            self.body = body;
+            self.simplify_loops();
+            body = self.folded(&mut planner)?;
+        }
         let warnings = Packer::run(&mut planner, self, &mut body)?;
 
         let used: BTreeSet<_> = body.uses().collect();
@@ -51,6 +57,14 @@ impl Graph {
         prune(&mut self.body, &mut HashSet::new());
     }
 
+    /// Takes its body, and folds and prunes that.
+    fn folded(&mut self, planner: &mut Planner) -> Result<Block> {
+        let mut body = take(&mut self.body);
+        self.fold(planner, &mut Memo::default(), &mut body, true)?;
+        prune(&mut body, &mut HashSet::new());
+        Ok(body)
+    }
+
     /// Replaces each node whose operands are all constant by its results. Unless the block `is_certain` to run, one
     /// that fails is left to fail if it is ever reached.
     fn fold(&mut self, planner: &mut Planner, memo: &mut Memo, block: &mut Block, is_certain: bool) -> Result<()> {
@@ -68,13 +82,13 @@ impl Graph {
                 && node.uses().all(|id| self.constants.contains_key(&id))
             {
                 match memo.results(planner, self, &node) {
-                    Ok(results) => {
+                    Ok(Some(results)) => {
                         self.constants
                             .extend(node.outputs.iter().copied().zip(results).filter(|&(id, _)| id != ABSENT));
                         continue;
                     }
                     Err(error) if is_certain => return Err(error),
-                    Err(_) => {}
+                    Ok(None) | Err(_) => {}
                 }
             }
             block.nodes.push(node);

@@ -12,7 +12,7 @@ use crate::graph::filter::{Filter, Plain};
 use crate::graph::ir::{ABSENT, Block, Id, Ints, Node, Setting};
 use crate::graph::operators::recurrent::{self, LayerAttributes, NodeWeights, WEIGHT_INPUTS};
 use crate::graph::operators::{NodeCall, ReadFilter, conv, matmul, obstacle};
-use crate::graph::plan::Planner;
+use crate::graph::trace::{Planner, Value};
 use crate::graph::{Graph, PackedNode};
 
 #[derive(PartialEq)]
@@ -136,8 +136,15 @@ impl<'a> Packer<'a> {
 
 /// `node` with those of its operands that are constant, if any that it has of the `needed` inputs are.
 pub(super) fn constant_call<'a>(graph: &'a Graph, node: &'a Node, needed: &[usize]) -> Option<NodeCall<'a>> {
-    let call =
-        NodeCall { graph, node, inputs: node.inputs.iter().map(|id| graph.constants.get(id).cloned()).collect() };
+    let call = NodeCall {
+        graph,
+        node,
+        inputs: node
+            .inputs
+            .iter()
+            .map(|id| graph.constants.get(id).cloned().map_or(Value::Absent, Value::Tensor))
+            .collect(),
+    };
     needed.iter().all(|&index| node.input(index) == ABSENT || call.optional(index).is_some()).then_some(call)
 }
 

@@ -1,6 +1,7 @@
-//! The recurrent operators: ONNX's three, ONNX Runtime's quantised LSTM, and Recurra's own for masked layers.
+//! The recurrent operators: ONNX's three, ONNX Runtime's quantised LSTM, and Recurra's own for masked layers and stacks.
 
 mod settings;
+mod stack;
 
 use std::borrow::Cow;
 
@@ -10,11 +11,11 @@ use recurra_kernels::Target;
 pub(crate) use self::settings::LayerAttributes;
 use super::{NodeCall, Operator, foreign_layer, one, quantize, several};
 use crate::graph::PackedNode;
-use crate::graph::compute::recurrent::LayerOperands;
 use crate::graph::element::Type;
-use crate::graph::plan::Planner;
 use crate::graph::quantized_lstm::QuantizedLstm;
 use crate::graph::tensor::Tensor;
+use crate::graph::trace::Planner;
+use crate::graph::trace::recurrent::LayerOperands;
 use crate::limits::{MAX_SIZE, packed_len};
 use crate::recurrent::Recurrent;
 use crate::{Error, Question, Result};
@@ -23,7 +24,9 @@ pub(crate) const QUANTIZED: &str = "com.microsoft.DynamicQuantizeLSTM";
 /// A packed layer of any convention. It takes `x` as `[T, N, I]`, a mask of `[T, N]`, `h` and `c`, and gives
 /// `[T, N, D, H]`, `h` and `c`. With `hold`, a masked step gives the state, and otherwise zeros.
 pub(crate) const MASKED: &str = "recurra.Recurrent";
-/// The attribute of such a node whose layer keeps its state between calls in Keras.
+/// A packed stack behind the interface of `torch.nn.LSTM`. It takes the input, any attention, `h_0`, `c_0` and lengths.
+pub(crate) const STACK: &str = "recurra.Stack";
+/// The attribute of a masked node whose layer keeps its state between calls in Keras.
 pub(crate) const STATEFUL: &str = "stateful";
 /// Takes a model's output and a flag, and gives that output. Where Keras's back ends differ, a layer gives NaN and sets
 /// the flag. The run fails if that NaN has reached the output.
@@ -45,6 +48,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     several("LSTM", 8, attributes!(" input_forget"), standard),
     several(QUANTIZED, 12, attributes!(" input_forget"), standard),
     several(MASKED, 4, "hold stateful", masked),
+    several(STACK, 5, "batch_first", stack::lower),
     one(BACKEND_CHECK, 2, "", check_backend),
 ];
 
@@ -124,34 +128,43 @@ fn standard(planner: &mut Planner, call: &NodeCall) -> Result<Vec<Tensor>> {
         Some(layer) => Cow::Borrowed(layer),
         None => Cow::Owned(NodeWeights::read(planner, call)?.pack(planner.target, &planner.precision)?),
     };
-    let (rnn, batch_first) = (layer.recurrent().ok_or_else(foreign_layer)?.rnn(), call.node.flag("layout", false)?);
+    let (recurrent, batch_first) = (one_layer(Some(&layer))?, call.node.flag("layout", false)?);
     // Layout 1 has the rows first in everything.
     let swap = |x: &Tensor| if batch_first && x.rank() == 3 { x.move_axis(1, 0) } else { x.clone() };
     let sequences = LayerOperands {
-        x: swap(call.input(0)?),
         lengths: call.optional(4).cloned(),
-        mask: None,
-        padding: Padding::Zero,
-        states: [5, 6].map(|index| call.optional(index).map(swap)),
+        clears_empty_rows: true,
+        ..LayerOperands::new(swap(call.input(0)?), [5, 6].map(|index| call.optional(index).map(swap)))
     };
-    let [y, h, c] = match &*layer {
+    let results = match &*layer {
         PackedNode::QuantizedLstm(layer) => layer.plan(planner, sequences)?,
-        _ => planner.recur(rnn, sequences)?,
+        _ => planner.recur(recurrent, sequences)?,
     };
-    let y = y.permute(if batch_first { &[1, 0, 2, 3] } else { &[0, 2, 1, 3] });
-    Ok(results(rnn, [y, swap(&h), swap(&c)]))
+    let y = by_direction(recurrent, &results[0]).permute(if batch_first { &[1, 0, 2, 3] } else { &[0, 2, 1, 3] });
+    Ok([y].into_iter().chain(results[1..].iter().map(swap)).collect())
 }
 
 fn masked(planner: &mut Planner, call: &NodeCall) -> Result<Vec<Tensor>> {
-    let rnn = call.layer()?.and_then(PackedNode::recurrent).ok_or_else(foreign_layer)?.rnn();
+    let layer = one_layer(call.layer()?)?;
     let sequences = LayerOperands {
-        x: call.input(0)?.clone(),
-        lengths: None,
         mask: call.optional(1).cloned(),
         padding: if call.node.flag("hold", false)? { Padding::Hold } else { Padding::Zero },
-        states: [2, 3].map(|index| call.optional(index).cloned()),
+        ..LayerOperands::new(call.input(0)?.clone(), [2, 3].map(|index| call.optional(index).cloned()))
     };
-    Ok(results(rnn, planner.recur(rnn, sequences)?))
+    let mut results = planner.recur(layer, sequences)?;
+    results[0] = by_direction(layer, &results[0]);
+    Ok(results)
+}
+
+/// A recurrent layer whose output is the `h` of each direction.
+fn one_layer(layer: Option<&PackedNode>) -> Result<&Recurrent> {
+    let is_plain = |spec: &Spec| spec.output_size() == spec.direction().count() * spec.hidden_size();
+    layer.and_then(PackedNode::recurrent).filter(|layer| is_plain(layer.rnn().spec())).ok_or_else(foreign_layer)
+}
+
+/// Its output as `[T, N, D, H]`.
+fn by_direction(layer: &Recurrent, y: &Tensor) -> Tensor {
+    y.split_axis(2, &[layer.rnn().spec().direction().count(), layer.rnn().spec().hidden_size()])
 }
 
 fn check_backend(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
@@ -165,8 +178,4 @@ fn check_backend(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
         }
         Ok(value)
     })
-}
-
-fn results(rnn: &Rnn, all: [Tensor; 3]) -> Vec<Tensor> {
-    all.into_iter().take(if rnn.spec().cell().kind().has_cell_state() { 3 } else { 2 }).collect()
 }

@@ -1,0 +1,427 @@
+//! Running a model block by block, in real time.
+//!
+//! It uses `model`, `graph` and what those do.
+
+mod advance;
+mod state;
+
+use std::fmt;
+use std::sync::Arc;
+
+use recurra_kernels::{Buffer, flushing};
+
+use self::advance::{Compiled, Group, Scratch};
+pub use self::state::StreamState;
+use crate::array::{count, zeros};
+use crate::graph::element::Type;
+use crate::graph::kernel::Engine;
+use crate::graph::pulse::{Pulse, Timetable};
+use crate::graph::tensor::check_shape;
+use crate::{Array, Error, Model, Result};
+
+/// The array of a state that says how far each row is into the stream's start or its strides.
+const POSITION: &str = "position";
+
+/// A model's state for some independent rows, and the memory to advance it.
+///
+/// On one thread, [`process`](Self::process), [`process_rows`](Self::process_rows), [`reset`](Self::reset),
+/// [`reset_row`](Self::reset_row) and [`set_state`](Self::set_state) allocate nothing and take no lock. A row's output
+/// has the bits of a whole run, however its input is cut into calls, and whatever the other rows hold.
+pub struct ModelStream {
+    model: Model,
+    compiled: Arc<Compiled>,
+    /// Row after row.
+    state: Buffer,
+    /// The steps that each row has taken, less any whole periods.
+    positions: Vec<usize>,
+    scratch: Scratch,
+    /// The state before a call that may be stopped, or in whose input a value may turn out to be at fault.
+    backup: Vec<f32>,
+    /// The numbers of all rows, and room for those of a group and for their places in a block.
+    all: Vec<usize>,
+    group: [Vec<usize>; 2],
+    is_seen: Vec<bool>,
+}
+
+impl Model {
+    /// Makes a stream of `rows` independent sequences, which gives the model's first output block by block.
+    ///
+    /// Any model that is causal along time has one, as does one that looks a [bounded way](ModelStream::delay) ahead or
+    /// has a [framing](Model::with_framing). Any other is refused with [`Error::Unsupported`], which names the node.
+    pub fn stream(&self, rows: usize) -> Result<ModelStream> {
+        if rows == 0 {
+            return Err(Error::invalid("rows of a stream", "at least 1", rows));
+        }
+        let pulse = self.pulse()?;
+        check_shape(&[rows, pulse.input_size.max(pulse.output_size)])?;
+        let stored = pulse.flow.carries.iter().map(|carry| carry.initial.shape[0]);
+        if let Some(fixed) = stored.into_iter().find(|&fixed| fixed != 1 && fixed != rows) {
+            let expected = format_args!("{fixed}, as in the initial state that the model file stores");
+            return Err(Error::invalid("the number of rows or channels", expected, rows));
+        }
+        let compiled = Arc::new(Compiled::new(pulse, rows, self.network().prepared.target));
+        ModelStream::new(self, compiled, rows, 1)
+    }
+}
+
+impl ModelStream {
+    fn new(model: &Model, compiled: Arc<Compiled>, rows: usize, threads: usize) -> Result<Self> {
+        let len = count(&[rows, compiled.program.state_len]).unwrap_or(usize::MAX);
+        let mut stream = Self {
+            model: model.clone(),
+            state: Buffer::zeroed(len).map_err(Error::out_of_memory)?,
+            scratch: compiled.scratch(rows, model.engine(threads))?,
+            backup: zeros(&[if compiled.pulse.takes_integers { len } else { 0 }])?,
+            positions: zeros(&[rows])?,
+            all: (0..rows).collect(),
+            group: [(); 2].map(|()| Vec::with_capacity(rows)),
+            is_seen: vec![false; rows],
+            compiled,
+        };
+        stream.reset();
+        Ok(stream)
+    }
+
+    /// Lets it use up to `threads` threads. The results keep their bits.
+    pub fn with_threads(self, threads: usize) -> Result<Self> {
+        let mut scratch = self.compiled.scratch(self.rows(), self.model.engine(threads))?;
+        scratch.engine.interrupt = self.scratch.engine.interrupt;
+        Ok(Self { scratch, ..self })
+    }
+
+    /// As [`Session::with_interrupt`](crate::Session::with_interrupt). A long block then keeps a copy of the state, which
+    /// it may allocate, and changes nothing if it is stopped.
+    #[must_use]
+    pub fn with_interrupt(mut self, should_stop: impl FnMut() -> bool + Send + 'static) -> Self {
+        self.scratch.engine.interrupt = Some(Box::new(should_stop));
+        self
+    }
+
+    /// The model that it runs.
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    /// Another stream that goes on from where this one is.
+    pub fn try_clone(&self) -> Result<Self> {
+        let mut copy = Self::new(&self.model, Arc::clone(&self.compiled), self.rows(), self.scratch.engine.threads)?;
+        copy.state.copy_from_slice(&self.state);
+        copy.positions.copy_from_slice(&self.positions);
+        Ok(copy)
+    }
+
+    fn pulse(&self) -> &Pulse {
+        &self.compiled.pulse
+    }
+
+    pub(crate) fn engine(&mut self) -> &mut Engine {
+        &mut self.scratch.engine
+    }
+
+    /// The number of independent sequences.
+    pub fn rows(&self) -> usize {
+        self.positions.len()
+    }
+
+    /// The values that one row takes at each step. In an amp model the first is audio and the rest are knobs.
+    pub fn input_size(&self) -> usize {
+        self.pulse().input_size
+    }
+
+    /// The values that one row gives at each step.
+    pub fn output_size(&self) -> usize {
+        self.pulse().output_size
+    }
+
+    /// The steps that it gives, and the steps of input that it gives them for. That is `(1, 1)` unless the model has
+    /// strides or frames. There is none if the model gives only its last step, and so one for each block.
+    pub fn rate(&self) -> Option<(usize, usize)> {
+        self.pulse().timetable.rate.map(|[steps, inputs]| (steps, inputs))
+    }
+
+    /// The steps by which its output lags, as the model looks ahead. A sequence begins with so many steps of zeros, and
+    /// [`finish`](Self::finish) gives the last ones.
+    pub fn delay(&self) -> usize {
+        self.pulse().timetable.delay
+    }
+
+    /// The steps that `row` gives for its next `steps` steps of input.
+    ///
+    /// # Panics
+    /// If there is no such row.
+    #[inline]
+    pub fn output_steps(&self, row: usize, steps: usize) -> usize {
+        let (position, steps) = (self.positions[row] as u128, steps as u128);
+        match self.pulse().timetable.rate.map(|rate| rate.map(|term| term as u128)) {
+            Some([1, 1]) => steps as usize,
+            Some([own, inputs]) => {
+                ((position + steps) * own / inputs - position * own / inputs).try_into().unwrap_or(usize::MAX)
+            }
+            None => (steps > 0).into(),
+        }
+    }
+
+    /// The shape of a whole run's first output, for one row of so many `steps`, and the axis that has its steps.
+    #[doc(hidden)]
+    pub fn whole_output(&self, steps: usize) -> (Vec<usize>, Option<usize>) {
+        let (Timetable { clocks, output, delay, .. }, (mut shape, axis)) =
+            (&self.pulse().timetable, self.pulse().layout.clone());
+        if let (Some(clock), Some(axis)) = (output, axis) {
+            shape[axis] = clocks.counts(steps)[*clock].length - delay;
+        }
+        (shape, axis)
+    }
+
+    /// Advances by any number of steps, from `[steps, rows, input_size]` to `[steps, rows, output_size]`. The output's
+    /// steps are as many, unless the [rate](Self::rate) is another: see [`output_steps`](Self::output_steps).
+    ///
+    /// A call that fails because of its input changes nothing.
+    pub fn process(&mut self, input: &[f32], output: &mut [f32]) -> Result<()> {
+        let all = std::mem::take(&mut self.all);
+        let outcome = self.run(&all, input, output);
+        self.all = all;
+        outcome
+    }
+
+    /// As [`process`](Self::process), for only these `rows`, in this order. The others stay as they are.
+    pub fn process_rows(&mut self, rows: &[usize], input: &[f32], output: &mut [f32]) -> Result<()> {
+        self.is_seen.fill(false);
+        for &row in rows {
+            self.check_row(row)?;
+            if std::mem::replace(&mut self.is_seen[row], true) {
+                return Err(Error::invalid("the rows", "distinct ones", format_args!("{row} twice")));
+            }
+        }
+        self.run(rows, input, output)
+    }
+
+    #[inline]
+    fn run(&mut self, rows: &[usize], input: &[f32], output: &mut [f32]) -> Result<()> {
+        let steps = self.count_steps(rows, input.len(), output.len())?;
+        if steps == 0 {
+            return Ok(());
+        }
+        if self.scratch.engine.interrupt.is_none() && !self.pulse().takes_integers {
+            return self.advance(rows, Some(steps), input, output);
+        }
+        // A short block is not worth stopping, and so needs no copy for that.
+        let held = self.scratch.engine.interrupt.take_if(|_| steps <= self.compiled.chunk);
+        let may_fail = held.is_none() || self.pulse().takes_integers;
+        if may_fail {
+            self.state[..].clone_into(&mut self.backup);
+        }
+        let outcome = self.advance(rows, Some(steps), input, output);
+        if outcome.is_err() && may_fail {
+            self.state.copy_from_slice(&self.backup);
+        }
+        self.scratch.engine.interrupt = self.scratch.engine.interrupt.take().or(held);
+        outcome
+    }
+
+    #[inline]
+    fn count_steps(&self, rows: &[usize], input_len: usize, output_len: usize) -> Result<usize> {
+        let (count, input_size, output_size) = (rows.len(), self.input_size(), self.output_size());
+        let steps =
+            if count * input_size == 1 { input_len } else { input_len.checked_div(count * input_size).unwrap_or(0) };
+        if steps * count * input_size != input_len {
+            let expected = format_args!("whole steps of {count} x {input_size} values");
+            return Err(Error::invalid("stream input", expected, format_args!("{input_len} values")));
+        }
+        let given = self.same_for_all(rows, |row| self.output_steps(row, steps))?;
+        if given.checked_mul(count * output_size) != Some(output_len) {
+            return Err(Error::invalid(
+                "stream output",
+                format_args!("{given} x {count} x {output_size} values"),
+                output_len,
+            ));
+        }
+        Ok(steps)
+    }
+
+    /// The `steps` that each of the `rows` gives.
+    #[inline]
+    fn same_for_all(&self, rows: &[usize], steps: impl Fn(usize) -> usize) -> Result<usize> {
+        let Some((&first, others)) = rows.split_first() else { return Ok(0) };
+        match others.iter().find(|&&row| self.positions[row] != self.positions[first] && steps(row) != steps(first)) {
+            Some(row) => Err(Error::invalid(
+                format_args!("rows {first} and {row}, which are at different places within a stride or a delay"),
+                "calls that step them separately, or a block that gives both as many steps",
+                format_args!("one that gives {} and {}", steps(first), steps(*row)),
+            )),
+            None => Ok(steps(first)),
+        }
+    }
+
+    /// Rows that are at one position go together.
+    #[inline]
+    fn advance(&mut self, rows: &[usize], steps: Option<usize>, input: &[f32], output: &mut [f32]) -> Result<()> {
+        let Self { compiled, state, positions, scratch, group: [members, places], is_seen, .. } = self;
+        let (position, flushes) = (positions[rows[0]], scratch.engine.flushes);
+        let mut run = || {
+            if rows.iter().all(|&row| positions[row] == position) {
+                return compiled.advance(Group { rows, position, among: None }, steps, (input, output), state, scratch);
+            }
+            is_seen.fill(false);
+            while let Some(position) = rows.iter().find(|&&row| !is_seen[row]).map(|&row| positions[row]) {
+                places.clear();
+                places.extend((0..rows.len()).filter(|&place| positions[rows[place]] == position));
+                members.clear();
+                members.extend(places.iter().map(|&place| rows[place]));
+                members.iter().for_each(|&row| is_seen[row] = true);
+                let group = Group { rows: members, position, among: Some((places, rows.len())) };
+                compiled.advance(group, steps, (input, output), state, scratch)?;
+            }
+            Ok(())
+        };
+        if flushes { flushing(run) } else { run() }?;
+        rows.iter()
+            .for_each(|&row| positions[row] = compiled.pulse.timetable.reduced(positions[row] + steps.unwrap_or(0)));
+        Ok(())
+    }
+
+    /// The steps that [`finish`](Self::finish) would give now. It fails if the rows would not give as many each.
+    pub fn final_steps(&self) -> Result<usize> {
+        let timetable = &self.pulse().timetable;
+        self.same_for_all(&self.all, |row| {
+            match timetable.output.map(|clock| timetable.clocks.counts(self.positions[row])[clock]) {
+                Some(count) => count.length - count.ready,
+                None => (timetable.delay > 0).into(),
+            }
+        })
+    }
+
+    /// Ends the sequence of every row, and returns the steps that the model still owes, as `[steps, rows, output_size]`.
+    /// The stream then starts again. A model that neither looks ahead nor pads its end owes none.
+    pub fn finish(&mut self) -> Result<Vec<f32>> {
+        let mut output = zeros(&[self.final_steps()?, self.rows(), self.output_size()])?;
+        self.advance(&self.all.clone(), None, &[], &mut output)?;
+        self.reset();
+        Ok(output)
+    }
+
+    /// Returns every row to the model's initial state: zero, unless the file holds a trained one.
+    pub fn reset(&mut self) {
+        (0..self.rows()).try_for_each(|row| self.reset_row(row)).expect("it has those rows");
+    }
+
+    /// Returns one row to the model's initial state.
+    pub fn reset_row(&mut self, row: usize) -> Result<()> {
+        self.check_row(row)?;
+        let program = &self.compiled.program;
+        program.slots.iter().for_each(|slot| slot.reset(&mut self.state[row * program.state_len..], row));
+        self.positions[row] = 0;
+        Ok(())
+    }
+
+    fn check_row(&self, row: usize) -> Result<()> {
+        if row < self.rows() {
+            Ok(())
+        } else {
+            Err(Error::invalid("row", format_args!("an index below {}", self.rows()), row))
+        }
+    }
+
+    /// Whether rows can be at different positions.
+    fn has_positions(&self) -> bool {
+        self.pulse().timetable.settled + self.pulse().timetable.period > 1
+    }
+
+    /// Copies the state out.
+    pub fn state(&self) -> StreamState {
+        let (Compiled { program, names, .. }, mut arrays) = (&*self.compiled, Vec::new());
+        for (slot, name) in program.slots.iter().zip(names).filter_map(|(slot, name)| Some((slot, name.clone()?))) {
+            let mut array = Array::empty();
+            let values = array.overwrite_words(slot.ty.element_type(), &[&[self.rows()], &slot.shape[..]].concat());
+            let rows = values.expect("the stream holds as much").chunks_exact_mut(slot.len());
+            rows.zip(self.state.chunks_exact(program.state_len))
+                .for_each(|(to, state)| to.copy_from_slice(slot.read(state)));
+            arrays.push((name, array));
+        }
+        let positions =
+            Array::from_i64([self.rows()], self.positions.iter().map(|&position| position as i64).collect());
+        arrays
+            .extend(positions.ok().filter(|_| self.has_positions()).map(|positions| (POSITION.to_owned(), positions)));
+        StreamState::new(arrays)
+    }
+
+    /// Continues from a state saved by a stream of the same model and number of rows.
+    pub fn set_state(&mut self, state: &StreamState) -> Result<()> {
+        self.check_state(state, Some(self.rows()))?;
+        (0..self.rows()).for_each(|row| self.take_row(row, state, row));
+        Ok(())
+    }
+
+    /// Has `row` continue from the row `source` of a state that any stream of the same model saved.
+    pub fn set_row(&mut self, row: usize, state: &StreamState, source: usize) -> Result<()> {
+        self.check_row(row).and(self.check_state(state, None))?;
+        if state.arrays().iter().any(|(_, array)| source >= array.shape()[0]) {
+            return Err(Error::invalid("the row of the state", "one that it has", source));
+        }
+        self.take_row(row, state, source);
+        Ok(())
+    }
+
+    fn check_state(&self, state: &StreamState, rows: Option<usize>) -> Result<()> {
+        let Compiled { program, names, pulse, .. } = &*self.compiled;
+        let named = || {
+            program
+                .slots
+                .iter()
+                .zip(names)
+                .filter_map(|(slot, name)| Some((name.as_deref()?, slot.ty, &slot.shape[..])))
+        };
+        let all = || named().chain(self.has_positions().then_some((POSITION, Type::I64, &[][..])));
+        if all().count() != state.arrays().len() || all().any(|(name, ..)| state.get(name).is_none()) {
+            return Err(state.mismatch(all().map(|(name, ..)| name)));
+        }
+        for ((name, ty, shape), array) in all().filter_map(|own| Some((own, state.get(own.0)?))) {
+            let fits = array
+                .shape()
+                .split_first()
+                .is_some_and(|(&found, rest)| rest == shape && rows.is_none_or(|rows| rows == found));
+            if !fits || array.element_type() != ty.element_type() {
+                let expected = format_args!("one saved from the same model with {} rows", self.rows());
+                return Err(Error::invalid(
+                    "stream state",
+                    expected,
+                    format_args!("`{name}` of shape {:?}", array.shape()),
+                ));
+            }
+        }
+        let limit = (pulse.timetable.settled + pulse.timetable.period) as i64;
+        match state
+            .get(POSITION)
+            .and_then(Array::as_i64)
+            .unwrap_or_default()
+            .iter()
+            .find(|position| !(0..limit).contains(position))
+        {
+            Some(position) => {
+                Err(Error::invalid("the position in the stream state", format_args!("0 to {}", limit - 1), position))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The state has been checked.
+    fn take_row(&mut self, row: usize, state: &StreamState, source: usize) {
+        let Compiled { program, names, .. } = &*self.compiled;
+        for (slot, name) in program.slots.iter().zip(names) {
+            let values = name.as_deref().and_then(|name| state.get(name)).map_or(&[][..], |array| array.view().words());
+            slot.overwrite(&mut self.state[row * program.state_len..])
+                .copy_from_slice(&values[source * slot.len()..][..slot.len()]);
+        }
+        self.positions[row] =
+            state.get(POSITION).and_then(Array::as_i64).map_or(0, |positions| positions[source] as usize);
+    }
+}
+
+impl fmt::Debug for ModelStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ModelStream")
+            .field("rows", &self.rows())
+            .field("input_size", &self.input_size())
+            .field("output_size", &self.output_size())
+            .finish_non_exhaustive()
+    }
+}

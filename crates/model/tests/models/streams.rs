@@ -1,0 +1,117 @@
+//! Any graph that is causal along time streams, with the bits of a whole run.
+
+use recurra_model::{Array, Framing, Model, ModelStream, Result, StreamState};
+
+use crate::cases::{self, Case};
+use crate::protobuf::Onnx;
+use crate::support::{array, assert_refused, floats, load, noise, run};
+
+const CAUSAL: &[u8] = include_bytes!("../files/causal.zip");
+
+/// Swaps the first two of three axes.
+fn swapped(array: &Array) -> Vec<f32> {
+    let [rows, steps, size] = array.shape()[..] else { panic!("{:?} is no batch of sequences", array.shape()) };
+    let place = |index| (index % rows * steps + index / rows) * size;
+    (0..steps * rows).flat_map(|index| &floats(array)[place(index)..][..size]).copied().collect()
+}
+
+/// Steps some rows, which must not allocate.
+fn advance(stream: &mut ModelStream, rows: &[usize], block: &[f32]) -> Result<Vec<f32>> {
+    let steps = stream.output_steps(rows[0], block.len() / rows.len() / stream.input_size());
+    let (mut output, mut outcome) = (vec![f32::NAN; steps * rows.len() * stream.output_size()], Ok(()));
+    assert_eq!(allocation_counter::measure(|| outcome = stream.process_rows(rows, block, &mut output)).count_total, 0);
+    outcome.map(|()| output)
+}
+
+/// Runs `check` on each model, with its input and its whole output, and reports all that fail.
+fn for_each_graph(check: impl Fn(&Model, &Array, &Array, &mut fastrand::Rng) -> Result<bool>) {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let failures = Vec::from_iter(cases::read(CAUSAL).into_iter().filter_map(|(name, Case { file, runs })| {
+        let (model, inputs) = (load(&file).unwrap(), runs[0].inputs());
+        let outcome = run(&model, &inputs).and_then(|whole| check(&model, inputs[0].1, &whole[0], &mut rng));
+        (!matches!(outcome, Ok(true))).then(|| format!("{name}: {outcome:?}"))
+    }));
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn random_causal_graphs_give_the_answers_of_onnx_runtime() {
+    cases::check_all(&cases::read(CAUSAL), 2e-4);
+}
+
+#[test]
+fn random_blocks_give_the_bits_of_a_whole_run() {
+    for_each_graph(|model, x, whole, rng| {
+        let (mut stream, input, mut is_same) = (model.stream(3)?, swapped(x), true);
+        for longest in [1, 9, 90] {
+            let (mut rest, mut output) = (&input[..], Vec::new());
+            while !rest.is_empty() {
+                let block = rest.split_off(..(rng.usize(0..=longest) * 3 * stream.input_size()).min(rest.len()));
+                output.extend(advance(&mut stream, &[0, 1, 2], block.unwrap())?);
+            }
+            output.extend(stream.finish()?);
+            let (silence, output) = output.split_at(stream.delay() * 3 * stream.output_size());
+            is_same &= silence.iter().all(|&value| value == 0.0) && output == swapped(whole);
+        }
+        Ok(is_same)
+    });
+}
+
+#[test]
+fn rows_step_separately_and_their_state_survives_copies_bytes_and_the_reset_of_another() {
+    for_each_graph(|model, x, whole, rng| {
+        let mut stream = model.stream(4)?;
+        let mut rest = Vec::from_iter(floats(x).chunks(floats(x).len() / 3));
+        let (size, mut outputs) = (stream.input_size(), vec![Vec::new(); 3]);
+        while let Some(row) = rng.choice(Vec::from_iter((0..3).filter(|&row| !rest[row].is_empty()))) {
+            let len = (rng.usize(1..30) * size).min(rest[row].len());
+            outputs[row].extend(advance(&mut stream, &[row], rest[row].split_off(..len).unwrap())?);
+            match rng.usize(..6) {
+                0 => stream = stream.try_clone()?,
+                1 => {
+                    let bytes = stream.state().to_bytes();
+                    stream.reset();
+                    stream.set_state(&StreamState::from_bytes(&bytes)?)?;
+                }
+                2 => stream.reset_row(3)?,
+                _ => _ = advance(&mut stream, &[3], &vec![1.0; size])?,
+            }
+        }
+        let (mut alone, state) = (model.stream(1)?, stream.state());
+        for (row, output) in outputs.iter_mut().enumerate() {
+            alone.set_row(0, &state, row)?;
+            output.extend(alone.finish()?);
+            output.drain(..alone.delay() * alone.output_size());
+        }
+        Ok(outputs.concat() == floats(whole))
+    });
+}
+
+#[test]
+fn a_model_that_needs_the_whole_sequence_is_refused_by_its_node() {
+    let one = array(&[1, 1, 1], &[1.0]);
+    let rnn = Onnx::new("RNN", &["y"]).shaped_input("x", &[0, 1, 1]).stored("W", &one).stored("R", &one);
+    assert!(load(&rnn.file()).unwrap().stream(1).is_ok());
+    assert_refused(load(&rnn.string("direction", "reverse").file()).unwrap().stream(1), &["RNN"]);
+}
+
+#[test]
+fn a_packed_framing_makes_a_model_of_frames_take_blocks_of_any_length() {
+    let file = Onnx::new("Add", &["y"]).shaped_input("x", &[1, 6]).shaped_input("state", &[1, 6]).file();
+    let framing = Framing::new(6).with_hop(4).with_feedback("y", "state");
+    let model = load(&load(&file).unwrap().with_framing(framing.clone()).unwrap().to_bytes().unwrap()).unwrap();
+    assert_eq!(model.framing(), Some(&framing));
+
+    let samples = noise(&[400], 1);
+    let frames = Vec::from_iter([&[0.0; 2], floats(&samples)].concat().windows(6).step_by(4).flatten().copied());
+    let mut session = model.session(1).with_feedback("y", "state").unwrap();
+    let mut one = |frame| floats(&session.run(&[("x", &array(&[1, 6], frame))]).unwrap()[0].1).to_vec();
+    let expected = Vec::from_iter(frames.chunks(6).flat_map(&mut one));
+    session.reset();
+    assert_eq!(floats(&session.run_frames(&[("x", array(&[100, 1, 6], &frames).view())]).unwrap()[0].1), expected);
+    for block in [1, 3, 4, 50, 400] {
+        let mut stream = model.stream(1).unwrap();
+        let found = floats(&samples).chunks(block).flat_map(|block| advance(&mut stream, &[0], block).unwrap());
+        assert_eq!(Vec::from_iter(found), expected, "blocks of {block}");
+    }
+}
