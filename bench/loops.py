@@ -69,7 +69,7 @@ def model(form: str, size: int, rows: int) -> bytes:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program")
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=30)
     arguments = parser.parse_args()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
@@ -83,10 +83,10 @@ def main() -> None:
             for _ in range(arguments.rounds):
                 for form, file in files.items():
                     (path := Path(folder, f"{form}.onnx")).write_bytes(file)
-                    command = [arguments.program, "bench", path, "--input", data, "--json", "--seconds", "0.2"]
+                    command = [arguments.program, "bench", path, "--input", data, "--json", "--seconds", "0.05"]
                     own = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["median_us"]
                     session = onnxruntime.InferenceSession(file, options)
-                    times[form].append((own, timing.median_us(lambda: session.run(None, {"x": x}), 0.2)))  # noqa: B023
+                    times[form].append((own, timing.median_us(lambda: session.run(None, {"x": x}), 0.05)))  # noqa: B023
             best = {form: np.min(pairs, axis=0) for form, pairs in times.items()}
             for form, (own, peer) in best.items():
                 ratio = own / best["stock"][0]

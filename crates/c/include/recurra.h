@@ -217,14 +217,24 @@ void recurra_session_free(struct RecurraSession *session);
 // Why the last call that failed on this thread did so, or "". It is valid until the next one fails.
 const char *recurra_error_message(void);
 
-// Creates a stream of `rows` rows, for an amp model or a forward stack. Other models stream through a session.
+// Creates a stream of `rows` rows, for any model that is causal along time, or whose packed file stores its frames.
 enum RecurraStatus recurra_stream_new(const struct RecurraModel *model, size_t rows, struct RecurraStream **stream);
+
+// Creates another stream that goes on from where `stream` is.
+enum RecurraStatus recurra_stream_copy(const struct RecurraStream *stream, struct RecurraStream **copy);
 
 // The values that a row takes at each step, or 0 for null. In an amp model the first is audio, and the rest are knobs.
 size_t recurra_stream_input_size(const struct RecurraStream *stream);
 
 // The values that a row gives at each step, or 0 for null.
 size_t recurra_stream_output_size(const struct RecurraStream *stream);
+
+// The steps that `row` gives for its next `steps` steps of input, or 0 for null or a row that there is not. They are as
+// many, unless the model has strides or frames, or gives only its last step.
+size_t recurra_stream_output_steps(const struct RecurraStream *stream, size_t row, size_t steps);
+
+// The steps by which the output lags, as the model looks ahead, or 0 for null. It begins with so many steps of zeros.
+size_t recurra_stream_delay(const struct RecurraStream *stream);
 
 // Advances by any number of steps, from [steps, rows, input size] to [steps, rows, output size]. Lengths count floats.
 // The output may be the input itself, but must not overlap it otherwise.
@@ -239,6 +249,32 @@ enum RecurraStatus recurra_stream_run(struct RecurraStream *stream,
 
 // Returns every row to the model's initial state. It is real-time safe.
 enum RecurraStatus recurra_stream_reset(struct RecurraStream *stream);
+
+// Returns one row to the model's initial state. It is real-time safe.
+enum RecurraStatus recurra_stream_reset_row(struct RecurraStream *stream, size_t row);
+
+// As recurra_stream_run, for only these `count` rows, in this order. The output must not overlap the input.
+enum RecurraStatus recurra_stream_run_rows(struct RecurraStream *stream,
+                                           const size_t *rows,
+                                           size_t count,
+                                           const float *input,
+                                           size_t input_length,
+                                           float *output,
+                                           size_t output_length);
+
+// Sets `length` to the values that the model still owes at the end of its input. If `output` is not null, it must have
+// room for that many in `capacity`: it gets them, and the stream starts again.
+enum RecurraStatus recurra_stream_finish(struct RecurraStream *stream, float *output, size_t capacity, size_t *length);
+
+// Sets `length` to the bytes of the stream's state. If `bytes` is not null, it must have room for that many in
+// `capacity`, and gets them.
+enum RecurraStatus recurra_stream_save(const struct RecurraStream *stream,
+                                       uint8_t *bytes,
+                                       size_t capacity,
+                                       size_t *length);
+
+// Continues from the bytes that a stream of the same model and number of rows saved.
+enum RecurraStatus recurra_stream_restore(struct RecurraStream *stream, const uint8_t *bytes, size_t length);
 
 // Frees a stream.
 void recurra_stream_free(struct RecurraStream *stream);

@@ -184,3 +184,31 @@ fn a_session_streams_a_layer_through_feedback_without_allocating() {
         recurra_session_free(session);
     }
 }
+
+#[test]
+fn a_stream_is_copied_saved_restored_and_stepped_by_row() {
+    let (stream, mut copy, dry) = (amp_stream(2), null_mut(), [0.5_f32; 8]);
+    let step = |stream, row: usize| {
+        let mut wet = [f32::NAN; 8];
+        ok(unsafe { recurra_stream_run_rows(stream, &row, 1, dry.as_ptr(), 8, wet.as_mut_ptr(), 8) });
+        wet
+    };
+    unsafe {
+        assert_eq!((recurra_stream_delay(stream), recurra_stream_output_steps(stream, 1, 8)), (0, 8));
+        let (first, mut length) = (step(stream, 1), 0);
+        ok(recurra_stream_copy(stream, &mut copy));
+        ok(recurra_stream_save(stream, null_mut(), 0, &mut length));
+        let mut bytes = vec![0_u8; length];
+        ok(recurra_stream_save(stream, bytes.as_mut_ptr().cast(), length, &mut length));
+        let second = step(stream, 1);
+        assert!(second != first && second == step(copy, 1) && first == step(stream, 0));
+        ok(recurra_stream_restore(stream, bytes.as_ptr().cast(), length));
+        assert_eq!(step(stream, 1), second);
+        ok(recurra_stream_reset_row(stream, 1));
+        assert_eq!(step(stream, 1), first);
+        invalid(recurra_stream_reset_row(stream, 2), "row");
+        ok(recurra_stream_finish(stream, null_mut(), 0, &mut length));
+        assert_eq!(length, 0);
+        [stream, copy].into_iter().for_each(|stream| recurra_stream_free(stream));
+    }
+}

@@ -155,3 +155,15 @@ fn a_keras_model_takes_a_table_under_any_name_and_packs() {
 fn frames_are_refused_where_they_would_lose_a_state() {
     folder().fail("run amp.json --input x.csv --window 4 --output y.csv", 1, &["--window", "state again"]);
 }
+
+#[test]
+fn a_packed_file_keeps_its_frames() {
+    let folder = folder();
+    audio::write_floats(&folder, 1, 8000, &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
+    folder.succeed("pack add.onnx --feedback y=state --window 3 --output add.recurra");
+    folder.succeed("run add.recurra --input in.wav --output out.wav");
+    assert_eq!(audio::read(&folder).1, [1.0, 2.0, 3.0, 5.0, 7.0, 9.0]);
+    folder.succeed("pack add.onnx --feedback y=state --window 3 --delay 2 --output late.recurra");
+    folder.succeed("run late.recurra --input in.wav --output out.wav");
+    assert_eq!(audio::read(&folder).1, [3.0, 5.0, 7.0, 9.0, 5.0, 7.0]);
+}

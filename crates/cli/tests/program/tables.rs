@@ -199,3 +199,13 @@ fn faults_name_their_line() {
     folder.write("in.csv", "level\nabout 1.5\n2.5\n3.5\n");
     folder.fail("run copy1.json --input in.csv --output out.csv", 1, &["line 2", "about 1.5"]);
 }
+
+#[test]
+fn words_below_the_names_are_not_taken_for_units() {
+    let folder = Folder::new();
+    for (columns, table) in [(1, "load\nbroken\n1.5\n2\n"), (2, "left,right\nerror,offline\n1.5,2\n3,4\n")] {
+        folder.write("in.csv", table);
+        folder.fail(&format!("run copy{columns}.json --input in.csv --output out.csv"), 1, &["line 2", "--header"]);
+        assert_eq!(read(&folder, columns, table, "--header")[..2], [1.5, 2.0]);
+    }
+}

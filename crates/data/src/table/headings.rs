@@ -69,6 +69,25 @@ impl<'a> Body<'a> {
         }
     }
 
+    /// Fails if a row of plain words below the names could as well be a step whose values are faulty. Where the steps
+    /// have dates or labels, those tell.
+    pub(super) fn check_second_header(&self, row: &TableRow, above: &TableRow, options: &Options) -> Result<()> {
+        let names = Vec::from_iter(above.texts());
+        let names_all =
+            names.iter().enumerate().all(|(index, name)| !name.is_empty() && !names[..index].contains(name));
+        let is_unit = |text: &str| text.chars().count() <= 2 || text.contains(['(', '[', '/', '%', '°', '^']);
+        let has_units = row.texts().any(|text| !text.is_empty() && is_unit(&text));
+        if self.is_numeric(0) && names_all && !is_sentence(above) && !has_units && options.has_header != Some(true) {
+            bail!(
+                "line {}: `{:.40}` could be a second header, or a step whose values are not numbers; \
+                 pass --header if it is a header",
+                row.line,
+                Vec::from_iter(row.texts().take(20)).join(&char::from(self.delimiter).to_string())
+            );
+        }
+        Ok(())
+    }
+
     /// Whether a `header` that is one field short lacks the first. R has no field above its row names, nor pandas above
     /// its index in a table of blanks. But a title above two columns is as short.
     fn has_unnamed_index(&self, header: &TableRow) -> bool {

@@ -93,6 +93,9 @@ impl TableLayout {
         let is_title = |row: &TableRow| has_number(row) || row.width() > headers[0].width().max(body.width);
         headers.truncate(headers.iter().skip(1).position(is_title).map_or(usize::MAX, |count| count + 1));
         headers.reverse();
+        if let [.., above, last] = &headers[..] {
+            body.check_second_header(last, above, options)?;
+        }
         if headers.is_empty() && start > 0 {
             start += top[start..numbered].iter().take_while(|row| row.width() == 0).count();
         }

@@ -12,6 +12,8 @@ use crate::graph::plan::{Planned, Runner};
 use crate::inputs::{Carried, InputList, Inputs, SequenceSize, find_port};
 use crate::{Array, ArrayView, Error, Model, ModelStream, Port, Result};
 
+type Outputs = Vec<(String, Array)>;
+
 /// Runs a [`Model`] over named arrays, reusing its memory from run to run.
 ///
 /// No state carries over between runs, except through [feedback](Session::with_feedback). On one thread, a run on
@@ -20,12 +22,12 @@ pub struct Session {
     model: Model,
     runner: Runner,
     /// The model's, and then any state slots.
-    outputs: Vec<(String, Array)>,
+    outputs: Outputs,
     carried: Vec<Carried>,
     /// Whether it carries the states of stateful layers.
     has_slots: bool,
     /// The loop over frames, the names of the inputs that it was made for, and its outputs.
-    frames: Option<(Planned, Vec<String>, Vec<(String, Array)>)>,
+    frames: Option<(Planned, Vec<String>, Outputs)>,
     /// That of an amp model, which is kept while the number of rows stays the same.
     stream: Option<ModelStream>,
     flops: u64,

@@ -34,6 +34,7 @@ pub(crate) struct Op {
 }
 
 #[derive(Clone)]
+#[allow(clippy::large_enum_variant, reason = "ops are few, and last only while a plan is made")]
 pub(crate) enum Kind {
     /// Each read goes to the write of its shape, in order. It has no outer axes.
     Copy,

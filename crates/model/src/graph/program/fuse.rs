@@ -35,8 +35,8 @@ pub(super) fn fuse(ops: Vec<Op>, uses: &Uses) -> Vec<Op> {
         }
         // With all that it reads, or else with one of those, or else alone.
         let count = sources.len();
-        let mut choices =
-            [0..count].into_iter().chain((0..count).filter(|_| count > 1).map(|one| one..one + 1)).chain([0..0]);
+        let singles = (0..count).filter(|_| count > 1).map(|one| one..one + 1);
+        let mut choices = std::iter::once(0..count).chain(singles).chain(std::iter::once(0..0));
         let joined = choices.find_map(|chosen| {
             let members = sources[chosen.clone()].iter().flat_map(|group| &group.members).chain([&op]);
             Some((join(&Vec::from_iter(members), uses)?, chosen))

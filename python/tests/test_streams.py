@@ -1,0 +1,79 @@
+"""The state of a stream, and long calls."""
+
+import copy
+import io
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from onnx import parser
+
+import recurra
+
+AMP = Path(__file__).parents[2] / "examples" / "amp.json"
+
+
+def from_text(graph):
+    return recurra.load(parser.parse_model(f'<ir_version: 10, opset_import: ["": 18]> {graph}').SerializeToString())
+
+
+def test_state_is_read_set_saved_copied_and_reset_by_row():
+    stream, block = recurra.load(AMP).stream(2), np.full((5, 2, 1), 0.5, np.float32)
+    first = stream.process(block)
+    arrays, saved, twin = stream.state, stream.save_state(), copy.copy(stream)
+    second = stream.process(block)
+    assert_array_equal(twin.process(block), second)
+    stream.state = arrays
+    assert_array_equal(stream.process(block), second)
+    stream.load_state(saved)
+    stream.reset(0)
+    assert_array_equal(stream.process(block[:, :1], rows=[1]), second[:, 1:])
+    assert_array_equal(stream.process(block[:, :1], rows=[0]), first[:, :1])
+
+
+class Enhancer(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.gru = torch.nn.Conv1d(3, 4, 5, padding=2), torch.nn.GRU(4, 3, batch_first=True)
+
+    def forward(self, x):
+        return x * self.gru(self.conv(x.transpose(1, 2)).transpose(1, 2))[0].sigmoid()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_export_that_looks_ahead_streams_with_a_delay():
+    torch.manual_seed(0)
+    module, x, file = Enhancer(), torch.randn(1, 40, 3), io.BytesIO()
+    torch.onnx.export(module, (x[:, :10],), file, dynamo=False)
+    stream = recurra.load(file.getvalue()).stream()
+    assert (stream.delay, stream.rate) == (2, (1, 1))
+    blocks = [stream.process(block) for block in np.split(x.numpy().swapaxes(0, 1), [1, 8])]
+    assert_allclose(np.concatenate([*blocks, stream.finish()])[2:, 0], module(x)[0].detach(), atol=1e-5)
+
+
+def test_frames_take_blocks_of_any_length():
+    model = from_text("sums (float[1, 4] x, float[1, 4] state) => (float[1, 4] y) { y = Add(x, state) }")
+    stream = model.stream(feedback={"y": "state"}, window=4)
+    blocks = [stream.process(np.ones(length, np.float32)).ravel() for length in (3, 6, 3)]
+    assert np.concatenate(blocks).tolist() == [1] * 4 + [2] * 4 + [3] * 4
+
+
+def test_a_signal_interrupts_an_endless_loop():
+    model = from_text("""endless (float[64] x, bool on) => (float[64] y) {
+        y = Loop("", on, x) <body = turn (int64 i, bool on2, float[64] a) => (bool again, float[64] b) {
+            b = Cos(a)
+            top = ReduceMax <keepdims = 0> (b)
+            limit = Constant <value_float = 2.0> ()
+            again = Less(top, limit)
+        }>
+    }""")
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            model.run({"x": np.ones(64, np.float32), "on": 1})
+    finally:
+        signal.signal(signal.SIGALRM, previous)
