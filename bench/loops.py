@@ -58,12 +58,14 @@ def model(form: str, size: int, rows: int) -> bytes:
             h2 = Mul o tc
             yt = Identity h2
         """
-        ports = [[port(name, [rows, size]) for name in side.split()] for side in ("h c xt", "h2 c2 yt")]
-        body = helper.make_graph(nodes(step, Split={"axis": 1, "num_outputs": 4}), "step", *ports)
+        given, made = [[port(name, [rows, size]) for name in side.split()] for side in ("h c xt", "h2 c2 yt")]
+        body = helper.make_graph(nodes(step, Split={"axis": 1, "num_outputs": 4}), "step", given, made)
         graph = nodes("hn cn y = Scan h0 c0 x", Scan={"body": body, "num_scan_inputs": 1})
     stored = [numpy_helper.from_array(rng.normal(0, size**-0.5, n).astype("f4"), name) for name, n in shapes.items()]
     whole = helper.make_graph(graph, form, [port("x", [STEPS, rows, size])], [port("y")], stored)
-    return bytes(helper.make_model(whole, opset_imports=[helper.make_opsetid("", 18)], ir_version=10).SerializeToString())
+    return bytes(
+        helper.make_model(whole, opset_imports=[helper.make_opsetid("", 18)], ir_version=10).SerializeToString()
+    )
 
 
 def main() -> None:

@@ -58,7 +58,8 @@ def test_frames_take_blocks_of_any_length():
     model = from_text("sums (float[1, 4] x, float[1, 4] state) => (float[1, 4] y) { y = Add(x, state) }")
     stream = model.stream(feedback={"y": "state"}, window=4)
     blocks = [stream.process(np.ones(length, np.float32)).ravel() for length in (3, 6, 3)]
-    assert np.concatenate(blocks).tolist() == [1] * 4 + [2] * 4 + [3] * 4
+    assert stream.delay == 3
+    assert np.concatenate([*blocks, stream.finish().ravel()]).tolist() == [0] * 3 + [1] * 4 + [2] * 4 + [3] * 4
 
 
 def test_a_signal_interrupts_an_endless_loop():
@@ -77,3 +78,14 @@ def test_a_signal_interrupts_an_endless_loop():
             model.run({"x": np.ones(64, np.float32), "on": 1})
     finally:
         signal.signal(signal.SIGALRM, previous)
+
+
+def test_the_rows_are_not_taken_for_time_where_time_does_not_stream():
+    model = from_text("""mixed (float[B, T, 2] x) => (float[S, 1, 1, 1] y)
+        <int64[3] steps = {-1, 1, 2}, float[1, 1, 2] w = {1, 2}, float[1, 1, 1] r = {1}> {
+        swapped = Transpose <perm = [0, 2, 1]> (x)
+        mixed = Reshape(swapped, steps)
+        y = RNN <hidden_size = 1> (mixed, w, r)
+    }""")
+    with pytest.raises(ValueError, match="streaming"):
+        model.stream()

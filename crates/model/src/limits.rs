@@ -21,6 +21,8 @@ pub(crate) const MAX_SIZE: usize = 1 << 24;
 pub(crate) const MAX_VALUES: usize = (1 << if usize::BITS < 64 { 27 } else { 31 }) / SCALE - 1;
 /// The most turns of a loop that states no count, and ends on a condition that depends on its data.
 pub(crate) const MAX_OPEN_TURNS: i64 = (1 << 24) / SCALE as i64;
+/// The most of those turns that change the shape of what it carries. Each needs a plan, and copies all of that.
+pub(crate) const MAX_GROWING_TURNS: i64 = MAX_OPEN_TURNS >> 8;
 /// The most past values that a stream may keep for a row. No weights back up a dilation.
 pub(crate) const MAX_HISTORY: usize = 1 << 24;
 /// The most axes in a tensor. Loops over them are recursive.

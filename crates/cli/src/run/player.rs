@@ -3,13 +3,13 @@
 use anyhow::Result;
 use recurra_data::Format;
 use recurra_data::source::{Source, block_steps};
-use recurra_model::{Dim, ElementType, ModelStream};
+use recurra_model::{Dim, ElementType, ModelStream, Port, SequencePort};
 
 use super::RunJob;
 use super::pending::Pending;
 use crate::inputs::signal::{self, Signal};
 use crate::inputs::{Opened, layout};
-use crate::terminal::Progress;
+use crate::terminal::{self, Progress};
 
 /// A stream for a run, and the shapes in which its output is read and stored.
 pub(super) struct Playback {
@@ -36,6 +36,14 @@ impl Playback {
         if !suffices || !is_signal || model.framing().is_some() {
             return Ok(None);
         }
+        // A file for one step and any number of rows may mean the steps of a signal as its rows, unless it is a bare layer.
+        if sequence.as_ref().is_some_and(|main| {
+            declared(main, port, 0) == Some(&Dim::Fixed(1)) && !matches!(declared(main, port, 1), Some(Dim::Fixed(_)))
+        }) && !model.is_stateful()
+            && model.layers().len() > 1
+        {
+            return Ok(None);
+        }
         let mut rows = signal::rows(source.as_ref());
         if sequence.is_none() && model.stream(1).is_ok_and(|stream| stream.input_size() == source.width()) {
             rows = None;
@@ -51,7 +59,7 @@ impl Playback {
         // A forecaster that is built for one length would give nonsense for another.
         let has_length = sequence.as_ref().map_or_else(
             || layout::fit(&[source.width(), source.steps()], port).or(layout::fit(source.shape(), port)).is_some(),
-            |main| !matches!(port.shape().and_then(|shape| shape.get(usize::from(main.is_batch_first()))), Some(&Dim::Fixed(own)) if own != source.steps()),
+            |main| !matches!(declared(main, port, 0), Some(&Dim::Fixed(own)) if own != source.steps()),
         );
         let by_step = signal::Axes::of(source.as_ref(), steps, rows).shape(features);
         let leading = own.windows(3).take_while(|sizes| sizes[0] == 1).count();
@@ -73,6 +81,13 @@ impl Playback {
             (None, _) if has_length => [own.clone(), own],
             _ => return Ok(None),
         };
+        if !has_length && !model.is_stateful() {
+            terminal::warn(format_args!(
+                "the model's file declares another length, and all {} steps run as one sequence; \
+                 pass --window to run frames of its own length",
+                source.steps()
+            ));
+        }
         Ok(Some(Self { stream: stream.with_threads(job.threads)?, shapes }))
     }
 
@@ -94,6 +109,11 @@ impl Playback {
         let blocks = Blocks { stream, signal, unread, block: Vec::new(), warm_up, progress };
         Ok(Player { blocks, shapes, pending: Pending::skipping(late) })
     }
+}
+
+/// What the file says of the steps of its main input, if `axis` is 0, or of its rows, if that is 1.
+fn declared<'a>(main: &SequencePort, port: &'a Port, axis: usize) -> Option<&'a Dim> {
+    port.shape()?.get(axis ^ usize::from(main.is_batch_first()))
 }
 
 /// Plays a signal through a model, holding one block of it at a time.

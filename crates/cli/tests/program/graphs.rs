@@ -167,3 +167,15 @@ fn a_packed_file_keeps_its_frames() {
     folder.succeed("run late.recurra --input in.wav --output out.wav");
     assert_eq!(audio::read(&folder).1, [3.0, 5.0, 7.0, 9.0, 5.0, 7.0]);
 }
+
+#[test]
+fn a_series_is_not_guessed_to_be_the_steps_of_a_model_for_one_step() {
+    let (folder, one) = (folder(), Array::from_f32([1, 1, 1], vec![1.0]).unwrap());
+    for (name, shape) in [("rows.onnx", [1, 0, 1]), ("short.onnx", [2, 1, 1])] {
+        let rnn = Onnx::new("RNN", &["y"]).shaped_input("x", &shape).stored("W", &one).stored("R", &one);
+        let head = rnn.default("V", &Array::from_f32([1, 1], vec![2.0]).unwrap()).then("MatMul", &["y", "V"], "z");
+        folder.write(name, head.file());
+    }
+    folder.fail("run rows.onnx --input x.csv --output y.csv", 1, &["shape"]);
+    assert!(folder.succeed("run short.onnx --input x.csv --output y.csv").1.contains("another length"));
+}

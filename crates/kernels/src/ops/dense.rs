@@ -7,7 +7,7 @@ use recurra_cells::Activation;
 use crate::arithmetic::{Arithmetic, WeightType};
 use crate::gemm::matrix::{Columns, Matrix, Offsets};
 use crate::gemm::select::gemm_kernels;
-use crate::gemm::tiling::Gemm;
+use crate::gemm::tiling::{Gemm, Tiling};
 use crate::memory::buffer::{Buffer, OutOfMemory};
 use crate::memory::rows::{Rows, RowsMut};
 use crate::memory::strided::Strided;
@@ -29,6 +29,8 @@ struct AlignedTile(MaybeUninit<[f32; TILE]>);
 pub struct DenseKernel {
     matrix: Matrix,
     activation: Map,
+    /// Whether a product can be left where it is wanted: there is no activation, and no column is padding.
+    is_direct: bool,
 }
 
 impl DenseKernel {
@@ -44,7 +46,8 @@ impl DenseKernel {
         assert!(inputs > 0 && outputs > 0, "a size is zero");
         let columns = Columns::new(target, 1, outputs);
         let matrix = Matrix::place(gemm_kernels(target, arithmetic), columns, inputs, &mut Offsets::default());
-        Self { matrix, activation: Map::new(target, Unary::Activation(activation)) }
+        let is_direct = activation == Activation::Identity && columns.span(columns.blocks) == outputs;
+        Self { matrix, activation: Map::new(target, Unary::Activation(activation)), is_direct }
     }
 
     /// The values that its packed weights take.
@@ -75,10 +78,10 @@ impl DenseKernel {
     /// # Panics
     /// If a slice is too short.
     pub fn run(&self, packed: &[f32], rows: usize, to: RowsMut, from: Rows) {
-        self.run_with(packed, rows, to, from, &mut []);
+        self.run_with(packed, (rows, false), to, from, &mut []);
     }
 
-    fn run_with(&self, packed: &[f32], rows: usize, to: RowsMut, from: Rows, scratch: &mut [f32]) {
+    fn run_with(&self, packed: &[f32], (rows, backwards): (usize, bool), to: RowsMut, from: Rows, scratch: &mut [f32]) {
         let (matrix, columns) = (&self.matrix, &self.matrix.columns);
         let (to, from) = (to.checked([rows, columns.units]), from.checked([rows, matrix.depth]));
         assert!(packed.len() >= matrix.len() && scratch.len() >= self.scratch_len(rows), "a slice is too short");
@@ -92,6 +95,12 @@ impl DenseKernel {
             let rows = band.len();
             // SAFETY: the band is within the rows, and the scratch was checked.
             let a = unsafe { matrix.encode(from.at(band.start, 0), rows, scratch, None) };
+            if self.is_direct && matches!(Tiling::choose(rows, matrix), Tiling::AcrossPanels) {
+                let product = Gemm { backwards, ..Gemm::new(a, to.at(band.start, 0), rows) };
+                // SAFETY: `to` was checked, and has all the columns of the blocks.
+                unsafe { product.run_as(Tiling::AcrossPanels, matrix, packed, 0..columns.blocks) };
+                continue;
+            }
             for granules in Partition::new(columns.granules(), self.band() / rows).iter() {
                 let blocks = columns.blocks_of(granules);
                 let (first, stride) = (columns.span(blocks.start), columns.span(blocks.len()));
@@ -99,7 +108,7 @@ impl DenseKernel {
                     (Strided::new(tile.0.as_mut_ptr().cast(), TILE, stride), stride.min(columns.units - first));
                 // SAFETY: the shares are cut to fit the tile, which the product fills before it is read.
                 unsafe {
-                    Gemm::new(a, c, rows).run(matrix, packed, blocks);
+                    Gemm { backwards, ..Gemm::new(a, c, rows) }.run(matrix, packed, blocks);
                     self.activation.run_unchecked([rows, width], to.at(band.start, first), c);
                 }
             }
@@ -220,6 +229,14 @@ impl PackedDense {
     /// # Panics
     /// If a slice is too short.
     pub fn run(&self, rows: usize, to: RowsMut, from: Rows, scratch: &mut [f32]) {
-        self.multiplier.run_with(&self.packed, rows, to, from, scratch);
+        self.run_in_turn(0, rows, to, from, scratch);
+    }
+
+    /// [`PackedDense::run`] in a `turn` of a loop. Each turn starts with the weights that the last left in the cache.
+    ///
+    /// # Panics
+    /// If a slice is too short.
+    pub fn run_in_turn(&self, turn: usize, rows: usize, to: RowsMut, from: Rows, scratch: &mut [f32]) {
+        self.multiplier.run_with(&self.packed, (rows, turn % 2 == 1), to, from, scratch);
     }
 }

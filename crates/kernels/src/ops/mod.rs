@@ -4,7 +4,9 @@
 
 pub(crate) mod dense;
 pub(crate) mod fold;
+pub(crate) mod instruction;
 pub(crate) mod pointwise;
 pub(crate) mod program;
 pub(crate) mod special;
+mod standardize;
 pub(crate) mod stencil;

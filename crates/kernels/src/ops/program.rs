@@ -7,74 +7,15 @@ use std::mem::MaybeUninit;
 
 use crate::memory::buffer::LINE;
 use crate::memory::strided::{Strided, assert_len_holds};
-use crate::ops::fold::{Reduction, RowFold, RowFoldArgs};
-use crate::ops::pointwise::{Binary, Map, MapArgs, PointwiseOperands, Select, SelectArgs, Unary, Zip, ZipArgs};
+use crate::ops::fold::{RowFold, RowFoldArgs};
+use crate::ops::instruction::{Function, Instruction, Operand, Origin};
+use crate::ops::pointwise::{Map, MapArgs, PointwiseOperands, Select, SelectArgs, Zip, ZipArgs};
+use crate::ops::standardize::{Standardize, StandardizeArgs};
 use crate::simd::isa::Target;
 use crate::simd::vector::EntryPoint;
 
 /// The values that a tile's temporaries may take together: 8 KiB.
 const TILE: usize = 2048;
-
-/// What is computed from the values at one place, or in one row.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Function {
-    /// Of one operand.
-    Map(Unary),
-    /// Of two.
-    Zip(Binary),
-    /// The second operand where the first is 1, and the third where it is 0.
-    Select,
-    /// One value for each row of its operand.
-    Fold(Reduction),
-}
-
-impl Function {
-    fn arity(self) -> usize {
-        match self {
-            Self::Map(_) | Self::Fold(_) => 1,
-            Self::Zip(_) => 2,
-            Self::Select => 3,
-        }
-    }
-}
-
-/// The matrix that an operand is some columns of.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Origin {
-    /// One of the program's sources.
-    Source(usize),
-    /// The result of an earlier instruction.
-    Instruction(usize),
-}
-
-/// What an instruction reads.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Operand {
-    /// The matrix.
-    pub origin: Origin,
-    /// Its first column there.
-    pub column: usize,
-    /// Whether that column stands for all. Some operand of each instruction does not.
-    pub repeats: bool,
-}
-
-/// One line of a [`TileProgram`].
-#[derive(Clone, Debug, PartialEq)]
-pub struct Instruction {
-    /// What it computes.
-    pub function: Function,
-    /// The columns of its operands.
-    pub width: usize,
-    /// As many as the function takes.
-    pub operands: Vec<Operand>,
-}
-
-impl Instruction {
-    /// The columns of its result.
-    pub fn result_width(&self) -> usize {
-        if matches!(self.function, Function::Fold(_)) { 1 } else { self.width }
-    }
-}
 
 /// Instructions over matrices that all have the same rows, compiled for one instruction set.
 pub struct TileProgram {
@@ -89,6 +30,7 @@ pub struct TileProgram {
     tile: [usize; 2],
     scratch: usize,
     entries: (EntryPoint<MapArgs>, EntryPoint<ZipArgs>, EntryPoint<SelectArgs>, EntryPoint<RowFoldArgs>),
+    standardize: EntryPoint<StandardizeArgs>,
 }
 
 #[derive(Clone, Copy)]
@@ -101,12 +43,13 @@ struct Array {
 }
 
 struct Code {
-    function: Function,
+    /// There is none if it is a [`Standardize`].
+    function: Option<Function>,
     width: usize,
     /// Whether the tile's rows can be taken as one.
     is_flat: bool,
     to: Address,
-    from: [Address; 3],
+    from: [Address; 4],
 }
 
 #[derive(Clone, Copy, Default)]
@@ -154,21 +97,30 @@ impl TileProgram {
             Some(result) => array(sources.len() + result),
             None => temporaries[places[line]],
         };
-        let compile = |(index, line): (usize, &Instruction)| {
-            let (to, mut from) = (written(index), [Address::default(); 3]);
-            for (from, &Operand { origin, column, repeats }) in from.iter_mut().zip(&line.operands) {
-                let matrix = match origin {
-                    Origin::Source(source) => array(source),
-                    Origin::Instruction(other) => written(other),
-                };
-                *from = Address { offset: matrix.offset + column, repeats, ..matrix };
+        let address = |&Operand { origin, column, repeats }: &Operand| {
+            let matrix = match origin {
+                Origin::Source(source) => array(source),
+                Origin::Instruction(other) => written(other),
+            };
+            Address { offset: matrix.offset + column, repeats, ..matrix }
+        };
+        let (mut code, mut index) = (Vec::new(), 0);
+        while let Some(line) = instructions.get(index) {
+            if let Some(operands) = Standardize::find(instructions, index, results) {
+                index += Standardize::LEN;
+                let (to, from) = (written(index - 1), operands.each_ref().map(address));
+                code.push(Code { function: None, width: line.width, is_flat: false, to, from });
+                continue;
             }
+            let (to, from) =
+                (written(index), std::array::from_fn(|at| line.operands.get(at).map(address).unwrap_or_default()));
             let has_no_gaps = |address: &Address| address.stride == if address.repeats { 0 } else { line.width };
             let is_flat = !is_fold(line) && from[..line.operands.len()].iter().chain([&to]).all(has_no_gaps);
-            Code { function: line.function, width: line.width, is_flat, to, from }
-        };
+            code.push(Code { function: Some(line.function), width: line.width, is_flat, to, from });
+            index += 1;
+        }
         Self {
-            code: instructions.iter().enumerate().map(compile).collect(),
+            code,
             arrays,
             sources: sources.len(),
             uniform: uniform.then_some(width),
@@ -181,6 +133,7 @@ impl TileProgram {
                 target.entry::<Select>(),
                 target.entry::<RowFold>(),
             ),
+            standardize: target.entry::<Standardize>(),
         }
     }
 
@@ -247,19 +200,20 @@ impl TileProgram {
             let view = |&Address { array, offset, stride, .. }| Strided { stride, ..corners[array].at(0, offset) };
             let (to, a, own) = (view(to), view(&from[0]), if self.uniform.is_some() { columns } else { width });
             let size = if is_flat && own == width { [1, rows * width] } else { [rows, own] };
-            to.debug_assert_spans(size[0], if matches!(function, Function::Fold(_)) { 1 } else { size[1] });
+            to.debug_assert_spans(size[0], if matches!(function, Some(Function::Fold(_))) { 1 } else { size[1] });
             // SAFETY: the target vouched for the CPU, and `new` checked that each operand is within its matrix.
             unsafe {
                 match function {
-                    Function::Map(unary) => map(&MapArgs(unary, PointwiseOperands { size, to, a, b: a })),
-                    Function::Zip(binary) => {
+                    Some(Function::Map(unary)) => map(&MapArgs(unary, PointwiseOperands { size, to, a, b: a })),
+                    Some(Function::Zip(binary)) => {
                         let operands = PointwiseOperands { size, to, a, b: view(&from[1]) };
                         zip(&ZipArgs(binary, operands, [from[0].repeats, from[1].repeats]));
                     }
-                    Function::Select => {
-                        select(&SelectArgs { size, to, from: from.each_ref().map(|from| (view(from), from.repeats)) });
+                    Some(Function::Select) => {
+                        select(&SelectArgs { size, to, from: [0, 1, 2].map(|at| (view(&from[at]), from[at].repeats)) });
                     }
-                    Function::Fold(reduction) => fold(&RowFoldArgs { reduction, size, to, from: a }),
+                    Some(Function::Fold(reduction)) => fold(&RowFoldArgs { reduction, size, to, from: a }),
+                    None => (self.standardize)(&StandardizeArgs { size, to, from: from.each_ref().map(view) }),
                 }
             }
         }

@@ -78,7 +78,9 @@ for seed in range(int(sys.argv[1]) if sys.argv[1:] else 60):
     g.opset, size = 18, g.pick(1, 2, 5)
     y = x = g.input(g.values([3, 83, size]))
     g.shapes[x] = ["rows", "steps", size]
-    layers = [g.pick(dense, recurrent, leaky, convolution, convolution, pooling, norm, skip) for _ in range(g.int(0, 3))]
+    layers = [
+        g.pick(dense, recurrent, leaky, convolution, convolution, pooling, norm, skip) for _ in range(g.int(0, 3))
+    ]
     layers.insert(g.int(0, len(layers)), g.pick(recurrent, leaky))
     for layer in layers:
         y, size = layer(g, y, size)

@@ -5,7 +5,7 @@ use recurra_model::Error;
 use crate::cases;
 use crate::support::{array, assert_refused, load, noise};
 
-const LOOPS: &[u8] = include_bytes!("../files/loops.zip");
+pub const LOOPS: &[u8] = include_bytes!("../files/loops.zip");
 
 #[test]
 fn loops_of_every_kind_give_the_answers_of_onnx_runtime() {

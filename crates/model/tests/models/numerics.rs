@@ -6,7 +6,7 @@ use recurra::Precision;
 use recurra_model::{LoadOptions, Model};
 
 use crate::protobuf::Onnx;
-use crate::support::{array, assert_refused, floats, load, run};
+use crate::support::{array, assert_refused, floats, load, noise, run};
 
 fn node(operator: &str) -> Onnx {
     Onnx::new(operator, &["Y"]).input("X")
@@ -140,5 +140,18 @@ fn a_transposed_convolution_that_strides_past_its_window_is_padded_as_specified(
         let graph = node("ConvTranspose").stored("W", &array(&[1, 1, taps], &[1.0, 10.0][..taps]));
         let found = apply(&graph.ints("strides", &[3]).string("auto_pad", mode), &[1, 1, 3], &[1.0, 2.0, 3.0]);
         assert_eq!(found, expected.map(|value| value as f32), "{mode}");
+    }
+}
+
+#[test]
+fn a_layer_norm_has_the_same_bits_in_one_kernel_as_in_its_parts() {
+    for width in [2, 7, 16, 33, 100, 256] {
+        let (x, scale) = (noise(&[5, width], 1), noise(&[width], 2));
+        // Asking for the mean keeps the parts apart.
+        let [whole, parts] = [&["y"][..], &["y", "mean"]].map(|outputs| {
+            let file = Onnx::new("LayerNormalization", outputs).input("x").stored("scale", &scale).file();
+            run(&load(&file).unwrap(), &[("x", &x)]).unwrap().remove(0)
+        });
+        assert_eq!(whole, parts);
     }
 }

@@ -86,6 +86,22 @@ fn files_of_version_1_open_whole() {
     }
 }
 
+#[test]
+fn files_of_version_2_open_whole() {
+    let (looped, framed) = (include_bytes!("../files/v2-loop.recurra"), include_bytes!("../files/v2-frames.recurra"));
+    assert!(looped[8] == 2 && framed[8] == 2);
+    let case = crate::cases::read(crate::loops::LOOPS).remove("listed-0").unwrap();
+    assert_eq!(case.check(&load(looped).unwrap(), 2e-5), Ok(()));
+
+    // It adds each frame of two samples to those before, and scales the sums by a constant. Its delay is one.
+    let (model, mut output) = (load(framed).unwrap(), [0.0; 4]);
+    assert_eq!(model.sample_rate(), Some(8000.0));
+    model.stream(1).unwrap().process(&[1.0, 2.0, 3.0, 4.0], &mut output).unwrap();
+    assert_eq!(output, [0.0, 3.0, 6.0, 12.0]);
+    let amp = load(include_bytes!("../files/v2-chain.recurra")).unwrap();
+    assert_close(&results(&amp), &results(&load(include_bytes!("../files/v1-chain.recurra")).unwrap()), 1e-6, "chain");
+}
+
 #[track_caller]
 fn assert_same_description(found: &Model, expected: &Model) {
     let describe = |model: &Model| {

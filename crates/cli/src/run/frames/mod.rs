@@ -54,6 +54,12 @@ impl Args {
             .with_hop(self.hop.unwrap_or(window))
             .with_padding(!self.no_padding)
             .with_delay(self.delay);
+        if let Some(stored) = stored.filter(|stored| (stored.window(), stored.hop()) != (window, framing.hop())) {
+            crate::terminal::warn(format_args!(
+                "these frames are not those that the file stores: {}",
+                describe(stored)
+            ));
+        }
         let feedback = stored.iter().flat_map(|stored| stored.feedback()).chain(&self.feedback);
         let framing = feedback.fold(framing, |framing, (output, input)| framing.with_feedback(output, input));
         Some(

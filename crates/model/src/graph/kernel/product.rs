@@ -28,7 +28,8 @@ pub(super) fn compile(op: &Op, layers: Arc<[Arc<PackedDense>]>, target: Target) 
     Kernel::new(move |result: &mut [f32], context| {
         let (line, positions) = (starts.columns.turns(context.tokens), context.tokens * per_token);
         if let ([layer], true) = (&layers[..], in_place && starts.is_line()) {
-            layer.run(line, RowsMut::new(result, width), Rows::new(context.reads.get(0), stride), context.scratch);
+            let (to, from) = (RowsMut::new(result, width), Rows::new(context.reads.get(0), stride));
+            layer.run_in_turn(context.reads.place.step, line, to, from, context.scratch);
             return Ok(());
         }
         let (windows, scratch) = context.scratch.split_at_mut(gathered);

@@ -11,7 +11,7 @@ use super::{Key, Pause, Plan, Runner, Start};
 use crate::graph::element::Type;
 use crate::graph::tensor::{Tensor, check_shape};
 use crate::graph::trace::{OpenLoop, Value};
-use crate::limits::{MAX_OPEN_TURNS, MAX_VALUES};
+use crate::limits::{MAX_GROWING_TURNS, MAX_OPEN_TURNS, MAX_VALUES};
 use crate::{Array, Error, Result};
 
 /// About how many operations take as long as finding a turn's plan.
@@ -26,9 +26,13 @@ impl Runner {
         // The runs of each stacked output.
         let mut stacks: Vec<Vec<(Type, Array)>> = vec![Vec::new(); body.outputs.len() - 1 - count];
         let mut last: Option<Arc<Plan>> = None;
+        let (mut entry, mut changes): (Option<Arc<Plan>>, _) = (None, 0);
         for turn in (0..).take_while(|&turn| stated.is_none_or(|most| turn < most)) {
-            if stated.is_none() && turn == MAX_OPEN_TURNS {
-                let reason = format_args!("one that states no count may take {MAX_OPEN_TURNS}, and this had not ended");
+            if stated.is_none() && (turn == MAX_OPEN_TURNS || changes > MAX_GROWING_TURNS) {
+                let reason = format_args!(
+                    "one that states no count may take {MAX_OPEN_TURNS}, or {MAX_GROWING_TURNS} that change its shapes, \
+                     and this had not ended"
+                );
                 return Err(Error::too_large("the turns of a loop", reason));
             }
             self.engine.poll(TURN_WORK)?;
@@ -51,6 +55,9 @@ impl Runner {
                     call.planned.plan(body, start, &pause.bodies, Key::Shapes(carried.to_vec()))
                 },
             )?;
+            if entry.as_ref().is_none_or(|entry| !Arc::ptr_eq(entry, &first)) {
+                (entry, changes) = (Some(Arc::clone(&first)), changes + 1);
+            }
             let plan = last.insert(self.follow(call, body, first)?);
             self.keep_outputs(call, plan)?;
             if !self.end_turn(plan, [base, call.stored(plan.arguments)], count, &mut stacks)? {

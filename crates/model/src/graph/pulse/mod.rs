@@ -153,8 +153,12 @@ fn along_time(planned: &Planned, graph: &Graph) -> Outcome<OneStep> {
         Err(Failure::Length(_)) => 0,
         Ok(_) => -1,
     };
+    // The first axis cannot be trusted for time if a later open one, which would then be the rows, mixes its places.
+    let is_doubtful = |best: &(usize, Outcome<OneStep>), (time, _): &(usize, _)| {
+        has_open && *time == 0 && matches!(best.1, Err(Failure::Refused(_)))
+    };
     let best = outcomes
-        .reduce(|best, other| if merit(&other) > merit(&best) { other } else { best })
+        .reduce(|best, other| if merit(&other) > merit(&best) && !is_doubtful(&best, &other) { other } else { best })
         .expect("there is an axis");
     if merit(&best) < 0 {
         Err(refusal("its main input", "has no axis that can be told for time").into())
