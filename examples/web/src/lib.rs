@@ -12,6 +12,7 @@ use recurra_model::{Array, LoadOptions, Model, ModelStream, SequencePort, Sessio
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
+#[allow(clippy::large_enum_variant, reason = "there is only one")]
 enum Player {
     Stream(ModelStream),
     /// It takes each block as a whole sequence of this many rows.
