@@ -37,11 +37,8 @@ impl Playback {
             return Ok(None);
         }
         // A file for one step and any number of rows may mean the steps of a signal as its rows, unless it is a bare layer.
-        if sequence.as_ref().is_some_and(|main| {
-            declared(main, port, 0) == Some(&Dim::Fixed(1)) && !matches!(declared(main, port, 1), Some(Dim::Fixed(_)))
-        }) && !model.is_stateful()
-            && model.layers().len() > 1
-        {
+        let sizes = sequence.as_ref().map(|main| fixed_sizes(main, port));
+        if sizes == Some([Some(1), None]) && !model.is_stateful() && model.layers().len() > 1 {
             return Ok(None);
         }
         let mut rows = signal::rows(source.as_ref());
@@ -57,9 +54,9 @@ impl Playback {
         let ((own, time), features) = (stream.whole_output(source.steps()), stream.output_size());
         let steps = time.map_or(1, |axis| own[axis]);
         // A forecaster that is built for one length would give nonsense for another.
-        let has_length = sequence.as_ref().map_or_else(
+        let has_length = sizes.map_or_else(
             || layout::fit(&[source.width(), source.steps()], port).or(layout::fit(source.shape(), port)).is_some(),
-            |main| !matches!(declared(main, port, 0), Some(&Dim::Fixed(own)) if own != source.steps()),
+            |[length, _]| length.is_none_or(|length| length == source.steps()),
         );
         let by_step = signal::Axes::of(source.as_ref(), steps, rows).shape(features);
         let leading = own.windows(3).take_while(|sizes| sizes[0] == 1).count();
@@ -111,9 +108,10 @@ impl Playback {
     }
 }
 
-/// What the file says of the steps of its main input, if `axis` is 0, or of its rows, if that is 1.
-fn declared<'a>(main: &SequencePort, port: &'a Port, axis: usize) -> Option<&'a Dim> {
-    port.shape()?.get(axis ^ usize::from(main.is_batch_first()))
+/// The steps and the rows of the main input, where the file fixes them.
+fn fixed_sizes(main: &SequencePort, port: &Port) -> [Option<usize>; 2] {
+    let axes = if main.is_batch_first() { [1, 0] } else { [0, 1] };
+    axes.map(|axis| if let &Dim::Fixed(size) = port.shape()?.get(axis)? { Some(size) } else { None })
 }
 
 /// Plays a signal through a model, holding one block of it at a time.

@@ -30,6 +30,11 @@ impl<'a> Body<'a> {
         field::number(&self.typical.text(column)).is_some()
     }
 
+    /// The start of a row, for a message.
+    fn quote(&self, row: &TableRow) -> String {
+        Vec::from_iter(row.texts().take(20)).join(&char::from(self.delimiter).to_string())
+    }
+
     /// Whether `row` begins with a word where the data does not.
     fn is_led_unusually(&self, row: &TableRow) -> bool {
         !self.is_led_by_word && field::is_word(&row.lead())
@@ -82,7 +87,7 @@ impl<'a> Body<'a> {
                 "line {}: `{:.40}` could be a second header, or a step whose values are not numbers; \
                  pass --header if it is a header",
                 row.line,
-                Vec::from_iter(row.texts().take(20)).join(&char::from(self.delimiter).to_string())
+                self.quote(row)
             );
         }
         Ok(())
@@ -134,7 +139,7 @@ impl<'a> Body<'a> {
             None if (counts || could_be_names) && is_all_names => bail!(
                 "line {}: `{:.40}` could be data, or the names of the columns; pass --header or --no-header",
                 row.line,
-                Vec::from_iter(row.texts().take(20)).join(&char::from(self.delimiter).to_string())
+                self.quote(row)
             ),
             None => Ok(false),
         }

@@ -33,7 +33,7 @@ pub struct Session {
     flops: u64,
 }
 
-fn unwritten(ports: &[Port]) -> Vec<(String, Array)> {
+fn unwritten(ports: &[Port]) -> Outputs {
     ports.iter().map(|port| (port.name().to_owned(), Array::empty())).collect()
 }
 
@@ -134,7 +134,7 @@ impl Session {
 
         let inputs = Inputs { given: InputList::Views(inputs), carried: &self.carried };
         if self.frames.as_ref().is_none_or(|(_, names, _)| !inputs.given.names().eq(names)) {
-            let Planned { graph, target, precision, .. } = serving(&self.model, self.has_slots, inputs);
+            let planned @ Planned { graph, target, precision, .. } = serving(&self.model, self.has_slots, inputs);
             let ports = Vec::from_iter(graph.inputs.iter().map(|input| input.port.clone()));
             let link = |carried: &Carried| {
                 Ok(Link { output: carried.output, input: find_port("input", &ports, carried.name())? })
@@ -148,7 +148,7 @@ impl Session {
                     ports[main].name(),
                 ));
             }
-            serving(&self.model, self.has_slots, inputs).check_operators()?;
+            planned.check_operators()?;
             let graph = graph.over_frames(main, &links);
             let (names, outputs) = (inputs.given.names().map(str::to_owned).collect(), unwritten(&graph.outputs));
             self.frames = Some((Planned::new(graph, *target, precision.clone()), names, outputs));
