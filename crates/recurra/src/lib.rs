@@ -76,6 +76,8 @@ pub use batch::element::Element;
 pub use batch::layout::{Batch, Padding};
 pub use batch::packed_sequence::Packing;
 pub use batch::state::State;
+#[doc(hidden)]
+pub use driver::ShortCalls;
 pub use driver::training::TrainingSize;
 pub use driver::training::tape::Tape;
 pub use error::Error;

@@ -19,6 +19,7 @@ impl ThreadPool {
     }
 
     /// The calling thread and up to `threads - 1` workers: fewer, if the system will not start more.
+    #[inline]
     pub fn team(&mut self, threads: usize) -> Team<'_> {
         let wanted = if cfg!(target_family = "wasm") { 0 } else { threads.saturating_sub(1) };
         while self.workers.len() < wanted {

@@ -7,7 +7,7 @@
 //!    chunk    a few steps: gathered, taken through each layer's kernels in turn, and scattered
 //! ```
 //!
-//! It is safe code, and uses `schedule` and what that does.
+//! A stream's [short] calls skip all that. It is safe code, and uses `schedule` and what that does.
 
 mod call;
 mod inference;
@@ -16,6 +16,7 @@ mod pass;
 mod plan;
 mod ports;
 mod scan;
+mod short;
 mod sink;
 mod states;
 pub(crate) mod training;
@@ -24,4 +25,5 @@ pub(crate) use call::CheckedCall;
 pub(crate) use inference::run;
 pub(crate) use plan::{InferencePlan, useful_threads};
 pub(crate) use ports::{Initial, Ports, StatePort};
+pub use short::ShortCalls;
 pub(crate) use sink::Sink;

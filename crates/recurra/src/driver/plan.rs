@@ -86,6 +86,7 @@ impl InferencePlan {
     }
 
     /// The most steps in a chunk of `rows` rows.
+    #[inline]
     pub(super) fn chunk_steps(&self, rows: usize) -> usize {
         if self.steps <= CHUNK_STEPS { self.steps } else { (CHUNK_TOKENS / rows).clamp(CHUNK_STEPS, self.steps) }
     }

@@ -241,6 +241,7 @@ impl Rnn {
         Ok(bytes)
     }
 
+    #[inline]
     pub(crate) fn slot(&self, layer: usize, direction: usize) -> &PackedLayer {
         &self.0.slots[layer * self.spec().direction().count() + direction]
     }

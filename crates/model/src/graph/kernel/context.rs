@@ -119,7 +119,7 @@ pub(crate) struct Reads<'a> {
 
 impl<'a> Reads<'a> {
     /// The values from the start of an operand on.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get<T: Word>(&self, index: usize) -> &'a [T] {
         let (source, address) = &self.operands[index];
         let start = address.at(self.place);

@@ -3,6 +3,7 @@
 //! A *token* is one step of one row of a loop or a stream. Kernels are given their op with a first axis for the most
 //! tokens that a call has, and each call says how many it does have. A plan without state has one.
 
+mod cell;
 mod context;
 mod copy;
 mod fused;
@@ -13,9 +14,9 @@ use bytemuck::cast_slice_mut;
 use recurra::Rnn;
 use recurra_kernels::Target;
 
+pub(crate) use self::cell::CellKernel;
 pub(crate) use self::context::{Address, Arguments, Context, Engine, Place, Reads, Source};
 pub(crate) use self::copy::Move;
-pub(crate) use self::recurrent::CellKernel;
 use super::element::Word;
 use super::op::{Kind, Op};
 use super::program;

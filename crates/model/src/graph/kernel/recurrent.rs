@@ -18,22 +18,22 @@ use crate::layer_info::stack_flops;
 const PIECE: u64 = 1 << 30;
 
 /// The arrays of one call of the engine. Its masks and lengths, if it has any, are the engine's.
-struct Call<'a> {
-    sizes: [usize; 2],
+pub(super) struct Call<'a> {
+    pub(super) sizes: [usize; 2],
     /// The input and the output, with the strides of their steps and of their rows.
-    x: (&'a [f32], [usize; 2]),
-    y: (&'a mut [f32], [usize; 2]),
+    pub(super) x: (&'a [f32], [usize; 2]),
+    pub(super) y: (&'a mut [f32], [usize; 2]),
     /// Time-major, as the mask is.
-    attention: Option<&'a [f32]>,
+    pub(super) attention: Option<&'a [f32]>,
     /// `h` and `c`, before and after.
-    initial: [&'a mut [f32]; 2],
-    last: [&'a mut [f32]; 2],
+    pub(super) initial: [&'a mut [f32]; 2],
+    pub(super) last: [&'a mut [f32]; 2],
 }
 
 impl Call<'_> {
     /// Takes the steps in pieces if it is long and may be interrupted. That changes no bits.
     #[inline]
-    fn run(mut self, rnn: &Rnn, padding: Padding, work: u64, engine: &mut Engine) -> Result<()> {
+    pub(super) fn run(mut self, rnn: &Rnn, padding: Padding, work: u64, engine: &mut Engine) -> Result<()> {
         let [steps, rows] = self.sizes;
         let can_pause =
             engine.interrupt.is_some() && engine.lengths.is_empty() && rnn.spec().direction() == Direction::Forward;
@@ -83,7 +83,7 @@ impl Call<'_> {
 }
 
 /// The slots of a layer's state, and the size of `h` and of `c` in each.
-fn state_sizes(rnn: &Rnn) -> (usize, [usize; 2]) {
+pub(super) fn state_sizes(rnn: &Rnn) -> (usize, [usize; 2]) {
     let spec = rnn.spec();
     let cell = if spec.cell().kind().has_cell_state() { spec.hidden_size() } else { 0 };
     (spec.layers() * spec.direction().count(), [spec.state_size(), cell])
@@ -91,25 +91,25 @@ fn state_sizes(rnn: &Rnn) -> (usize, [usize; 2]) {
 
 /// Cuts the scratch into pieces of these lengths, each of which starts on a cache line.
 #[inline]
-fn carve<const N: usize>(mut scratch: &mut [f32], lens: [usize; N]) -> [&mut [f32]; N] {
+pub(super) fn carve<const N: usize>(mut scratch: &mut [f32], lens: [usize; N]) -> [&mut [f32]; N] {
     lens.map(|len| &mut scratch.split_off_mut(..len.next_multiple_of(LINE)).expect("the scratch was sized")[..len])
 }
 
-fn carved_len(lens: &[usize]) -> usize {
+pub(super) fn carved_len(lens: &[usize]) -> usize {
     lens.iter().map(|len| len.next_multiple_of(LINE)).sum()
 }
 
 /// A sequence of `[tokens, N, T, width]`, as the engine takes it.
-struct Sequence {
+pub(super) struct Sequence {
     /// Those of its steps and of its rows.
-    strides: [usize; 2],
+    pub(super) strides: [usize; 2],
     /// If it must pass through the scratch: the way there or back, and its size there for each token.
-    transfer: Option<Move>,
-    staged: usize,
+    pub(super) transfer: Option<Move>,
+    pub(super) staged: usize,
 }
 
 impl Sequence {
-    fn new(view: &Tensor, transfer: impl FnOnce() -> Move) -> Self {
+    pub(super) fn new(view: &Tensor, transfer: impl FnOnce() -> Move) -> Self {
         let &[tokens, rows, steps, width] = &view.shape[..] else { unreachable!("a sequence has three axes") };
         match view.try_reshape(&[tokens * rows, steps, width]).filter(|view| width == 1 || view.strides[2] == 1) {
             Some(view) => Self { strides: [view.strides[1], view.strides[0]], transfer: None, staged: 0 },
@@ -119,7 +119,7 @@ impl Sequence {
 }
 
 /// A value for each token of a layer, from a view of `[tokens, N, T]`.
-struct PerToken {
+pub(super) struct PerToken {
     operand: usize,
     /// Over the rows of all tokens.
     rows: Nest<1>,
@@ -127,7 +127,7 @@ struct PerToken {
 }
 
 impl PerToken {
-    fn new(op: &Op, operand: Option<usize>) -> Option<Self> {
+    pub(super) fn new(op: &Op, operand: Option<usize>) -> Option<Self> {
         let view = op.reads.get(operand?).filter(|view| view.len() > 0)?;
         Some(Self {
             operand: operand?,
@@ -141,12 +141,12 @@ impl PerToken {
         (0..steps).for_each(|step| self.rows.for_each_value(tokens, |[row]| visit(row + step * self.step)));
     }
 
-    fn read_mask(&self, reads: &Reads, tokens: usize, steps: usize, mask: &mut Vec<bool>) {
+    pub(super) fn read_mask(&self, reads: &Reads, tokens: usize, steps: usize, mask: &mut Vec<bool>) {
         let flags = reads.get::<i64>(self.operand);
         self.for_each(tokens, steps, |place| mask.push(flags[place] != 0));
     }
 
-    fn read_floats(&self, reads: &Reads, tokens: usize, steps: usize, to: &mut [f32]) {
+    pub(super) fn read_floats(&self, reads: &Reads, tokens: usize, steps: usize, to: &mut [f32]) {
         let (values, mut to) = (reads.get(self.operand), to.iter_mut());
         self.for_each(tokens, steps, |place| *to.next().expect("the scratch was sized") = values[place]);
     }
@@ -227,86 +227,4 @@ pub(super) fn compile(op: &Op, recurrence: &Recurrence, target: Target) -> Kerne
         Ok(())
     });
     Kernel { needs, flops: work.saturating_mul((rows * steps) as u64), ..kernel }
-}
-
-/// A layer that takes one step for each token and whose state is carried, as one call on all the steps of a chunk.
-pub(crate) struct CellKernel {
-    rnn: Rnn,
-    padding: Padding,
-    /// The layer's rows in each token.
-    rows: usize,
-    input: Sequence,
-    mask: Option<PerToken>,
-    attention: Option<PerToken>,
-    /// Where `h` and `c` are in the state of a token's row.
-    starts: [usize; 2],
-    slots: usize,
-    sizes: [usize; 2],
-    pub(crate) needs: Needs,
-    pub(crate) flops: u64,
-}
-
-impl CellKernel {
-    /// The op's output is dense, and its only result. A chunk has at most `steps` steps.
-    pub(crate) fn new(op: &Op, recurrence: &Recurrence, starts: [usize; 2], steps: usize, target: Target) -> Self {
-        let (rnn, x) = (recurrence.layer.rnn().clone(), &op.reads[0]);
-        let (most, rows, (slots, sizes)) = (x.shape[0], x.shape[1], state_sizes(&rnn));
-        let [mask, attention] = [recurrence.mask, recurrence.attention].map(|operand| PerToken::new(op, operand));
-        let (input, flops) = (Sequence::new(x, || Move::gathering(target, x)), stack_flops(rnn.spec()) * rows as u64);
-        let needs = Needs { scratch: 0, layers: vec![(rnn.clone(), [steps, most / steps * rows])] };
-        let mut kernel =
-            Self { rnn, padding: recurrence.padding, rows, input, mask, attention, starts, slots, sizes, needs, flops };
-        kernel.needs.scratch = carved_len(&kernel.scratch(most / steps, most));
-        kernel
-    }
-
-    #[inline]
-    fn scratch(&self, rows: usize, tokens: usize) -> [usize; 6] {
-        let [h, c] = self.sizes.map(|size| self.slots * rows * self.rows * size);
-        [h, c, h, c, tokens * self.input.staged, if self.attention.is_some() { tokens * self.rows } else { 0 }]
-    }
-
-    /// `row_start` says where in `state` each row of the chunk has its own.
-    #[inline]
-    pub(crate) fn run(
-        &self,
-        result: &mut [f32],
-        Context { tokens, reads, scratch, engine }: Context,
-        (state, row_start): (&mut [f32], impl Fn(usize) -> usize),
-    ) -> Result<()> {
-        let (rows, batch) = (reads.place.rows, reads.place.rows * self.rows);
-        let [h, c, next_h, next_c, staged, weights] = carve(scratch, self.scratch(rows, tokens));
-        // Calls `visit` with each run of `h` or `c`: where it is in the state, where in the scratch, and its length.
-        let runs = |kind: usize, visit: &mut dyn FnMut(usize, usize, usize)| {
-            let len = self.rows * self.sizes[kind];
-            for slot in (0..self.slots).take_while(|_| len > 0) {
-                (0..rows).for_each(|row| {
-                    visit(row_start(row) + self.starts[kind] + slot * len, (slot * rows + row) * len, len)
-                });
-            }
-        };
-        for (kind, to) in [&mut *h, &mut *c].into_iter().enumerate() {
-            runs(kind, &mut |kept, place, len| copy(&mut to[place..][..len], &state[kept..][..len]));
-        }
-        engine.mask.clear();
-        engine.lengths.clear();
-        self.mask.iter().for_each(|mask| mask.read_mask(&reads, tokens, 1, &mut engine.mask));
-        self.attention.iter().for_each(|attention| attention.read_floats(&reads, tokens, 1, weights));
-        self.input.transfer.iter().for_each(|transfer| transfer.run(tokens, staged, reads.get(0)));
-
-        let ([_, row], width) = (self.input.strides, self.sizes[0]);
-        let call = Call {
-            sizes: [if rows == 1 { tokens } else { tokens / rows }, batch],
-            x: (if self.input.transfer.is_some() { staged } else { reads.get(0) }, [batch * row, row]),
-            y: (result, [batch * width, width]),
-            attention: self.attention.is_some().then_some(weights),
-            initial: [h, c],
-            last: [&mut *next_h, &mut *next_c],
-        };
-        call.run(&self.rnn, self.padding, self.flops, engine)?;
-        for (kind, from) in [next_h, next_c].into_iter().enumerate() {
-            runs(kind, &mut |kept, place, len| copy(&mut state[kept..][..len], &from[place..][..len]));
-        }
-        Ok(())
-    }
 }
