@@ -1,6 +1,6 @@
 //! ONNX's `Loop` and `Scan`, and the sequences that they carry.
 
-use recurra_model::Error;
+use recurra_model::{Error, Model};
 
 use crate::cases;
 use crate::support::{array, assert_refused, load, noise};
@@ -26,15 +26,26 @@ fn loops_of_every_kind_give_the_answers_of_onnx_runtime() {
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
-#[test]
-fn an_endless_loop_can_be_interrupted() {
+/// A loop whose values stay at -2, which is below any limit that would stop it.
+fn endless() -> (Model, cases::Run) {
     let mut case = cases::read(LOOPS).remove("uncounted-0").unwrap();
     let mut run = case.runs.remove(0);
-    // The values stay at -2, which is below any limit.
     *run.inputs.values_mut().find(|array| array.shape() == [2, 3]).unwrap() = array(&[2, 3], &[-2.0; 6]);
-    let mut asked = 0..3;
-    let mut session = load(&case.file).unwrap().session(1).with_interrupt(move || asked.next().is_none());
+    (load(&case.file).unwrap(), run)
+}
+
+#[test]
+fn an_endless_loop_can_be_interrupted() {
+    let ((model, run), mut asked) = (endless(), 0..3);
+    let mut session = model.session(1).with_interrupt(move || asked.next().is_none());
     assert!(matches!(session.run(&run.inputs()), Err(Error::Interrupted)));
+}
+
+#[test]
+#[cfg_attr(debug_assertions, ignore = "it takes minutes unless it is optimised")]
+fn an_endless_loop_meets_a_limit() {
+    let (model, run) = endless();
+    assert_refused(model.session(1).run(&run.inputs()), &["the turns of a loop"]);
 }
 
 #[test]

@@ -115,3 +115,14 @@ fn a_packed_framing_makes_a_model_of_frames_take_blocks_of_any_length() {
         assert_eq!(Vec::from_iter(found), expected, "blocks of {block}");
     }
 }
+
+#[test]
+fn a_crop_that_is_built_for_the_declared_length_is_refused() {
+    let cropped = |end: i64| {
+        let list = |value: i64| value.to_le_bytes();
+        let slice = Onnx::new("Slice", &["y"]).shaped_input("x", &[1, 50, 1]).raw("start", 7, &[1], &list(0));
+        load(&slice.raw("end", 7, &[1], &list(end)).raw("axis", 7, &[1], &list(1)).file()).unwrap()
+    };
+    assert_refused(cropped(40).stream(1), &["crops the sequence"]);
+    assert_eq!(cropped(-10).stream(1).unwrap().delay(), 10);
+}

@@ -40,9 +40,28 @@ pub(super) fn agreed_step(probe: Probe, declared: Option<usize>) -> Outcome<OneS
     let own = declared.filter(|&steps| steps > 1).map(|steps| Ok(reconcile(vec![probe(steps)?])?));
     match own {
         Some(Err(failure)) => for_any_length(probe).map_err(|_: Failure| failure),
-        Some(step) => step,
+        Some(Ok(step)) => match crop(&step) {
+            // One length cannot tell "all but the last ten steps" from "the first forty".
+            Some(label) => for_any_length(probe).map_err(|_| {
+                refusal(&label, "crops the sequence, and the file shows how only for the length that it declares")
+                    .into()
+            }),
+            None => Ok(step),
+        },
         None => for_any_length(probe),
     }
+}
+
+/// The label of an op that drops the end of a signal, if the output would otherwise have more steps ready. A chomp after
+/// a padded convolution drops only steps that are not.
+fn crop(step: &OneStep) -> Option<Arc<str>> {
+    let mut uncut = step.clocks.clone();
+    uncut.0.iter_mut().flat_map(|clock| &mut clock.reaches).for_each(|reach| reach.cut = 0);
+    let counts = uncut.counts(step.lengths[0]);
+    let is_cropped = |clock: usize| counts[clock].ready > step.lengths[clock];
+    let last = step.flow.carries.iter().filter(|carry| carry.last.is_some()).map(|carry| carry.clock);
+    let first = step.flow.ops.iter().find(|op| is_cropped(op.clock))?;
+    last.chain(step.output_clock).any(is_cropped).then(|| first.label.clone())
 }
 
 fn for_any_length(probe: Probe) -> Outcome<OneStep> {
