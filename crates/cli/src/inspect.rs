@@ -74,6 +74,9 @@ fn summary(model: &Model, needs: &[String]) -> Vec<String> {
     lines.extend(model.framing().map(|framing| format!("frames: {}", frames::describe(framing))));
     lines.extend(section("inputs", model.inputs()));
     lines.extend(section("outputs", model.outputs()));
+    if model.is_stateful() {
+        lines.extend(section("state", &model.states()));
+    }
     lines.extend(section("layers", &model.layers()));
     if !model.unsupported().is_empty() {
         lines.extend(section("unsupported", &model.unsupported()));
@@ -101,6 +104,7 @@ fn model_json(model: &Model, needs: &[String]) -> Value {
         "frames": model.framing().map(framing_json),
         "inputs": Value::from_iter(model.inputs().iter().map(port_json)),
         "outputs": Value::from_iter(model.outputs().iter().map(port_json)),
+        "state": Value::from_iter(model.states().iter().map(port_json)),
         "layers": Value::from_iter(model.layers().iter().map(layer_json)),
         "unsupported": model.unsupported(),
         "needs": needs,

@@ -8,14 +8,16 @@ use arc_swap::ArcSwapOption;
 use recurra::{Accelerator, Precision, Rnn, Workspace};
 
 use crate::formats::{self, Loaded, packed};
+use crate::graph::element::Type;
 use crate::graph::kernel::Engine;
 use crate::graph::pulse::Pulse;
+use crate::graph::tensor::Tensor;
 use crate::inputs::find_port;
 use crate::network::Network;
 use crate::options::Dtype;
 use crate::recurrent::Recurrent;
 use crate::{
-    ElementType, Error, Framing, LayerInfo, LoadOptions, Port, Printable, Question, Result, SequencePort, file,
+    Array, ElementType, Error, Framing, LayerInfo, LoadOptions, Port, Printable, Question, Result, SequencePort, file,
 };
 
 /// A model file, checked and packed. It is immutable: clones, sessions and streams share one copy of the weights.
@@ -119,6 +121,24 @@ impl Model {
         self.shared.loaded.framing.as_ref()
     }
 
+    /// The same model with [states](Model::states), each of which is an output, the input that it becomes and that
+    /// input's first value. Unless it `takes_calls`, a sequence must give what its pieces give in turn.
+    #[doc(hidden)] // for the conversion of PyTorch's modules
+    pub fn with_states(&self, states: Vec<(String, String, Array)>, takes_calls: bool) -> Result<Self> {
+        let (planned, mut graph) = (&self.network().prepared, self.network().graph().clone());
+        for (output, input, initial) in states {
+            let ty = if initial.element_type() == ElementType::F32 { Type::Float } else { Type::I64 };
+            graph.keep_state(&output, &input, Tensor::constant(ty, initial)?)?;
+        }
+        if takes_calls {
+            graph.take_calls();
+        } else {
+            (graph.takes_calls, graph.sequence) = (false, self.sequence());
+        }
+        let network = Arc::new(Network::new(graph, None, planned.target, &planned.precision));
+        Ok(self.with_loaded(Loaded { network, ..self.shared.loaded.clone() }))
+    }
+
     /// The same model, with this [sample rate](Model::sample_rate).
     pub fn with_sample_rate(&self, hertz: f64) -> Result<Self> {
         if !(hertz.is_finite() && hertz > 0.0) {
@@ -211,9 +231,21 @@ impl Model {
         self.shared.loaded.unsupported()
     }
 
-    /// Whether it is a stateful Keras model, whose state goes on from frame to frame.
+    /// Whether it keeps a state from call to call, as a stateful Keras model or a PyTorch module with buffers does. A
+    /// plain run starts from the first value of that state, and streams and frames carry it.
     pub fn is_stateful(&self) -> bool {
         self.network().stateful.is_some()
+    }
+
+    /// The names and shapes of that state.
+    pub fn states(&self) -> Vec<Port> {
+        let Some((slots, links)) = &self.network().stateful else { return Vec::new() };
+        links.iter().map(|link| slots.graph.inputs[link.input].port.clone().required()).collect()
+    }
+
+    /// Whether it has no axis of time, so that each step of a [stream](Model::stream) is one run on its whole input.
+    pub fn takes_calls(&self) -> bool {
+        self.network().graph().takes_calls
     }
 
     /// Whether it models an amplifier or a pedal: its first input is audio, and any others are knobs.
@@ -251,6 +283,7 @@ impl Model {
             let takes_zeros = self.sample_rate().is_some() || self.is_stateful() || !framing.feedback().is_empty();
             framing.clone().with_padding(framing.is_padded() && takes_zeros)
         });
+        let framing = framing.or_else(|| self.takes_calls().then(|| Framing::new(1)));
         let pulse = Arc::new(Pulse::new(&self.network().prepared, framing.as_ref())?);
         self.shared.pulse.store(Some(Arc::clone(&pulse)));
         Ok(pulse)

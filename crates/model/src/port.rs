@@ -75,6 +75,10 @@ impl Port {
         Self { required: false, ..self }
     }
 
+    pub(crate) fn required(self) -> Self {
+        Self { required: true, ..self }
+    }
+
     /// The name that [`Session::run`](crate::Session::run) knows it by.
     pub fn name(&self) -> &str {
         &self.name

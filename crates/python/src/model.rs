@@ -11,7 +11,7 @@ use pyo3::types::{PyDict, PyString, PyTuple};
 use recurra_gpu::{Gpu, Offload};
 use recurra_model::{Array, Dim, ElementType, Framing, LoadOptions, Session};
 
-use crate::arrays::{Inputs, to_numpy};
+use crate::arrays::{Inputs, owned, to_numpy};
 use crate::error::{Result, in_range, wrong_value};
 use crate::interrupt;
 use crate::stream::Stream;
@@ -151,7 +151,8 @@ impl Model {
 
     /// Makes a stream, which carries state from call to call.
     ///
-    /// Any model that is causal along time takes blocks of any length, as does one that has frames.
+    /// Any model that is causal along time takes blocks of any length, as does one that has frames. One that
+    /// has no axis of time takes the inputs of one run at each call, unless it is given several rows.
     ///
     /// Args:
     ///     rows: The independent sequences. The default is 1.
@@ -175,6 +176,9 @@ impl Model {
                 Err(wrong_value("the window", "one beside a hop or constants", "None"))
             }
             (None, Some(feedback)) => Stream::of_runs(this, feedback),
+            (None, None) if model.takes_calls() && model.framing().is_none() && matches!(rows, None | Some(1)) => {
+                Stream::of_runs(this, BTreeMap::new())
+            }
             (None, None) => Stream::of_blocks(this, &model, rows.unwrap_or(1)),
             (Some(window), feedback) => {
                 let framing = Framing::new(window).with_hop(hop.unwrap_or(window));
@@ -189,6 +193,25 @@ impl Model {
                 Stream::of_blocks(this, &model.with_framing(framing)?, rows.unwrap_or(1))
             }
         }
+    }
+
+    /// The same model, in which each of some outputs becomes an input that has a first value. It serves `recurra.torch`.
+    fn _with_states(&self, py: Python, states: Vec<(String, String, Bound<PyAny>)>, takes_calls: bool) -> Result<Self> {
+        let states =
+            states.into_iter().map(|(output, input, first)| Ok((output, input.clone(), owned(&input, &first)?)));
+        Self::new(py, &self.model.with_states(states.collect::<Result<_>>()?, takes_calls)?, self.threads, "cpu")
+    }
+
+    /// The same model, as `load` would give it with these arguments. It serves `recurra.torch`.
+    fn _with_options(
+        &self,
+        py: Python,
+        dtype: Option<&str>,
+        #[pyo3(from_py_with = in_range)] threads: usize,
+        device: &str,
+    ) -> Result<Self> {
+        let precision = dtype.map(str::parse).transpose()?.unwrap_or_else(|| self.model.precision().clone());
+        Self::new(py, &py.detach(|| self.model.with_precision(&precision))?, threads, device)
     }
 
     /// Writes it to a .recurra file, in its own type.

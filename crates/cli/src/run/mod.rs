@@ -112,8 +112,10 @@ pub fn execute(args: &Args) -> Result<()> {
 fn run(args: &Args, model: &Model) -> Result<Option<f64>> {
     // An .npz has the model's own inputs, and so no frames.
     let framing = args.frames.framing(model.framing().filter(|_| !args.data.starts_with_npz()));
-    let frames = framing.as_ref().map(|framing| frames::FrameOptions::new(model, framing)).transpose()?;
+    framing.iter().try_for_each(|framing| frames::FrameOptions::new(model, framing).map(drop))?;
     let Data { mut all, rates } = args.data.open(model, framing.as_ref())?;
+    let framing = framing.or_else(|| frames::of_calls(model, all.first().filter(|_| !args.data.starts_with_npz())?));
+    let frames = framing.as_ref().map(|framing| frames::FrameOptions::new(model, framing)).transpose()?;
     let job = RunJob {
         model,
         threads: options::usable_threads(args.threads.unwrap_or(usize::MAX)),

@@ -33,7 +33,7 @@ impl Playback {
                     || source.shape().len() <= 2 && port.shape().is_some_and(|own| own.len() > source.shape().len())
             }
         };
-        if !suffices || !is_signal || model.framing().is_some() {
+        if !suffices || !is_signal || model.framing().is_some() || model.takes_calls() {
             return Ok(None);
         }
         // A file for one step and any number of rows may mean the steps of a signal as its rows, unless it is a bare layer.

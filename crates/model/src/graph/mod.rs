@@ -26,6 +26,7 @@ pub(crate) mod prepare;
 pub(crate) mod program;
 pub(crate) mod pulse;
 pub(crate) mod quantized_lstm;
+pub(crate) mod state;
 pub(crate) mod tensor;
 pub(crate) mod trace;
 mod turn;
@@ -38,6 +39,7 @@ use self::element::Type;
 use self::filter::Filter;
 use self::ir::{Block, Id, Node, Setting};
 use self::quantized_lstm::QuantizedLstm;
+use self::state::State;
 use self::tensor::{Storage, Tensor};
 use crate::recurrent::Recurrent;
 use crate::{Error, Port, Printable, SequencePort};
@@ -59,13 +61,17 @@ pub(crate) struct Graph {
     /// The stock cells that its loops have turned out to be.
     pub(crate) cells: Arc<Cells>,
     pub(crate) sequence: Option<SequencePort>,
+    pub(crate) states: Vec<State>,
+    /// Whether each step of a stream is one call on the whole input. If not, a stream follows an axis of time, and so a
+    /// graph that has `states` must give for a long sequence what it gives for its pieces in turn.
+    pub(crate) takes_calls: bool,
 }
 
 impl Graph {
     /// It is empty.
     pub(crate) fn new(opset: i64) -> Self {
-        let (inputs, outputs, body, constants, layers, cells) = Default::default();
-        Self { opset, inputs, outputs, body, constants, layers, cells, sequence: None }
+        let (inputs, outputs, body, constants, layers, cells, states) = Default::default();
+        Self { opset, inputs, outputs, body, constants, layers, cells, sequence: None, states, takes_calls: false }
     }
 
     /// What keeps any of its nodes from running, once each.

@@ -11,6 +11,8 @@ pub(crate) struct Carried {
     pub(crate) output: usize,
     value: Array,
     holds: Holds,
+    /// The first value of one of the model's own states.
+    initial: Option<Array>,
     /// The input that has the rows, and the axis.
     rows: Option<(String, usize)>,
     /// Where the shape of its zeros is worked out, so that starting again allocates nothing.
@@ -34,6 +36,16 @@ impl Carried {
         others: &[Self],
     ) -> Result<Self> {
         let (output, input) = (find_port("output", outputs, output)?, find_port("input", inputs, input)?);
+        Self::between((outputs, output), (inputs, input), sequence, others)
+    }
+
+    /// The same, by their places.
+    pub(crate) fn between(
+        (outputs, output): (&[Port], usize),
+        (inputs, input): (&[Port], usize),
+        sequence: Option<SequencePort>,
+        others: &[Self],
+    ) -> Result<Self> {
         let (from, to) = (&outputs[output], &inputs[input]);
         let what = format_args!("the feedback to `{to}`");
         if others.iter().any(|other| other.input == *to) {
@@ -46,7 +58,17 @@ impl Carried {
         let is_open = |port: &&Port| !matches!(port.shape(), Some([Dim::Fixed(_), ..]));
         let rows = sequence.map(|port| (port.input_name, usize::from(!port.batch_first)));
         let rows = rows.or_else(|| inputs.first().filter(is_open).map(|port| (port.name().to_owned(), 0)));
-        Ok(Self { input: to.clone(), output, rows, value: Array::empty(), holds: Holds::Nothing, shape: Vec::new() })
+        let (value, shape) = (Array::empty(), Vec::new());
+        Ok(Self { input: to.clone(), output, rows, value, holds: Holds::Nothing, initial: None, shape })
+    }
+
+    /// Has it hold `initial` until the first run.
+    pub(crate) fn starting_from(self, initial: Option<Array>) -> Self {
+        Self { initial, ..self }
+    }
+
+    pub(crate) fn initial(&self) -> Option<&Array> {
+        self.initial.as_ref()
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -54,12 +76,13 @@ impl Carried {
     }
 
     pub(crate) fn value_for(&self, name: &str) -> Option<ArrayView<'_>> {
-        (self.holds != Holds::Nothing && self.input.name() == name).then(|| self.value.view())
+        let value = if self.holds == Holds::Nothing { self.initial()? } else { &self.value };
+        (self.input.name() == name).then(|| value.view())
     }
 
-    /// What the last run left.
+    /// What the last run left, or else the model's own first value.
     pub(crate) fn value(&self) -> Option<&Array> {
-        (self.holds == Holds::Output).then_some(&self.value)
+        (self.holds == Holds::Output).then_some(&self.value).or(self.initial())
     }
 
     pub(crate) fn set(&mut self, value: ArrayView) -> Result<()> {

@@ -25,7 +25,7 @@ pub(crate) struct Network {
     pub(crate) prepared: Planned,
     /// The graph as its file has it, if inputs with defaults were made constants of the other.
     open: Option<Planned>,
-    /// The graph with state slots, if it has stateful layers.
+    /// The graph with state slots, if it has states or stateful layers.
     pub(crate) stateful: Option<(Planned, Vec<Link>)>,
 }
 
@@ -38,8 +38,11 @@ impl Network {
     /// `graph` is prepared, and its layers are in `precision`.
     pub(crate) fn new(mut graph: Graph, open: Option<Graph>, target: Target, precision: &Precision) -> Self {
         let planned = |graph| Planned::new(graph, target, precision.clone());
-        let stateful = graph.body.nodes.iter().any(Node::is_stateful).then(|| {
+        let has_stateful_layers = graph.body.nodes.iter().any(Node::is_stateful);
+        if has_stateful_layers && !graph.takes_calls {
             open_length(&mut graph);
+        }
+        let stateful = (has_stateful_layers || !graph.states.is_empty()).then(|| {
             let (graph, links) = graph.with_state_slots();
             (planned(graph), links)
         });
@@ -58,15 +61,8 @@ impl Network {
 
     /// What stands in for an input when it is not given.
     pub(crate) fn default_of(&self, name: &str) -> Option<&Tensor> {
-        self.open
-            .as_ref()
-            .unwrap_or(&self.prepared)
-            .graph
-            .inputs
-            .iter()
-            .find(|input| input.port.name() == name)?
-            .default
-            .as_ref()
+        let graphs = self.open.iter().chain(self.stateful.as_ref().map(|(slots, _)| slots)).chain([&self.prepared]);
+        graphs.flat_map(|planned| &planned.graph.inputs).find(|input| input.port.name() == name)?.default.as_ref()
     }
 
     /// The graph that has all of `inputs`.

@@ -7,8 +7,10 @@ mod state;
 use std::fmt;
 
 use crate::error::quoted_list;
+use crate::graph::element::{Word, with_word};
 use crate::graph::frames::Link;
 use crate::graph::plan::{Planned, Runner};
+use crate::graph::tensor::Tensor;
 use crate::inputs::{Carried, InputList, Inputs, SequenceSize, find_port};
 use crate::{Array, ArrayView, Error, Model, ModelStream, Port, Result};
 
@@ -56,17 +58,20 @@ impl Session {
         self.with_stateful_layers()
     }
 
-    /// Carries the state of a stateful Keras model from run to run, as Keras does. Any feedback implies it.
+    /// Carries the state of a [stateful](Model::is_stateful) model from run to run, as its own framework does. Any feedback implies it.
     pub fn with_stateful_layers(mut self) -> Result<Self> {
         self.frames = None;
-        let Some((Planned { graph, .. }, links)) = self.model.network().stateful.as_ref().filter(|_| !self.has_slots)
+        let Some((planned @ Planned { graph, .. }, links)) =
+            self.model.network().stateful.as_ref().filter(|_| !self.has_slots)
         else {
             return Ok(self);
         };
         let inputs = Vec::from_iter(graph.inputs.iter().map(|input| input.port.clone()));
         for &Link { output, input } in links {
-            let (from, to) = ((&graph.outputs[..], graph.outputs[output].name()), (&inputs[..], inputs[input].name()));
-            self.carried.push(Carried::new(from, to, self.model.sequence(), &self.carried)?);
+            let initial = graph.inputs[input].default.as_ref().map(|first| first_value(planned, first)).transpose()?;
+            let carried =
+                Carried::between((&graph.outputs, output), (&inputs, input), self.model.sequence(), &self.carried)?;
+            self.carried.push(carried.starting_from(initial));
         }
         (self.outputs, self.has_slots) = (unwritten(&graph.outputs), true);
         Ok(self)
@@ -149,7 +154,7 @@ impl Session {
                 ));
             }
             planned.check_operators()?;
-            let graph = graph.over_frames(main, &links);
+            let graph = graph.over_frames(&[main], &links);
             let (names, outputs) = (inputs.given.names().map(str::to_owned).collect(), unwritten(&graph.outputs));
             self.frames = Some((Planned::new(graph, *target, precision.clone()), names, outputs));
         }
@@ -172,6 +177,10 @@ impl fmt::Debug for Session {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Session").field("model", &self.model).finish_non_exhaustive()
     }
+}
+
+fn first_value(planned: &Planned, constant: &Tensor) -> Result<Array> {
+    with_word!(constant.ty, T => T::array(&constant.shape, planned.planner().known(constant)?))
 }
 
 /// The graph for a run on these `inputs`.

@@ -66,8 +66,14 @@ fn assembled<'a>(
     Ok(array)
 }
 
+/// The first value of a state of the model's own that is one row.
+fn only_row(carried: &Carried) -> Option<&Array> {
+    carried.initial().filter(|initial| ByRow::new(carried, initial).axis.is_none())
+}
+
 impl Session {
-    /// Copies out what it feeds back, by the names of the inputs and in their layout. Before a first run there is none.
+    /// Copies out what it feeds back, by the names of the inputs and in their layout. Before a first run there is only
+    /// what the model stores.
     pub fn state(&self) -> StreamState {
         StreamState::new(
             self.carried
@@ -88,7 +94,7 @@ impl Session {
             .try_for_each(|carried| state.get(carried.name()).map_or(Ok(()), |value| carried.set(value.view())))
     }
 
-    /// Sets one row of what it feeds back to zeros.
+    /// Sets one row of what it feeds back to zeros, or to what the model stores.
     pub fn reset_row(&mut self, row: usize) -> Result<()> {
         let cleared = |carried: &Carried| {
             let Some(value) = carried.value() else { return Ok(None) };
@@ -97,6 +103,9 @@ impl Session {
                 return Err(Error::invalid("row", format_args!("an index below {rows}"), row));
             }
             self.check_starts_at_zero(carried)?;
+            if let Some(initial) = only_row(carried) {
+                return Ok(Some(initial.clone()));
+            }
             assembled(carried, value, rows, |own| (own != row).then_some((value, own))).map(Some)
         };
         let values = self.carried.iter().map(cleared).collect::<Result<Vec<_>>>()?;
@@ -161,7 +170,7 @@ impl Session {
 
     /// Fails if the model has another first value than zeros for an input.
     fn check_starts_at_zero(&self, carried: &Carried) -> Result<()> {
-        match self.model.network().default_of(carried.name()) {
+        match self.model.network().default_of(carried.name()).filter(|_| only_row(carried).is_none()) {
             Some(default)
                 if !default
                     .has_values_of(&crate::graph::tensor::Tensor::number(default.ty, 0).broadcast(&default.shape)?) =>

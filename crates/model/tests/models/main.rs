@@ -15,6 +15,7 @@ mod packed;
 #[allow(dead_code, reason = "the program's tests use the rest")]
 mod protobuf;
 mod state_dict;
+mod states;
 mod streams;
 mod support;
 mod upstream;

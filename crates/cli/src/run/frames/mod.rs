@@ -6,13 +6,14 @@ mod cutter;
 use anyhow::{Context, Result, ensure};
 use recurra_data::table::Labels;
 use recurra_data::{Format, Source};
-use recurra_model::{Array, ElementType, Framing, Model, Session};
+use recurra_model::{Array, Dim, ElementType, Framing, Model, Session};
 
 use self::batches::Batches;
 use self::cutter::Ends;
 use super::pending::Pending;
 use super::{ModelOutput, RunJob};
 use crate::inputs::Opened;
+use crate::inputs::layout::fit;
 use crate::options::count;
 
 #[derive(clap::Args)]
@@ -69,6 +70,14 @@ impl Args {
                 .fold(framing, |framing, (input, value)| framing.with_constant(input, *value)),
         )
     }
+}
+
+/// A frame for each step, if the model has no axis of time and the `main` input is a series of its inputs.
+pub fn of_calls(model: &Model, main: &Opened) -> Option<Framing> {
+    let (shape, declared) = (main.source.shape(), main.port.shape()?);
+    let fits = |(dim, size): (&Dim, &usize)| !matches!(dim, Dim::Fixed(own) if own != size);
+    let is_one_call = declared.len() == shape.len() && declared.iter().zip(shape).all(fits);
+    (model.takes_calls() && !is_one_call && fit(shape.get(1..)?, main.port).is_some()).then(|| Framing::new(1))
 }
 
 /// As the options that give it.

@@ -1,5 +1,6 @@
 //! A prepared graph in a packed file. Its nodes are checked when it is planned, as those of any graph are.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use recurra::{Convention, Direction, Precision, Spec};
@@ -11,6 +12,7 @@ use crate::array::zeros;
 use crate::graph::element::Type;
 use crate::graph::filter::{Filter, Form, TYPES};
 use crate::graph::quantized_lstm::QuantizedLstm;
+use crate::graph::state::State;
 use crate::graph::tensor::{Storage, Tensor, check_shape};
 use crate::graph::{Graph, Input, PackedNode};
 use crate::network::default_target;
@@ -25,6 +27,7 @@ pub(super) fn write(graph: &Graph) -> Result<Box<proto::Graph>> {
     };
     let output =
         |port: &Port| write_port(port, if port.element_type() == ElementType::F32 { Type::Float } else { Type::I64 });
+    let state = |State { port, id, next }: &State| proto::State { port: output(port), id: *id, next: *next };
     Ok(Box::new(proto::Graph {
         opset: graph.opset,
         inputs: graph.inputs.iter().map(input).collect(),
@@ -39,11 +42,13 @@ pub(super) fn write(graph: &Graph) -> Result<Box<proto::Graph>> {
             gives_sequence: port.gives_sequence,
             is_plain: port.is_plain,
         }),
+        states: graph.states.iter().map(state).collect(),
+        takes_calls: graph.takes_calls,
     }))
 }
 
 pub(super) fn read(stored: proto::Graph, precision: &Precision) -> Result<Graph> {
-    let proto::Graph { opset, inputs, outputs, body, constants, layers, sequence } = stored;
+    let proto::Graph { opset, inputs, outputs, body, constants, layers, sequence, states, takes_calls } = stored;
     if outputs.is_empty() || outputs.len() != body.outputs.len() {
         return Err(damaged("its graph does not describe each of its outputs"));
     }
@@ -51,8 +56,11 @@ pub(super) fn read(stored: proto::Graph, precision: &Precision) -> Result<Graph>
         let ((port, ty), default) = (read_port(port)?, default.map(read_tensor).transpose()?);
         Ok(Input { id, port: if is_optional || default.is_some() { port.optional() } else { port }, ty, default })
     };
+    let state = |proto::State { port, id, next }| Ok(State { port: read_port(port)?.0.optional(), id, next });
     let target = default_target()?;
-    Ok(Graph {
+    check_states(Graph {
+        states: states.into_iter().map(state).collect::<Result<_>>()?,
+        takes_calls,
         cells: Arc::default(),
         opset,
         inputs: inputs.into_iter().map(input).collect::<Result<_>>()?,
@@ -67,6 +75,16 @@ pub(super) fn read(stored: proto::Graph, precision: &Precision) -> Result<Graph>
             SequencePort { input_name: input, input_size: input_size.map(size), batch_first, gives_sequence, is_plain }
         }),
     })
+}
+
+fn check_states(graph: Graph) -> Result<Graph> {
+    let mut names = HashSet::<&str>::from_iter(graph.inputs.iter().map(|input| input.port.name()));
+    let mut ids = HashSet::new();
+    let is_sound = graph.states.iter().all(|State { port, id, .. }| {
+        let has_value = graph.constants.get(id).is_some_and(|first| first.ty.element_type() == port.element_type());
+        has_value && names.insert(port.name()) && ids.insert(*id)
+    });
+    if is_sound { Ok(graph) } else { Err(damaged("a state lacks a name or a first value of its own")) }
 }
 
 fn write_port(port: &Port, ty: Type) -> proto::Port {

@@ -232,6 +232,20 @@ pub(super) struct Graph {
     pub(super) layers: Vec<Weights>,
     #[prost(message, optional, tag = 7)]
     pub(super) sequence: Option<Sequence>,
+    #[prost(message, repeated, tag = 8)]
+    pub(super) states: Vec<State>,
+    #[prost(bool, tag = 9)]
+    pub(super) takes_calls: bool,
+}
+
+#[derive(Message)]
+pub(super) struct State {
+    #[prost(message, required, tag = 1)]
+    pub(super) port: Port,
+    #[prost(uint32, tag = 2)]
+    pub(super) id: u32,
+    #[prost(uint32, tag = 3)]
+    pub(super) next: u32,
 }
 
 #[derive(Message)]

@@ -14,10 +14,12 @@ use crate::{Dim, Error, Framing, Result};
 
 pub(super) struct Framed<'a> {
     framing: &'a Framing,
-    /// The loop over the frames, and the values of all its inputs but the main one.
+    /// The loop over the frames, and the values of the inputs that have none.
     graph: Graph,
     values: Vec<(usize, Value)>,
     main: usize,
+    /// The other inputs of a model that takes calls, each with the shape of one step.
+    others: Vec<(usize, Vec<usize>)>,
     /// The shape of one step, and the axis at which a frame has its steps among those. Without one, it is one step.
     step: Vec<usize>,
     axis: Option<usize>,
@@ -67,7 +69,8 @@ impl<'a> Framed<'a> {
             };
             values.push((index, value));
         }
-        let [main] = open[..] else {
+        let takes_all = graph.takes_calls && *framing == Framing::new(1).with_padding(framing.is_padded());
+        let Some((&main, others)) = open.split_first().filter(|(_, others)| others.is_empty() || takes_all) else {
             let names = crate::error::quoted_list(open.iter().map(|&index| ports[index].name()));
             return Err(Error::invalid(
                 "the inputs that are neither constant nor fed back",
@@ -91,7 +94,8 @@ impl<'a> Framed<'a> {
             None if window == 1 && axis.is_none() => {}
             None => return Err(Error::invalid("the window", format_args!("one that fits `{port}`"), window)),
         }
-        Ok(Self { framing, graph: graph.over_frames(main, &links), values, main, step, axis })
+        let others = others.iter().map(|&index| (index, least_shape(&graph.inputs[index]))).collect();
+        Ok(Self { framing, graph: graph.over_frames(&open, &links), values, main, others, step, axis })
     }
 
     /// The step that a run of so many `steps` leaves.
@@ -102,11 +106,18 @@ impl<'a> Framed<'a> {
         let frames = self.frames(&mut planner, &signal).map_err(Failure::Length)?;
         planner.values.extend(self.values.iter().map(|(index, value)| (inputs[*index].id, value.clone())));
         planner.values.insert(inputs[self.main].id, Value::Tensor(frames));
+        let mut signals = vec![signal];
+        for (index, step) in &self.others {
+            let signal =
+                planner.variable(inputs[*index].ty, &[&[steps], &step[..]].concat()).map_err(Failure::Length)?;
+            planner.values.insert(inputs[*index].id, Value::Tensor(signal.clone()));
+            signals.push(signal);
+        }
         let output = trace(&mut planner, &self.graph, self.graph.outputs.len() - 1)?;
         let output = self.aligned(&mut planner, &output, steps).map_err(Failure::Length)?;
         let mut flow = Flow::new(planner.take_ops(), vec![output]);
         flow.prune();
-        Ok(one_step(&mut planner, &flow, &[signal])?)
+        Ok(one_step(&mut planner, &flow, &signals)?)
     }
 
     fn frames(&self, planner: &mut Planner, signal: &Tensor) -> Result<Tensor> {
