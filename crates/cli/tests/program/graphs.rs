@@ -113,9 +113,9 @@ fn integers_are_written_as_integers() {
 fn inspect_lists_what_cannot_run_and_a_prefix_runs_a_layer_alone() {
     let (folder, one) = (folder(), Array::from_f32([1, 1, 1], vec![1.0]).unwrap());
     let rnn = Onnx::new("RNN", &["y"]).input("x").stored("W", &one).stored("R", &one).strings("activations", &["Relu"]);
-    folder.write("odd.onnx", rnn.then("STFT", &["y"], "a").then("Det", &["a"], "b").file());
-    assert!(folder.succeed("inspect odd.onnx").0.ends_with("unsupported:\n  Det\n  STFT\n"));
-    folder.fail("run odd.onnx --input x.csv --output y.csv", 1, &["Det, STFT", "`y`", "--prefix"]);
+    folder.write("odd.onnx", rnn.then("Unique", &["y"], "a").then("Det", &["a"], "b").file());
+    assert!(folder.succeed("inspect odd.onnx").0.ends_with("unsupported:\n  Det\n  Unique\n"));
+    folder.fail("run odd.onnx --input x.csv --output y.csv", 1, &["Det, Unique", "`y`", "--prefix"]);
     folder.write("det.onnx", Onnx::new("Det", &["y"]).input("x").file());
     folder.fail("run det.onnx --input x.csv --output y.csv", 1, &["no recurrent layer"]);
     folder.succeed("run odd.onnx --prefix y --input x.csv --output y.csv");

@@ -4,33 +4,12 @@ Usage: operators.py [ROUNDS], with numpy, onnx and onnxruntime. The stored file 
 """
 
 import sys
-import zlib
 
 import numpy as np
-from archive import save
-from graph import Graph
 from onnx import TensorProto, helper, numpy_helper
+from registry import case, unary, write
 
 F32, I32, I64, U8, I8 = np.float32, np.int32, np.int64, np.uint8, np.int8
-CASES = {}
-
-
-def case(names, since=9, weight=1):
-    """Registers a builder for some operators. One of more `weight` has that many times the cases."""
-
-    def register(build):
-        CASES.update({name: (build, since, weight) for name in names.split()})
-        return build
-
-    return register
-
-
-def unary(names, since=9, low=-2, high=2, **choices):
-    @case(names, since)
-    def build(g, name):
-        attributes = {key: g.pick(None, *values) for key, values in choices.items()}
-        return g.node(name, g.floats(g.shape(), low=low, high=high), **attributes)
-
 
 unary("Identity Sigmoid Tanh Relu Softplus Softsign Erf Abs Neg Sign Floor Ceil Sin Cos Atan Sinh Cosh Exp Dropout")
 unary("Sqrt Log Reciprocal", low=0, high=9)
@@ -592,22 +571,5 @@ def branch(g, name):
     return g.node(name, condition, then_branch=g.branch(inner), else_branch=g.branch(lambda: g.node("Exp", x)))
 
 
-def main(rounds=4):
-    """The last case of each round of four is an empty one, where ONNX Runtime takes that."""
-    cases = {}
-    for name, (build, since, weight) in CASES.items():
-        for index in range(rounds * weight):
-            for is_empty in [True, False][index % 4 != 3 :]:
-                g = Graph(np.random.default_rng([zlib.crc32(name.encode()), index]), is_empty)
-                g.since(since)
-                try:
-                    cases[f"{name}-{index}"] = g.answer(build(g, name))
-                    break
-                except Exception:
-                    if not is_empty:
-                        raise
-    save("operators", cases)
-
-
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    write("operators", *map(int, sys.argv[1:]))

@@ -116,11 +116,12 @@ fn zeros_for_feedback_do_not_take_the_steps_of_a_time_major_input_for_its_rows()
 
 #[test]
 fn all_that_cannot_run_is_listed_and_the_recurrent_layers_still_do() {
-    let file = unit("LSTM", 1.0).then("STFT", &["Y"], "a").then("Det", &["a"], "b").then("STFT", &["b"], "c").file();
+    let file =
+        unit("LSTM", 1.0).then("Unique", &["Y"], "a").then("Det", &["a"], "b").then("Unique", &["b"], "c").file();
     let (model, x) = (load(&file).unwrap(), array(&[1, 1, 1], &[1.0]));
-    assert_eq!(model.unsupported(), ["Det", "STFT"]);
+    assert_eq!(model.unsupported(), ["Det", "Unique"]);
     assert!(
-        matches!(run(&model, &[("X", &x)]), Err(error @ Error::Unsupported { .. }) if error.to_string().contains("Det, STFT"))
+        matches!(run(&model, &[("X", &x)]), Err(error @ Error::Unsupported { .. }) if error.to_string().contains("Det, Unique"))
     );
     assert_eq!((model.layers()[0].name(), model.rnns().len()), (Some("Y"), 1));
 

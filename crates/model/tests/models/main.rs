@@ -3,17 +3,20 @@
 mod amp;
 mod cases;
 mod checkpoints;
+mod composite;
 mod damage;
 mod functions;
 mod graphs;
 mod keras;
 mod keras_options;
+mod layers;
 mod loops;
 mod numerics;
 mod onnx;
 mod packed;
 #[allow(dead_code, reason = "the program's tests use the rest")]
 mod protobuf;
+mod spectra;
 mod state_dict;
 mod states;
 mod streams;

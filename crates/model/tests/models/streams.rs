@@ -39,22 +39,25 @@ fn random_causal_graphs_give_the_answers_of_onnx_runtime() {
     cases::check_all(&cases::read(CAUSAL), 2e-4);
 }
 
+/// Whether a stream of three rows gives the `whole` output of `x`.
+pub fn streams_in_random_blocks(model: &Model, x: &Array, whole: &Array, rng: &mut fastrand::Rng) -> Result<bool> {
+    let (mut stream, input, mut is_same) = (model.stream(3)?, swapped(x), true);
+    for longest in [1, 9, 90] {
+        let (mut rest, mut output) = (&input[..], Vec::new());
+        while !rest.is_empty() {
+            let block = rest.split_off(..(rng.usize(0..=longest) * 3 * stream.input_size()).min(rest.len()));
+            output.extend(advance(&mut stream, &[0, 1, 2], block.unwrap())?);
+        }
+        output.extend(stream.finish()?);
+        let (silence, output) = output.split_at(stream.delay() * 3 * stream.output_size());
+        is_same &= silence.iter().all(|&value| value == 0.0) && output == swapped(whole);
+    }
+    Ok(is_same)
+}
+
 #[test]
 fn random_blocks_give_the_bits_of_a_whole_run() {
-    for_each_graph(|model, x, whole, rng| {
-        let (mut stream, input, mut is_same) = (model.stream(3)?, swapped(x), true);
-        for longest in [1, 9, 90] {
-            let (mut rest, mut output) = (&input[..], Vec::new());
-            while !rest.is_empty() {
-                let block = rest.split_off(..(rng.usize(0..=longest) * 3 * stream.input_size()).min(rest.len()));
-                output.extend(advance(&mut stream, &[0, 1, 2], block.unwrap())?);
-            }
-            output.extend(stream.finish()?);
-            let (silence, output) = output.split_at(stream.delay() * 3 * stream.output_size());
-            is_same &= silence.iter().all(|&value| value == 0.0) && output == swapped(whole);
-        }
-        Ok(is_same)
-    });
+    for_each_graph(streams_in_random_blocks);
 }
 
 #[test]

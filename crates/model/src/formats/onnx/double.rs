@@ -7,11 +7,13 @@ use crate::graph::ir::{ABSENT, Block, Id, Node};
 use crate::graph::operators::control::SCAN_LENGTH;
 
 /// Operators that only move the values of their operands. They lose no more than reading an input as `f32` does.
-const MOVING: [&str; 28] = [
+const MOVING: [&str; 31] = [
+    "Compress",
     "Concat",
     "ConcatFromSequence",
     "Constant",
     "ConstantOfShape",
+    "DepthToSpace",
     "Dropout",
     "Expand",
     "Flatten",
@@ -28,6 +30,7 @@ const MOVING: [&str; 28] = [
     "SequenceErase",
     "SequenceInsert",
     "Slice",
+    "SpaceToDepth",
     "Split",
     "SplitToSequence",
     "Squeeze",

@@ -1,5 +1,6 @@
 //! ONNX files.
 
+mod composite;
 mod double;
 mod external;
 mod functions;
@@ -34,6 +35,7 @@ fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     functions::inline(&mut model, &external.allowance)?;
     let (mut graph, mut doubles) = import::graph(model, &mut external)?;
     graph.rewrite_scans();
+    graph.rewrite_all(&composite::expand);
     graph.prune();
     let questions = Vec::from_iter(double::first_arithmetic(&graph.body, &mut doubles).map(Question::about_f64));
     let (open, files) = (freeze(&mut graph), Vec::from_iter(external.opened));

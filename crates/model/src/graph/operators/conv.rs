@@ -14,7 +14,7 @@ use crate::graph::trace::Planner;
 use crate::graph::trace::window::Window;
 use crate::{Error, Result};
 
-const ATTRIBUTES: &str = "auto_pad dilations group kernel_shape pads strides";
+pub(crate) const ATTRIBUTES: &str = "auto_pad dilations group kernel_shape pads strides";
 
 pub(super) const OPERATORS: &[Operator] = &[
     one("Conv", 3, ATTRIBUTES, |planner, call| convolve(planner, call, call.input(0)?)),
@@ -32,7 +32,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 /// An attribute of `len` sizes, each of which is `least` by default.
-fn list(node: &Node, name: &str, len: usize, least: usize) -> Result<Vec<usize>> {
+pub(super) fn list(node: &Node, name: &str, len: usize, least: usize) -> Result<Vec<usize>> {
     let Some(given) = node.ints(name)?.filter(|given| !given.is_empty()) else { return Ok(vec![least; len]) };
     let valid = sizes(name, given).ok().filter(|sizes| sizes.len() == len && sizes.iter().all(|&size| size >= least));
     valid.ok_or_else(|| {
@@ -40,7 +40,7 @@ fn list(node: &Node, name: &str, len: usize, least: usize) -> Result<Vec<usize>>
     })
 }
 
-fn window(node: &Node, taps: &[usize]) -> Result<Window> {
+pub(super) fn window(node: &Node, taps: &[usize]) -> Result<Window> {
     let [strides, dilations] = ["strides", "dilations"].map(|name| list(node, name, taps.len(), 1));
     Ok(Window { taps: taps.to_vec(), strides: strides?, dilations: dilations? })
 }

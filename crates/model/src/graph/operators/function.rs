@@ -48,12 +48,18 @@ pub(super) const OPERATORS: &[Operator] = &[
         planner.zip(Binary::Mul, x, &gate)
     }),
     one("Mish", 1, "", |planner, call| planner.map(Unary::Mish, call.input(0)?)),
-    one("Swish", 1, "alpha", |planner, call| {
-        planner.map(Unary::Swish(call.node.float("alpha")?.unwrap_or(1.0)), call.input(0)?)
-    }),
-    one("Gelu", 1, "approximate", |planner, call| {
-        let function = call.node.choice("approximate", &[("none", Unary::Gelu), ("tanh", Unary::GeluByTanh)])?;
-        planner.map(function, call.input(0)?)
+    one("Swish", 1, "alpha", |planner, call| planner.map(swish(call.node)?, call.input(0)?)),
+    one("Gelu", 1, "approximate", |planner, call| planner.map(gelu(call.node)?, call.input(0)?)),
+    one("SwiGLU", 2, "alpha", |planner, call| gated(planner, call, swish(call.node)?)),
+    one("GeGLU", 2, "approximate", |planner, call| gated(planner, call, gelu(call.node)?)),
+    one("Shrink", 1, "bias lambd", |planner, call| {
+        let (bias, bound) = (call.node.float("bias")?.unwrap_or(0.0), call.node.float("lambd")?.unwrap_or(0.5));
+        let shrink = move |x: f32| match x {
+            _ if x < -bound => x + bias,
+            _ if x > bound => x - bias,
+            _ => 0.0,
+        };
+        planner.each(Type::Float, call.input(0)?.expect_type(Type::Float)?, shrink)
     }),
     one("Sqrt", 1, "", |planner, call| planner.map(Unary::Sqrt, call.input(0)?)),
     one("Exp", 1, "", |planner, call| planner.map(Unary::Exp, call.input(0)?)),
@@ -79,6 +85,12 @@ pub(super) const OPERATORS: &[Operator] = &[
     scalar!("Atan", f32::atan),
     scalar!("Sinh", f32::sinh),
     scalar!("Cosh", f32::cosh),
+    // The standard library's formulas for these three lose digits in `f32`, or overflow.
+    scalar!("Asinh", |x: f32| f64::from(x).asinh() as f32),
+    scalar!("Acosh", |x: f32| f64::from(x).acosh() as f32),
+    scalar!("Atanh", |x: f32| f64::from(x).atanh() as f32),
+    scalar!("Expm1", f32::exp_m1),
+    scalar!("Log1p", f32::ln_1p),
 ];
 
 /// The engine's activation that `node` is, if it is one.
@@ -105,6 +117,20 @@ pub(crate) fn activation(node: &Node) -> Result<Option<Activation>> {
 fn activate(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let activation = activation(call.node)?.ok_or_else(|| Error::missing("its function"))?;
     planner.map(Unary::Activation(activation), call.input(0)?)
+}
+
+fn swish(node: &Node) -> Result<Unary> {
+    Ok(Unary::Swish(node.float("alpha")?.unwrap_or(1.0)))
+}
+
+fn gelu(node: &Node) -> Result<Unary> {
+    node.choice("approximate", &[("none", Unary::Gelu), ("tanh", Unary::GeluByTanh)])
+}
+
+/// `function(a) b`.
+fn gated(planner: &mut Planner, call: &NodeCall, function: Unary) -> Result<Tensor> {
+    let gate = planner.map(function, call.input(0)?)?;
+    planner.zip(Binary::Mul, &gate, call.input(1)?.expect_shape("its second input", &gate.shape)?)
 }
 
 pub(super) fn absolute(planner: &mut Planner, x: &Tensor) -> Result<Tensor> {

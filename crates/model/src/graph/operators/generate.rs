@@ -18,7 +18,8 @@ pub(super) const OPERATORS: &[Operator] = &[
         value.broadcast(&sizes("a size", &planner.ints(call.input(0)?)?)?)
     }),
     one("Range", 3, "stash_type", range),
-    one("NonZero", 1, "", non_zero),
+    one("NonZero", 1, "", |planner, call| non_zero(planner, call.input(0)?)),
+    one("EyeLike", 1, "dtype k", identity_matrix),
 ];
 
 fn shape(_: &mut Planner, call: &NodeCall) -> Result<Tensor> {
@@ -73,9 +74,19 @@ pub(super) fn coordinates(shape: &[usize], axis: usize) -> Result<Tensor> {
     Ok(tabulate(shape[axis], |index| index as i64)?.view(0, shape.to_vec(), strides))
 }
 
-/// Only their number must be known.
-fn non_zero(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
-    let flags = planner.convert(call.input(0)?, Type::Bool)?;
+fn identity_matrix(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
+    let (x, diagonal) = (call.input(0)?, call.node.int("k")?.unwrap_or(0));
+    if x.rank() != 2 {
+        return Err(Error::shape("its input", "of two axes", &x.shape));
+    }
+    let is_on = move |row: i64, column: i64| i64::from(column - row == diagonal);
+    let flags = planner.each_pair(Type::Bool, [&coordinates(&x.shape, 0)?, &coordinates(&x.shape, 1)?], is_on)?;
+    planner.convert(&flags, call.node.int("dtype")?.map_or(Ok(x.ty), Type::from_code)?)
+}
+
+/// The indices of the values that are not zero, as `[axes, count]`. Only their number must be known.
+pub(super) fn non_zero(planner: &mut Planner, x: &Tensor) -> Result<Tensor> {
+    let flags = planner.convert(x, Type::Bool)?;
     let shape = if flags.rank() == 0 { &[1] } else { &flags.shape[..] };
     let flags = planner.reshape(&flags, &[flags.len()])?;
     let count = planner.reduce_each(&flags.clone().retyped(Type::I64), &[0], 0, |count: i64, flag| count + flag)?;

@@ -2,7 +2,7 @@
 
 use recurra_kernels::Binary;
 
-use super::generate::{coordinates, tabulate};
+use super::generate::{coordinates, non_zero, tabulate};
 use super::{NodeCall, Operator, one};
 use crate::graph::element::{Number, Type, with_word};
 use crate::graph::tensor::{Tensor, dense_strides, position, size};
@@ -25,6 +25,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         let (entries, places) = by_tuples(planner, call.input(0)?, call.input(1)?, 0)?;
         scatter(planner, call, &entries, &places)
     }),
+    one("Compress", 2, "axis", compress),
     one("OneHot", 3, "axis", one_hot),
     one("ReverseSequence", 2, "batch_axis time_axis", reverse_sequence),
 ];
@@ -96,6 +97,15 @@ fn scatter(planner: &mut Planner, call: &NodeCall, entries: &Tensor, places: &Te
         }
     };
     planner.reshape(&result, &call.input(0)?.shape)
+}
+
+fn compress(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
+    let (x, condition) = (call.input(0)?, call.input(1)?.expect_type(Type::Bool)?);
+    let places = non_zero(planner, condition.expect_shape("its condition", &[condition.len()])?)?.entry(0);
+    match call.node.int("axis")? {
+        Some(axis) => planner.take(x, x.axis(axis)?, &places),
+        None => planner.reshape(x, &[x.len()]).and_then(|values| planner.take(&values, 0, &places)),
+    }
 }
 
 fn one_hot(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {

@@ -49,7 +49,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
     one("Where", 3, "", |planner, call| planner.select(call.input(0)?, call.input(1)?, call.input(2)?)),
     // `saturate` and `round_mode` are for 8-bit floats.
-    one("Cast", 1, "to saturate round_mode", cast),
+    one("Cast", 1, "to saturate round_mode", |planner, call| {
+        cast(planner, call.input(0)?, required("to", call.node.int("to"))?)
+    }),
     one("CastLike", 2, "saturate round_mode", |planner, call| planner.convert(call.input(0)?, call.input(1)?.ty)),
 ];
 
@@ -58,10 +60,10 @@ fn connect(planner: &mut Planner, call: &NodeCall, connective: fn(i64, i64) -> i
     planner.each_pair(Type::Bool, operands, connective)
 }
 
-fn cast(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
-    let code = required("to", call.node.int("to"))?;
+/// `x` in the type that has this `code`.
+pub(super) fn cast(planner: &mut Planner, x: &Tensor, code: i64) -> Result<Tensor> {
     let ty = Type::from_code(code)?;
-    let x = planner.convert(call.input(0)?, ty)?;
+    let x = planner.convert(x, ty)?;
     match code {
         FLOAT16 => planner.each(ty, &x, |x: f32| f16::from_f32(x).to_f32()),
         BFLOAT16 => planner.each(ty, &x, |x: f32| bf16::from_f32(x).to_f32()),

@@ -4,6 +4,9 @@
 
 mod arithmetic;
 mod arrange;
+mod attention;
+mod bitwise;
+mod blocks;
 pub(crate) mod control;
 pub(crate) mod conv;
 mod einsum;
@@ -14,12 +17,14 @@ mod logic;
 pub(super) mod matmul;
 mod normalize;
 mod pool;
-pub(super) mod quantize;
+pub(crate) mod quantize;
 pub(crate) mod recurrent;
 mod reduce;
 mod resize;
+mod sample;
 pub(crate) mod sequence;
 mod shape;
+mod signal;
 
 use std::borrow::Cow;
 
@@ -34,9 +39,12 @@ use crate::{Error, Result};
 pub(crate) use self::function::activation;
 pub(super) use self::normalize::batch_norm_terms;
 
-const LISTS: [&[Operator]; 18] = [
+const LISTS: &[&[Operator]] = &[
     arithmetic::OPERATORS,
     arrange::OPERATORS,
+    attention::OPERATORS,
+    bitwise::OPERATORS,
+    blocks::OPERATORS,
     control::OPERATORS,
     conv::OPERATORS,
     einsum::OPERATORS,
@@ -51,8 +59,10 @@ const LISTS: [&[Operator]; 18] = [
     recurrent::OPERATORS,
     reduce::OPERATORS,
     resize::OPERATORS,
+    sample::OPERATORS,
     sequence::OPERATORS,
     shape::OPERATORS,
+    signal::OPERATORS,
 ];
 
 /// Attributes that no operator takes with any other value.
@@ -169,7 +179,7 @@ fn foreign_layer() -> Error {
 }
 
 fn find(name: &str) -> Option<&'static Operator> {
-    LISTS.into_iter().flatten().find(|operator| operator.name == name)
+    LISTS.iter().copied().flatten().find(|operator| operator.name == name)
 }
 
 /// What keeps `node` from running whatever its operands are: its operator, an attribute or an output.

@@ -7,6 +7,7 @@ use crate::graph::element::Type;
 use crate::graph::ir::{invalid_attribute, required};
 use crate::graph::tensor::{Tensor, size};
 use crate::graph::trace::Planner;
+use crate::graph::trace::window::Window;
 use crate::{Error, Result};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -35,6 +36,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("GroupNormalization", 3, "epsilon num_groups stash_type", |planner, call| {
         group_norm(planner, call, size("attribute `num_groups`", required("num_groups", call.node.int("num_groups"))?)?)
     }),
+    one("MeanVarianceNormalization", 1, "axes epsilon", mean_variance_norm),
+    one("LRN", 1, "alpha beta bias size", local_response_norm),
     one("LpNormalization", 1, "axis p", |planner, call| {
         let (x, p) = (call.input(0)?.expect_type(Type::Float)?, call.node.int("p")?.unwrap_or(2));
         if p != 1 && p != 2 {
@@ -122,4 +125,45 @@ fn group_norm(planner: &mut Planner, call: &NodeCall, groups: usize) -> Result<T
     });
     let y = rescale(planner, &standard, &scale?, Some(&shift?))?;
     planner.reshape(&y, &x.shape)
+}
+
+/// Its epsilon is added to the deviation, and not to the variance.
+fn mean_variance_norm(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
+    let x = call.input(0)?;
+    let axes = match call.node.ints("axes")?.unwrap_or(&[0, 2, 3]) {
+        [] => Vec::from_iter(0..x.rank()),
+        axes => x.axes(axes)?,
+    };
+    let mean = planner.mean(x, &axes)?;
+    let centred = planner.zip(Binary::Sub, x, &mean)?;
+    let squares = planner.zip(Binary::Mul, &centred, &centred)?;
+    let variance = planner.mean(&squares, &axes)?;
+    let deviation = planner.map(Unary::Sqrt, &variance)?;
+    let padded = planner.zip_scalar(Binary::Add, &deviation, call.node.float("epsilon")?.unwrap_or(1e-9))?;
+    planner.zip(Binary::Div, &centred, &padded)
+}
+
+/// `x / (bias + alpha mean(x²))^beta`, with the mean over a window of channels.
+fn local_response_norm(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
+    let (node, x) = (call.node, call.input(0)?.expect_rank(2)?.expect_type(Type::Float)?);
+    let taps = required("size", node.int("size"))?;
+    if taps < 1 {
+        return Err(invalid_attribute("size", "at least 1", taps));
+    }
+    if x.len() == 0 {
+        return Ok(x.clone());
+    }
+    let squares = planner.zip(Binary::Mul, x, x)?.move_axis(1, x.rank() - 1);
+    let channels = x.shape[1];
+    // The channels are the one spatial axis of an image. Padding beyond their number would add only zeros.
+    let margins = [(taps - 1) / 2, taps / 2].map(|margin| margin.min(channels as i64));
+    let lanes = planner.reshape(&squares, &[x.len() / channels, channels, 1])?;
+    let image = planner.pad(&lanes, &[[0; 2], margins, [0; 2]], &Tensor::scalar(0.0))?;
+    let window = Window { taps: vec![(margins[0] + margins[1] + 1) as usize], strides: vec![1], dilations: vec![1] };
+    let sums = planner.pool(&image, &window, Reduction::Sum)?;
+    let sums = planner.reshape(&sums, &squares.shape)?.move_axis(x.rank() - 1, 1);
+
+    let scale = node.float("alpha")?.unwrap_or(1e-4) / taps as f32;
+    let (bias, beta) = (node.float("bias")?.unwrap_or(1.0), node.float("beta")?.unwrap_or(0.75));
+    planner.each_pair(Type::Float, [x, &sums], move |x: f32, sum: f32| x / (bias + scale * sum).powf(beta))
 }

@@ -1,22 +1,32 @@
 //! Pooling.
 
-use recurra_kernels::{Binary, Reduction};
+use recurra_kernels::{Binary, Reduction, Unary};
 
 use super::conv::{channels_first, declared_window, image, margins};
 use super::{NodeCall, Operator, one};
 use crate::Result;
+use crate::graph::element::Type;
+use crate::graph::ir::invalid_attribute;
 use crate::graph::tensor::Tensor;
 use crate::graph::trace::Planner;
 use crate::graph::trace::window::Window;
 
 pub(super) const OPERATORS: &[Operator] = &[
     // `storage_order` is for the indices, which are not given.
-    one("MaxPool", 1, "auto_pad ceil_mode dilations kernel_shape pads storage_order strides", |planner, call| {
-        let (window, _, margins) = geometry(planner, call)?;
-        let image = image(planner, call.input(0)?, &margins, f32::NEG_INFINITY)?;
-        Ok(channels_first(&planner.pool(&image, &window, Reduction::Max)?))
-    }),
+    one("MaxPool", 1, "auto_pad ceil_mode dilations kernel_shape pads storage_order strides", maximum),
     one("AveragePool", 1, "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides", average),
+    one("LpPool", 1, "auto_pad ceil_mode dilations kernel_shape p pads strides", |planner, call| {
+        lp_norm(planner, call, |planner, powers| {
+            let (window, _, margins) = geometry(planner, call, powers)?;
+            let image = image(planner, powers, &margins, 0.0)?;
+            Ok(channels_first(&planner.pool(&image, &window, Reduction::Sum)?))
+        })
+    }),
+    one("GlobalLpPool", 1, "p", |planner, call| {
+        lp_norm(planner, call, |planner, powers| {
+            planner.reduce(Reduction::Sum, powers, &Vec::from_iter(2..powers.expect_rank(2)?.rank()))
+        })
+    }),
     one("GlobalMaxPool", 1, "", |planner, call| {
         let x = call.input(0)?.expect_rank(2)?;
         planner.reduce(Reduction::Max, x, &Vec::from_iter(2..x.rank()))
@@ -30,8 +40,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 type Margins = Vec<[i64; 2]>;
 
 /// The window, the padding that was asked for, and that with the room for a last window which hangs over.
-fn geometry(planner: &Planner, call: &NodeCall) -> Result<(Window, Margins, Margins)> {
-    let (x, window) = (call.input(0)?, declared_window(call.node)?);
+fn geometry(planner: &Planner, call: &NodeCall, x: &Tensor) -> Result<(Window, Margins, Margins)> {
+    let window = declared_window(call.node)?;
     let pads = margins(planner, call.node, &window, x)?;
     let mut margins = pads.clone();
     if call.node.flag("ceil_mode", false)? {
@@ -50,8 +60,43 @@ fn geometry(planner: &Planner, call: &NodeCall) -> Result<(Window, Margins, Marg
     Ok((window, pads, margins))
 }
 
+/// The codes of a quantised model are compared as floats, which hold them exactly.
+fn maximum(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
+    let ty = call.input(0)?.ty;
+    let (x, least) = match ty {
+        Type::U8 | Type::I8 => (planner.convert(call.input(0)?, Type::Float)?, ty.limits().0 as f32),
+        _ => (call.input(0)?.clone(), f32::NEG_INFINITY),
+    };
+    let (window, _, margins) = geometry(planner, call, &x)?;
+    let image = image(planner, &x, &margins, least)?;
+    let largest = planner.pool(&image, &window, Reduction::Max)?;
+    planner.convert(&channels_first(&largest), ty)
+}
+
+/// `sum(|x|^p)^(1/p)`.
+fn lp_norm(
+    planner: &mut Planner,
+    call: &NodeCall,
+    sum: impl FnOnce(&mut Planner, &Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    let x = call.input(0)?.expect_type(Type::Float)?;
+    match call.node.int("p")?.unwrap_or(2) {
+        p @ ..=0 => Err(invalid_attribute("p", "at least 1", p)),
+        2 => {
+            let squares = planner.zip(Binary::Mul, x, x)?;
+            let sums = sum(planner, &squares)?;
+            planner.map(Unary::Sqrt, &sums)
+        }
+        p => {
+            let powers = planner.each(Type::Float, x, move |x: f32| x.abs().powf(p as f32))?;
+            let sums = sum(planner, &powers)?;
+            planner.each(Type::Float, &sums, move |sum: f32| sum.powf(1.0 / p as f32))
+        }
+    }
+}
+
 fn average(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
-    let (x, (window, pads, margins)) = (call.input(0)?, geometry(planner, call)?);
+    let (x, (window, pads, margins)) = (call.input(0)?, geometry(planner, call, call.input(0)?)?);
     let padded = image(planner, x, &margins, 0.0)?;
     let sums = planner.pool(&padded, &window, Reduction::Sum)?;
 

@@ -8,6 +8,12 @@ use crate::graph::element::Type;
 use crate::graph::tensor::Tensor;
 use crate::graph::trace::Planner;
 
+/// `codes - zero`, as floats. A vector of zeros runs along `axis`.
+pub(crate) const CENTRE: &str = "recurra.Centre";
+/// Takes the sums of a product of centred codes, and the scales of its two factors. It gives floats, or codes if it
+/// also takes their scale and zero. A vector of the second factor's scales runs along `axis`.
+pub(crate) const RESCALE: &str = "recurra.Rescale";
+
 pub(super) const OPERATORS: &[Operator] = &[
     // `saturate` is for 8-bit floats.
     one("QuantizeLinear", 3, "axis block_size output_dtype saturate", |planner, call| {
@@ -33,6 +39,11 @@ pub(super) const OPERATORS: &[Operator] = &[
         let zero = planner.each_pair(Type::U8, [&low, &high], |low, high| levels(low, high).1 as i64)?;
         Ok(vec![quantize(planner, x, &scale, &zero)?, scale, zero])
     }),
+    one(CENTRE, 2, "axis", |planner, call| {
+        let axis = if call.optional(1).is_some() { parameter_axis(call)? } else { 0 };
+        centre(planner, call.input(0)?, call.optional(1), axis)
+    }),
+    one(RESCALE, 5, "alpha axis", rescale),
 ];
 
 /// The step and the code of zero, for 256 levels that span zero and the values from `low` to `high`.
@@ -57,11 +68,37 @@ fn along(planner: &mut Planner, parameter: &Tensor, x: &Tensor, axis: usize) -> 
     planner.reshape(parameter, &shape)?.broadcast(&x.shape)
 }
 
+/// The scales become one factor first, as in ONNX Runtime, so that a sum rounds to the same code.
+fn rescale(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
+    let sums = call.input(0)?;
+    let (rows, columns) = (sums.rank().saturating_sub(2), if call.input(2)?.len() == 1 { 0 } else { call.axis(-1)? });
+    // Only a product of matrices, which names no axis, may have a scale for each row.
+    if call.node.int("axis")?.is_some() {
+        [1, 3].into_iter().try_for_each(|index| planner.reshape(call.input(index)?, &[]).map(drop))?;
+    }
+    let first = planner.zip_scalar(Binary::Mul, call.input(1)?, call.node.float("alpha")?.unwrap_or(1.0))?;
+    let [first, second] = [along(planner, &first, sums, rows)?, along(planner, call.input(2)?, sums, columns)?];
+    let factor = planner.zip(Binary::Mul, &first, &second)?;
+    if call.optional(3).or(call.optional(4)).is_none() {
+        return planner.zip(Binary::Mul, sums, &factor);
+    }
+    let [scale, zero] = [along(planner, call.input(3)?, sums, rows)?, along(planner, call.input(4)?, sums, rows)?];
+    let factor = planner.zip(Binary::Div, &factor, &scale)?;
+    let steps = planner.zip(Binary::Mul, sums, &factor)?;
+    encode(planner, &steps, &zero)
+}
+
 fn quantize(planner: &mut Planner, x: &Tensor, scale: &Tensor, zero: &Tensor) -> Result<Tensor> {
-    let (steps, (least, greatest)) = (planner.zip(Binary::Div, x, scale)?, zero.expect_integers()?.ty.limits());
+    let steps = planner.zip(Binary::Div, x, scale)?;
+    encode(planner, &steps, zero)
+}
+
+/// The code that is nearest to so many `steps` from `zero`.
+fn encode(planner: &mut Planner, steps: &Tensor, zero: &Tensor) -> Result<Tensor> {
+    let (least, greatest) = zero.expect_integers()?.ty.limits();
     let code =
         move |steps: f32, zero: i64| (steps.round_ties_even() as i64).saturating_add(zero).clamp(least, greatest);
-    planner.each_pair(zero.ty, [&steps, zero], code)
+    planner.each_pair(zero.ty, [steps, zero], code)
 }
 
 /// `codes - zero`, as floats.

@@ -46,7 +46,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("ArgMax", 1, "axis keepdims select_last_index", |planner, call| extreme_index(planner, call, true)),
     one("ArgMin", 1, "axis keepdims select_last_index", |planner, call| extreme_index(planner, call, false)),
     several("TopK", 2, "axis k largest sorted", top_k),
-    one("CumSum", 2, "exclusive reverse", cumulative_sum),
+    one("CumSum", 2, "exclusive reverse", |planner, call| accumulate(planner, call, Binary::Add)),
+    one("CumProd", 2, "exclusive reverse", |planner, call| accumulate(planner, call, Binary::Mul)),
+    one("Hardmax", 1, "axis", hardmax),
 ];
 
 fn over_axes(
@@ -114,6 +116,23 @@ fn extreme_index(planner: &mut Planner, call: &NodeCall, is_max: bool) -> Result
     Ok(if call.node.flag("keepdims", true)? { indices } else { without(&indices, &[axis]) })
 }
 
+fn hardmax(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
+    let x = call.input(0)?.expect_type(Type::Float)?;
+    // Before version 13, it took the axis and all that follow as one.
+    let (lanes, axis) = if call.graph.opset < 13 {
+        let (outer, inner) = x.shape.split_at(call.axis(1)?);
+        (planner.reshape(x, &[outer, &[inner.iter().product()]].concat())?, outer.len())
+    } else {
+        (x.clone(), call.axis(-1)?)
+    };
+    let mark = |to: &mut [f32], lane: &[f32], _: &mut [u32]| {
+        to.fill(0.0);
+        to[(1..lane.len()).fold(0, |best, index| if lane[index] > lane[best] { index } else { best })] = 1.0;
+    };
+    let marks = planner.each_lane((&lanes, axis), (Type::Float, lanes.shape[axis]), Meaning::Unknown, mark)?;
+    planner.reshape(&marks, &x.shape)
+}
+
 fn top_k(planner: &mut Planner, call: &NodeCall) -> Result<Vec<Tensor>> {
     let (x, axis, takes_largest) = (call.input(0)?, call.axis(-1)?, call.node.flag("largest", true)?);
     let count = size("k", call.node.int("k")?.map_or_else(|| planner.int(call.input(1)?), Ok)?)?;
@@ -141,17 +160,19 @@ fn rank<T: Word>(a: T, b: T) -> Ordering {
     a.partial_cmp(&b).unwrap_or_else(|| is_nan(a).cmp(&is_nan(b)))
 }
 
-fn cumulative_sum(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
+/// A running sum or product.
+fn accumulate(planner: &mut Planner, call: &NodeCall, binary: Binary) -> Result<Tensor> {
     let (x, is_exclusive, reverses) =
         (call.input(0)?, call.node.flag("exclusive", false)?, call.node.flag("reverse", false)?);
     let (ty, axis) = (x.ty, x.axis(planner.int(call.input(1)?)?)?);
-    let meaning = if reverses { Meaning::Unknown } else { Meaning::RunningSum { is_exclusive } };
+    let meaning =
+        if reverses || binary != Binary::Add { Meaning::Unknown } else { Meaning::RunningSum { is_exclusive } };
     with_word!(ty, T => planner.each_lane((x, axis), (ty, x.shape[axis]), meaning, move |to: &mut [T], lane: &[T], _| {
-        let mut sum = T::from(0_u8);
+        let mut total = T::from(u8::from(binary == Binary::Mul));
         for index in (0..lane.len()).map(|turn| if reverses { lane.len() - 1 - turn } else { turn }) {
-            let before = std::mem::replace(&mut sum, lane[index]);
-            sum = before.apply(Binary::Add, sum, ty);
-            to[index] = if is_exclusive { before } else { sum };
+            let before = total;
+            total = before.apply(binary, lane[index], ty);
+            to[index] = if is_exclusive { before } else { total };
         }
     }))
 }

@@ -1,4 +1,4 @@
-//! Resampling by the nearest value or linearly, an axis at a time.
+//! Resampling by the nearest value, linearly or by cubics, an axis at a time.
 
 use recurra_kernels::Binary;
 
@@ -8,7 +8,7 @@ use crate::graph::tensor::{Tensor, size};
 use crate::graph::trace::Planner;
 use crate::{Error, Result};
 
-// The last three attributes are for modes that are refused.
+// The last attribute is for a mode that is refused.
 const ATTRIBUTES: &str = "antialias axes coordinate_transformation_mode keep_aspect_ratio_policy mode nearest_mode \
                           cubic_coeff_a exclude_outside extrapolation_value";
 
@@ -28,11 +28,13 @@ type NearestMode = fn(f32) -> f32;
 
 const HALF_PIXEL: Transform = |x, axis| (x + 0.5) / axis.scale - 0.5;
 const ASYMMETRIC: Transform = |x, axis| x / axis.scale;
-const TRANSFORMS: [(&str, Transform); 4] = [
+const TRANSFORMS: [(&str, Transform); 6] = [
     ("half_pixel", HALF_PIXEL),
     ("pytorch_half_pixel", |x, axis| if axis.new > 1 { HALF_PIXEL(x, axis) } else { 0.0 }),
     ("align_corners", |x, axis| x * (axis.old - 1) as f32 / (axis.new - 1).max(1) as f32),
     ("asymmetric", ASYMMETRIC),
+    ("tf_half_pixel_for_nn", |x, axis| (x + 0.5) / axis.scale),
+    ("half_pixel_symmetric", |x, axis| HALF_PIXEL(x, axis) + (axis.old as f32 - axis.new as f32 / axis.scale) / 2.0),
 ];
 const ROUNDINGS: [(&str, NearestMode); 4] = [
     ("round_prefer_floor", |x| (x - 0.5).ceil()),
@@ -41,9 +43,19 @@ const ROUNDINGS: [(&str, NearestMode); 4] = [
     ("ceil", f32::ceil),
 ];
 
+/// The usual slope of [`cubic`] at a distance of 1.
+pub(super) const CUBIC_SLOPE: f32 = -0.75;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Nearest,
+    Linear,
+    Cubic,
+}
+
 fn resize(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (node, is_old) = (call.node, call.graph.opset < 11 || call.node.operator == "Upsample");
-    let is_linear = node.choice("mode", &[("nearest", false), ("linear", true)])?;
+    let mode = node.choice("mode", &[("nearest", Mode::Nearest), ("linear", Mode::Linear), ("cubic", Mode::Cubic)])?;
     node.choice("keep_aspect_ratio_policy", &[("stretch", ())])?;
     let transform = if is_old { ASYMMETRIC } else { node.choice("coordinate_transformation_mode", &TRANSFORMS)? };
 
@@ -55,7 +67,9 @@ fn resize(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
         let source = |place: usize| transform(place as f32, stretch).clamp(0.0, (old - 1) as f32);
         let mut take =
             |round: NearestMode| planner.take(&x, axis, &tabulate(new, |place| round(source(place)) as i64)?);
-        x = if is_linear {
+        x = if mode == Mode::Cubic {
+            resample_by_cubics(planner, call, (&x, axis), stretch, transform)?
+        } else if mode == Mode::Linear {
             let (low, high) = (take(f32::floor)?, take(f32::ceil)?);
             let shape = [vec![new], vec![1; x.rank() - axis - 1]].concat();
             let mut weigh = |x: &Tensor, weight: fn(f32) -> f32| {
@@ -71,6 +85,42 @@ fn resize(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
         };
     }
     Ok(x)
+}
+
+/// Keys's kernel of cubic convolution.
+pub(super) fn cubic(distance: f32, slope: f32) -> f32 {
+    match distance.abs() {
+        d if d <= 1.0 => ((slope + 2.0) * d - (slope + 3.0)) * d * d + 1.0,
+        d => (((d - 5.0) * d + 8.0) * d - 4.0) * slope,
+    }
+}
+
+fn resample_by_cubics(
+    planner: &mut Planner,
+    call: &NodeCall,
+    (x, axis): (&Tensor, usize),
+    stretch: Stretch,
+    transform: Transform,
+) -> Result<Tensor> {
+    let slope = call.node.float("cubic_coeff_a")?.unwrap_or(CUBIC_SLOPE);
+    let (excludes, last) = (call.node.flag("exclude_outside", false)?, (stretch.old - 1) as f32);
+    // One of the four places that a new one mixes, and its weight. Those outside repeat the edge, or count for nothing.
+    let neighbour = |place: usize, tap: usize| {
+        let source = transform(place as f32, stretch);
+        let at = source.floor() + tap as f32 - 1.0;
+        let inside = at.clamp(0.0, last);
+        (inside as i64, if excludes && inside != at { 0.0 } else { cubic(source - at, slope) })
+    };
+    let total = |place| if excludes { (0..4).map(|tap| neighbour(place, tap).1).sum() } else { 1.0 };
+    let (shape, mut sum) = ([vec![stretch.new], vec![1; x.rank() - axis - 1]].concat(), Tensor::scalar(0.0));
+    for tap in 0..4 {
+        let values = planner.take(x, axis, &tabulate(stretch.new, |place| neighbour(place, tap).0)?)?;
+        let weights = tabulate(stretch.new, |place| neighbour(place, tap).1 / total(place))?;
+        let weights = planner.reshape(&weights, &shape)?;
+        let term = planner.zip(Binary::Mul, &values, &weights)?;
+        sum = planner.zip(Binary::Add, &sum, &term)?;
+    }
+    Ok(sum)
 }
 
 /// An empty axis stays so.

@@ -37,21 +37,21 @@ impl Graph {
 
     /// Replaces each node of this `operator`, from the innermost.
     pub(crate) fn rewrite(&mut self, operator: &str, replace: fn(&mut Builder, Node) -> Vec<Node>) {
-        fn within(
-            builder: &mut Builder,
-            block: &mut Block,
-            operator: &str,
-            replace: fn(&mut Builder, Node) -> Vec<Node>,
-        ) {
+        self.rewrite_all(&|builder, node| if node.operator == operator { replace(builder, node) } else { vec![node] });
+    }
+
+    /// Replaces every node, from the innermost.
+    pub(crate) fn rewrite_all(&mut self, replace: &dyn Fn(&mut Builder, Node) -> Vec<Node>) {
+        fn within(builder: &mut Builder, block: &mut Block, replace: &dyn Fn(&mut Builder, Node) -> Vec<Node>) {
             for mut node in take(&mut block.nodes) {
-                node.branches.iter_mut().for_each(|branch| within(builder, branch, operator, replace));
+                node.branches.iter_mut().for_each(|branch| within(builder, branch, replace));
                 builder.name.clone_from(&node.name);
-                block.nodes.extend(if node.operator == operator { replace(builder, node) } else { vec![node] });
+                block.nodes.extend(replace(builder, node));
             }
         }
         let mut builder = Builder::extending(std::mem::replace(self, Self::new(0)));
         let mut body = take(&mut builder.graph.body);
-        within(&mut builder, &mut body, operator, replace);
+        within(&mut builder, &mut body, replace);
         *self = Self { body, ..builder.graph };
     }
 }

@@ -4,6 +4,7 @@
 //! leaves an [op](super::op).
 
 pub(super) mod copy;
+pub(super) mod fourier;
 mod index;
 mod late;
 mod looping;

@@ -30,7 +30,7 @@ impl Window {
     }
 
     /// All its places in `image`, as `[N, positions.., taps.., C]`.
-    fn over(&self, image: &Tensor) -> Result<Tensor> {
+    pub(crate) fn over(&self, image: &Tensor) -> Result<Tensor> {
         let (mut shape, mut strides, mut steps) = (vec![image.shape[0]], vec![image.strides[0]], Vec::new());
         for axis in 0..self.taps.len() {
             let (size, stride) = (image.shape[axis + 1], image.strides[axis + 1]);
