@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::protobuf::Onnx;
 use crate::support::{assert_refused, load, load_json, noise};
-use crate::{amp, cases, checkpoints, graphs, keras, onnx, packed, state_dict};
+use crate::{amp, cases, checkpoints, composite, graphs, keras, layers, onnx, packed, spectra, state_dict};
 
 pub fn files() -> Vec<Vec<u8>> {
     let mut files =
@@ -65,6 +65,9 @@ fn changed_graphs_and_checkpoints_cause_no_panic() {
     let archives = [
         (graphs::OPERATORS, 20),
         (graphs::EXPORTED, 100),
+        (layers::LAYERS, 20),
+        (spectra::SPECTRA, 20),
+        (composite::COMPOSITE, 20),
         (checkpoints::CHECKPOINTS, 200),
         (checkpoints::MODULES, 30),
         (keras::VERSIONS[0], 20),

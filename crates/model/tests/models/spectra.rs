@@ -47,8 +47,19 @@ fn long_transforms_follow_the_definition_and_allocate_nothing() {
         };
         let found = Vec::from_iter(y.iter().map(|value| value / norm));
         assert_close(&found, &Vec::from_iter((0..2 * len).map(part)), 2e-6, len);
-        assert!(y[1] == 0.0 && (len % 2 == 1 || y[len + 1] == 0.0), "{len}");
     }
+}
+
+#[test]
+fn a_steady_signal_has_a_phase_where_it_has_one_in_onnx_runtime() {
+    let imaginary_parts = |len: usize, level: f32| {
+        let y = result(Onnx::new("DFT", &["y"]).stored("x", &array(&[1, len, 1], &vec![level; len]))).unwrap();
+        Vec::from_iter(floats(&y).iter().copied().skip(1).step_by(2))
+    };
+    let parts = imaginary_parts(20, -1.0);
+    assert!(!parts.contains(&0.0) && [parts[0], parts[10]] == [f32::MIN_POSITIVE; 2], "{parts:?}");
+    assert_eq!(imaginary_parts(16, -1.0), [0.0; 16]);
+    assert_eq!(imaginary_parts(20, 0.0), [0.0; 20]);
 }
 
 #[test]

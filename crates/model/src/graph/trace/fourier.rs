@@ -62,6 +62,9 @@ impl Transform {
                 fft.process_with_scratch(lane, scratch);
                 if !is_complex && parts == 2 {
                     clear_real_bins(lane);
+                    if !self.is_inverse && !len.is_power_of_two() {
+                        lift_zeros(&mut lane[..places]);
+                    }
                 }
                 let to = &mut result[k..][..places * parts];
                 match parts {
@@ -84,6 +87,15 @@ fn clear_real_bins(spectrum: &mut [Complex32]) {
     spectrum[0].im = 0.0;
     if spectrum.len().is_multiple_of(2) {
         spectrum[spectrum.len() / 2].im = 0.0;
+    }
+}
+
+/// Exporters spell a phase as `atan(im / re)`, with a turn of π towards the sign of `im`. That is NaN for an empty bin,
+/// and -π on the negative axis, where `atan2` is π. Unless the length is a power of two, ONNX Runtime's rounding leaves
+/// no zeros, and published models count on that. The least positive number does the same with no error to speak of.
+fn lift_zeros(spectrum: &mut [Complex32]) {
+    if spectrum.iter().any(|&bin| bin != Complex32::ZERO) {
+        spectrum.iter_mut().filter(|bin| bin.im == 0.0).for_each(|bin| bin.im = f32::MIN_POSITIVE);
     }
 }
 
