@@ -14,6 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 FILES = ROOT / "crates/model/tests/files"
 LARGEST = 1 << 16
+GRAPHS = ["operators", "layers", "spectra", "composite", "exported", "optimised", "upstream"]
 
 
 def models(name: str) -> Iterator[bytes]:
@@ -106,7 +107,7 @@ def main() -> None:
         "json": list(documents()),
         "keras": list(keras()),
         "npy": list(arrays()),
-        "onnx": [data for name in ("operators.zip", "exported.zip", "upstream.zip") for data in models(name)],
+        "onnx": [data for name in GRAPHS for data in models(f"{name}.zip")],
         "packed": list(packed()),
         "tuning": [b"step\tan adapter\nsubgroup\tanother\n"],
         "wav": list(recordings()),
