@@ -142,6 +142,18 @@ def quantized_gemm(g: Graph, name: str) -> str:
     return g.node(name, *operand(g, a, own), *weights(g, b, stored, width), bias, *result, **options, **OWN)
 
 
+@case("MatMulNBits", weight=3)
+def blocked_matmul(g: Graph, name: str) -> str:
+    depth, width, block, bits = g.pick(16, 40, 70), g.int(1, 3), g.pick(16, 32), g.pick(2, 4, 4, 8)
+    blocks = -(-depth // block)
+    stored = g.constant(g.values([width, blocks, block * bits // 8], U8, 0, 255))
+    scales = g.constant(g.values(g.pick([width, blocks], [width * blocks])) / 2**bits)
+    zeros = [g.values([width, -(-blocks * bits // 8)], U8, 0, 255), *[g.values([width, blocks])] * (bits == 4)]
+    rest = [g.constant(g.pick(*zeros)) if g.flip() else "", "", g.pick("", g.constant(g.values([width])))]
+    options = {"K": depth, "N": width, "bits": bits, "block_size": block}
+    return g.node(name, g.floats([2, depth]), stored, scales, *rest, **options, **OWN)
+
+
 @case("QLinearAdd QLinearMul QLinearWhere QLinearConcat")
 def quantized_pair(g: Graph, name: str) -> str:
     shape, dtype = g.shape(1), g.pick(U8, I8)

@@ -89,6 +89,23 @@ def lp_pool(g: Graph, name: str) -> str:
     return g.node(name, x, p=p, kernel_shape=g.ints(2, 3, rank), ceil_mode=g.flip(), **options)
 
 
+@case("MaxPool", 12, 3)
+def max_places(g: Graph, name: str) -> list[str]:
+    rank = g.int(1, 3)
+    x = g.data(g.values(g.ints(1, 2, 2) + g.ints(3, 5, rank), g.pick(np.float32, np.float32, np.int8), -9, 9))
+    options = {"strides": g.ints(1, 2, rank), "pads": g.ints(0, 1, 2 * rank), "ceil_mode": g.flip()}
+    return g.node(name, x, outputs=2, kernel_shape=g.ints(2, 3, rank), storage_order=g.flip(), **options)
+
+
+@case("MaxUnpool", 11, 2)
+def unpool(g: Graph, name: str) -> str:
+    rank, is_given = g.int(1, 2), g.flip()
+    shape = g.ints(1, 2, 2) + [2 * size + is_given for size in g.ints(1, 3, rank)]
+    options = {"kernel_shape": [2] * rank, "strides": [2] * rank}
+    pooled = g.node("MaxPool", g.floats(shape), outputs=2, **options)
+    return g.node(name, *pooled, *[g.setting(shape)] * is_given, **options)
+
+
 @case("LRN")
 def local_response(g: Graph, name: str) -> str:
     x = g.floats([g.int(1, 2), g.int(1, 7), *g.ints(1, 3, 2)])

@@ -65,7 +65,7 @@ const LISTS: &[&[Operator]] = &[
     signal::OPERATORS,
 ];
 
-/// Attributes that no operator takes with any other value.
+/// Attributes that none of ONNX's operators takes with any other value.
 const ONLY_AT_DEFAULT: [(&str, i64); 4] = [("antialias", 0), ("block_size", 0), ("spatial", 1), ("training_mode", 0)];
 
 /// Any number of inputs.
@@ -191,7 +191,8 @@ pub(crate) fn obstacle(node: &Node) -> Option<String> {
     }
     let is_set =
         |(name, usual): &(&str, i64)| node.int(name).is_ok_and(|value| value.is_some_and(|value| value != *usual));
-    if let Some((name, usual)) = ONLY_AT_DEFAULT.into_iter().find(is_set) {
+    if let Some((name, usual)) = ONLY_AT_DEFAULT.into_iter().find(is_set).filter(|_| operator.name != quantize::UNPACK)
+    {
         return Some(format!("{} with {name} other than {usual}", operator.name));
     }
     if let ("Cast", Ok(Some(code))) = (operator.name, node.int("to"))

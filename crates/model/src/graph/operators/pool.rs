@@ -3,17 +3,21 @@
 use recurra_kernels::{Binary, Reduction, Unary};
 
 use super::conv::{channels_first, declared_window, image, margins};
-use super::{NodeCall, Operator, one};
+use super::generate::tabulate;
+use super::reduce::first_greatest;
+use super::shape::without;
+use super::{NodeCall, Operator, one, several};
 use crate::Result;
 use crate::graph::element::Type;
-use crate::graph::ir::invalid_attribute;
-use crate::graph::tensor::Tensor;
+use crate::graph::ir::{ABSENT, invalid_attribute};
+use crate::graph::op::Meaning;
+use crate::graph::tensor::{Tensor, size, sizes};
 use crate::graph::trace::Planner;
 use crate::graph::trace::window::Window;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    // `storage_order` is for the indices, which are not given.
-    one("MaxPool", 1, "auto_pad ceil_mode dilations kernel_shape pads storage_order strides", maximum),
+    several("MaxPool", 1, "auto_pad ceil_mode dilations kernel_shape pads storage_order strides", maximum),
+    one("MaxUnpool", 3, "kernel_shape pads strides", unpool),
     one("AveragePool", 1, "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides", average),
     one("LpPool", 1, "auto_pad ceil_mode dilations kernel_shape p pads strides", |planner, call| {
         lp_norm(planner, call, |planner, powers| {
@@ -61,7 +65,7 @@ fn geometry(planner: &Planner, call: &NodeCall, x: &Tensor) -> Result<(Window, M
 }
 
 /// The codes of a quantised model are compared as floats, which hold them exactly.
-fn maximum(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
+fn maximum(planner: &mut Planner, call: &NodeCall) -> Result<Vec<Tensor>> {
     let ty = call.input(0)?.ty;
     let (x, least) = match ty {
         Type::U8 | Type::I8 => (planner.convert(call.input(0)?, Type::Float)?, ty.limits().0 as f32),
@@ -70,7 +74,52 @@ fn maximum(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (window, _, margins) = geometry(planner, call, &x)?;
     let image = image(planner, &x, &margins, least)?;
     let largest = planner.pool(&image, &window, Reduction::Max)?;
-    planner.convert(&channels_first(&largest), ty)
+    let mut results = vec![planner.convert(&channels_first(&largest), ty)?];
+    if call.node.output(1) != ABSENT {
+        results.push(places_of_maxima(planner, call, &x)?);
+    }
+    Ok(results)
+}
+
+/// The index in all of `x` of each window's first greatest value.
+fn places_of_maxima(planner: &mut Planner, call: &NodeCall, x: &Tensor) -> Result<Tensor> {
+    let ((window, _, margins), rank) = (geometry(planner, call, x)?, x.rank());
+    let mut order = Vec::from_iter(0..rank);
+    if call.node.flag("storage_order", false)? {
+        order[2..].reverse();
+    }
+    let places = planner.reshape(&tabulate(x.len(), |place| place as i64)?, &x.permute(&order).shape)?;
+    let places = places.unpermute(&order).move_axis(1, rank - 1);
+    let places = planner.pad(&places, &[&[[0; 2]], &margins[..], &[[0; 2]]].concat(), &Tensor::scalar(-1_i64))?;
+    // Each becomes `[N, C, positions.., taps]`.
+    let [values, places] = [image(planner, x, &margins, f32::NEG_INFINITY)?, places].map(|image| {
+        let windows = window.over(&image)?;
+        let windows = windows.move_axis(windows.rank() - 1, 1);
+        let taps = window.taps.iter().copied().fold(1, usize::saturating_mul);
+        planner.reshape(&windows, &[&windows.shape[..rank], &[taps]].concat())
+    });
+    let taps = planner.each_lane((&values?, rank), (Type::I64, 1), Meaning::Unknown, |to: &mut [i64], lane, _| {
+        to[0] = first_greatest(lane) as i64;
+    })?;
+    planner.look_up(places?, without(&taps, &[rank]))
+}
+
+/// Puts each value back at its index, among zeros.
+fn unpool(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
+    let (x, window) = (call.input(0)?.expect_type(Type::Float)?, declared_window(call.node)?);
+    let mut shape = x.shape.clone();
+    for (axis, [before, after]) in margins(planner, call.node, &window, x)?.into_iter().enumerate() {
+        let covered = (x.shape[axis + 2] as i64 - 1) * window.strides[axis] as i64 + window.reach(axis);
+        shape[axis + 2] = size("a size of its result", covered - before - after)?;
+    }
+    // As in ONNX Runtime and PyTorch, the indices count in the shape that is asked for.
+    if let Some(wanted) = call.optional(2) {
+        shape = sizes("a size of its result", &planner.ints(wanted.expect_shape("its output's shape", &[x.rank()])?)?)?;
+    }
+    let zeros = Tensor::scalar(0.0).broadcast(&shape)?;
+    let zeros = planner.reshape(&zeros, &[zeros.len()])?;
+    let y = planner.put(&zeros, call.input(1)?, x)?;
+    planner.reshape(&y, &shape)
 }
 
 /// `sum(|x|^p)^(1/p)`.

@@ -2,10 +2,12 @@
 
 use recurra_kernels::{Binary, Reduction};
 
+use super::generate::tabulate;
 use super::{NodeCall, Operator, one, several};
 use crate::Result;
 use crate::graph::element::Type;
-use crate::graph::tensor::Tensor;
+use crate::graph::ir::{invalid_attribute, required};
+use crate::graph::tensor::{Tensor, size};
 use crate::graph::trace::Planner;
 
 /// `codes - zero`, as floats. A vector of zeros runs along `axis`.
@@ -13,6 +15,8 @@ pub(crate) const CENTRE: &str = "recurra.Centre";
 /// Takes the sums of a product of centred codes, and the scales of its two factors. It gives floats, or codes if it
 /// also takes their scale and zero. A vector of the second factor's scales runs along `axis`.
 pub(crate) const RESCALE: &str = "recurra.Rescale";
+/// Takes the codes, scales and any zeros of ONNX Runtime's `MatMulNBits`, and gives its second factor.
+pub(crate) const UNPACK: &str = "recurra.Unpack";
 
 pub(super) const OPERATORS: &[Operator] = &[
     // `saturate` is for 8-bit floats.
@@ -44,6 +48,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         centre(planner, call.input(0)?, call.optional(1), axis)
     }),
     one(RESCALE, 5, "alpha axis", rescale),
+    one(UNPACK, 3, "K N bits block_size", unpack),
 ];
 
 /// The step and the code of zero, for 256 levels that span zero and the values from `low` to `high`.
@@ -117,4 +122,36 @@ pub(super) fn dequantize(
 ) -> Result<Tensor> {
     let (steps, scale) = (centre(planner, codes, zero, axis)?, along(planner, scale, codes, axis)?);
     planner.zip(Binary::Mul, &steps, &scale)
+}
+
+/// Each of the `N` columns is cut into blocks, which have a scale and a zero each. Bytes are filled from their lowest
+/// bit, and a column's zeros start a new one.
+fn unpack(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
+    let [depth, width, block] = ["K", "N", "block_size"].map(|name| size(name, required(name, call.node.int(name))?));
+    let (depth, width, block, bits) = (depth?, width?, block?, call.node.int("bits")?.unwrap_or(4));
+    if !matches!(bits, 2 | 4 | 8) {
+        return Err(invalid_attribute("bits", "2, 4 or 8", bits));
+    }
+    if block < 16 || !block.is_power_of_two() {
+        return Err(invalid_attribute("block_size", "a power of two from 16", block));
+    }
+    let (blocks, per_byte) = (depth.div_ceil(block), 8 / bits as usize);
+    let shifts = tabulate(per_byte, |place| place as i64 * bits)?;
+    // The first `len` codes of each column, as floats.
+    let columns = |planner: &mut Planner, bytes: &Tensor, len: usize| {
+        let bytes = planner.reshape(bytes.expect_type(Type::U8)?, &[width, len.div_ceil(per_byte), 1])?;
+        let code = move |byte: i64, shift: i64| (byte >> shift & ((1 << bits) - 1)) as f32;
+        let codes = planner.each_pair(Type::Float, [&bytes, &shifts], code)?;
+        planner.reshape(&codes, &[width, len.next_multiple_of(per_byte)]).map(|codes| codes.slice(1, 0, len, 1))
+    };
+    let codes = columns(planner, call.input(0)?, blocks * block)?.split_axis(1, &[blocks, block]);
+    let zeros = match call.optional(2) {
+        None => Tensor::scalar((1 << (bits - 1)) as f32).broadcast(&[width, blocks])?,
+        Some(zeros) if zeros.ty.is_float() => zeros.clone(),
+        Some(zeros) => columns(planner, zeros, blocks)?,
+    };
+    let [scales, zeros] = [call.input(1)?, &zeros].map(|values| planner.reshape(values, &[width, blocks, 1]));
+    let steps = planner.zip(Binary::Sub, &codes, &zeros?)?;
+    let weights = planner.zip(Binary::Mul, &steps, &scales?)?;
+    Ok(planner.reshape(&weights, &[width, blocks * block])?.slice(1, 0, depth, 1).permute(&[1, 0]))
 }

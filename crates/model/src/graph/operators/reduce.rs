@@ -116,6 +116,11 @@ fn extreme_index(planner: &mut Planner, call: &NodeCall, is_max: bool) -> Result
     Ok(if call.node.flag("keepdims", true)? { indices } else { without(&indices, &[axis]) })
 }
 
+/// Its place in a lane that is not empty.
+pub(super) fn first_greatest(lane: &[f32]) -> usize {
+    (1..lane.len()).fold(0, |best, index| if lane[index] > lane[best] { index } else { best })
+}
+
 fn hardmax(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let x = call.input(0)?.expect_type(Type::Float)?;
     // Before version 13, it took the axis and all that follow as one.
@@ -127,7 +132,7 @@ fn hardmax(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     };
     let mark = |to: &mut [f32], lane: &[f32], _: &mut [u32]| {
         to.fill(0.0);
-        to[(1..lane.len()).fold(0, |best, index| if lane[index] > lane[best] { index } else { best })] = 1.0;
+        to[first_greatest(lane)] = 1.0;
     };
     let marks = planner.each_lane((&lanes, axis), (Type::Float, lanes.shape[axis]), Meaning::Unknown, mark)?;
     planner.reshape(&marks, &x.shape)

@@ -5,12 +5,13 @@ use super::{Composite, Expansion, Outcome, composite};
 use crate::graph::element::Type;
 use crate::graph::ir::{ABSENT, Id, Node, Setting};
 use crate::graph::operators::conv;
-use crate::graph::operators::quantize::{CENTRE, RESCALE};
+use crate::graph::operators::quantize::{CENTRE, RESCALE, UNPACK};
 
 const PRODUCT: &str = "a a_scale a_zero_point b b_scale b_zero_point y_scale y_zero_point";
 const CONVOLUTION: &str = "x x_scale x_zero_point w w_scale w_zero_point y_scale y_zero_point B?";
 const GEMM: &str = "A a_scale a_zero_point B b_scale b_zero_point C? y_scale? y_zero_point?";
 const TO_FLOAT: &str = "A B a_scale b_scale a_zero_point? b_zero_point? bias?";
+const BLOCKS: &str = "A B scales zero_points? g_idx? bias?";
 const UNARY: &str = "X X_scale X_zero_point? Y_scale Y_zero_point?";
 const BINARY: &str = "A A_scale A_zero_point? B B_scale B_zero_point? C_scale C_zero_point?";
 const WHERE: &str = "condition X x_scale x_zero_point Y y_scale y_zero_point z_scale z_zero_point";
@@ -42,6 +43,8 @@ pub(super) const OPERATORS: &[Composite] = &[
         e.nodes.push(Node::new(&e.node.name, "DynamicQuantizeLinear", &[x], &[a, a_scale, a_zero]));
         Ok(product_to_floats(e, [a, b, a_scale, b_scale, a_zero, b_zero, bias]))
     }),
+    // `accuracy_level` only allows the input to be rounded.
+    composite("com.microsoft.MatMulNBits", BLOCKS, "K N accuracy_level bits block_size", product_by_blocks),
     composite("com.microsoft.QuantizeLinear", "x y_scale y_zero_point?", "axis", |e| {
         Ok(e.inherit("QuantizeLinear", &e.inputs::<3>(), "axis"))
     }),
@@ -86,6 +89,13 @@ fn product_to_floats(e: &mut Expansion, [a, b, a_scale, b_scale, a_zero, b_zero,
     let (sums, scale) = (e.add("MatMul", &factors, &[]), e.add("Mul", &[a_scale, b_scale], &[]));
     let y = e.add("Mul", &[sums, scale], &[]);
     e.plus(y, bias)
+}
+
+fn product_by_blocks(e: &mut Expansion) -> Outcome {
+    let [a, codes, scales, zeros, ABSENT, bias] = e.inputs() else { return Err("with the input g_idx".into()) };
+    let b = e.inherit(UNPACK, &[codes, scales, zeros], "K N bits block_size");
+    let y = e.add("MatMul", &[a, b], &[]);
+    Ok(e.plus(y, bias))
 }
 
 /// The `operand` is codes, their scale and any zero.
