@@ -52,6 +52,8 @@ fn sizes_that_do_not_suit_an_operator_are_refused() {
     assert_refused(result(image("SpaceToDepth").int("blocksize", 0)), &["blocksize"]);
     assert_refused(result(image("LRN").int("size", 0)), &["size"]);
     assert_refused(result(image("GridSample").operand("x")), &["its grid", "[1, 3, 4, 2]"]);
+    let [huge, taps] = [1_i64 << 26, 1].map(i64::to_le_bytes);
+    assert_refused(result(of("Col2Im").raw("image", 7, &[1], &huge).raw("block", 7, &[1], &taps)), &["MiB"]);
     let attention = of("Attention").operand("x").operand("x").int("kv_num_heads", 2);
     assert_refused(result(attention.clone()), &["q_num_heads"]);
     assert_refused(result(attention.int("q_num_heads", 3)), &["q_num_heads", "divisor of 4"]);

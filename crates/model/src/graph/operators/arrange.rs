@@ -76,7 +76,8 @@ fn pad(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
             return Err(Error::shape("its input", format_args!("with values along axis {axis}, to repeat"), &x.shape));
         }
         let mut border = |start: i64, margin: i64| {
-            let places = tabulate(size("a pad", margin.max(0))?, |index| extension(start + index as i64, len))?;
+            let places =
+                tabulate(planner, size("a pad", margin.max(0))?, |index| extension(start + index as i64, len))?;
             planner.take(&x, axis, &places)
         };
         let parts = [border(before.saturating_neg(), before)?, x.clone(), border(len, after)?];
@@ -91,6 +92,10 @@ fn triangle(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let is_kept = move |row: i64, column: i64| {
         i64::from(if is_upper { column - row >= diagonal } else { column - row <= diagonal })
     };
-    let kept = planner.each_pair(Type::Bool, [&coordinates(matrix, 0)?, &coordinates(matrix, 1)?], is_kept)?;
+    let kept = planner.each_pair(
+        Type::Bool,
+        [&coordinates(planner, matrix, 0)?, &coordinates(planner, matrix, 1)?],
+        is_kept,
+    )?;
     planner.select(&kept, x, &Tensor::number(x.ty, 0))
 }

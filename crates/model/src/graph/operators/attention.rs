@@ -140,11 +140,11 @@ fn visibility(planner: &mut Planner, call: &NodeCall, shape: &[usize]) -> Result
             (planner.arithmetic(Binary::Sub, &lengths, &Tensor::scalar(shape[2] as i64))?, lengths)
         }
     };
-    let queries = planner.arithmetic(Binary::Add, &coordinates(&shape[2..], 0)?, &first)?;
+    let queries = planner.arithmetic(Binary::Add, &coordinates(planner, &shape[2..], 0)?, &first)?;
     let bias = move |query: i64, key: i64, length: i64| {
         Ok(bias_of(key < length && (-behind..=ahead).contains(&key.saturating_sub(query))))
     };
-    planner.try_each(Type::Float, [&queries, &coordinates(&shape[2..], 1)?, &lengths], bias).map(Some)
+    planner.try_each(Type::Float, [&queries, &coordinates(planner, &shape[2..], 1)?, &lengths], bias).map(Some)
 }
 
 /// Turns pairs of each head's first values, by angles that depend on the step.

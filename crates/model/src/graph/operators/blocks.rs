@@ -70,7 +70,8 @@ fn fold(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     check_shape(&taps)?;
 
     let (area, block) = (padded.iter().product(), taps.iter().product::<usize>());
-    let image = planner.reshape(&tabulate(area, |place| place as i64)?, &[&[1], &padded[..], &[1]].concat())?;
+    let image =
+        planner.reshape(&tabulate(planner, area, |place| place as i64)?, &[&[1], &padded[..], &[1]].concat())?;
     let places = window(call.node, &taps)?.over(&image)?;
     let positions = places.shape[..=rank].iter().product();
     let (rows, channels) = match x.shape[..] {

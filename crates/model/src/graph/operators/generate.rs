@@ -50,7 +50,8 @@ fn range(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
         };
         planner.try_each(Type::I64, [&start, &limit, &delta], steps)?
     };
-    let indices = tabulate(size("the length of the range", planner.int(&len)?)?, |index| index as i64)?;
+    let len = size("the length of the range", planner.int(&len)?)?;
+    let indices = tabulate(planner, len, |index| index as i64)?;
     if ty.is_float() {
         return planner.try_each(ty, [&indices, &start, &delta], |index: i64, start: f32, delta: f32| {
             Ok(start + index as f32 * delta)
@@ -62,16 +63,20 @@ fn range(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
 }
 
 /// The vector whose value at each index is `value` of that.
-pub(super) fn tabulate<T: Word>(len: usize, value: impl Fn(usize) -> T) -> Result<Tensor> {
+pub(super) fn tabulate<T: Word>(planner: &Planner, len: usize, value: impl Fn(usize) -> T) -> Result<Tensor> {
+    // No data in the file backs up its length. What is kept of it is counted by the ops that read it.
+    let spent = planner.allowance.spent();
+    planner.allowance.spend_on::<T>("the graph's constants", len)?;
+    planner.allowance.rewind(spent);
     let mut values = zeros(&[len])?;
     values.iter_mut().enumerate().for_each(|(index, to)| *to = value(index));
     Tensor::of(&[len], values)
 }
 
 /// The index along `axis` of each place in `shape`.
-pub(super) fn coordinates(shape: &[usize], axis: usize) -> Result<Tensor> {
+pub(super) fn coordinates(planner: &Planner, shape: &[usize], axis: usize) -> Result<Tensor> {
     let strides = (0..shape.len()).map(|other| usize::from(other == axis)).collect();
-    Ok(tabulate(shape[axis], |index| index as i64)?.view(0, shape.to_vec(), strides))
+    Ok(tabulate(planner, shape[axis], |index| index as i64)?.view(0, shape.to_vec(), strides))
 }
 
 fn identity_matrix(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
@@ -80,7 +85,11 @@ fn identity_matrix(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
         return Err(Error::shape("its input", "of two axes", &x.shape));
     }
     let is_on = move |row: i64, column: i64| i64::from(column - row == diagonal);
-    let flags = planner.each_pair(Type::Bool, [&coordinates(&x.shape, 0)?, &coordinates(&x.shape, 1)?], is_on)?;
+    let flags = planner.each_pair(
+        Type::Bool,
+        [&coordinates(planner, &x.shape, 0)?, &coordinates(planner, &x.shape, 1)?],
+        is_on,
+    )?;
     planner.convert(&flags, call.node.int("dtype")?.map_or(Ok(x.ty), Type::from_code)?)
 }
 

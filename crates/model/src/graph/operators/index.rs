@@ -45,7 +45,7 @@ fn by_elements(planner: &mut Planner, x: &Tensor, axis: usize, indices: &Tensor)
     let (strides, mut places) = (dense_strides(&x.shape), Tensor::scalar(0_i64));
     // The constant part comes first, so that it is folded.
     for other in (0..x.rank()).filter(|&other| other != axis).chain([axis]) {
-        let along = if other == axis { indices } else { &coordinates(&indices.shape, other)? };
+        let along = if other == axis { indices } else { &coordinates(planner, &indices.shape, other)? };
         places = advance(planner, &places, along, [x.shape[other], strides[other]])?;
     }
     Ok((planner.reshape(x, &[x.len()])?, places))
@@ -64,7 +64,7 @@ fn by_tuples(planner: &mut Planner, x: &Tensor, indices: &Tensor, batch: usize) 
     for (axis, stride) in strides.into_iter().enumerate() {
         let along = match axis.checked_sub(batch) {
             Some(member) => planner.reshape(&indices.slice(outer.len(), member, 1, 1), outer)?,
-            None => coordinates(outer, axis)?,
+            None => coordinates(planner, outer, axis)?,
         };
         places = advance(planner, &places, &along, [x.shape[axis], stride])?;
     }
@@ -113,7 +113,7 @@ fn one_hot(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (depth, values) = (planner.int(&depth)?, call.input(2)?.expect_shape("its values", &[2])?);
     let axis = position("an axis", call.node.int("axis")?.unwrap_or(-1), indices.rank() + 1)?;
     let column = planner.reshape(&indices, &[&indices.shape[..], &[1]].concat())?;
-    let classes = tabulate(size("its depth", depth)?, |class| class as i64)?;
+    let classes = tabulate(planner, size("its depth", depth)?, |class| class as i64)?;
     let is_hot = move |index: i64, class: i64| i64::from(index == class || index == class - depth);
     let hot = planner.each_pair(Type::Bool, [&column, &classes], is_hot)?;
     let result = planner.select(&hot, &values.slice(0, 1, 1, 1), &values.slice(0, 0, 1, 1))?;
@@ -135,10 +135,10 @@ fn reverse_sequence(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
         true => Ok(if step < length { length - 1 - step } else { step } * stride as i64),
         false => Err(Error::invalid("a length", format_args!("0 to {steps}"), length)),
     };
-    let places = planner.try_each(Type::I64, [&coordinates(grid, time)?, &lengths, &lengths], source)?;
+    let places = planner.try_each(Type::I64, [&coordinates(planner, grid, time)?, &lengths, &lengths], source)?;
     let rows = planner.arithmetic(
         Binary::Mul,
-        &coordinates(grid, batch)?,
+        &coordinates(planner, grid, batch)?,
         &Tensor::scalar(dense_strides(grid)[batch] as i64),
     )?;
     let places = planner.arithmetic(Binary::Add, &places, &rows)?;

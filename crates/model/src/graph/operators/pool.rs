@@ -88,7 +88,7 @@ fn places_of_maxima(planner: &mut Planner, call: &NodeCall, x: &Tensor) -> Resul
     if call.node.flag("storage_order", false)? {
         order[2..].reverse();
     }
-    let places = planner.reshape(&tabulate(x.len(), |place| place as i64)?, &x.permute(&order).shape)?;
+    let places = planner.reshape(&tabulate(planner, x.len(), |place| place as i64)?, &x.permute(&order).shape)?;
     let places = places.unpermute(&order).move_axis(1, rank - 1);
     let places = planner.pad(&places, &[&[[0; 2]], &margins[..], &[[0; 2]]].concat(), &Tensor::scalar(-1_i64))?;
     // Each becomes `[N, C, positions.., taps]`.

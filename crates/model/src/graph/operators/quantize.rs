@@ -136,7 +136,7 @@ fn unpack(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
         return Err(invalid_attribute("block_size", "a power of two from 16", block));
     }
     let (blocks, per_byte) = (depth.div_ceil(block), 8 / bits as usize);
-    let shifts = tabulate(per_byte, |place| place as i64 * bits)?;
+    let shifts = tabulate(planner, per_byte, |place| place as i64 * bits)?;
     // The first `len` codes of each column, as floats.
     let columns = |planner: &mut Planner, bytes: &Tensor, len: usize| {
         let bytes = planner.reshape(bytes.expect_type(Type::U8)?, &[width, len.div_ceil(per_byte), 1])?;

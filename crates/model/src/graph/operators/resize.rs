@@ -66,14 +66,15 @@ fn resize(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
         }
         let source = |place: usize| transform(place as f32, stretch).clamp(0.0, (old - 1) as f32);
         let mut take =
-            |round: NearestMode| planner.take(&x, axis, &tabulate(new, |place| round(source(place)) as i64)?);
+            |round: NearestMode| planner.take(&x, axis, &tabulate(planner, new, |place| round(source(place)) as i64)?);
         x = if mode == Mode::Cubic {
             resample_by_cubics(planner, call, (&x, axis), stretch, transform)?
         } else if mode == Mode::Linear {
             let (low, high) = (take(f32::floor)?, take(f32::ceil)?);
             let shape = [vec![new], vec![1; x.rank() - axis - 1]].concat();
             let mut weigh = |x: &Tensor, weight: fn(f32) -> f32| {
-                let weights = planner.reshape(&tabulate(new, |place| weight(source(place).fract()))?, &shape)?;
+                let weights =
+                    planner.reshape(&tabulate(planner, new, |place| weight(source(place).fract()))?, &shape)?;
                 planner.zip(Binary::Mul, x, &weights)
             };
             let (low, high) = (weigh(&low, |share| 1.0 - share)?, weigh(&high, |share| share)?);
@@ -114,8 +115,8 @@ fn resample_by_cubics(
     let total = |place| if excludes { (0..4).map(|tap| neighbour(place, tap).1).sum() } else { 1.0 };
     let (shape, mut sum) = ([vec![stretch.new], vec![1; x.rank() - axis - 1]].concat(), Tensor::scalar(0.0));
     for tap in 0..4 {
-        let values = planner.take(x, axis, &tabulate(stretch.new, |place| neighbour(place, tap).0)?)?;
-        let weights = tabulate(stretch.new, |place| neighbour(place, tap).1 / total(place))?;
+        let values = planner.take(x, axis, &tabulate(planner, stretch.new, |place| neighbour(place, tap).0)?)?;
+        let weights = tabulate(planner, stretch.new, |place| neighbour(place, tap).1 / total(place))?;
         let weights = planner.reshape(&weights, &shape)?;
         let term = planner.zip(Binary::Mul, &values, &weights)?;
         sum = planner.zip(Binary::Add, &sum, &term)?;

@@ -102,7 +102,7 @@ fn affine_grid(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
             true => 2.0 * place as f32 / (len - 1.0).max(1.0) - 1.0,
             false => (2.0 * place as f32 + 1.0) / len - 1.0,
         };
-        let column = planner.each(Type::Float, &coordinates(extents, axis)?, scaled)?;
+        let column = planner.each(Type::Float, &coordinates(planner, extents, axis)?, scaled)?;
         columns.push(planner.reshape(&column, &[area, 1])?);
     }
     columns.push(Tensor::scalar(1.0).broadcast(&[area, 1])?);

@@ -90,7 +90,7 @@ fn window(planner: &mut Planner, call: &NodeCall, [a, b, c]: [f64; 3]) -> Result
     let len = size("its size", planner.int(call.input(0)?)?)?;
     planner.allowance.spend_on::<f32>("a window", len)?;
     let period = len as f64 - if call.node.flag("periodic", true)? { 0.0 } else { 1.0 };
-    let window = tabulate(len, |place| {
+    let window = tabulate(planner, len, |place| {
         let phase = TAU * place as f64 / period;
         (a - b * phase.cos() + c * (2.0 * phase).cos()) as f32
     })?;
@@ -109,13 +109,12 @@ fn mel_filters(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
         return Err(Error::invalid("its edges", expected, format_args!("{low} and {high}")));
     }
     check_shape(&[bins, bands])?;
-    planner.allowance.spend_on::<i64>("mel filters", bins + bands)?;
 
     let [low, high] = [low, high].map(|hertz| 2595.0 * (1.0 + hertz / 700.0).log10());
     // As in ONNX's reference, the last corner stops one step short of the upper edge.
     let mel = |corner: usize| low + corner as f64 * ((high - low) / (bands + 2) as f64);
-    let corners = tabulate(bands + 2, |corner| bin(700.0 * (10_f64.powf(mel(corner) / 2595.0) - 1.0)) as i64)?;
-    let (places, peaks) = (coordinates(&[bins, 1], 0)?, corners.slice(0, 1, bands, 1));
+    let corners = tabulate(planner, bands + 2, |corner| bin(700.0 * (10_f64.powf(mel(corner) / 2595.0) - 1.0)) as i64)?;
+    let (places, peaks) = (coordinates(planner, &[bins, 1], 0)?, corners.slice(0, 1, bands, 1));
     // One side of each triangle, which is 1 from the peak on. `towards` is the sign of its slope.
     let mut side = |foot: usize, towards: i64| {
         let ramp = move |bin: i64, foot: i64, peak: i64| match [bin - foot, peak - foot].map(|way| way * towards) {
