@@ -76,6 +76,12 @@ def write_stand_ins(folder: Path) -> None:
         for name in old.namelist():
             new.writestr(name, old.read(name).replace(b'"input_layer"', b'"tokens"'))
 
+    cases = zipfile.Path(ROOT / "crates/model/tests/files/tflite-models.zip", "cases.safetensors").read_bytes()
+    start = 8 + int.from_bytes(cases[:8], "little")
+    first, end = json.loads(cases[8:start])["cell-GRU-open-keras3 model"]["data_offsets"]
+    (folder / "keywords.tflite").write_bytes(cases[start + first : start + end])
+    np.save(folder / "features", noise(20, 3))
+
     np.savetxt(folder / "series.csv", noise(60, FEATURES), delimiter=",")
     np.savez(folder / "inputs.npz", x=noise(5, 2, FEATURES))
     shapes = {"x": (5, 2, FEATURES), "sample": (5, 2, FEATURES), "h": (1, 2, UNITS), "spectra": (3, 1, 257, 1, 2)}

@@ -109,6 +109,7 @@ def main() -> None:
         "npy": list(arrays()),
         "onnx": [data for name in GRAPHS for data in models(f"{name}.zip")],
         "packed": list(packed()),
+        "tflite": [data for path in FILES.glob("tflite-*.zip") for data in models(path.name)],
         "tuning": [b"step\tan adapter\nsubgroup\tanother\n"],
         "wav": list(recordings()),
     }

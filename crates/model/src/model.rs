@@ -197,8 +197,8 @@ impl Model {
         packed::write(&self.shared.loaded)
     }
 
-    /// The file's format: `onnx`, `pytorch`, `safetensors`, `pytorch-json`, `keras`, `keras-h5`, `nam`, `rtneural`,
-    /// `guitarml` or `recurra`.
+    /// The file's format: `onnx`, `pytorch`, `safetensors`, `pytorch-json`, `keras`, `keras-h5`, `tflite`, `nam`,
+    /// `rtneural`, `guitarml` or `recurra`.
     pub fn format(&self) -> &str {
         self.shared.format
     }

@@ -21,14 +21,11 @@ pub(super) fn explain(bytes: &[u8]) -> Error {
     if let Some((_, what, advice)) = LOOKALIKES.iter().find(|(start, ..)| bytes.starts_with(start)) {
         return Error::unsupported(what, advice);
     }
-    if bytes.get(4..8) == Some(b"TFL3") {
-        return Error::unsupported("a TFLite file", "use the Keras model that it was converted from");
-    }
     let found = match &bytes[..bytes.len().min(16)] {
         [] => "an empty file".to_owned(),
         start => format!("a file that begins \"{}\"", start.escape_ascii()),
     };
-    Error::invalid("model file", "ONNX, PyTorch, Keras, safetensors, a packed model or a JSON object", found)
+    Error::invalid("model file", "ONNX, PyTorch, Keras, TFLite, safetensors, a packed model or a JSON object", found)
 }
 
 /// Refuses what a clone or a download leaves in place of a file that it did not fetch.

@@ -20,6 +20,7 @@ mod safetensors;
 mod sample_rate;
 mod stack;
 mod state_dict;
+mod tflite;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -36,8 +37,17 @@ use crate::recurrent::Recurrent;
 use crate::{Error, Framing, LoadOptions, Question, Result};
 
 /// Safetensors comes first: it begins with a length, whose low byte may look like the start of any other format.
-const BINARY: [FormatReader<[u8]>; 7] =
-    [safetensors::FORMAT, packed::FORMAT, onnx::FORMAT, checkpoint::ZIP, checkpoint::LEGACY, keras::ZIP, keras::HDF5];
+/// So may TFLite's first offset.
+const BINARY: [FormatReader<[u8]>; 8] = [
+    safetensors::FORMAT,
+    tflite::FORMAT,
+    packed::FORMAT,
+    onnx::FORMAT,
+    checkpoint::ZIP,
+    checkpoint::LEGACY,
+    keras::ZIP,
+    keras::HDF5,
+];
 
 /// A state dict comes last, since its keys can be anything.
 const JSON: [FormatReader<Value>; 4] = [nam::FORMAT, rtneural::FORMAT, guitarml::FORMAT, pytorch_json::FORMAT];

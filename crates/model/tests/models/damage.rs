@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::protobuf::Onnx;
 use crate::support::{assert_refused, load, load_json, noise};
-use crate::{amp, cases, checkpoints, composite, graphs, keras, layers, onnx, packed, spectra, state_dict};
+use crate::{amp, cases, checkpoints, composite, graphs, keras, layers, onnx, packed, spectra, state_dict, tflite};
 
 pub fn files() -> Vec<Vec<u8>> {
     let mut files =
@@ -86,6 +86,18 @@ fn changed_graphs_and_checkpoints_cause_no_panic() {
         }
         assert!(!outcomes.contains(&0), "{outcomes:?}");
     }
+}
+
+#[test]
+fn changed_tflite_files_cause_no_panic() {
+    let (mut rng, mut outcomes) = (fastrand::Rng::with_seed(4), [0; 2]);
+    for (archive, rounds) in [(tflite::OPERATORS, 20), (tflite::MODELS, 10)] {
+        for case in cases::read(archive).values() {
+            (0..rounds).for_each(|_| outcomes[usize::from(survives(&changed(&case.file, 0, &mut rng), case))] += 1);
+            assert!(load(&case.file[..rng.usize(..case.file.len() - 32)]).is_err());
+        }
+    }
+    assert!(!outcomes.contains(&0), "{outcomes:?}");
 }
 
 #[test]

@@ -21,4 +21,5 @@ mod state_dict;
 mod states;
 mod streams;
 mod support;
+mod tflite;
 mod upstream;

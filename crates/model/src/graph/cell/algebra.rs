@@ -206,11 +206,20 @@ impl<'a> Reader<'a> {
                 let argument = operand(0)?;
                 self.activate(function, argument)
             }
-            // A clamp between 0 and a bound is a multiple of a hard sigmoid.
-            &Kind::Function(Function::Map(Unary::Clip(0.0, bound))) if bound.is_normal() && bound > 0.0 => {
+            &Kind::Function(Function::Map(Unary::Clip(0.0, bound))) => {
                 let argument = operand(0)?;
-                Polynomial::default()
-                    .plus(bound, &self.activate(Activation::HardSigmoid { alpha: bound.recip(), beta: 0.0 }, argument))
+                self.clamp(argument, bound)?
+            }
+            // TensorFlow spells a clamp as `max(min(x, b), 0)`.
+            Kind::Function(Function::Zip(Binary::Max)) if operand(1)? == Polynomial::default() => {
+                let argument = operand(0)?;
+                self.activate(Activation::Relu, argument)
+            }
+            // `min(x, b) = b - relu(b - x)`.
+            Kind::Function(Function::Zip(Binary::Min)) => {
+                let (argument, bound) = (operand(0)?, operand(1).filter(|bound| bound.as_number().is_some())?);
+                let room = self.activate(Activation::Relu, bound.clone().plus(-1.0, &argument));
+                bound.plus(-1.0, &room)
             }
             Kind::Other(Meaning::Indicator, _) => operand(0)?,
             Kind::Other(Meaning::Not, _) => Polynomial::term(&[], 1.0).plus(-1.0, &operand(0)?),
@@ -226,7 +235,27 @@ impl<'a> Reader<'a> {
     }
 
     fn activate(&mut self, function: Activation, argument: Polynomial) -> Polynomial {
-        if function == Activation::Identity { argument } else { self.atom(Atom::Function(function, argument)) }
+        let minimum = if function == Activation::Relu { self.as_minimum(&argument) } else { None };
+        match minimum.and_then(|(x, bound)| self.clamp(x, bound)) {
+            Some(clamp) => clamp,
+            None if function == Activation::Identity => argument,
+            None => self.atom(Atom::Function(function, argument)),
+        }
+    }
+
+    /// The `x` and the `b` of `b - relu(b - x)`.
+    fn as_minimum(&self, sum: &Polynomial) -> Option<(Polynomial, f32)> {
+        let [(constant, &bound), (atoms, -1.0)] = Vec::from_iter(&sum.0)[..] else { return None };
+        let ([], &[atom]) = (&constant[..], &atoms[..]) else { return None };
+        let Atom::Function(Activation::Relu, room) = &self.atoms[atom] else { return None };
+        Some((Polynomial::term(&[], bound).plus(-1.0, room), bound))
+    }
+
+    /// A clamp between 0 and a bound is a multiple of a hard sigmoid.
+    fn clamp(&mut self, argument: Polynomial, bound: f32) -> Option<Polynomial> {
+        let function = Activation::HardSigmoid { alpha: bound.recip(), beta: 0.0 };
+        (bound.is_normal() && bound > 0.0)
+            .then(|| Polynomial::default().plus(bound, &self.activate(function, argument)))
     }
 
     /// The matrices that a copy puts side by side, each with its first column.

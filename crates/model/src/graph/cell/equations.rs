@@ -73,7 +73,7 @@ impl Reader<'_> {
                     gates: vec![self.gate(argument, &Polynomial::term(&[h], 1.0), None)?],
                 })
             }
-            ([next], &[a, b]) => self.gru(next, h, [a, b]).or_else(|| self.gru(next, h, [b, a])),
+            ([next], functions @ ([_] | [_, _])) => functions.iter().find_map(|&z| self.gru(next, h, z)),
             ([next, cell], &[a, b]) if *next == Polynomial::term(&[a, b], 1.0) => {
                 self.lstm(cell, h, [a, b]).or_else(|| self.lstm(cell, h, [b, a]))
             }
@@ -82,28 +82,24 @@ impl Reader<'_> {
     }
 
     /// `h' = z h + (1 - z) n`, where `n` has `r (R h + b)` or `R (r h)`.
-    fn gru(&self, next: &Polynomial, h: usize, [z, n]: [usize; 2]) -> Option<Equations> {
-        let (term, state) = (Polynomial::term, Polynomial::term(&[h], 1.0));
-        let blend =
-            |kept, other| term(&[z, kept], 1.0).plus(1.0, &term(&[other], 1.0)).plus(-1.0, &term(&[z, other], 1.0));
-        let ((gate, update), (candidate, argument)) = (self.function(z)?, self.function(n)?);
-        let update = match gate {
-            _ if *next == blend(h, n) => update.clone(),
+    fn gru(&self, next: &Polynomial, h: usize, z: usize) -> Option<Equations> {
+        let (term, state, (gate, update)) = (Polynomial::term, Polynomial::term(&[h], 1.0), self.function(z)?);
+        // `next = shut + z slope`.
+        let [slope, shut] = split(next, z);
+        let open = shut.clone().plus(1.0, &slope);
+        let (update, n) = match gate {
+            _ if open == state => (update.clone(), shut),
             // Some papers give `z` to the candidate, and 1 - σ(a) = σ(-a).
-            Activation::Sigmoid if *next == blend(n, h) => Polynomial::default().plus(-1.0, update),
+            Activation::Sigmoid if shut == state => (Polynomial::default().plus(-1.0, update), open),
             _ => return None,
         };
+        let (candidate, argument) = match self.functions(&slope)[..] {
+            ref functions if functions.contains(&z) => return None,
+            [only] if n == term(&[only], 1.0) => self.function(only)?,
+            _ => (Activation::Identity, &n),
+        };
         let (cell, r, last) = if let [r] = self.functions(argument)[..] {
-            let (mut inner, mut outer) = (Polynomial::default(), Polynomial::default());
-            for (atoms, &coefficient) in &argument.0 {
-                let mut others = atoms.clone();
-                let side = atoms
-                    .iter()
-                    .position(|&atom| atom == r)
-                    .map(|place| others.remove(place))
-                    .map_or(&mut outer, |_| &mut inner);
-                *side = std::mem::take(side).plus(1.0, &term(&others, coefficient));
-            }
+            let [inner, outer] = split(argument, r);
             let (mut last, inner) =
                 (self.gate(&outer, &Polynomial::default(), None)?, self.gate(&inner, &state, None)?);
             if inner.terms.iter().any(|(atom, ..)| matches!(atom, Atom::Given(_) | Atom::FromInput(..))) {
@@ -146,4 +142,16 @@ impl Reader<'_> {
             Some(Equations { cell: if has_peepholes { cell.with_peepholes() } else { cell }, gates })
         })
     }
+}
+
+/// The `a` and the `b` of `sum = a atom + b`, where `b` lacks that atom.
+fn split(sum: &Polynomial, atom: usize) -> [Polynomial; 2] {
+    let mut parts: [Polynomial; 2] = Default::default();
+    for (atoms, &coefficient) in &sum.0 {
+        let mut others = atoms.clone();
+        let place = atoms.iter().position(|&own| own == atom).map(|place| others.remove(place));
+        let part = &mut parts[usize::from(place.is_none())];
+        *part = std::mem::take(part).plus(1.0, &Polynomial::term(&others, coefficient));
+    }
+    parts
 }
