@@ -8,6 +8,7 @@ use arc_swap::ArcSwapOption;
 use recurra::{Accelerator, Precision, Rnn, Workspace};
 
 use crate::formats::{self, Loaded, packed};
+use crate::graph::TimeAxis;
 use crate::graph::element::Type;
 use crate::graph::kernel::Engine;
 use crate::graph::pulse::Pulse;
@@ -122,18 +123,28 @@ impl Model {
     }
 
     /// The same model with [states](Model::states), each of which is an output, the input that it becomes and that
-    /// input's first value. Unless it `takes_calls`, a sequence must give what its pieces give in turn.
+    /// input's first value.
+    ///
+    /// `time` has the main input, its axis of time and that of any rows, and a sequence must then give what its pieces
+    /// give in turn. Without it, the model [takes calls](Model::takes_calls).
     #[doc(hidden)] // for the conversion of PyTorch's modules
-    pub fn with_states(&self, states: Vec<(String, String, Array)>, takes_calls: bool) -> Result<Self> {
+    pub fn with_states(
+        &self,
+        states: Vec<(String, String, Array)>,
+        time: Option<(&str, usize, Option<usize>)>,
+    ) -> Result<Self> {
         let (planned, mut graph) = (&self.network().prepared, self.network().graph().clone());
         for (output, input, initial) in states {
             let ty = if initial.element_type() == ElementType::F32 { Type::Float } else { Type::I64 };
             graph.keep_state(&output, &input, Tensor::constant(ty, initial)?)?;
         }
-        if takes_calls {
-            graph.take_calls();
-        } else {
-            (graph.takes_calls, graph.sequence) = (false, self.sequence());
+        graph.take_calls();
+        if let Some((main, time, rows)) = time {
+            let ports = Vec::from_iter(graph.inputs.iter().map(|input| input.port.clone()));
+            let input = find_port("input", &ports, main)?;
+            let agrees = |port: &SequencePort| port.input_name() == main && usize::from(port.is_batch_first()) == time;
+            (graph.takes_calls, graph.time_axis) = (false, Some(TimeAxis { input, time, rows }));
+            graph.sequence = self.sequence().filter(agrees);
         }
         let network = Arc::new(Network::new(graph, None, planned.target, &planned.precision));
         Ok(self.with_loaded(Loaded { network, ..self.shared.loaded.clone() }))

@@ -196,10 +196,16 @@ impl Model {
     }
 
     /// The same model, in which each of some outputs becomes an input that has a first value. It serves `recurra.torch`.
-    fn _with_states(&self, py: Python, states: Vec<(String, String, Bound<PyAny>)>, takes_calls: bool) -> Result<Self> {
+    fn _with_states(
+        &self,
+        py: Python,
+        states: Vec<(String, String, Bound<PyAny>)>,
+        time: Option<(String, usize, Option<usize>)>,
+    ) -> Result<Self> {
+        let time = time.as_ref().map(|(main, time, rows)| (&main[..], *time, *rows));
         let states =
             states.into_iter().map(|(output, input, first)| Ok((output, input.clone(), owned(&input, &first)?)));
-        Self::new(py, &self.model.with_states(states.collect::<Result<_>>()?, takes_calls)?, self.threads, "cpu")
+        Self::new(py, &self.model.with_states(states.collect::<Result<_>>()?, time)?, self.threads, "cpu")
     }
 
     /// The same model, as `load` would give it with these arguments. It serves `recurra.torch`.

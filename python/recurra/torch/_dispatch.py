@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from recurra.torch._autograd import run
 from recurra.torch._call import Call, is_in_memory, is_observed
+from recurra.torch._scan import is_converting, scan_layer
 
 _TYPES = (torch.float32, torch.bfloat16)
 
@@ -28,6 +29,8 @@ def forward(
     if not isinstance(result, str):
         return result
     if pytorch_forward is None or resets is not None:
+        if is_converting.get() and isinstance(input, Tensor):
+            return scan_layer(module, cell, input, _states(cell, hx), resets, attention)
         extra = "AUGRU" if pytorch_forward is None else "`resets`"
         raise NotImplementedError(
             f"{extra} cannot be used with {result}: Recurra leaves that to PyTorch, which lacks it"

@@ -65,13 +65,35 @@ pub(crate) struct Graph {
     /// Whether each step of a stream is one call on the whole input. If not, a stream follows an axis of time, and so a
     /// graph that has `states` must give for a long sequence what it gives for its pieces in turn.
     pub(crate) takes_calls: bool,
+    pub(crate) time_axis: Option<TimeAxis>,
+}
+
+/// Where a graph has time, if its source has said so. A stream then tries no other axis.
+#[derive(Clone, Copy)]
+pub(crate) struct TimeAxis {
+    /// The place of the main input, and its axes.
+    pub(crate) input: usize,
+    pub(crate) time: usize,
+    pub(crate) rows: Option<usize>,
 }
 
 impl Graph {
     /// It is empty.
     pub(crate) fn new(opset: i64) -> Self {
         let (inputs, outputs, body, constants, layers, cells, states) = Default::default();
-        Self { opset, inputs, outputs, body, constants, layers, cells, sequence: None, states, takes_calls: false }
+        Self {
+            opset,
+            inputs,
+            outputs,
+            body,
+            constants,
+            layers,
+            cells,
+            sequence: None,
+            states,
+            takes_calls: false,
+            time_axis: None,
+        }
     }
 
     /// What keeps any of its nodes from running, once each.

@@ -9,7 +9,7 @@ use crate::support::{array, assert_refused, floats, load, play, run};
 fn accumulator() -> Model {
     let graph = Onnx::new("Add", &["next"]).shaped_input("x", &[1, 2]).shaped_input("total", &[1, 2]);
     let model = load(&graph.then("Mul", &["next", "x"], "y").file()).unwrap();
-    model.with_states(vec![("next".into(), "total".into(), array(&[1, 2], &[10.0, 20.0]))], true).unwrap()
+    model.with_states(vec![("next".into(), "total".into(), array(&[1, 2], &[10.0, 20.0]))], None).unwrap()
 }
 
 fn also_packed(model: Model) -> [Model; 2] {
@@ -68,7 +68,7 @@ fn each_step_of_a_stream_is_a_call() {
 fn a_step_has_all_the_inputs_of_a_call_side_by_side() {
     let graph = Onnx::new("Sum", &["next"]).shaped_input("x", &[2]).shaped_input("total", &[2]).shaped_input("z", &[1]);
     let model = load(&graph.then("Neg", &["next"], "y").file()).unwrap();
-    let model = model.with_states(vec![("next".into(), "total".into(), array(&[2], &[10.0, 20.0]))], true).unwrap();
+    let model = model.with_states(vec![("next".into(), "total".into(), array(&[2], &[10.0, 20.0]))], None).unwrap();
     assert_eq!(play(&model, &INPUT, 1), [-14.0, -25.0, -24.0, -36.0]);
 }
 
@@ -76,7 +76,7 @@ fn a_step_has_all_the_inputs_of_a_call_side_by_side() {
 fn a_state_must_suit_its_ports() {
     let graph = Onnx::new("Add", &["next"]).shaped_input("x", &[2]).shaped_input("total", &[2]);
     let with = |graph: &Onnx, input: &str, shape: &[usize]| {
-        load(&graph.file())?.with_states(vec![("next".into(), input.into(), array(shape, &[0.0; 2]))], true)
+        load(&graph.file())?.with_states(vec![("next".into(), input.into(), array(shape, &[0.0; 2]))], None)
     };
     assert_refused(with(&graph, "total", &[2]), &["an output besides"]);
     let graph = graph.then("Neg", &["next"], "y");

@@ -14,7 +14,7 @@ use crate::graph::filter::{Filter, Form, TYPES};
 use crate::graph::quantized_lstm::QuantizedLstm;
 use crate::graph::state::State;
 use crate::graph::tensor::{Storage, Tensor, check_shape};
-use crate::graph::{Graph, Input, PackedNode};
+use crate::graph::{Graph, Input, PackedNode, TimeAxis};
 use crate::network::default_target;
 use crate::{Array, Dim, ElementType, Error, Port, Result, SequencePort};
 
@@ -44,11 +44,17 @@ pub(super) fn write(graph: &Graph) -> Result<Box<proto::Graph>> {
         }),
         states: graph.states.iter().map(state).collect(),
         takes_calls: graph.takes_calls,
+        time_axis: graph.time_axis.map(|TimeAxis { input, time, rows }| proto::TimeAxis {
+            input: input as u64,
+            time: time as u64,
+            rows: rows.map(|axis| axis as u64),
+        }),
     }))
 }
 
 pub(super) fn read(stored: proto::Graph, precision: &Precision) -> Result<Graph> {
-    let proto::Graph { opset, inputs, outputs, body, constants, layers, sequence, states, takes_calls } = stored;
+    let proto::Graph { opset, inputs, outputs, body, constants, layers, sequence, states, takes_calls, time_axis } =
+        stored;
     if outputs.is_empty() || outputs.len() != body.outputs.len() {
         return Err(damaged("its graph does not describe each of its outputs"));
     }
@@ -61,6 +67,11 @@ pub(super) fn read(stored: proto::Graph, precision: &Precision) -> Result<Graph>
     check_states(Graph {
         states: states.into_iter().map(state).collect::<Result<_>>()?,
         takes_calls,
+        time_axis: time_axis.map(|own| TimeAxis {
+            input: size(own.input),
+            time: size(own.time),
+            rows: own.rows.map(size),
+        }),
         cells: Arc::default(),
         opset,
         inputs: inputs.into_iter().map(input).collect::<Result<_>>()?,

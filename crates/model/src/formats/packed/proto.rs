@@ -236,6 +236,18 @@ pub(super) struct Graph {
     pub(super) states: Vec<State>,
     #[prost(bool, tag = 9)]
     pub(super) takes_calls: bool,
+    #[prost(message, optional, tag = 10)]
+    pub(super) time_axis: Option<TimeAxis>,
+}
+
+#[derive(Message)]
+pub(super) struct TimeAxis {
+    #[prost(uint64, tag = 1)]
+    pub(super) input: u64,
+    #[prost(uint64, tag = 2)]
+    pub(super) time: u64,
+    #[prost(uint64, optional, tag = 3)]
+    pub(super) rows: Option<u64>,
 }
 
 #[derive(Message)]

@@ -26,10 +26,10 @@ use self::probe::{Failure, Outcome, agreed_step};
 use self::signal::Layout;
 use self::time::OneStep;
 pub(crate) use self::timetable::Timetable;
-use super::Graph;
 use super::op::{Flow, Kind};
 use super::plan::Planned;
 use super::trace::Planner;
+use super::{Graph, TimeAxis};
 use crate::limits::Allowance;
 use crate::{Dim, Error, Framing, Result};
 
@@ -100,6 +100,13 @@ fn along_time(planned: &Planned, graph: &Graph) -> Outcome<OneStep> {
         let declared = if let Dim::Fixed(steps) = layout.shape[layout.time] { Some(steps) } else { None };
         agreed_step(&|steps| layout.probe(planned, graph, steps), declared)
     };
+    if let Some(TimeAxis { input: main, time, rows }) = graph.time_axis {
+        let shape = graph.inputs.get(main).and_then(|input| input.port.shape()).unwrap_or_default().to_vec();
+        if rows == Some(time) || rows.unwrap_or(0).max(time) >= shape.len() {
+            return Err(refusal("its main input", "lacks the axes that it is said to have").into());
+        }
+        return attempt(&Layout { main, shape, time, rows });
+    }
     let place = |name: &str| graph.inputs.iter().position(|input| input.port.name() == name);
     if let Some((port, main)) = graph.sequence.as_ref().and_then(|port| Some((port, place(port.input_name())?))) {
         let (time, declared) = (usize::from(port.is_batch_first()), graph.inputs[main].port.shape());

@@ -1,0 +1,89 @@
+"""Making a model of a PyTorch module.
+
+| File | Job |
+|---|---|
+| `signature`, `copying`, `quantized`, `state`, `subject` | A private copy, as a function of flat inputs and a state |
+| `samples`, `axes` | Other inputs, and the axes that the module takes at other sizes |
+| `tracing`, `cells`, `stacks`, `exporters`, `graph` | PyTorch's exporters, and their graph as a model |
+| `check`, `search` | The comparison with the module, which picks among those |
+"""
+
+import importlib.util
+import itertools
+import warnings
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+import recurra
+from recurra.torch._convert.copying import for_inference
+from recurra.torch._convert.errors import ConversionError
+from recurra.torch._convert.quantized import dequantized
+from recurra.torch._convert.signature import Signature
+from recurra.torch._convert.subject import Subject
+
+__all__ = ["ConversionError", "convert"]
+
+
+def convert(
+    module: nn.Module | torch.export.ExportedProgram,
+    example: tuple[Any, ...] | Tensor,
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    dtype: str | None = None,
+    threads: int = 1,
+    device: Literal["cpu", "gpu", "auto"] = "cpu",
+    tolerance: float = 1e-4,
+) -> recurra.Model:
+    """Makes a model that computes what `module` does in `eval()` mode. The module is left as it is.
+
+    Axes stay open where the module takes other sizes. Tensors that `forward` updates become the state of the model's
+    streams, and start from their present values.
+
+    Args:
+        module: Any that can be traced, scripted or exported, or that `torch.jit.load` or `torch.export.load` gave.
+        example: The arguments of one call. Its tensors become the inputs, and all else keeps its value.
+        kwargs: The keyword arguments of that call.
+        dtype: As for `recurra.load`. The model is checked in f32, before its weights are rounded.
+        threads: As for `recurra.load`.
+        device: As for `recurra.load`.
+        tolerance: How far an output may be from the module's, as a fraction of its largest value.
+
+    Raises:
+        ConversionError: If no exporter captures the module, or if the model's results differ from the module's.
+    """
+    module = module.module() if isinstance(module, torch.export.ExportedProgram) else module
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"the module: expected a torch.nn.Module, found {type(module).__name__}")
+    arguments = (example,) if isinstance(example, Tensor | PackedSequence) else example
+    if not isinstance(arguments, tuple):
+        raise TypeError(f"the example: expected a tuple of arguments, found {type(example).__name__}")
+    if not 0 <= tolerance < 1:
+        raise ValueError(f"the tolerance: expected a number from 0 to below 1, found {tolerance}")
+    if importlib.util.find_spec("onnx") is None:
+        raise ModuleNotFoundError("`convert` needs the packages `onnx` and `onnxscript`", name="onnx")
+    from recurra.torch._convert.search import Search
+
+    with (
+        torch.random.fork_rng(devices=[]),
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.jit.optimized_execution(False),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore")
+        signature = Signature(getattr(module, "_orig_mod", module), arguments, kwargs or {})
+        tensors = itertools.chain(module.parameters(), signature.example)
+        if dtype is None and any(tensor.dtype == torch.float64 for tensor in tensors):
+            raise ConversionError('the module computes in f64, and a model in f32; pass `dtype="f32"` to accept that')
+        plain, rounds_input = dequantized(for_inference(module))
+        model = Search(Subject(plain, signature), tolerance, dtype is not None).run()
+    if rounds_input:
+        warnings.warn(
+            "the model has the module's int8 weights, but does not round their inputs as PyTorch does", stacklevel=2
+        )
+    return model._with_options(dtype, threads, device)
