@@ -102,7 +102,7 @@ def main() -> None:
     tables = ["a,b\n1.5,-2\n3,4e-1\n", 'Title\r\n\r\n"1,5";2\r\n0,25;1.234\r\n', "# x\n1 2\nnan 4\n", "1,05\n2\n"]
     tables += [',day,0,1\n0,1 Jan,1,2\n1,"2\nJan",3,4\n,,,\n']
     seeds = {
-        "checkpoint": [*models("checkpoints.zip"), *models("modules.zip"), safetensors()],
+        "checkpoint": [*models("checkpoints.zip"), *models("modules.zip"), *models("quantized.zip"), safetensors()],
         "csv": [table.encode(encoding) for table in tables for encoding in ("utf-8", "utf-16")],
         "json": list(documents()),
         "keras": list(keras()),

@@ -6,6 +6,10 @@ use recurra_kernels::OutOfMemory;
 
 use crate::Printable;
 
+/// The way to run a PyTorch model that is more than one stack.
+pub(crate) const CONVERT: &str =
+    "run the whole model by converting its module with `recurra.torch.convert(module, (example,))`";
+
 /// The result of loading or running a model.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -86,7 +90,10 @@ pub enum Error {
         names: Vec<String>,
     },
     /// A file of weights holds several recurrent stacks; [`with_prefix`](crate::LoadOptions::with_prefix) picks one.
-    #[error("the file holds several recurrent stacks; set the `prefix` option to one of {}", quoted_list(prefixes))]
+    #[error(
+        "the file holds several recurrent stacks; set the `prefix` option to one of {}, or {CONVERT}",
+        quoted_list(prefixes)
+    )]
     #[non_exhaustive]
     SeveralStacks {
         /// The prefix of every stack, sorted.

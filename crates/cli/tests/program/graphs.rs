@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use recurra_model::Array;
+use recurra_model::{Array, LoadOptions, Model};
 use serde_json::Value;
 
 use crate::audio;
@@ -178,4 +178,20 @@ fn a_series_is_not_guessed_to_be_the_steps_of_a_model_for_one_step() {
     }
     folder.fail("run rows.onnx --input x.csv --output y.csv", 1, &["shape"]);
     assert!(folder.succeed("run short.onnx --input x.csv --output y.csv").1.contains("another length"));
+}
+
+#[test]
+fn a_model_with_no_time_axis_is_called_on_each_row_and_keeps_its_state() {
+    let graph = Onnx::new("Add", &["next"]).shaped_input("x", &[1, 2]).shaped_input("total", &[1, 2]);
+    let model = Model::from_bytes(&graph.then("Neg", &["next"], "y").file(), &LoadOptions::new()).unwrap();
+    let state = ("next".to_owned(), "total".to_owned(), Array::from_f32([1, 2], vec![10.0, 20.0]).unwrap());
+    let folder = Folder::new();
+    folder.write("sum.recurra", model.with_states(vec![state], None).unwrap().to_bytes().unwrap());
+    assert!(folder.succeed("inspect sum.recurra").0.contains("state:\n  total: f32 [1, 2]\n"));
+    folder.succeed("pack sum.recurra --output again.recurra");
+    for (input, expected) in [("1.5,2\n", &[-11.5, -22.0][..]), ("1.5,2\n3,4\n", &[-11.5, -22.0, -14.5, -26.0])] {
+        folder.write("x.csv", input);
+        let table = folder.succeed("run again.recurra --input x.csv --output -").0;
+        assert_eq!(Vec::from_iter(table.split([',', '\n']).filter_map(|cell| cell.parse::<f32>().ok())), expected);
+    }
 }

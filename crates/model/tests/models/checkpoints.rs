@@ -7,6 +7,7 @@ use crate::support::{assert_refused, load};
 
 pub const CHECKPOINTS: &[u8] = include_bytes!("../files/checkpoints.zip");
 pub const MODULES: &[u8] = include_bytes!("../files/modules.zip");
+pub const QUANTIZED: &[u8] = include_bytes!("../files/quantized.zip");
 
 #[test]
 fn stacks_are_found_wherever_they_are_nested() {
@@ -69,5 +70,28 @@ fn an_option_that_a_module_contradicts_is_refused() {
         assert_refused(open("relu-cell", LoadOptions::new().with_tanh(true)), &["`tanh`", "relu"]);
         assert_refused(open("gru-time-major", LoadOptions::new().with_batch_first(true)), &["time-major"]);
         open("relu-batch-first", LoadOptions::new().with_batch_first(true).with_relu(true)).unwrap();
+    }
+}
+
+#[test]
+fn a_dynamically_quantised_stack_runs_with_its_rounded_weights() {
+    let cases = cases::read(QUANTIZED);
+    assert_eq!(cases.len(), 82);
+    for (name, case) in cases {
+        let options = match name.split_once(':').unwrap().0 {
+            "runs" => LoadOptions::new(),
+            "relu" => LoadOptions::new().with_relu(true),
+            "head" => {
+                assert_refused(load(&case.file), &["head", "recurra.torch.convert(module, (example,))"]);
+                LoadOptions::new().with_prefix("rnn")
+            }
+            _ => {
+                assert_refused(load(&case.file), &["two layers or two directions"]);
+                continue;
+            }
+        };
+        let model = Model::from_bytes(&case.file, &options).unwrap_or_else(|error| panic!("{name}: {error}"));
+        assert_eq!(case.check(&model, 2e-6), Ok(()), "{name}");
+        assert_eq!(model.warnings().concat().contains("int8 weights"), !name.contains("float16"), "{name}");
     }
 }

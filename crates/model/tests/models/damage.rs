@@ -70,6 +70,7 @@ fn changed_graphs_and_checkpoints_cause_no_panic() {
         (composite::COMPOSITE, 20),
         (checkpoints::CHECKPOINTS, 200),
         (checkpoints::MODULES, 30),
+        (checkpoints::QUANTIZED, 20),
         (keras::VERSIONS[0], 20),
     ];
     for (archive, rounds) in archives {

@@ -2,6 +2,7 @@
 
 mod module;
 mod pickle;
+mod quantized;
 mod script;
 mod search;
 mod tensor;
@@ -12,7 +13,7 @@ use std::collections::{BTreeSet, HashMap};
 use self::module::Sources;
 use self::pickle::Pickle;
 use self::search::{Found, FoundTensor, join, search};
-use self::tensor::{TorchStorage, TorchView};
+use self::tensor::{Read, TorchStorage};
 use super::archive::Archive;
 use super::{FormatReader, Loaded};
 use crate::formats::state_dict::{Key, Recorded, StateDict, Tensor};
@@ -96,9 +97,6 @@ fn load_legacy(mut bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     })
 }
 
-/// Reads a view, which the text names in errors.
-type Read<'a> = &'a dyn Fn(&TorchView, &str) -> Result<Array>;
-
 struct Stored<'a>(&'a FoundTensor<'a>, Read<'a>);
 
 impl Tensor for Stored<'_> {
@@ -107,7 +105,7 @@ impl Tensor for Stored<'_> {
     }
 
     fn is_float(&self) -> bool {
-        self.0.view.as_ref().is_none_or(|view| view.storage.is_float())
+        self.0.view.as_ref().is_none_or(|view| view.storage.is_float() || view.is_quantized())
     }
 
     fn is_in_model(&self) -> bool {
@@ -115,8 +113,8 @@ impl Tensor for Stored<'_> {
     }
 
     fn read(&self, what: &str) -> Result<Array> {
-        let other = || Error::invalid(what, "a dense tensor", "a sparse or quantised one, or an array of NumPy's");
-        self.1(self.0.view.as_ref().ok_or_else(other)?, what)
+        let other = || Error::invalid(what, "a dense tensor", "a sparse one, or an array of NumPy's");
+        self.0.view.as_ref().ok_or_else(other)?.values(what, self.1)
     }
 }
 
@@ -134,9 +132,11 @@ fn load(pickle: &Pickle, options: &LoadOptions, allowance: &Allowance, sources: 
     let prefix = tensors.choose_prefix(wanted.as_deref())?;
 
     found.modules.check_parametrizations(&prefix)?;
+    let warning = found.packed.check(pickle, &found.modules, &prefix)?;
     let recorded =
         found.modules.0.get(&prefix).map_or(Ok(Recorded::default()), |stack| stack.recorded(pickle, sources))?;
     let mut loaded = tensors.into_stack(&prefix, recorded, options)?;
+    loaded.warnings.extend(warning);
     if wanted.is_none() && loaded.questions.iter().all(|question| question.option != "prefix") {
         loaded.questions.extend(found.modules.question(pickle, &prefix, sources)?);
     }

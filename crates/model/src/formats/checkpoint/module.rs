@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::pickle::{Object, Pickle, Ref};
 use super::script;
+use crate::error::CONVERT;
 use crate::formats::state_dict::Recorded;
 use crate::options::Question;
 use crate::{Error, Result};
@@ -11,13 +12,22 @@ use crate::{Error, Result};
 /// TorchScript puts this before the path of each class.
 const SCRIPT: &str = "__torch__";
 const RECURRENT: [&str; 6] = ["LSTM", "GRU", "RNN", "LSTMCell", "GRUCell", "RNNCell"];
-/// The classes that only hold other modules, or that hand their input to the one that they hold.
-const CONTAINERS: [&str; 7] = [
+/// Where those are defined.
+const LIBRARIES: [&str; 5] = [
+    "recurra.torch",
+    "torch.ao.nn.quantized.dynamic.modules.rnn",
+    "torch.nn.modules.rnn",
+    "torch.nn.quantized.dynamic.modules.rnn",
+    "torch.nn.utils.parametrize",
+];
+/// The classes that only hold other modules or weights, or that hand their input to the one that they hold.
+const CONTAINERS: [&str; 8] = [
     "DataParallel",
     "DistributedDataParallel",
     "ModuleDict",
     "ModuleList",
     "OptimizedModule",
+    "PackedParameter",
     "ParametrizationList",
     "Sequential",
 ];
@@ -57,9 +67,8 @@ impl<'a> Module<'a> {
 
     /// Whether its `forward` is that of the stack alone.
     fn is_stock(&self) -> bool {
-        let is_library =
-            ["torch.nn.modules.rnn", "torch.nn.utils.parametrize", "recurra.torch"].map(|at| self.is_from(at));
-        is_library.contains(&true) && RECURRENT.contains(&self.class.trim_start_matches("Parametrized"))
+        LIBRARIES.iter().any(|at| self.is_from(at))
+            && RECURRENT.contains(&self.class.trim_start_matches("Parametrized"))
             || self.is_augru()
     }
 
@@ -89,9 +98,16 @@ impl<'a> Module<'a> {
         Ok(script::class_body(&String::from_utf8_lossy(&file), self.class))
     }
 
+    pub(super) fn flag(&self, pickle: &Pickle, name: &str) -> Option<bool> {
+        Some(pickle.size(pickle.get(self.attributes, name)?)? != 0)
+    }
+
     pub(super) fn recorded(&self, pickle: &Pickle, sources: Sources) -> Result<Recorded> {
+        let batch_first = self.flag(pickle, "batch_first");
         if self.path.starts_with(SCRIPT) {
-            return Ok(script::recorded(&self.source(sources)?));
+            // A quantised stack has its options as attributes, and any other as constants in its source.
+            let recorded = script::recorded(&self.source(sources)?);
+            return Ok(Recorded { batch_first: batch_first.or(recorded.batch_first), ..recorded });
         }
         let get = |key| pickle.get(self.attributes, key);
         Ok(Recorded {
@@ -100,7 +116,7 @@ impl<'a> Module<'a> {
                 Some("RNN_TANH" | "tanh") => Some(false),
                 _ => None,
             },
-            batch_first: get("batch_first").and_then(|flag| pickle.size(flag)).map(|flag| flag != 0),
+            batch_first,
             has_attention: self.is_augru(),
         })
     }
@@ -151,8 +167,7 @@ impl Modules<'_> {
             if is_hooked || !is_plain {
                 let code = if is_hooked { "hooks" } else { "`forward`" };
                 let reason = format_args!(
-                    "the model has a module of the class {}, whose {code} would have to run as Python; \
-                     export the model to ONNX to run it whole",
+                    "the model has a module of the class {}, whose {code} would have to run as Python; {CONVERT}",
                     module.class
                 );
                 return Ok(Some(Question::about_prefix(reason, stack)));

@@ -12,10 +12,11 @@ use crate::{Error, Result};
 pub(super) type Ref = usize;
 
 pub(super) enum Object<'a> {
-    /// `None`, a float, bytes, or an integer of over 64 bits.
+    /// `None`, bytes, or an integer of over 64 bits.
     Opaque,
     /// Also a boolean.
     Int(i64),
+    Float(f64),
     Text(&'a str),
     /// A class or a function: its module and its name.
     Global(&'a str, &'a str),
@@ -112,7 +113,7 @@ impl<'a> Machine<'a> {
             0x95 => return self.number(8).map(drop),
 
             b'N' => Object::Opaque,
-            b'G' => self.number(8).map(|_| Object::Opaque)?,
+            b'G' => Object::Float(f64::from_be_bytes(self.array()?)),
             0x88 | 0x89 => Object::Int((opcode == 0x88).into()),
             b'K' => Object::Int(self.number(1)?.cast_signed()),
             b'M' => Object::Int(self.number(2)?.cast_signed()),

@@ -7,7 +7,14 @@ use crate::formats::state_dict::Recorded;
 
 /// The operators that run a stack. Their arguments are `(input, hx, weights, has_biases, layers, dropout, train,
 /// bidirectional, batch_first)`. For a packed sequence, `batch_sizes` comes second and there is no `batch_first`.
-const OPERATORS: [&str; 4] = ["torch.lstm(", "torch.gru(", "torch.rnn_tanh(", "torch.rnn_relu("];
+const OPERATORS: [&str; 6] = [
+    "torch.lstm(",
+    "torch.gru(",
+    "torch.rnn_tanh(",
+    "torch.rnn_relu(",
+    "torch.quantized_lstm(",
+    "torch.quantized_gru(",
+];
 
 /// The lines that define `class`.
 pub(super) fn class_body(source: &str, class: &str) -> Vec<String> {
@@ -27,9 +34,13 @@ pub(super) fn recorded(body: &[String]) -> Recorded {
     let relu = match constant("mode").or(constant("nonlinearity")) {
         Some(name) => Some(matches!(name, "RNN_RELU" | "relu")),
         // A traced cell is spelled out.
-        None => [["torch.rnn_relu", "torch.rnn_tanh"], ["torch.relu", "torch.tanh"]]
-            .into_iter()
-            .find_map(|[relu, tanh]| (calls(relu) != calls(tanh)).then(|| calls(relu))),
+        None => [
+            ["torch.rnn_relu", "torch.rnn_tanh"],
+            ["quantized_rnn_relu", "quantized_rnn_tanh"],
+            ["torch.relu", "torch.tanh"],
+        ]
+        .into_iter()
+        .find_map(|[relu, tanh]| (calls(relu) != calls(tanh)).then(|| calls(relu))),
     };
     let batch_first = constant("batch_first").or_else(|| body.iter().find_map(|line| layout_argument(line)));
     Recorded { relu, batch_first: batch_first.map(|flag| flag == "True"), has_attention: false }
@@ -129,7 +140,7 @@ fn evaluate(expression: &str, known: &HashMap<String, Vec<Held>>, stack: &[Strin
 
 /// What a stack's method returns. A trace keeps only the results that its caller uses, and in any order.
 fn results(stack: &[String], name: &str) -> Option<Vec<Held>> {
-    if name == "forward__0" {
+    if matches!(name, "forward__0" | "forward_tensor") {
         return Some(vec![Held::Output, Held::State]);
     }
     let call = method(stack, name).find(|line| runs_stack(line))?;

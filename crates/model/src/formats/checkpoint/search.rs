@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::module::{Module, Modules};
 use super::pickle::{Object, Pickle, Ref};
+use super::quantized::PackedStacks;
 use super::tensor::{TorchView, is_tensor};
 use crate::Result;
 use crate::formats::state_dict::Key;
@@ -15,10 +16,11 @@ pub(super) struct Found<'a> {
     /// The names of all that was searched. A state dict is one of them.
     pub(super) containers: BTreeSet<String>,
     pub(super) modules: Modules<'a>,
+    pub(super) packed: PackedStacks,
 }
 
 pub(super) struct FoundTensor<'a> {
-    /// Only a dense tensor has one.
+    /// Only a dense or a quantised tensor has one.
     pub(super) view: Option<TorchView<'a>>,
     pub(super) is_in_model: bool,
 }
@@ -34,6 +36,9 @@ pub(super) fn search<'a>(pickle: &Pickle<'a>, allowance: &Allowance) -> Result<F
             if is_in_model || view.as_ref().is_none_or(|view| !view.shape.is_empty()) {
                 found.tensors.entry(name).or_insert(FoundTensor { view, is_in_model });
             }
+            continue;
+        }
+        if found.packed.take(pickle, &name, object) {
             continue;
         }
         let is_optimiser = || ["state", "param_groups"].iter().all(|key| pickle.get(object, key).is_some());
@@ -52,6 +57,11 @@ pub(super) fn search<'a>(pickle: &Pickle<'a>, allowance: &Allowance) -> Result<F
         if queue.len() > before {
             found.containers.insert(name);
         }
+    }
+    // A quantised cell has its biases twice, and uses those that are packed.
+    for (name, object) in found.packed.tensors(pickle, &found.modules) {
+        allowance.spend_on::<u8>("the names in the checkpoint", name.len())?;
+        found.tensors.insert(name, FoundTensor { view: TorchView::parse(pickle, object), is_in_model: true });
     }
     Ok(found)
 }

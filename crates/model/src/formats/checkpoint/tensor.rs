@@ -6,13 +6,14 @@ use crate::encoding::Encoding;
 use crate::limits::MAX_RANK;
 use crate::{Array, Error, Result};
 
-/// The classes of storage, without their ending `TorchStorage`, with the bytes in a value. Floats have an encoding.
+/// The classes of storage, without their ending `TorchStorage`, with the bytes in a value. Those that weights or their
+/// zero points may be in have an encoding.
 const CLASSES: [(&str, usize, Option<Encoding>); 16] = [
     ("Float", 4, Some(Encoding::F32)),
     ("Double", 8, Some(Encoding::F64)),
     ("Half", 2, Some(Encoding::F16)),
     ("BFloat16", 2, Some(Encoding::Bf16)),
-    ("Long", 8, None),
+    ("Long", 8, Some(Encoding::I64)),
     ("Int", 4, None),
     ("Short", 2, None),
     ("Char", 1, None),
@@ -21,7 +22,7 @@ const CLASSES: [(&str, usize, Option<Encoding>); 16] = [
     ("Untyped", 1, None),
     ("ComplexFloat", 8, None),
     ("ComplexDouble", 16, None),
-    ("QInt8", 1, None),
+    ("QInt8", 1, Some(Encoding::I8)),
     ("QUInt8", 1, None),
     ("QInt32", 4, None),
 ];
@@ -49,7 +50,7 @@ impl<'a> TorchStorage<'a> {
     }
 
     pub(super) fn is_float(&self) -> bool {
-        matches!(self.class(), Some((_, _, Some(_))))
+        matches!(self.class(), Some((_, _, Some(Encoding::F16 | Encoding::Bf16 | Encoding::F32 | Encoding::F64))))
     }
 
     fn class(&self) -> Option<(&str, usize, Option<Encoding>)> {
@@ -64,7 +65,38 @@ pub(super) struct TorchView<'a> {
     strides: Vec<usize>,
     /// Whether its values are the negatives of those that are stored, as in the imaginary part of a conjugate.
     is_negated: bool,
+    levels: Option<Levels<'a>>,
 }
+
+/// What the integers of a quantised tensor stand for: `scale (integer - zero)`.
+enum Levels<'a> {
+    Whole {
+        scale: f32,
+        zero: i64,
+    },
+    /// The scales and the zeros, for each place along the first axis.
+    ByRow(Box<[TorchView<'a>; 2]>),
+}
+
+impl<'a> Levels<'a> {
+    /// They are `(scheme, scale, zero)`, or `(scheme, scales, zeros, axis)`.
+    fn parse(pickle: &Pickle<'a>, object: Ref) -> Option<Self> {
+        match *pickle.list(object) {
+            [_, scale, zero] => match (&pickle.objects[scale], &pickle.objects[zero]) {
+                (&Object::Float(scale), &Object::Int(zero)) => Some(Self::Whole { scale: scale as f32, zero }),
+                _ => None,
+            },
+            [_, scales, zeros, axis] if pickle.size(axis) == Some(0) => {
+                let [scales, zeros] = [scales, zeros].map(|own| TorchView::parse_as(pickle, own, false));
+                Some(Self::ByRow(Box::new([scales?, zeros?])))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// Reads a view as it is stored. The text names it in errors.
+pub(super) type Read<'a> = &'a dyn Fn(&TorchView, &str) -> Result<Array>;
 
 /// Whether `object` is a tensor of any kind.
 pub(super) fn is_tensor(pickle: &Pickle, object: Ref) -> bool {
@@ -73,8 +105,12 @@ pub(super) fn is_tensor(pickle: &Pickle, object: Ref) -> bool {
 }
 
 impl<'a> TorchView<'a> {
-    /// The dense tensor that `object` is, if it is one.
+    /// The dense or quantised tensor that `object` is, if it is one.
     pub(super) fn parse(pickle: &Pickle<'a>, object: Ref) -> Option<Self> {
+        Self::parse_as(pickle, object, true)
+    }
+
+    fn parse_as(pickle: &Pickle<'a>, object: Ref, may_be_quantized: bool) -> Option<Self> {
         let call = |object| match &pickle.objects[object] {
             Object::Call(call) => Some((pickle.global(call.function)?, pickle.list(call.arguments))),
             _ => None,
@@ -94,12 +130,13 @@ impl<'a> TorchView<'a> {
             }
             plain => plain,
         };
-        let (
-            ("torch._utils", "_rebuild_tensor" | "_rebuild_tensor_v2" | "_rebuild_tensor_v3"),
-            &[storage, offset, shape, strides, ref rest @ ..],
-        ) = (function, arguments)
-        else {
+        let (("torch._utils", name), &[storage, offset, shape, strides, ref rest @ ..]) = (function, arguments) else {
             return None;
+        };
+        let levels = match name {
+            "_rebuild_tensor" | "_rebuild_tensor_v2" | "_rebuild_tensor_v3" => None,
+            "_rebuild_qtensor" if may_be_quantized => Some(Levels::parse(pickle, *rest.first()?)?),
+            _ => return None,
         };
         let sizes = |list| {
             let sizes = Some(pickle.list(list)).filter(|sizes| sizes.len() <= MAX_RANK)?;
@@ -112,13 +149,46 @@ impl<'a> TorchView<'a> {
             shape: sizes(shape)?,
             strides: sizes(strides)?,
             is_negated: rest.last().and_then(|&metadata| pickle.size(pickle.get(metadata, "neg")?)) == Some(1),
+            levels,
         })
     }
 
-    /// Its values, from the `bytes` of its storage. `what` names it in errors.
+    pub(super) fn is_quantized(&self) -> bool {
+        self.levels.is_some()
+    }
+
+    /// The floats that it holds or stands for.
+    pub(super) fn values(&self, what: &str, read: Read) -> Result<Array> {
+        let (scales, zeros) = match &self.levels {
+            None if self.storage.is_float() => return read(self, what),
+            None => return Err(self.wrong_type(what)),
+            Some(Levels::Whole { scale, zero }) => (vec![*scale], vec![*zero]),
+            Some(Levels::ByRow(views)) => {
+                let (scales, zeros, rows) = (read(&views[0], what)?, read(&views[1], what)?, self.shape.get(..1));
+                match (scales.as_f32(), zeros.as_i64()) {
+                    (Some(own), Some(other)) if [Some(scales.shape()), Some(zeros.shape())] == [rows; 2] => {
+                        (own.to_vec(), other.to_vec())
+                    }
+                    _ => return Err(Error::invalid(what, "a scale and a whole zero point for each row", "others")),
+                }
+            }
+        };
+        let stored = read(self, what)?;
+        let integers = stored.as_i64().ok_or_else(|| Error::invalid(what, "integers", "floats with a scale"))?;
+        let rows = integers.chunks((integers.len() / scales.len().max(1)).max(1)).zip(scales.into_iter().zip(zeros));
+        let values =
+            rows.flat_map(|(row, (scale, zero))| row.iter().map(move |&own| scale * (own as f32 - zero as f32)));
+        Array::from_f32(stored.shape(), values.collect())
+    }
+
+    fn wrong_type(&self, what: &str) -> Error {
+        Error::invalid(what, "floats of 16, 32 or 64 bits, or qint8", format_args!("a {}", self.storage.class))
+    }
+
+    /// What it stores, from the `bytes` of its storage. `what` names it in errors.
     pub(super) fn read(&self, what: &str, bytes: &[u8]) -> Result<Array> {
         let Some((_, size, Some(encoding))) = self.storage.class() else {
-            return Err(Error::invalid(what, "floats of 16, 32 or 64 bits", format_args!("a {}", self.storage.class)));
+            return Err(self.wrong_type(what));
         };
         let (stored, mut axes) = (bytes.len() / size, self.shape.iter().zip(&self.strides));
         let last = axes

@@ -12,7 +12,7 @@ use recurra::{Convention, Rnn, Role, Spec, Weights};
 
 use self::bookkeeping::is_bookkeeping;
 pub(crate) use self::key::Key;
-use crate::error::abridged_list;
+use crate::error::{CONVERT, abridged_list};
 use crate::formats::Loaded;
 use crate::recurrent::Recurrent;
 use crate::{Array, Error, LoadOptions, Question, Result};
@@ -110,7 +110,7 @@ impl<T: Tensor> StateDict<T> {
             (false, None) => {
                 let reason = format_args!(
                     "the model has weights outside {what} ({others}), and a checkpoint does not say how they are used; \
-                     export the model to ONNX to run it whole"
+                     {CONVERT}"
                 );
                 loaded.questions.push(Question::about_prefix(reason, prefix));
             }

@@ -105,6 +105,10 @@ fn along_time(planned: &Planned, graph: &Graph) -> Outcome<OneStep> {
         if rows == Some(time) || rows.unwrap_or(0).max(time) >= shape.len() {
             return Err(refusal("its main input", "lacks the axes that it is said to have").into());
         }
+        // Its source takes other lengths, so the graph is fixed because it would differ from the source on those.
+        if matches!(shape[time], Dim::Fixed(_)) {
+            return Err(refusal("it", "was captured for one length only").into());
+        }
         return attempt(&Layout { main, shape, time, rows });
     }
     let place = |name: &str| graph.inputs.iter().position(|input| input.port.name() == name);
