@@ -73,7 +73,7 @@ def shapes(ports):
 def test_random_modules(seed, tmp_path):
     module = Random(seed).eval()
     rows, example = 1 if module.has_state else 3, module.input(2 + seed % 5, 1 if module.has_state else 1 + seed % 2)
-    is_plain = not any(getattr(own, "proj_size", 0) or hasattr(own, "parametrizations") for own in module.modules())
+    is_plain = not any(hasattr(own, "parametrizations") for own in module.modules())
     source = copy.deepcopy(module)
     if is_plain and seed % 3 == 1:
         source = reloaded(torch.jit.script(source))
@@ -130,6 +130,11 @@ def test_buffers_become_the_state_of_a_stream_of_calls(in_place, is_script, tmp_
         assert_near(model.run(x[0].numpy())["output"], expected[0])
         stream.reset()
     assert_near(model.stream(2).process(x.expand(20, 2, 7).numpy()), expected.expand(20, 2, 3))
+
+
+def test_a_traced_policy_keeps_what_it_writes_in_place():
+    script = reloaded(torch.jit.trace(Policy(True).requires_grad_(False), torch.randn(1, 7), check_trace=False))
+    assert_streams(convert(script, (torch.zeros(1, 7),)), script, *torch.randn(5, 1, 7))
 
 
 def keep_pair(m, x):
@@ -297,11 +302,22 @@ def test_a_loop_over_a_cell_stays_open(kind):
 )
 def test_a_length_that_a_trace_holds_is_fixed(make):
     module = make()
-    model = convert(module, (torch.randn(5, 2, 3),))
+    with pytest.warns(UserWarning, match="only for 5 steps along axis 0 of `x`"):
+        model = convert(module, (torch.randn(5, 2, 3),))
     assert model.inputs[0].shape == (5, "N", 3)
     assert_runs(model, module, torch.randn(5, 7, 3))
     with pytest.raises(ValueError, match="shape"):
         model.run(np.zeros((6, 2, 3)))
+    with pytest.raises(ValueError, match="one length only"):
+        model.stream()
+
+
+def test_a_tagger_streams_though_its_classes_hide_its_memory():
+    module = Of(
+        lambda m, x: (m.rnn(m.table(x))[0] + 9 * m.table(x)).argmax(2), table=nn.Embedding(9, 4), rnn=nn.GRU(4, 4)
+    )
+    model = convert(module, (torch.zeros(4, 1, dtype=torch.int32),))
+    assert model.inputs[0].shape == ("T", "N") and model.stream().rate == (1, 1)
 
 
 def test_another_path_at_a_size_that_was_not_checked_is_an_error():
@@ -322,6 +338,30 @@ def test_a_branch_on_values_is_kept_or_refused():
     assert_runs(convert(Branch(), (torch.randn(4),)), Branch(), torch.randn(4), 1000 * torch.rand(4))
     with pytest.raises(ConversionError, match=r"line \d+ of test_convert.py reads a tensor's values"):
         convert(Of(lambda _, x: x.tanh() if x.max() < 50 else -x), (torch.randn(4),))
+
+
+class Latch(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("level", torch.zeros(()))
+
+    def forward(self, x):
+        if x.max() > 50:
+            self.level.copy_(x.max())
+        return x + self.level
+
+
+def test_a_state_that_only_some_data_changes_needs_such_an_example():
+    with pytest.raises(ConversionError, match="`level` may change on a path"):
+        convert(Latch(), (torch.randn(4),))
+    model = convert(Latch(), (torch.full([4], 99.0),))
+    assert_streams(model, Latch(), torch.randn(4), 1000 * torch.rand(4), torch.randn(4))
+
+
+def test_a_scripted_layer_alone():
+    layer, state = nn.LSTM(3, 4, 2, bidirectional=True, proj_size=2), (torch.randn(4, 2, 2), torch.randn(4, 2, 4))
+    model = convert(reloaded(torch.jit.script(layer)), (torch.randn(5, 2, 3), state))
+    assert_runs(model, layer, (torch.randn(9, 3, 3), (torch.randn(4, 3, 2), torch.randn(4, 3, 4))))
 
 
 Result = collections.namedtuple("Result", ["scores", "state"])
@@ -369,15 +409,15 @@ def test_packed_sequences(is_sorted, options):
     assert_runs(model, module, (torch.randn(3, 11, 3), torch.tensor([9, 4, 1] if is_sorted else [4, 9, 1])))
 
 
-@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN", "AUGRU"])
-def test_resets_and_attention(kind):
+@pytest.mark.parametrize("kind, options", [("LSTM", {}), ("LSTM", {"proj_size": 2}), ("RNN", {}), ("AUGRU", {})])
+def test_resets_and_attention(kind, options):
     def call(*shape):
         return {"x": torch.randn(*shape, 3), "resets": torch.rand(shape) < 0.3, "attention": torch.rand(shape)}
 
     def forward(m, own):
         return m.rnn(own["x"], *[own["attention"]] * (kind == "AUGRU"), resets=own["resets"])
 
-    module = Of(forward, rnn=getattr(recurra.torch, kind)(3, 4, 2, batch_first=True, bidirectional=True))
+    module = Of(forward, rnn=getattr(recurra.torch, kind)(3, 4, 2, batch_first=True, bidirectional=True, **options))
     model, other = convert(module, (call(2, 5),)), call(3, 9)
     assert_runs(model, module, (other,))
 
@@ -416,6 +456,8 @@ def test_dynamically_quantised_layers(dtype, recwarn):
     module, x = torch.ao.quantization.quantize_dynamic(module, dtype=dtype), torch.randn(9, 3, 3)
     found = convert(module, (torch.randn(5, 2, 3),)).run(x.numpy())["output"]
     np.testing.assert_allclose(found, module(x).detach(), atol=0.01 if dtype == torch.qint8 else 1e-5)
+    with pytest.raises(ConversionError, match="before it was scripted or traced"):
+        convert(torch.jit.trace(module, x), (x,))
     assert any("does not round their inputs" in str(own.message) for own in recwarn) == (dtype == torch.qint8)
 
 

@@ -1,4 +1,4 @@
-"""Stacks as TorchScript loops, for those that no ONNX operator has: projections, AUGRU and resets."""
+"""Stacks as TorchScript loops, for those that no ONNX operator has: those with attention or resets."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -13,7 +13,9 @@ from torch.nn.functional import linear
 is_converting = ContextVar("is_converting", default=False)
 
 
-def _lstm(xs: Tensor, keep: Tensor, h: Tensor, c: Tensor, r: Tensor, projection: Tensor, projects: bool) -> tuple[Tensor, Tensor, Tensor]:
+def _lstm(
+    xs: Tensor, keep: Tensor, h: Tensor, c: Tensor, r: Tensor, projection: Tensor, projects: bool
+) -> tuple[Tensor, Tensor, Tensor]:
     outputs = []
     for step in range(xs.size(0)):
         i, f, g, o = (xs[step] + torch.matmul(keep[step] * h, r)).chunk(4, 1)
@@ -50,7 +52,7 @@ def _scripted(function: Callable[..., tuple[Tensor, ...]]) -> Any:
     return torch.jit.script(function)
 
 
-def scan(
+def _scan(
     cell: str,
     slots: Sequence[dict[str, Tensor]],
     directions: int,
@@ -116,6 +118,6 @@ def scan_layer(
     batch_first = module.batch_first and is_batched
     sizes = [module.proj_size or module.hidden_size] + [module.hidden_size] * (cell == "lstm")
     states = states or [x.new_zeros(len(slots), x.size(0 if batch_first else 1), size) for size in sizes]
-    results = scan(cell, slots, 1 + module.bidirectional, batch_first, x, states, resets, attention)
+    results = _scan(cell, slots, 1 + module.bidirectional, batch_first, x, states, resets, attention)
     output, *last = (result if is_batched else result.squeeze(1) for result in results)
     return output, tuple(last) if last[1:] else last[0]

@@ -4,14 +4,15 @@
 |---|---|
 | `signature`, `copying`, `quantized`, `state`, `subject` | A private copy, as a function of flat inputs and a state |
 | `samples`, `axes` | Other inputs, and the axes that the module takes at other sizes |
-| `tracing`, `cells`, `stacks`, `exporters`, `graph` | PyTorch's exporters, and their graph as a model |
+| `tracing`, `cells`, `projection`, `stacks`, `exporters`, `graph` | PyTorch's exporters, and their graph as a model |
 | `check`, `search` | The comparison with the module, which picks among those |
 """
 
+import contextlib
 import importlib.util
 import itertools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import torch
@@ -55,9 +56,7 @@ def convert(
     Raises:
         ConversionError: If no exporter captures the module, or if the model's results differ from the module's.
     """
-    module = module.module() if isinstance(module, torch.export.ExportedProgram) else module
-    if not isinstance(module, nn.Module):
-        raise TypeError(f"the module: expected a torch.nn.Module, found {type(module).__name__}")
+    module = _callable(module)
     arguments = (example,) if isinstance(example, Tensor | PackedSequence) else example
     if not isinstance(arguments, tuple):
         raise TypeError(f"the example: expected a tuple of arguments, found {type(example).__name__}")
@@ -67,23 +66,59 @@ def convert(
         raise ModuleNotFoundError("`convert` needs the packages `onnx` and `onnxscript`", name="onnx")
     from recurra.torch._convert.search import Search
 
-    with (
-        torch.random.fork_rng(devices=[]),
-        torch.inference_mode(False),
-        torch.no_grad(),
-        torch.autocast("cpu", enabled=False),
-        torch.jit.optimized_execution(False),
-        warnings.catch_warnings(),
-    ):
-        warnings.simplefilter("ignore")
-        signature = Signature(getattr(module, "_orig_mod", module), arguments, kwargs or {})
+    with _isolated():
+        signature = Signature(module, arguments, kwargs or {})
         tensors = itertools.chain(module.parameters(), signature.example)
         if dtype is None and any(tensor.dtype == torch.float64 for tensor in tensors):
             raise ConversionError('the module computes in f64, and a model in f32; pass `dtype="f32"` to accept that')
         plain, rounds_input = dequantized(for_inference(module))
-        model = Search(Subject(plain, signature), tolerance, dtype is not None).run()
-    if rounds_input:
-        warnings.warn(
-            "the model has the module's int8 weights, but does not round their inputs as PyTorch does", stacklevel=2
-        )
+        search = Search(Subject(plain, signature), tolerance, dtype is not None)
+        model = search.run()
+    rounding = "the model has the module's int8 weights, but does not round their inputs as PyTorch does"
+    for warning in filter(None, [search.warning, rounding if rounds_input else None]):
+        warnings.warn(warning, stacklevel=2)
     return model._with_options(dtype, threads, device)
+
+
+class _Overloaded(nn.Module):
+    """A scripted stack has a method for tensors and one for packed sequences, and no `forward`."""
+
+    def __init__(self, stack: torch.jit.ScriptModule) -> None:
+        super().__init__()
+        self.stack: Any = stack
+
+    def forward(self, input: Tensor, hx: Any = None) -> Any:
+        return self.stack.forward__0(input, hx)
+
+
+def _callable(module: object) -> nn.Module:
+    """The module that computes what this does."""
+    module = module.module() if isinstance(module, torch.export.ExportedProgram) else module
+    # `torch.compile` wraps the module that it is given.
+    module = getattr(module, "_orig_mod", module)
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"the module: expected a torch.nn.Module, found {type(module).__name__}")
+    if isinstance(module, torch.jit.ScriptModule) and module._c._has_method("forward__0"):
+        return _Overloaded(module)
+    return module
+
+
+@contextlib.contextmanager
+def _isolated() -> Iterator[None]:
+    """Plain inference, whatever the caller's modes are, which leaves the random generator as it was."""
+    mkldnn: Any = torch.backends.mkldnn
+    # A trace has no checks of shapes, and oneDNN's LSTM writes out of bounds when it is tried on others.
+    was_enabled, mkldnn.enabled = mkldnn.enabled, False
+    try:
+        with (
+            torch.random.fork_rng(devices=[]),
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.autocast("cpu", enabled=False),
+            torch.jit.optimized_execution(False),  # type: ignore[attr-defined]
+            warnings.catch_warnings(),
+        ):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        mkldnn.enabled = was_enabled

@@ -40,11 +40,13 @@ def find_axes(subject: Subject) -> Axes:
                 trials = _companions(example, index, axis, taken)
                 groups += itertools.islice((group for group in trials if _takes(subject, group)), 1)
 
-    groups = [group for group in groups if not _ignores_more(subject, group)]
+    ignored = [group for group in groups if _ignores_more(subject, group)]
+    groups = [group for group in groups if group not in ignored]
     apart = [group for group in groups if _has_lengths(example, group) or _is_apart(subject, group)]
     # A module may mix frequencies too, or the entries of a cache, but only time is causal.
     mixed = [group for group in groups if group not in apart]
     likely = [group for group in mixed if _is_causal(subject, group)] or [own for own in mixed if own[0][0] == 0]
+    likely = likely or [group for group in ignored if _is_unrolled(subject, group)]
     return Axes(groups, max(likely, key=lambda own: size_of(own, example), default=None), next(iter(apart), None))
 
 
@@ -123,6 +125,24 @@ def _is_causal(subject: Subject, group: Group) -> bool:
     return bool(whole and first and _has_at_an_end(whole[0], first[0], at_start=True))
 
 
+def _is_unrolled(subject: Subject, group: Group) -> bool:
+    """Whether a change at the last place along the axis shows only at the last place of the first output."""
+    size, inputs = size_of(group, subject.example), subject.sampler.varied(subject.example)
+    before, after = (first_outputs(subject, own) for own in (inputs, _changed_from(subject, inputs, group, size - 1)))
+    if not before or not after or before[0].shape != after[0].shape:
+        return False
+    places = (before[0] != after[0]).nonzero()
+    return any(own == size > 1 and set(places[:, at].tolist()) == {size - 1} for at, own in enumerate(before[0].shape))
+
+
+def _changed_from(subject: Subject, inputs: Inputs, group: Group, start: int) -> Inputs:
+    changed, length = [own.clone() for own in inputs], size_of(group, inputs) - start
+    pieces = [part(own, group, start, length) for own in (changed, subject.sampler.varied(inputs))]
+    for index, _ in group:
+        pieces[0][index].copy_(pieces[1][index])
+    return changed
+
+
 def _has_at_an_end(whole: Tensor, piece: Tensor, at_start: bool) -> bool:
     axes = [axis for axis, (a, b) in enumerate(zip(whole.shape, piece.shape)) if a != b]
     if whole.dim() != piece.dim() or len(axes) != 1 or whole.shape[axes[0]] < (length := piece.shape[axes[0]]):
@@ -132,11 +152,8 @@ def _has_at_an_end(whole: Tensor, piece: Tensor, at_start: bool) -> bool:
 
 def _ignores_more(subject: Subject, group: Group) -> bool:
     """Whether it takes a longer axis, but reads no further than in the example. A trace of a loop does that."""
-    inputs, size = _grown(subject, group), size_of(group, subject.example)
-    changed, more = [own.clone() for own in inputs], size_of(group, inputs) - size
-    pieces = [part(own, group, size, more) for own in (changed, subject.sampler.varied(inputs))]
-    for index, _ in group:
-        pieces[0][index].copy_(pieces[1][index])
+    inputs = _grown(subject, group)
+    changed = _changed_from(subject, inputs, group, size_of(group, subject.example))
     # Lengths may hide the rest, and a class may stay the same by chance.
     results = [subject.attempt([own] * 2) for own in (inputs, changed, subject.example)]
     if any(map(is_count, inputs)) or not all(results):

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from recurra.torch._convert import projection
+
 
 def _product(g: Any, x: Any, weight: Any, bias: Any) -> Any:
     product = g.op("MatMul", x, g.op("Transpose", weight, perm_i=[1, 0]))
@@ -39,10 +41,12 @@ def _contains(g: Any, values: Any, value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def with_cells(opset: int) -> Iterator[None]:
+def with_cells(opset: int, has_projections: bool) -> Iterator[None]:
     cells = {"gru_cell": _gru_cell, "rnn_tanh_cell": _plain_cell("Tanh"), "rnn_relu_cell": _plain_cell("Relu")}
+    cells |= {"lstm": projection.lstm} if has_projections else {}
+    exporter: Any = torch.onnx
     with contextlib.ExitStack() as stack:
         for name, cell in {**cells, "__contains_": _contains}.items():
-            torch.onnx.register_custom_op_symbolic(f"aten::{name}", cell, opset)
-            stack.callback(torch.onnx.unregister_custom_op_symbolic, f"aten::{name}", opset)
+            exporter.register_custom_op_symbolic(f"aten::{name}", cell, opset)
+            stack.callback(exporter.unregister_custom_op_symbolic, f"aten::{name}", opset)
         yield

@@ -1,5 +1,6 @@
 """Comparing a model with its module, on the example and at other values and sizes."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,8 +9,10 @@ import torch
 
 import recurra
 from recurra.torch._convert.axes import first_outputs, is_close, larger, part
+from recurra.torch._convert.copying import duplicate
 from recurra.torch._convert.errors import ConversionError
 from recurra.torch._convert.samples import Group, is_count, resized, size_of
+from recurra.torch._convert.state import State
 from recurra.torch._convert.subject import Inputs, Outputs, Subject
 
 
@@ -72,11 +75,26 @@ def check(model: recurra.Model, names: Sequence[str], trials: Sequence[Trial], t
             except (ValueError, TypeError) as error:
                 if trial.is_optional:
                     break
-                raise ConversionError(f"on {trial.what}, the model fails: {error}") from error
+                # The advice to pick one layer is for files.
+                reason = re.sub(r"(?<=is not supported): (only its|it has no) recurrent layer.*", "", str(error))
+                raise ConversionError(f"on {trial.what}, the model fails: {reason}") from error
             for name, tensor in expected.items():
                 if difference := _difference(found[name], tensor, tolerance):
                     when = f"in call {call + 1} on" if call else "on"
                     raise ConversionError(f"{when} {trial.what}, the model's `{name}` {difference}")
+
+
+def check_states(
+    model: recurra.Model, subject: Subject, states: dict[str, State], trial: Trial, tolerance: float
+) -> None:
+    """A wrong state may take many calls to reach an output, as in a delay line."""
+    module, stream = duplicate(subject.module), model.stream(feedback={})
+    for inputs in trial.series:
+        subject.signature.call(module, inputs)
+        stream.run({name: tensor.numpy() for name, tensor in zip(subject.signature.names, inputs)})
+    for name, state in states.items():
+        if difference := _difference(stream.state[name], state.read(module), tolerance):
+            raise ConversionError(f"on {trial.what}, the model's state `{name}` {difference}")
 
 
 def _difference(found: np.ndarray, tensor: torch.Tensor, tolerance: float) -> str | None:

@@ -17,9 +17,8 @@ _MACHINERY = frozenset(vars(nn.Module())) | {"_flat_weights", "_flat_weight_refs
 def attributes(module: nn.Module) -> Iterator[tuple[str, Any]]:
     """All that a module holds itself, other than modules."""
     if isinstance(module, torch.jit.ScriptModule):
-        own = module._c._type()
-        names = torch._C.ConcreteModuleType.from_jit_type(own).get_attributes()
-        for name in sorted(set(names) - _MACHINERY):
+        kind: Any = torch._C.ConcreteModuleType.from_jit_type(module._c._type())
+        for name in sorted(set(kind.get_attributes()) - _MACHINERY):
             yield name, module._c.getattr(name)
     else:
         yield from {**module._parameters, **module._buffers}.items()
@@ -57,8 +56,7 @@ def _can_copy(value: object, memo: dict[int, Any]) -> bool:
 
 def for_inference(module: nn.Module) -> nn.Module:
     """A copy in `eval()` mode, on the CPU and in f32."""
-    # `torch.compile` wraps the module that it is given.
-    module = duplicate(getattr(module, "_orig_mod", module))
+    module = duplicate(module)
     try:
         module.eval()
     except NotImplementedError:

@@ -13,6 +13,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from recurra.torch._convert import projection
 from recurra.torch._convert.axes import larger
 from recurra.torch._convert.cells import with_cells
 from recurra.torch._convert.copying import duplicate
@@ -76,13 +77,16 @@ class _Function(nn.Module):
         return *outputs.values(), *after, *(guard for guard, _ in guards)
 
 
+def _reads_values(subject: Subject) -> bool:
+    module = duplicate(subject.warm)
+    with ReadFinder([*subject.example, *(state.read(module) for state in subject.states)]) as finder:
+        subject.signature.call(module, subject.example)
+    return bool(finder.has_found)
+
+
 def _export_trace(subject: Subject, groups: Sequence[Group]) -> Capture:
-    if subject.has_script:
-        module = duplicate(subject.warm)
-        with ReadFinder([*subject.example, *(state.read(module) for state in subject.states)]) as finder:
-            subject.signature.call(module, subject.example)
-        if finder.has_found:
-            raise ConversionError("the module reads a tensor's values, and a trace holds only the example's")
+    if subject.has_script and _reads_values(subject):
+        raise ConversionError("the module reads a tensor's values, and a trace holds only the example's")
     module = duplicate(subject.warm)
     function = _Function(subject, module, subject.states, lambda: watching(module, replays=True))
     # What TorchScript does with sizes is not traced, and so holds only for the example's.
@@ -100,16 +104,29 @@ def _export_script(subject: Subject, groups: Sequence[Group]) -> Capture:
     function = _Function(subject, module, outer, lambda: watching(module, replays=False))
     tensors = (*subject.example, *(state.read(module).clone() for state in outer))
     traced = torch.jit.trace(function, tensors, check_trace=False)  # type: ignore[no-untyped-call]
+    if _reads_values(subject):
+        _check_writes(traced, subject.states)
     count, guards = len(subject.output_names) + len(outer), len(function.guards)
     scripted = _WithAttributes(traced, inner, len(tensors), count, guards) if inner else traced
     return Capture(_to_onnx(scripted, subject, outer + inner, groups), outer + inner, function.guards)
+
+
+def _check_writes(script: torch.jit.ScriptModule, states: list[State]) -> None:
+    """A branch that no call has taken may write more state. Freezing leaves only the attributes that may be written."""
+    graph = torch.jit.freeze(script.eval(), optimize_numerics=False).graph
+    nodes = graph.findAllNodes("prim::GetAttr")
+    names = {node.s("name") for node in nodes if node.output().type().kind() != "ClassType"}
+    for name in sorted(names - {state.place[1] for state in states}):
+        raise ConversionError(
+            f"`{name}` may change on a path that depends on the data, and the example does not take it"
+        )
 
 
 class _WithAttributes(torch.jit.ScriptModule):
     """Sets the attributes of TorchScript modules before a call and returns them after it, which a trace cannot."""
 
     def __init__(self, traced: nn.Module, states: list[State], inputs: int, outputs: int, guards: int) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.traced = traced
         given, first = [f"x{index}" for index in range(inputs)], [f"s{index}" for index in range(len(states))]
         lines = [f"def forward(self, {', '.join(given + first)}):"]
@@ -133,11 +150,18 @@ def _open_axes(subject: Subject, states: list[State], groups: Sequence[Group]) -
 def _to_onnx(module: nn.Module, subject: Subject, states: list[State], groups: Sequence[Group]) -> onnx.ModelProto:
     tensors = (*subject.example, *(state.read(subject.warm).clone() for state in states))
     names = [input_name(index) for index in range(len(tensors))]
-    axes = {name: {axis: f"{name}_{axis}" for axis in own} for name, own in zip(names, _open_axes(subject, states, groups))}
+    axes = {
+        name: {axis: f"{name}_{axis}" for axis in own} for name, own in zip(names, _open_axes(subject, states, groups))
+    }
     file: Any = io.BytesIO()
-    with _quiet(), with_cells(_OPSET):
-        torch.onnx.export(module, tensors, file, dynamo=False, opset_version=_OPSET, input_names=names, dynamic_axes=axes)
-    return onnx.load_model_from_string(file.getvalue())
+    has_projections = any("weight_hr" in name for name, _ in subject.module.named_parameters())
+    with _quiet(), with_cells(_OPSET, has_projections):
+        torch.onnx.export(
+            module, tensors, file, dynamo=False, opset_version=_OPSET, input_names=names, dynamic_axes=axes
+        )
+    model = onnx.load_model_from_string(file.getvalue())
+    model.functions.extend(projection.functions() if has_projections else [])
+    return model
 
 
 def _export_program(subject: Subject, groups: Sequence[Group]) -> Capture:

@@ -45,6 +45,8 @@ class Graph:
         while more := {new for _, old, new in states if old in _sources(graph, needed)} - needed:
             needed |= more
         self.states = [(state, old, new) for state, old, new in states if old in _sources(graph, needed)]
+        self.ports = [*subject.signature.names, *subject.output_names]
+        self.state_names = distinct((state.name for state, _, _ in self.states), self.ports)
 
     def _enforce(self, guard: str, line: str) -> None:
         """The first output takes its own shape plus `[0][guard]`. That is worked out when a run is planned."""
@@ -61,14 +63,15 @@ class Graph:
         )
         self.outputs[0] = result
 
-    def build(self, inputs: Sequence[Shape], outputs: Sequence[tuple[Tensor, Shape]], time: Time | None) -> recurra.Model:
+    def build(
+        self, inputs: Sequence[Shape], outputs: Sequence[tuple[Tensor, Shape]], time: Time | None
+    ) -> recurra.Model:
         """The model whose ports have these shapes. Each output comes with an example of it."""
         subject, model = self.subject, onnx.ModelProto()
         model.CopyFrom(self.model)
-        graph, ports = model.graph, [*subject.signature.names, *subject.output_names]
+        graph, names = model.graph, self.state_names
         del graph.input[:], graph.output[:], graph.value_info[:]
-        names = distinct((state.name for state, _, _ in self.states), ports)
-        following = distinct(names, ports + names)
+        following = distinct(names, self.ports + names)
         taken = list(zip(subject.signature.names, self.inputs, subject.example, inputs))
         given = [(name, value, *output) for name, value, output in zip(subject.output_names, self.outputs, outputs)]
         for name, next_name, (state, old, new) in zip(names, following, self.states):
@@ -131,6 +134,8 @@ def _sources(graph: onnx.GraphProto, values: Iterable[str], through_shapes: bool
     """The `values`, and all that they are computed from."""
     found = set(values)
     for node in reversed(graph.node):
-        if not found.isdisjoint(filter(None, node.output)) and (through_shapes or node.op_type not in ("Shape", "Size")):
+        if not found.isdisjoint(filter(None, node.output)) and (
+            through_shapes or node.op_type not in ("Shape", "Size")
+        ):
             found.update(_reads(node))
     return found

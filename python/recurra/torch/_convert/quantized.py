@@ -2,7 +2,11 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+
+from recurra.torch._convert.copying import attributes
+from recurra.torch._convert.errors import ConversionError
 
 _SIZES = ["input_size", "hidden_size", "bias"]
 _STACK = [*_SIZES, "num_layers", "batch_first", "bidirectional"]
@@ -10,6 +14,11 @@ _STACK = [*_SIZES, "num_layers", "batch_first", "bidirectional"]
 
 def dequantized(module: nn.Module) -> tuple[nn.Module, bool]:
     """Replaces them in place, and tells whether any of them had rounded its input too."""
+    if isinstance(module, torch.jit.ScriptModule):
+        if any(isinstance(value, torch.ScriptObject) for own in module.modules() for _, value in attributes(own)):
+            advice = "convert the module as it was before it was scripted or traced"
+            raise ConversionError(f"the TorchScript has packed weights, as a quantised module's does; {advice}")
+        return module, False
     if (plain := _float_layer(module)) is not None:
         return plain.eval().requires_grad_(False), _rounds_input(module)
     rounds = False
@@ -30,6 +39,7 @@ def _rounds_input(layer: Any) -> bool:
 def _float_layer(layer: Any) -> nn.Module | None:
     # The classes go by name, as PyTorch plans to remove their package.
     path, kind = type(layer).__module__, type(layer).__name__
+    plain: nn.Module
     weights: dict[str, Tensor | None]
     if path.startswith("torch.ao.nn.quantized.modules") and kind == "Embedding":
         plain, weights = nn.Embedding(layer.num_embeddings, layer.embedding_dim), {"weight": layer.weight()}

@@ -18,6 +18,7 @@ from recurra.torch._convert.subject import Subject
 class Search:
     def __init__(self, subject: Subject, tolerance: float, allows_f64: bool) -> None:
         self.subject, self.tolerance, self.allows_f64 = subject, tolerance, allows_f64
+        self.warning: str | None = None
         self.axes = find_axes(subject)
         self.wanted = self.axes.groups
         self.on_example = check.trials_of_example(subject)
@@ -43,7 +44,6 @@ class Search:
         for groups in [self.wanted, *(own for own in [*singles, []] if own != self.wanted)]:
             try:
                 return self._checked(exporter(self.subject, groups), groups)
-            # The exporters raise errors of every kind.
             except Exception as error:
                 errors.append(error)
         # A class that fails to compile gives another error when it is tried again.
@@ -53,6 +53,9 @@ class Search:
         graph = Graph(self.subject, capture, self.allows_f64)
         model = self._build(graph, groups, None)
         check.check(model, self.subject.signature.names, self.on_example, self.tolerance)
+        if states := {name: state for name, (state, _, _) in zip(graph.state_names, graph.states)}:
+            longest = max(self.on_example, key=lambda trial: len(trial.series))
+            check.check_states(model, self.subject, states, longest, self.tolerance)
         passed = []
         for group in groups:
             least, most = capture.ranges.get(group, (0, math.inf))
@@ -92,17 +95,38 @@ class Search:
 
     def _finished(self, graph: Graph, groups: list[Group]) -> recurra.Model:
         """The model streams along time, unless it has none or its state belongs to whole calls."""
-        time, subject = self.axes.time, self.subject
-        if time is None:
+        subject, first = self.subject, next(iter(self.on_example[0].expected[0].values()))
+        if self.axes.time is None and not first.is_floating_point():
+            self._find_time_in_graph(graph, groups)
+        if (time := self.axes.time) is None:
             return self._build(graph, groups, None)
-        index, axis = time[0]
-        shape, rows = subject.example[index].shape, dict(self.axes.rows or ()).get(index)
-        model = self._build(graph, groups, (subject.signature.names[index], axis, rows))
+        model, (index, axis) = self._along(graph, groups, time, self.axes.rows), time[0]
+        if time not in groups:
+            name, steps = subject.signature.names[index], size_of(time, subject.example)
+            self.warning = f"the module could be captured only for {steps} steps along axis {axis} of `{name}`"
         if not graph.states:
             return model
+        shape = subject.example[index].shape
         has_one_row = sum(size > 1 for own, size in enumerate(shape) if own != axis) <= 1
         is_stream = time in groups and has_one_row and len(subject.example) == 1 and check.is_continuous(subject, time)
         return model if is_stream and _streams_at_once(model) else self._build(graph, groups, None)
+
+    def _along(self, graph: Graph, groups: list[Group], time: Group, rows: Group | None) -> recurra.Model:
+        index, axis = time[0]
+        return self._build(graph, groups, (self.subject.signature.names[index], axis, dict(rows or ()).get(index)))
+
+    def _find_time_in_graph(self, graph: Graph, groups: list[Group]) -> None:
+        """Classes may be the same by chance with and without the past. A stream shows whether it needs a state."""
+        found: list[tuple[Group, Group | None]] = []
+        for time in groups:
+            rows = next((own for own in self.axes.groups if own != time), None)
+            try:
+                if set(self._along(graph, groups, time, rows).stream().state) - {"position"}:
+                    found.insert(0, (time, rows))
+            except ValueError:
+                found.append((time, rows))
+        if found:
+            self.axes.time, self.axes.rows = found[0]
 
 
 def _streams_at_once(model: recurra.Model) -> bool:

@@ -14,7 +14,9 @@ from torch.utils import _pytree as pytree
 
 from recurra.torch._convert.errors import ConversionError
 
-_PACKED = "a model's ports are plain tensors, so pack and pad the sequence inside `forward`, with its lengths as an input"
+_PACKED = (
+    "a model's ports are plain tensors, so pack and pad the sequence inside `forward`, with its lengths as an input"
+)
 
 
 class Signature:

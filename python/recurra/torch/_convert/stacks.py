@@ -21,14 +21,13 @@ class StacksAsOperators(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         name = getattr(function, "__name__", "")
         # The call on a packed sequence has its parameters in the fourth place.
-        if name in _OPERATORS and isinstance(arguments[3], bool) and not has_projection(*arguments):
+        if name in _OPERATORS and isinstance(arguments[3], bool) and not _has_projection(*arguments):
             return _stack(name, *arguments)
         return function(*arguments, **keywords or {})
 
 
-def has_projection(x: Tensor, states: Any, parameters: Any, has_bias: Any, layers: Any, *rest: Any) -> bool:
-    """Whether these arguments of `torch.lstm` are those of a padded sequence and a stack with projections."""
-    return not isinstance(states, Tensor) and len(parameters) // (layers * (1 + rest[2])) % 2 == 1
+def _has_projection(x: Tensor, states: Any, parameters: Any, has_bias: Any, layers: int, *rest: Any) -> bool:
+    return len(parameters) // (layers * (2 if rest[2] else 1)) % 2 == 1
 
 
 def _stack(name: str, x: Tensor, hx: Any, parameters: list[Tensor], has_bias: bool, *rest: Any) -> tuple[Tensor, ...]:
@@ -40,7 +39,7 @@ def _stack(name: str, x: Tensor, hx: Any, parameters: list[Tensor], has_bias: bo
     options |= {"activations": ["Relu"] * directions} if name == "rnn_relu" else {}
 
     def stacked(first: int, stem: str) -> Tensor:
-        gates = (slot[stem].split(size) for slot in slots[first : first + directions])
+        gates = (slot[stem].chunk(len(order)) for slot in slots[first : first + directions])
         return torch.stack([torch.cat([own[gate] for gate in order]) for own in gates])
 
     x, last = x.transpose(0, 1) if batch_first else x, []

@@ -42,7 +42,8 @@ class State:
 
 
 def owner(root: nn.Module, place: Place) -> nn.Module:
-    return dict(root.named_modules())[place[0]]
+    modules: dict[str, nn.Module] = dict(root.named_modules())
+    return modules[place[0]]
 
 
 class _Seen:
@@ -110,10 +111,10 @@ def _initial(first: object, settled: Tensor, open_axes: list[int]) -> Tensor:
     if isinstance(first, Tensor) and open_axes and first.dim() == settled.dim():
         return first.to(settled.dtype)
     shape = [0 if axis in open_axes else size for axis, size in enumerate(settled.shape)]
-    if isinstance(first, Tensor) and first.dim() <= len(shape):
-        if all(own in (1, size) for own, size in zip(reversed(first.shape), reversed(shape))):
-            return first.to(settled.dtype).expand(shape).contiguous()
-    return settled.new_zeros(shape)
+    if not isinstance(first, Tensor) or first.dim() > len(shape):
+        return settled.new_zeros(shape)
+    fits = all(own in (1, size) for own, size in zip(reversed(first.shape), reversed(shape)))
+    return first.to(settled.dtype).expand(shape).contiguous() if fits else settled.new_zeros(shape)
 
 
 class _Unread:

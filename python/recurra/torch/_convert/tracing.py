@@ -20,8 +20,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from recurra.torch._convert.stacks import has_projection
-from recurra.torch._scan import by_slot, is_converting, scan
+from recurra.torch._scan import is_converting
 
 _READS = {"__bool__", "__int__", "__index__", "__float__", "item", "tolist", "numpy", "__array__", "is_nonzero"}
 _COMPARISONS = {"equal", "allclose", "__contains__"}
@@ -29,7 +28,7 @@ _RELAYS = ("overrides.py", "_tensor.py", "_ops.py")
 
 
 class Watcher(TorchFunctionMode):
-    """Collects the guards, and replaces the calls that the exporter lacks or gets wrong."""
+    """Collects the guards, and replaces the calls that the tracer or the exporter gets wrong."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -50,9 +49,6 @@ class Watcher(TorchFunctionMode):
             return arguments[0].detach() if name == "__get__" else arguments[0].copy_(arguments[1])
         elif name == "_pad_packed_sequence":
             return _padded(function, _caller().f_locals.get("total_length"), *arguments)
-        elif name == "lstm" and has_projection(*arguments):
-            x, states, parameters, has_bias, _, _, _, is_bidirectional, batch_first = arguments
-            return scan("lstm", by_slot(parameters, has_bias, True), 1 + is_bidirectional, batch_first, x, states)
         return function(*arguments, **keywords)
 
     def guard(self, tensor: Tensor, line: str) -> None:
@@ -104,7 +100,7 @@ class ReadFinder(TorchDispatchMode):
     """
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         # Views share a storage. The tensors are kept so that no address is used again.
         self._followed = _by_storage(tensors)
         self.has_found = False
@@ -143,5 +139,6 @@ def _replay(script: torch.jit.ScriptModule, *arguments: Any, **keywords: Any) ->
     method = script._c._get_method("forward")
     rest = [keywords.get(own.name, own.default_value) for own in method.schema.arguments[1 + len(arguments) :]]
     # Calling the method itself would pause the tracer.
-    with torch._C.DisableTorchFunction():
-        return torch._C._jit_interpret_graph(method.inlined_graph, (script._c, *arguments, *rest))
+    native: Any = torch._C
+    with native.DisableTorchFunction():
+        return native._jit_interpret_graph(method.inlined_graph, (script._c, *arguments, *rest))
