@@ -85,6 +85,14 @@ impl<'a> Field<'a> {
         Ok(items.iter().enumerate().map(field).collect())
     }
 
+    pub(crate) fn item(&self, index: usize) -> Option<Self> {
+        Some(Self { value: self.value.as_array()?.get(index)?, path: format!("{}[{index}]", self.path) })
+    }
+
+    pub(crate) fn is_list(&self) -> bool {
+        self.value.is_array()
+    }
+
     /// The last item of a list, or else the value itself: Keras writes sizes as `[null, null, 8]`, `[8]` or `8`.
     pub(crate) fn last(&self) -> Self {
         self.items().ok().and_then(|mut items| items.pop()).unwrap_or_else(|| self.clone())

@@ -46,6 +46,8 @@ use crate::{Error, Port, Printable, SequencePort};
 
 /// The newest version of ONNX's operators whose changes are known.
 pub(crate) const NEWEST_OPSET: i64 = 29;
+/// The attribute in which a format says what to do about a node that cannot run.
+pub(crate) const ADVICE: &str = "advice";
 
 #[derive(Clone)]
 pub(crate) struct Graph {
@@ -137,6 +139,8 @@ impl Graph {
             }
             None => "it has no recurrent layer that could run alone".to_owned(),
         };
+        let advice = self.body.walk().find_map(|node| node.text(ADVICE).ok()?);
+        let reason = advice.map_or_else(|| reason.clone(), |advice| format!("{reason}; {advice}"));
         Error::unsupported(format_args!("a graph with {}", self.unsupported().join(", ")), reason)
     }
 }

@@ -194,7 +194,11 @@ def main():
         L.Bidirectional(L.GRU(2, **SEQUENCES), name="two"),
         L.SimpleRNN(2, name="three", **SEQUENCES),
     ]
-    model = randomised(functional("x", lambda x: [layer(x) for layer in layers] + [L.LSTM(1)(L.Conv1D(2, 2)(x))]))
+    model = randomised(
+        functional(
+            "x", lambda x: [layer(x) for layer in layers] + [L.LSTM(1)(L.Lambda(lambda x: 2 * x, name="twice")(x))]
+        )
+    )
     runs = [({"input": DATA["x"]}, {"output": np.asarray(layer(DATA["x"]))}) for layer in layers]
     cases["layers:weights"] = (saved(model.save_weights, "h5" if IS_LEGACY else "weights.h5"), runs)
     cases["layers:model"] = (saved(model.save, "h5" if IS_LEGACY else "keras"), runs)

@@ -64,8 +64,11 @@ fn recurrent_layers_run_alone_from_weights_or_from_a_model_that_cannot_run() {
         let (weights, whole) = (&cases["layers:weights"], &cases["layers:model"]);
         assert_refused(load(&weights.file), &["several", "`one`", "`two`", "`three`"]);
         let model = load(&whole.file).unwrap();
-        assert_eq!((model.unsupported(), model.rnns().len()), (vec!["Keras's Conv1D".to_owned()], 4));
-        assert_refused(run(&model, &[("x", &whole.runs[0].inputs["input"])]), &["Conv1D", "not supported"]);
+        assert_eq!((model.unsupported(), model.rnns().len()), (vec!["Keras's Lambda layer `twice`".to_owned()], 4));
+        assert_refused(
+            run(&model, &[("x", &whole.runs[0].inputs["input"])]),
+            &["`twice`", "not supported", "model.onnx"],
+        );
 
         for (case, (index, name)) in [weights, whole]
             .into_iter()

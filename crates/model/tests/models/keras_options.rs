@@ -105,7 +105,7 @@ fn weights_alone_wait_for_the_options_of_their_layer() {
         let hard = stated("relu.weights", "activation=hard_sigmoid");
         assert_eq!(matches!(hard, Err(Error::Unstated { option: "keras_version", .. })), version != "2.22");
         assert_refused(stated("relu.weights", "activaton=relu"), &["activaton", "`activation`"]);
-        assert_refused(stated("relu.weights", "activation=gelu"), &["gelu"]);
+        assert_refused(stated("relu.weights", "activation=sparsemax"), &["sparsemax"]);
         assert_refused(stated("relu.weights", "merge_mode=sum"), &["merge_mode"]);
     }
 }

@@ -8,6 +8,7 @@ mod damage;
 mod functions;
 mod graphs;
 mod keras;
+mod keras_layers;
 mod keras_options;
 mod layers;
 mod loops;

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::store::{Store, Weights, join};
+use super::store::{Store, join};
 use super::version::Version;
+use super::weights::Weights;
 use super::{File, layer_alone, topology};
 use crate::error::{abridged_list, quoted_list};
 use crate::formats::Loaded;
@@ -35,7 +36,7 @@ pub(super) fn load(file: &File, options: &LoadOptions, is_subclass: bool) -> Res
     let stated = parse(options.keras_options.as_deref().unwrap_or_default())?;
     let config =
         configure(file, name, sides, &stated).map_err(|error| error.within(format_args!("the layer `{name}`")))?;
-    let whole = file.translate(&topology(&config)?, &Weights::of_one_layer(name, sides.concat()))?;
+    let whole = file.translate(&topology(&config)?, &Weights::of_one_layer(sides.concat()))?;
     if let Some(what) = whole.unsupported().pop() {
         return Err(Error::unsupported(what, "no cell has it"));
     }

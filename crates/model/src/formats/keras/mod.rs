@@ -1,23 +1,30 @@
 //! Keras's files: a `.keras` archive, a legacy `.h5` model, and weights alone in either layout.
+//!
+//! [`topology`] reads how the layers are connected and [`weights`] finds their weights. [`model`] then takes each
+//! [`call`] in turn to [`layers`], [`recurrent`] or [`operations`], which compute on [`value`]s and so add nodes.
 
 mod architecture;
 mod bare;
-mod builder;
-mod cell;
+mod call;
 mod layers;
+mod literal;
 mod model;
+mod operations;
 mod recurrent;
 mod store;
 mod topology;
+mod value;
 mod version;
+mod weights;
 
 use recurra::Precision;
 use serde_json::Value;
 
 pub(super) use self::architecture::is_architecture;
-use self::store::{Store, Weights};
+use self::store::Store;
 use self::topology::Topology;
 use self::version::Dialect;
+use self::weights::Weights;
 use super::archive::Archive;
 use super::{FormatReader, Loaded};
 use crate::formats::json::{self, Field};
@@ -118,7 +125,7 @@ impl File {
         let architecture = if origin == Origin::Apart { &["architecture"][..] } else { &[] };
         options.allow_only(&[&allowed, architecture].concat(), "a whole Keras model")?;
 
-        let loaded = self.translate(&topology, &self.store.root(&topology)?)?;
+        let loaded = self.translate(&topology, &Weights::of_model(&self.store, &topology)?)?;
         if origin == Origin::Apart && loaded.unsupported().is_empty() {
             self.store.expect_all_read("the architecture")?;
         }

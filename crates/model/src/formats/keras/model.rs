@@ -1,17 +1,24 @@
 //! A whole model: its layers' calls, in an order in which they can run.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use super::builder::{Builder, Value};
-use super::layers::{Arguments, Translator};
-use super::store::{Store, Weights};
-use super::topology::{LayerCall, LayerConfig, LayerOutput, Topology};
+use super::call::{Call, Translator};
+use super::layers;
+use super::literal::{self, LayerOutput};
+use super::store::Store;
+use super::topology::{LayerConfig, Topology};
+use super::value::Value;
 use super::version::Dialect;
+use super::weights::Weights;
 use crate::formats::json::Field;
 use crate::graph::element::Type;
+use crate::graph::ir::Setting;
 use crate::graph::operators::recurrent::BACKEND_CHECK;
-use crate::graph::{Graph, Input};
+use crate::graph::{ADVICE, Graph, Input};
 use crate::{Dim, Error, Port, Question, Result, SequencePort};
+
+/// The most calls in a model. Models that are nested and called twice at each depth would double them for each.
+const MOST_CALLS: usize = 1 << 16;
 
 /// The results of a layer's call.
 enum Results {
@@ -21,22 +28,28 @@ enum Results {
 }
 
 /// The results of each layer's calls so far.
-#[derive(Default)]
-struct CallResults<'a>(HashMap<(&'a str, usize), Results>);
+struct CallResults<'a> {
+    results: HashMap<(&'a str, usize), Results>,
+    /// For each layer, how many calls it has and the numbers by which the model refers to them.
+    numbers: HashMap<&'a str, (usize, BTreeSet<usize>)>,
+}
 
 impl<'a> CallResults<'a> {
-    fn get(&self, layers: &[LayerConfig], (name, call, index): LayerOutput<'a>) -> Option<Value> {
-        // Some versions count the definition of a model that is used as a layer as its first call.
-        let is_lone = layers.iter().any(|layer| layer.name == name && layer.calls.len() == 1);
-        match self.0.get(&(name, if is_lone { 0 } else { call }))? {
-            Results::Known(values) => values.get(index).cloned(),
-            Results::Unknown(value) => Some(value.clone()),
+    fn get(&self, (name, number, index): LayerOutput<'a>) -> Option<&Value> {
+        let call = match self.numbers.get(name)? {
+            (..=1, _) => 0,
+            (count, numbers) if *count == numbers.len() => numbers.range(..number).count(),
+            _ => number,
+        };
+        match self.results.get(&(name, call))? {
+            Results::Known(values) => values.get(index),
+            Results::Unknown(value) => Some(value),
         }
     }
 
-    fn require(&self, layers: &[LayerConfig], source: LayerOutput<'a>) -> Result<Value> {
+    fn require(&self, source: LayerOutput<'a>) -> Result<Value> {
         let missing = || Error::missing(format_args!("result {} of the layer `{}`", source.2, source.0));
-        self.get(layers, source).ok_or_else(missing)
+        self.get(source).cloned().ok_or_else(missing)
     }
 }
 
@@ -47,22 +60,19 @@ pub(super) fn translate(
     weights: &Weights,
     dialect: Dialect,
 ) -> Result<(Graph, Vec<Question>)> {
-    let mut translator = Translator { builder: Builder::new(), store, dialect, questions: Vec::new(), doubt: None };
-    let mut inputs = Vec::new();
+    let (translator, mut inputs) = (Translator::new(store, dialect), Vec::new());
     for &(key, (name, ..)) in &topology.inputs {
         let layer = topology.layers.iter().find(|layer| layer.name == name);
         let layer = layer.ok_or_else(|| Error::missing(format_args!("the layer `{name}`")))?;
-        inputs.push(input(&mut translator.builder, key.unwrap_or(name), layer, &topology.layers)?);
+        inputs.push(input(&translator, key.unwrap_or(name), layer, topology)?);
     }
     let mut results = translator.model(topology, weights, inputs)?;
-
-    let Translator { mut builder, questions, doubt, .. } = translator;
-    for (result, doubt) in
-        results.iter_mut().filter(|result| result.ty.is_float()).filter_map(|result| Some((result, doubt?)))
-    {
-        result.id = builder.node(BACKEND_CHECK, &[result.id, doubt], &[]);
+    if let Some(doubt) = translator.doubt.take() {
+        let floats = results.iter_mut().filter(|result| result.ty.is_float());
+        floats.for_each(|result| *result = result.node(BACKEND_CHECK, &[&doubt], &[]));
     }
-    let mut graph = builder.graph;
+
+    let mut graph = std::mem::replace(&mut translator.graph.builder().graph, Graph::new(0));
     for (&(key, (layer, ..)), value) in topology.outputs.iter().zip(results) {
         let name = key.unwrap_or(layer);
         let mut names = [name.to_owned()].into_iter().chain((1..).map(|number| format!("{name}.{number}")));
@@ -71,84 +81,104 @@ pub(super) fn translate(
         graph.body.outputs.push(value.id);
     }
     let first = graph.outputs.first().ok_or_else(|| Error::missing("an output of the model"))?;
-    graph.sequence = graph.inputs.iter().find_map(|input| sequence(input, first));
-    Ok((graph, questions))
+    let mut inputs = graph.inputs.iter().zip(&topology.inputs);
+    graph.sequence = inputs.find_map(|(input, &(_, (name, ..)))| sequence(input, readers(topology, name), first));
+    graph.rewrite_scans();
+    Ok((graph, translator.questions.take()))
+}
+
+/// A model that is used as a layer.
+pub(super) fn nested(call: &Call) -> Result<Vec<Value>> {
+    let class = call.layer.class;
+    if call.flag("training")? {
+        return Err(Error::unsupported(format_args!("{class} called with training=True"), "only inference runs"));
+    }
+    let (topology, mut inputs) = (Topology::read(class, call.config().clone())?, call.inputs.to_vec());
+    for (input, mask) in inputs.iter_mut().zip(layers::masks(call)) {
+        input.mask = mask;
+    }
+    call.model.model(&topology, call.weights, inputs)
 }
 
 impl Translator<'_> {
-    /// A model that is used as a layer.
-    pub(super) fn nested(
-        &mut self,
-        layer: &LayerConfig,
-        weights: &Weights,
-        arguments: &Arguments,
-    ) -> Result<Vec<Value>> {
-        if layer.calls.len() > 1 || arguments.is_training {
-            let what = format_args!("{} called twice, or with training=True", layer.class);
-            return Err(Error::unsupported(what, "the calls of a model cannot be told apart"));
-        }
-        let (topology, mut inputs) = (Topology::read(layer.class, layer.config.clone())?, arguments.inputs.to_vec());
-        inputs[0].mask = self.named_mask(arguments).or(inputs[0].mask);
-        self.model(&topology, weights, inputs)
-    }
-
-    fn model(&mut self, topology: &Topology, weights: &Weights, inputs: Vec<Value>) -> Result<Vec<Value>> {
-        let (mut values, layers) = (CallResults::default(), &topology.layers[..]);
+    fn model(&self, topology: &Topology, weights: &Weights, inputs: Vec<Value>) -> Result<Vec<Value>> {
+        let (layers, mut numbers) = (&topology.layers[..], topology.call_numbers());
+        let numbers = layers
+            .iter()
+            .map(|layer| (layer.name, (layer.calls.len(), numbers.remove(layer.name).unwrap_or_default())));
         let names = topology.inputs.iter().map(|&(_, (name, ..))| (name, 0));
-        values.0.extend(names.zip(inputs.into_iter().map(|value| Results::Known(vec![value]))));
+        let results = names.zip(inputs.into_iter().map(|value| Results::Known(vec![value]))).collect();
+        let mut values = CallResults { results, numbers: numbers.collect() };
 
         // A layer that is called twice may come before the input of its second call.
-        let calls = |place: usize| (0..layers[place].calls.len()).map(move |call| (place, call));
+        let calls = |place: usize| {
+            layers[place].calls.iter().enumerate().map(move |(number, call)| (place, number, call.tensors()))
+        };
         let mut waiting = Vec::from_iter((0..layers.len()).flat_map(calls));
         while !waiting.is_empty() {
-            let is_ready = |&(place, call): &(usize, usize)| {
-                let LayerCall { inputs, mask, .. } = &layers[place].calls[call];
-                inputs.iter().chain(mask).all(|&source| values.get(layers, source).is_some())
-            };
-            let (place, call) = waiting.remove(waiting.iter().position(is_ready).unwrap_or(0));
-            let LayerConfig { name, class, .. } = layers[place];
-            let results = self.call(layers, (place, call), weights, &values);
-            values.0.insert(
-                (name, call),
-                results.map_err(|error| error.within(format_args!("the {class} layer `{name}`")))?,
-            );
+            if self.calls.replace(self.calls.get() + 1) == MOST_CALLS {
+                return Err(Error::too_large(
+                    "the calls of a model's layers",
+                    format_args!("there are over {MOST_CALLS}"),
+                ));
+            }
+            let is_ready = |(.., tensors): &(_, _, Vec<_>)| tensors.iter().all(|&source| values.get(source).is_some());
+            let (place, number, tensors) = waiting.remove(waiting.iter().position(is_ready).unwrap_or(0));
+            let layer @ LayerConfig { name, class, .. } = &layers[place];
+            let given = tensors.into_iter().map(|source| Ok((source, values.require(source)?))).collect::<Result<_>>();
+            let results = given.and_then(|given| self.call(layer, number, &weights.layers[place], &given));
+            let results = results.map_err(|error| error.within(format_args!("the {class} layer `{name}`")))?;
+            values.results.insert((name, number), results);
         }
-        topology.outputs.iter().map(|&(_, source)| values.require(layers, source)).collect()
+        topology.outputs.iter().map(|&(_, source)| values.require(source)).collect()
     }
 
-    /// Adds one of the calls of the layer at `place` in a model.
     fn call<'a>(
-        &mut self,
-        layers: &[LayerConfig<'a>],
-        (place, call): (usize, usize),
-        model: &Weights,
-        values: &CallResults<'a>,
+        &self,
+        layer: &LayerConfig<'a>,
+        number: usize,
+        weights: &Weights,
+        values: &HashMap<LayerOutput<'a>, Value>,
     ) -> Result<Results> {
-        let (layer, &LayerCall { ref inputs, mask, scalar, is_training }) =
-            (&layers[place], &layers[place].calls[call]);
-        let inputs = inputs.iter().map(|&source| values.require(layers, source)).collect::<Result<Vec<_>>>()?;
-        let mask = mask.map(|source| values.require(layers, source)).transpose()?;
-        let index = layers[..place].iter().filter(|other| other.class == layer.class).count();
-        let weights = self.store.layer(model, layer.name, layer.class, index);
-        layer.name.clone_into(&mut self.builder.name);
-        match self.apply(layer, &weights, &Arguments { inputs: &inputs, mask, scalar, is_training }) {
-            Err(Error::Unsupported { what, .. }) => {
-                let ids = Vec::from_iter(inputs.iter().map(|value| value.id));
-                // The prefix keeps it from being taken for the ONNX operator of its name.
-                Ok(Results::Unknown(Value::floats(self.builder.node(&format!("Keras's {what}"), &ids, &[]), None)))
-            }
-            results => results.map(Results::Known),
-        }
+        let arguments = &layer.calls[number];
+        let inputs = Vec::from_iter(arguments.inputs().iter().filter_map(|source| values.get(source).cloned()));
+        let mask = arguments.keyword("mask").and_then(|mask| values.get(&literal::source(&mask)?));
+        layer.name.clone_into(&mut self.graph.builder().name);
+        let what = match layers::apply(&Call { model: self, layer, weights, inputs: &inputs, mask, arguments, values })
+        {
+            Err(Error::Unsupported { what, .. }) => what,
+            results => return results.map(Results::Known),
+        };
+        // The prefix keeps it from being taken for the ONNX operator of its name. A layer that only lacks the shape of
+        // an earlier one's result is no further obstacle.
+        let own = format!("Keras's {what}");
+        let first = self.obstacle.borrow_mut().get_or_insert_with(|| own.clone()).clone();
+        let operator = if what.ends_with(super::value::SHAPELESS) { first } else { own };
+        let ids = Vec::from_iter(arguments.tensors().iter().map(|source| values[source].id));
+        let id = self.graph.builder().node(&operator, &ids, &[(ADVICE, Setting::Text(self.export_advice()))]);
+        Ok(Results::Unknown(self.graph.value(id, Type::Float, None)))
+    }
+
+    fn export_advice(&self) -> String {
+        let line = match self.dialect.version.is_legacy() {
+            true => "tf2onnx.convert.from_keras(model, output_path=\"model.onnx\")",
+            false => "model.export(\"model.onnx\", format=\"onnx\")",
+        };
+        format!("to run it whole, load it in Python, call it once, and export it with `{line}`")
     }
 }
 
-fn input(builder: &mut Builder, name: &str, layer: &LayerConfig, layers: &[LayerConfig]) -> Result<Value> {
+/// The layers that are given the input of this name.
+fn readers<'a>(topology: &'a Topology, name: &'a str) -> impl Iterator<Item = &'a LayerConfig<'a>> {
+    let reads =
+        move |layer: &&LayerConfig| layer.calls.iter().flat_map(|call| call.inputs()).any(|source| source.0 == name);
+    topology.layers.iter().filter(reads)
+}
+
+fn input(translator: &Translator, name: &str, layer: &LayerConfig, topology: &Topology) -> Result<Value> {
     let declared = layer.config.get("batch_shape").or_else(|| layer.config.get("batch_input_shape"));
-    let sizes = declared
-        .map(|shape| {
-            shape.get("config").and_then(|tuple| tuple.get("value")).or(shape.get("items")).unwrap_or(shape).items()
-        })
-        .transpose()?;
+    let sizes =
+        declared.or_else(|| topology.built_shape.clone()).map(|shape| literal::bare(&shape).items()).transpose()?;
     // Any number of rows runs, even if the model fixed that for training.
     let dim = |(axis, size): (usize, &Field)| match axis {
         0 => Ok(Dim::rows()),
@@ -158,31 +188,36 @@ fn input(builder: &mut Builder, name: &str, layer: &LayerConfig, layers: &[Layer
     let shape = sizes.map(|sizes| sizes.iter().enumerate().map(dim).collect::<Result<Vec<_>>>()).transpose()?;
 
     // An input is of floats by default, even that of an embedding.
-    let takes_it =
-        |other: &&LayerConfig| other.calls.iter().any(|call| call.inputs.iter().any(|source| source.0 == layer.name));
+    let is_index = readers(topology, layer.name).any(|other| other.class == "Embedding");
     let ty = match layer.config.get("dtype").and_then(|ty| ty.text().ok()).unwrap_or_default() {
         "bool" => Type::Bool,
-        ty if ty.contains("int") || layers.iter().filter(takes_it).any(|other| other.class == "Embedding") => Type::I64,
+        ty if ty.contains("int") || is_index => Type::I64,
         _ => Type::Float,
     };
-    let id = builder.fresh();
-    builder.graph.inputs.push(Input {
-        id,
-        port: Port::declared(name, ty.element_type(), shape.clone()),
-        ty,
-        default: None,
-    });
-    Ok(Value { id, ty, shape, mask: None })
+    let mut builder = translator.graph.builder();
+    let (id, port) = (builder.fresh(), Port::declared(name, ty.element_type(), shape.clone()));
+    builder.graph.inputs.push(Input { id, port, ty, default: None });
+    Ok(translator.graph.value(id, ty, shape))
 }
 
-/// An input of `[N, T, I]`.
-fn sequence(input: &Input, first_output: &Port) -> Option<SequencePort> {
-    let (Type::Float, [_, _, width]) = (input.ty, input.port.shape()?) else { return None };
-    Some(SequencePort {
+/// An input of `[N, T, I]`, unless a layer that reads it shows that its axes may have another order.
+fn sequence<'a>(
+    input: &Input,
+    mut readers: impl Iterator<Item = &'a LayerConfig<'a>>,
+    first_output: &Port,
+) -> Option<SequencePort> {
+    let (Type::Float, [_, steps, width]) = (input.ty, input.port.shape()?) else { return None };
+    let turns = |layer: &LayerConfig| {
+        let format = layer.config.get("data_format");
+        layer.class == "Permute"
+            || format.is_some_and(|format| matches!(format.text(), Ok("channels_first")))
+            || layer.config.flag("time_major", false).unwrap_or(false)
+    };
+    (!readers.any(turns)).then(|| SequencePort {
         input_name: input.port.name().to_owned(),
         input_size: if let Dim::Fixed(size) = width { Some(*size) } else { None },
         batch_first: true,
-        gives_sequence: first_output.shape().is_some_and(|shape| shape.len() == 3),
+        gives_sequence: matches!(first_output.shape(), Some([_, own, _]) if own == steps),
         is_plain: false,
     })
 }

@@ -1,7 +1,4 @@
-//! The weights in an HDF5 file, in either of Keras's layouts.
-//!
-//! Keras 3 names a layer's group by its class and its place among those of the class, and numbers the variables:
-//! `layers/lstm_1/cell/vars/0`. The legacy layout has a group of the layer's own name, which lists its `weight_names`.
+//! The tensors and the attributes of an HDF5 file.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,7 +6,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use hdf5_pure::DatatypeByteOrder::LittleEndian;
 use hdf5_pure::{Dataset, Datatype, File, Group};
 
-use super::topology::Topology;
 use crate::array::count;
 use crate::encoding::{Encoding, narrow};
 use crate::limits::Allowance;
@@ -21,39 +17,13 @@ pub(super) const SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
 const BYTES_PER_GROUP: usize = 32;
 const LONGEST_PATH: usize = 1024;
 
-pub(super) struct Store {
+pub(crate) struct Store {
     /// By path. The root's is empty.
     groups: BTreeMap<String, Group>,
     datasets: BTreeMap<String, Dataset>,
     allowance: Allowance,
     /// The paths of the tensors that have been read.
     read: RefCell<BTreeSet<String>>,
-}
-
-/// The weights of a layer or of a model.
-#[derive(Clone)]
-pub(super) struct Weights {
-    /// Those of a layer's tensors, in Keras's order.
-    pub(super) paths: Vec<String>,
-    inner: NestedWeights,
-}
-
-/// Where the weights of the layers within are.
-#[derive(Clone)]
-enum NestedWeights {
-    /// Under this group, in Keras 3's layout.
-    Group(String),
-    /// At these paths, by the name of each layer.
-    Listed(BTreeMap<String, Vec<String>>),
-    /// Among its own paths, which have the names of their layers in them.
-    Named,
-}
-
-impl Weights {
-    /// Those of a model of one layer.
-    pub(super) fn of_one_layer(name: &str, paths: Vec<String>) -> Self {
-        Self { paths: Vec::new(), inner: NestedWeights::Listed([(name.to_owned(), paths)].into()) }
-    }
 }
 
 fn damaged(reason: impl ToString) -> Error {
@@ -162,107 +132,20 @@ impl Store {
         if names.is_empty() { Ok(()) } else { Err(Error::Unused { what: what.to_owned(), names }) }
     }
 
-    /// Where the layers of the whole model are.
-    pub(super) fn root(&self, model: &Topology) -> Result<Weights> {
-        let top = if self.groups.contains_key("model_weights") { "model_weights" } else { "" };
-        let stored = self.texts(top, "layer_names")?;
-        if top.is_empty() && stored.is_empty() {
-            return Ok(Weights { paths: Vec::new(), inner: NestedWeights::Group(String::new()) });
-        }
-        // A model that is built twice numbers its layers anew. Keras then goes by their order, in which only an input
-        // layer may be missing.
-        let names = Vec::from_iter(model.layers.iter().map(|layer| layer.name));
-        let is_renamed =
-            stored.iter().any(|name| !names.contains(&name.as_str())) && names.len().abs_diff(stored.len()) < 2;
-        let groups = if is_renamed { Vec::from_iter(stored.iter().map(String::as_str)) } else { names.clone() };
-        let listed = |(name, group): (&&str, &&str)| {
-            let group = join(top, group);
-            let paths = self.texts(&group, "weight_names")?.iter().map(|weight| join(&group, weight)).collect();
-            Ok(((*name).to_owned(), in_order(paths)))
-        };
-        let layers = names.iter().rev().zip(groups.iter().rev()).map(listed).collect::<Result<_>>()?;
-        Ok(Weights { paths: Vec::new(), inner: NestedWeights::Listed(layers) })
+    pub(super) fn has_group(&self, path: &str) -> bool {
+        self.groups.contains_key(path)
     }
 
-    /// Those of a layer of `model`. It is number `index` among that model's layers of its `class`.
-    pub(super) fn layer(&self, model: &Weights, name: &str, class: &str, index: usize) -> Weights {
-        let named = |paths| Weights { paths, inner: NestedWeights::Named };
-        let outer = match &model.inner {
-            NestedWeights::Group(outer) => outer,
-            NestedWeights::Listed(layers) => return named(layers.get(name).cloned().unwrap_or_default()),
-            NestedWeights::Named => {
-                // The path begins with the group of the outermost layer.
-                let is_own = |path: &&String| {
-                    path.trim_start_matches("model_weights/").split('/').skip(1).any(|part| part == name)
-                };
-                return named(in_order(model.paths.iter().filter(is_own).cloned().collect()));
-            }
-        };
-        // Early versions number them in steps of two, so only the order counts.
-        let stems =
-            ["layers", "_layer_checkpoint_dependencies"].map(|list| join(&join(outer, list), &snake_case(class)));
-        let numbered = self.groups.keys().filter_map(|path| {
-            let group = path.strip_suffix("/vars")?;
-            let number = match stems.iter().find_map(|stem| group.strip_prefix(stem))? {
-                "" => 0,
-                rest => rest.strip_prefix('_')?.parse::<usize>().ok()?,
-            };
-            Some((number, group))
-        });
-        self.group(BTreeMap::from_iter(numbered).into_values().nth(index).unwrap_or(&stems[0]))
-    }
-
-    /// Those of the layer that `TimeDistributed` wraps.
-    pub(super) fn wrapped(&self, wrapper: &Weights) -> Weights {
-        if let NestedWeights::Group(group) = &wrapper.inner {
-            self.group(&join(group, "layer"))
-        } else {
-            wrapper.clone()
-        }
-    }
-
-    fn group(&self, group: &str) -> Weights {
-        let holders = ["", "/cell", "/forward_layer/cell", "/backward_layer/cell"];
-        let paths = holders.iter().flat_map(|holder| self.variables(&format!("{group}{holder}"))).collect();
-        Weights { paths, inner: NestedWeights::Group(group.to_owned()) }
+    /// The groups whose paths begin so.
+    pub(super) fn groups_from<'a>(&'a self, start: &'a str) -> impl Iterator<Item = &'a str> {
+        self.groups
+            .range(start.to_owned()..)
+            .map(|(path, _)| path.as_str())
+            .take_while(move |path| path.starts_with(start))
     }
 
     /// The paths of the variables of a group in Keras 3's layout.
     pub(super) fn variables(&self, group: &str) -> Vec<String> {
         (0..).map(|index| format!("{group}/vars/{index}")).take_while(|path| self.has(path)).collect()
     }
-}
-
-/// A layer's tensors in the order in which it makes them. The legacy layout lists the frozen ones last, so only their
-/// names tell which is which.
-fn in_order(mut paths: Vec<String>) -> Vec<String> {
-    // The names of two directions part at the layer of each. That of the forward one always has its prefix.
-    let differs =
-        |depth: &usize| paths.iter().any(|path| path.split('/').nth(*depth) != paths[0].split('/').nth(*depth));
-    let fork = (0..paths.first().map_or(0, |path| path.split('/').count())).find(differs).unwrap_or(0);
-    // Tensors of one group stay together, in the order in which the groups first appear.
-    let mut groups = BTreeMap::new();
-    for (place, path) in paths.iter().enumerate() {
-        groups.entry(path.rsplit_once('/').unwrap_or_default().0.to_owned()).or_insert(place);
-    }
-    paths.sort_by_cached_key(|path| {
-        let (group, leaf) = path.rsplit_once('/').unwrap_or_default();
-        let is_forward = path.split('/').nth(fork).is_some_and(|layer| layer.starts_with("forward_"));
-        (
-            !is_forward,
-            groups[group],
-            ["kernel", "recurrent_kernel", "bias"].iter().position(|role| leaf.starts_with(role)),
-        )
-    });
-    paths
-}
-
-/// `SimpleRNN` as `simple_rnn`. It serves the classes that have weights here.
-fn snake_case(class: &str) -> String {
-    let mut name = String::new();
-    for (before, letter) in " ".chars().chain(class.chars()).zip(class.chars()) {
-        name.extend((before.is_lowercase() && letter.is_uppercase()).then_some('_'));
-        name.push(letter.to_ascii_lowercase());
-    }
-    name
 }

@@ -1,56 +1,113 @@
 //! How a model's layers are connected, from the configuration of a `Sequential` or a functional model.
 
+use std::collections::{BTreeSet, HashMap};
+
+use super::literal::{LayerOutput, bare, class, items, source, sources};
 use crate::formats::json::Field;
 use crate::{Error, Result};
 
-/// A tensor: the name of a layer, which of that layer's calls gave it, and which of its results it is.
-pub(super) type LayerOutput<'a> = (&'a str, usize, usize);
-
-pub(super) struct LayerConfig<'a> {
-    pub(super) name: &'a str,
-    pub(super) class: &'a str,
-    pub(super) is_custom: bool,
-    pub(super) config: Field<'a>,
-    pub(super) calls: Vec<LayerCall<'a>>,
+#[derive(Clone)]
+pub(crate) struct LayerConfig<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) class: &'a str,
+    pub(crate) is_custom: bool,
+    /// Whether it is one of `keras.ops`, some of which have the names of layers.
+    pub(crate) is_operation: bool,
+    /// A layer that several models share has the same number in each.
+    pub(crate) identity: Option<u64>,
+    pub(crate) config: Field<'a>,
+    pub(crate) calls: Vec<LayerCall<'a>>,
 }
 
-#[derive(Default)]
-pub(super) struct LayerCall<'a> {
-    /// The input, and then any initial states.
-    pub(super) inputs: Vec<LayerOutput<'a>>,
-    pub(super) mask: Option<LayerOutput<'a>>,
-    /// A second argument that is a plain number.
-    pub(super) scalar: Option<f64>,
-    pub(super) is_training: bool,
+/// The arguments of a call, as the file has them.
+#[derive(Clone, Default)]
+pub(crate) struct LayerCall<'a> {
+    /// The tensor that a `Sequential` hands to the layer.
+    pub(crate) previous: Option<LayerOutput<'a>>,
+    pub(crate) positional: Vec<Field<'a>>,
+    pub(crate) keywords: Option<Field<'a>>,
 }
 
-pub(super) struct Topology<'a> {
-    pub(super) layers: Vec<LayerConfig<'a>>,
+impl<'a> LayerCall<'a> {
+    /// Keras 3 writes `{"args": [..], "kwargs": {..}}`. Keras 2 writes the first argument, with the others as keywords at
+    /// the end of each of its tensors.
+    fn read(node: &Field<'a>) -> Result<Self> {
+        fn keywords<'a>(field: &Field<'a>) -> Option<Field<'a>> {
+            let first = || field.item(0).or_else(|| Some(field.members().ok()?.next()?.1));
+            match field.item(0) {
+                Some(name) if name.text().is_ok() => field.item(3),
+                _ => keywords(&items(field).and_then(|items| items.into_iter().next()).or_else(first)?),
+            }
+        }
+        Ok(match node.get("args") {
+            Some(all) => Self { positional: bare(&all).items()?, keywords: node.get("kwargs"), previous: None },
+            None => Self { positional: vec![node.clone()], keywords: keywords(node), previous: None },
+        })
+    }
+
+    pub(crate) fn keyword(&self, name: &str) -> Option<Field<'a>> {
+        self.keywords.as_ref()?.get(name)
+    }
+
+    /// A layer's input, and then any initial states.
+    pub(crate) fn inputs(&self) -> Vec<LayerOutput<'a>> {
+        let named = ["inputs", "sequences", "initial_state"].into_iter().filter_map(|name| self.keyword(name));
+        let given = self.positional.iter().cloned().chain(named).flat_map(|field| sources(&field));
+        self.previous.into_iter().chain(given).collect()
+    }
+
+    /// Every tensor that it is given.
+    pub(crate) fn tensors(&self) -> Vec<LayerOutput<'a>> {
+        self.previous.into_iter().chain(self.positional.iter().chain(&self.keywords).flat_map(sources)).collect()
+    }
+}
+
+pub(crate) struct Topology<'a> {
+    pub(crate) layers: Vec<LayerConfig<'a>>,
     /// Each has its key, if the model takes or gives a dictionary.
-    pub(super) inputs: Vec<(Option<&'a str>, LayerOutput<'a>)>,
-    pub(super) outputs: Vec<(Option<&'a str>, LayerOutput<'a>)>,
+    pub(crate) inputs: Vec<(Option<&'a str>, LayerOutput<'a>)>,
+    pub(crate) outputs: Vec<(Option<&'a str>, LayerOutput<'a>)>,
+    /// The shape that a `Sequential` was first called with.
+    pub(crate) built_shape: Option<Field<'a>>,
 }
 
 impl<'a> LayerConfig<'a> {
     /// It has no calls.
-    pub(super) fn read(entry: &Field<'a>) -> Result<Self> {
+    pub(crate) fn read(entry: &Field<'a>) -> Result<Self> {
         let (class, config) = (entry.require("class_name")?.text()?, entry.require("config")?);
         let name = entry.get("name").map_or_else(|| config.require("name"), Ok)?.text()?;
+        let module = entry.get("module").and_then(|module| module.text().ok());
         // A class of the user's may have a standard name, and do anything.
-        let is_custom = entry.get("registered_name").is_some()
-            && entry.get("module").is_none_or(|module| !module.text().is_ok_and(|module| module.contains("keras")));
-        Ok(Self { name, class, is_custom, config, calls: Vec::new() })
+        let is_custom = entry.get("registered_name").is_some() && module.is_none_or(|module| !is_of_keras(module));
+        // An `.h5` file names no modules, but only layers can be trained.
+        let is_operation = module.map_or(
+            config.get("trainable").is_none()
+                && entry
+                    .get("inbound_nodes")
+                    .is_some_and(|nodes| nodes.item(0).is_some_and(|node| node.get("args").is_some())),
+            |module| module.contains(".ops"),
+        );
+        let identity = entry.get("shared_object_id").and_then(|number| number.first_leaf().as_u64());
+        Ok(Self { name, class, is_custom, is_operation, identity, config, calls: Vec::new() })
+    }
+
+    pub(crate) fn is_model(&self) -> bool {
+        matches!(self.class, "Sequential" | "Functional" | "Model") && !self.is_custom
     }
 }
 
 impl<'a> Topology<'a> {
-    pub(super) fn read(class: &str, config: Field<'a>) -> Result<Self> {
+    pub(crate) fn read(class: &str, config: Field<'a>) -> Result<Self> {
         match class {
             // Before Keras 2.2.3, its configuration is the list itself.
-            "Sequential" => Self::sequential(&config.get("layers").unwrap_or(config).items()?),
+            "Sequential" => Ok(Self {
+                built_shape: config.get("build_input_shape"),
+                ..Self::sequential(&config.get("layers").unwrap_or(config).items()?)?
+            }),
             "Functional" | "Model" => {
                 let layer = |entry: &Field<'a>| {
-                    let calls = entry.require("inbound_nodes")?.items()?.iter().map(call).collect::<Result<_>>()?;
+                    let calls =
+                        entry.require("inbound_nodes")?.items()?.iter().map(LayerCall::read).collect::<Result<_>>()?;
                     Ok(LayerConfig { calls, ..LayerConfig::read(entry)? })
                 };
                 let layers = config.require("layers")?.items()?.iter().map(layer).collect::<Result<_>>()?;
@@ -58,10 +115,24 @@ impl<'a> Topology<'a> {
                     layers,
                     inputs: ends(&config.require("input_layers")?),
                     outputs: ends(&config.require("output_layers")?),
+                    built_shape: None,
                 })
             }
             _ => Err(Error::unsupported(format_args!("a model of the class {class}"), "its structure is Python code")),
         }
+    }
+
+    /// The number by which the model refers to each call of each layer.
+    ///
+    /// Some versions count the definition of a model that is used as a layer as its first call, and some the calls that
+    /// other models make. But every call in the file is used, so their order is enough.
+    pub(crate) fn call_numbers(&self) -> HashMap<&'a str, BTreeSet<usize>> {
+        let calls = self.layers.iter().flat_map(|layer| &layer.calls);
+        let mut numbers = HashMap::<_, BTreeSet<_>>::new();
+        for (name, call, _) in calls.flat_map(LayerCall::tensors).chain(self.outputs.iter().map(|&(_, end)| end)) {
+            numbers.entry(name).or_default().insert(call);
+        }
+        numbers
     }
 
     fn sequential(entries: &[Field<'a>]) -> Result<Self> {
@@ -75,6 +146,8 @@ impl<'a> Topology<'a> {
                     name: "input",
                     class: "InputLayer",
                     is_custom: false,
+                    is_operation: false,
+                    identity: None,
                     config: first.config.clone(),
                     calls: Vec::new(),
                 },
@@ -82,45 +155,27 @@ impl<'a> Topology<'a> {
         }
         let sources: Vec<_> = layers.iter().map(|layer| (layer.name, 0, 0)).collect();
         for (layer, &source) in layers[1..].iter_mut().zip(&sources) {
-            layer.calls.push(LayerCall { inputs: vec![source], ..LayerCall::default() });
+            layer.calls.push(LayerCall { previous: Some(source), ..LayerCall::default() });
         }
-        Ok(Self { layers, inputs: vec![(None, sources[0])], outputs: vec![(None, sources[sources.len() - 1])] })
+        Ok(Self {
+            layers,
+            inputs: vec![(None, sources[0])],
+            outputs: vec![(None, sources[sources.len() - 1])],
+            built_shape: None,
+        })
     }
 }
 
-/// Keras 3 writes `{"args": [..], "kwargs": {..}}`. Keras 2 writes a list of tensors, each with the keywords last.
-fn call<'a>(node: &Field<'a>) -> Result<LayerCall<'a>> {
-    let (arguments, keywords) = match node.get("args") {
-        Some(arguments) => (arguments, node.get("kwargs")),
-        None => (node.clone(), node.items()?.first().map(Field::last)),
-    };
-    let keyword = |name| keywords.as_ref()?.get(name);
-    let named = ["inputs", "sequences", "initial_state"].into_iter().filter_map(keyword);
-    Ok(LayerCall {
-        inputs: [arguments.clone()].into_iter().chain(named).flat_map(|field| sources(&field)).collect(),
-        mask: keyword("mask").and_then(|mask| sources(&mask).first().copied()),
-        scalar: arguments.items()?.get(1).and_then(|second| second.number().ok()),
-        is_training: keyword("training").is_some_and(|flag| flag.count().is_ok_and(|flag| flag != 0)),
-    })
+/// Whether a module is Keras's own, and not a package such as `keras_layer_normalization`.
+pub(crate) fn is_of_keras(module: &str) -> bool {
+    matches!(module.split('.').next(), Some("keras" | "tf_keras" | "tensorflow"))
 }
 
 fn ends<'a>(field: &Field<'a>) -> Vec<(Option<&'a str>, LayerOutput<'a>)> {
     match field.members() {
-        Ok(members) if field.get("class_name").is_none() => members
+        Ok(members) if class(field).is_none() && source(field).is_none() => members
             .flat_map(|(key, value)| sources(&value).into_iter().map(move |source| (Some(key), source)))
             .collect(),
         _ => sources(field).into_iter().map(|source| (None, source)).collect(),
     }
-}
-
-/// The tensors in a value, however they are nested. Each is a list that begins with the parts of a [`LayerOutput`].
-fn sources<'a>(field: &Field<'a>) -> Vec<LayerOutput<'a>> {
-    let inner = field.items().or_else(|_| field.members().map(|members| members.map(|(_, value)| value).collect()));
-    let inner: Vec<Field> = inner.unwrap_or_default();
-    if let [name, call, result, ..] = &inner[..]
-        && let (Ok(name), Ok(call), Ok(result)) = (name.text(), call.count(), result.count())
-    {
-        return vec![(name, call, result)];
-    }
-    inner.iter().flat_map(sources).collect()
 }

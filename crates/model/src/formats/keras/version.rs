@@ -2,18 +2,18 @@
 
 use recurra::Activation;
 
-use super::builder::Mask;
+use super::value::Mask;
 use crate::{Error, Result};
 
 /// Its major and its minor number.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(super) struct Version(u32, u32);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Version(pub(crate) u32, pub(crate) u32);
 
 impl Version {
     /// It stands for a Keras 3 whose minor number is not known. It hands on every mask that any version does.
-    pub(super) const SOME_KERAS_3: Self = Self(3, 11);
+    pub(crate) const SOME_KERAS_3: Self = Self(3, 11);
 
-    pub(super) fn parse(text: &str) -> Result<Self> {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
         let mut numbers = text.split(|letter: char| !letter.is_ascii_digit()).map(|number| number.parse().ok());
         match (numbers.next().flatten(), numbers.next().flatten()) {
             // TensorFlow's own Keras gave up hard gates before 2.3 did.
@@ -23,12 +23,12 @@ impl Version {
         }
     }
 
-    pub(super) fn is_legacy(self) -> bool {
+    pub(crate) fn is_legacy(self) -> bool {
         self.0 < 3
     }
 
     /// The mask of the output of a recurrent layer or of `TimeDistributed`, from the input's and one passed by name.
-    pub(super) fn handed_on(self, of_input: Option<Mask>, named: Option<Mask>) -> Option<Mask> {
+    pub(crate) fn handed_on(self, of_input: Option<Mask>, named: Option<Mask>) -> Option<Mask> {
         let mask = match self {
             Self(3, ..=10) => of_input,
             Self(2, _) | Self(3, 11..=15) => named.or(of_input),
@@ -37,25 +37,25 @@ impl Version {
         mask.map(|mask| Mask { is_handed_on: true, ..mask })
     }
 
-    pub(super) fn hard_sigmoid(self) -> Activation {
+    pub(crate) fn hard_sigmoid(self) -> Activation {
         Activation::HardSigmoid { alpha: if self.is_legacy() { 0.2 } else { 1.0 / 6.0 }, beta: 0.5 }
     }
 
     /// Whether recurrent layers have hard gates by default, and GRUs reset before their product.
-    pub(super) fn has_old_defaults(self) -> bool {
+    pub(crate) fn has_old_defaults(self) -> bool {
         self < Self(2, 3)
     }
 }
 
 /// What a recurrent layer gives for the masked steps before a row's first real one.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Leading {
+pub(crate) enum Leading {
     Zeros,
     InitialState,
 }
 
 impl Leading {
-    pub(super) fn on_backend(name: &str) -> Result<Self> {
+    pub(crate) fn on_backend(name: &str) -> Result<Self> {
         match name.to_ascii_lowercase().as_str() {
             "tensorflow" | "torch" => Ok(Self::Zeros),
             "jax" | "numpy" => Ok(Self::InitialState),
@@ -69,15 +69,15 @@ impl Leading {
 
 /// The Keras that a model is run as, as far as its file or the options say.
 #[derive(Clone, Copy)]
-pub(super) struct Dialect {
-    pub(super) version: Version,
-    pub(super) is_version_known: bool,
-    pub(super) leading: Option<Leading>,
+pub(crate) struct Dialect {
+    pub(crate) version: Version,
+    pub(crate) is_version_known: bool,
+    pub(crate) leading: Option<Leading>,
 }
 
 impl Dialect {
     /// Takes the version and the back end that the file records, and then those that the user gives.
-    pub(super) fn new(recorded: [Option<&str>; 2], stated: [Option<&str>; 2]) -> Result<Self> {
+    pub(crate) fn new(recorded: [Option<&str>; 2], stated: [Option<&str>; 2]) -> Result<Self> {
         let version = stated[0].or(recorded[0]).map(Version::parse).transpose()?;
         let leading = stated[1].map(Leading::on_backend).transpose()?;
         let leading = match version {

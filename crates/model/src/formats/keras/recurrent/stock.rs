@@ -1,46 +1,42 @@
-//! One direction of a recurrent layer, and packing one or two.
+//! The cells that the engine has kernels for: their weights, and packing one direction or two.
 
 use recurra::{Activation, Cell, CellKind, Convention, Direction, Rnn, Role, Spec, Weights};
 
-use super::store::Store;
-use super::version::Version;
 use crate::formats::json::Field;
+use crate::formats::keras::layers::activation;
+use crate::formats::keras::store::Store;
+use crate::formats::keras::version::Version;
 use crate::recurrent::Recurrent;
 use crate::{Array, Error, Result};
 
-pub(super) const CLASSES: [&str; 5] = ["LSTM", "GRU", "SimpleRNN", "CuDNNLSTM", "CuDNNGRU"];
-
-/// The cell that the configuration of a layer of one of the [`CLASSES`] describes.
-pub(super) fn configured(class: &str, config: &Field, version: Version) -> Result<Cell> {
-    if config.flag("time_major", false)? {
-        return Err(Error::unsupported(format_args!("{class} with time_major"), "arrays are batch-first"));
-    }
-    let function = |key: &str, default| {
-        let Some(name) = config.get(key) else { return Ok(default) };
-        Ok::<_, Error>(match name.text().unwrap_or("of its own") {
-            "linear" => Activation::Identity,
-            "tanh" => Activation::Tanh,
-            "sigmoid" => Activation::Sigmoid,
-            "hard_sigmoid" => version.hard_sigmoid(),
-            "relu" => Activation::Relu,
-            "leaky_relu" => Activation::LeakyRelu { alpha: 0.2 },
-            "elu" => Activation::Elu { alpha: 1.0 },
-            "softplus" => Activation::Softplus,
-            "softsign" => Activation::Softsign,
-            other => {
-                return Err(Error::unsupported(format_args!("{class} with the activation {other}"), "no cell has it"));
-            }
-        })
+/// The engine's cell for a class and its configuration, if it has one with those activations.
+pub(super) fn configured(class: &str, config: &Field, version: Version) -> Result<Option<Cell>> {
+    let function = |key: &str, default| match activation::name(config, key)? {
+        _ if config.members().is_ok_and(|mut members| members.all(|(name, _)| name != key)) => Some(default),
+        "linear" => Some(Activation::Identity),
+        "tanh" => Some(Activation::Tanh),
+        "sigmoid" => Some(Activation::Sigmoid),
+        "hard_sigmoid" => Some(version.hard_sigmoid()),
+        "relu" => Some(Activation::Relu),
+        "leaky_relu" => Some(Activation::LeakyRelu { alpha: 0.2 }),
+        "elu" => Some(Activation::Elu { alpha: 1.0 }),
+        "softplus" => Some(Activation::Softplus),
+        "softsign" => Some(Activation::Softsign),
+        _ => None,
     };
-    let (own, gate) =
-        (function("activation", Activation::Tanh)?, function("recurrent_activation", Activation::Sigmoid)?);
+    let (Some(own), Some(gate)) =
+        (function("activation", Activation::Tanh), function("recurrent_activation", Activation::Sigmoid))
+    else {
+        return Ok(None);
+    };
     let gated = match class {
-        "SimpleRNN" => return Ok(Cell::rnn(own)),
+        "SimpleRNN" => return Ok(Some(Cell::rnn(own))),
         "LSTM" | "CuDNNLSTM" => Cell::lstm().with_cell_activation(own),
-        _ if config.flag("reset_after", class == "CuDNNGRU")? => Cell::gru_lbr(),
-        _ => Cell::gru(),
+        "GRU" | "CuDNNGRU" if config.flag("reset_after", class == "CuDNNGRU")? => Cell::gru_lbr(),
+        "GRU" | "CuDNNGRU" => Cell::gru(),
+        _ => return Ok(None),
     };
-    Ok(gated.with_gate_activation(gate).with_candidate_activation(own))
+    Ok(Some(gated.with_gate_activation(gate).with_candidate_activation(own)))
 }
 
 /// A cell with its checked weights.
@@ -110,8 +106,8 @@ fn from_cudnn(matrix: &[f32], hidden: usize, width: usize) -> Vec<f32> {
 }
 
 /// There is a side for each direction.
-pub(super) fn pack(sides: &[CellWeights], direction: Direction) -> Result<Recurrent> {
-    let (first, mut weights) = (&sides[0], Weights::new(Convention::Keras));
+pub(super) fn pack(sides: &[&CellWeights], direction: Direction) -> Result<Recurrent> {
+    let (first, mut weights) = (sides[0], Weights::new(Convention::Keras));
     for (role, values) in sides.iter().flat_map(|side| ROLES.into_iter().zip(&side.tensors)) {
         weights = weights.with(role, &values[..]);
     }
