@@ -130,13 +130,18 @@ impl Onnx {
         self
     }
 
-    /// Adds another node, whose result is also an output of the graph.
-    pub fn then(mut self, operator: &str, inputs: &[&str], output: &str) -> Self {
+    /// Adds another node.
+    pub fn node(mut self, operator: &str, inputs: &[&str], output: &str) -> Self {
         let inputs = inputs.iter().flat_map(|name| bytes(1, name)).collect();
-        self.graph.extend(
-            [bytes(1, [inputs, bytes(2, output), bytes(4, operator)].concat()), bytes(12, bytes(1, output))].concat(),
-        );
+        self.graph.extend(bytes(1, [inputs, bytes(2, output), bytes(4, operator)].concat()));
         self
+    }
+
+    /// Adds another node, whose result is also an output of the graph.
+    pub fn then(self, operator: &str, inputs: &[&str], output: &str) -> Self {
+        let mut file = self.node(operator, inputs, output);
+        file.graph.extend(bytes(12, bytes(1, output)));
+        file
     }
 
     fn attribute(mut self, name: &str, kind: i64, value: impl IntoIterator<Item = u8>) -> Self {

@@ -129,3 +129,32 @@ fn a_crop_that_is_built_for_the_declared_length_is_refused() {
     assert_refused(cropped(40).stream(1), &["crops the sequence"]);
     assert_eq!(cropped(-10).stream(1).unwrap().delay(), 10);
 }
+
+#[test]
+fn a_graph_that_reads_its_length_is_refused_though_it_declares_one() {
+    let size = Onnx::new("Size", &[]).result("count").shaped_input("x", &[1, 50, 1]);
+    let file = size.node("CastLike", &["count", "x"], "steps").then("Div", &["x", "steps"], "y").file();
+    assert_refused(load(&file).unwrap().stream(1), &["depends on the length"]);
+}
+
+#[test]
+fn weights_on_the_left_of_a_product_take_each_step_alone() {
+    let (weights, x) =
+        (array(&[2, 3], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]), array(&[1, 3, 2], &[1.0, 0.0, 0.0, 1.0, 0.0, 1.0]));
+    let product = Onnx::new("MatMul", &[]).result("mixed").stored("W", &weights).shaped_input("x", &[1, 3, 0]);
+    let model =
+        load(&product.default("b", &array(&[2], &[0.5, -0.5])).then("Add", &["mixed", "b"], "y").file()).unwrap();
+    assert_eq!(run(&model, &[("x", &x)]).unwrap()[0], array(&[1, 2, 2], &[1.5, 4.5, 4.5, 10.5]));
+
+    let model = load(&Onnx::new("MatMul", &["y"]).stored("W", &weights).shaped_input("x", &[1, 3, 0]).file()).unwrap();
+    let mut stream = load(&model.to_bytes().unwrap()).unwrap().stream(1).unwrap();
+    assert_eq!(advance(&mut stream, &[0], &[1.0, 0.0, 0.0, 0.0, 1.0, 1.0]).unwrap(), [1.0, 4.0, 5.0, 11.0]);
+}
+
+#[test]
+fn a_fixed_batch_is_not_taken_for_features_when_time_is_padded() {
+    let pads = Vec::from_iter([0_i64, 2, 0, 0, 1, 0].into_iter().flat_map(i64::to_le_bytes));
+    let model =
+        load(&Onnx::new("Pad", &["y"]).shaped_input("x", &[4, 7, 1]).raw("pads", 7, &[6], &pads).file()).unwrap();
+    assert_eq!(model.stream(1).unwrap().input_size(), 1);
+}

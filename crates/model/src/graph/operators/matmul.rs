@@ -12,8 +12,14 @@ use crate::graph::tensor::Tensor;
 use crate::graph::trace::Planner;
 use crate::{Error, Result};
 
+/// The attribute of a product whose weights were its first factor. It is computed as `W x = (xᵀ Wᵀ)ᵀ`, and has `x` first.
+pub(crate) const ON_LEFT: &str = "on_left";
+
 pub(super) const OPERATORS: &[Operator] = &[
-    one("MatMul", 2, "", |planner, call| product(planner, call, call.input(0)?)),
+    one("MatMul", 2, ON_LEFT, |planner, call| match call.node.flag(ON_LEFT, false)? {
+        true => Ok(transposed(&product(planner, call, &transposed(call.input(0)?))?)),
+        false => product(planner, call, call.input(0)?),
+    }),
     one("MatMulInteger", 4, "", |planner, call| {
         let a = call.input(0)?;
         let a = quantize::centre(planner, a, call.optional(2), a.rank().saturating_sub(2))?;
@@ -27,6 +33,11 @@ pub(super) const OPERATORS: &[Operator] = &[
         planner.zip(Binary::Add, &y, &c.broadcast(&y.shape)?)
     }),
 ];
+
+/// With its last two axes swapped, if it has two.
+fn transposed(x: &Tensor) -> Tensor {
+    if x.rank() < 2 { x.clone() } else { x.move_axis(x.rank() - 1, x.rank() - 2) }
+}
 
 fn gemm_factor(call: &NodeCall, index: usize, transposes: &str) -> Result<Tensor> {
     let (x, transposes) = (call.input(index)?, call.node.int(transposes)?.is_some_and(|flag| flag != 0));
@@ -55,6 +66,7 @@ fn second(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
         ("MatMulInteger", _) => quantize::centre(planner, b, call.optional(3), b.rank().saturating_sub(1)),
         ("Gemm", 1.0) => gemm_factor(call, 1, "transB"),
         ("Gemm", alpha) => planner.zip_scalar(Binary::Mul, &gemm_factor(call, 1, "transB")?, alpha),
+        _ if call.node.flag(ON_LEFT, false)? => Ok(transposed(b)),
         _ => Ok(b.clone()),
     }
 }

@@ -94,6 +94,15 @@ impl<'a> Packer<'a> {
             "MatMulInteger" => (matmul::weights, &[1, 3]),
             _ => return Ok(None),
         };
+        let [left, right] = [0, 1].map(|index| self.graph.constants.get(&node.input(index)));
+        let is_on_left = node.operator == "MatMul"
+            && node.inputs.len() == 2
+            && right.is_none()
+            && left.is_some_and(matmul::is_layer);
+        if is_on_left {
+            node.inputs.swap(0, 1);
+            *node = take(node).with(matmul::ON_LEFT, Setting::Int(1));
+        }
         let Some(call) = constant_call(self.graph, node, inputs) else { return Ok(None) };
         let (w, is_conv) = (call.input(1)?.clone(), node.operator.starts_with("Conv"));
         if !is_conv && !matmul::is_layer(&w) {
@@ -106,6 +115,9 @@ impl<'a> Packer<'a> {
                 true => clear(node, &[2]),
                 false => product.close(),
             }
+        }
+        if is_on_left {
+            product.close();
         }
         if is_conv {
             let taps = w.shape[2..].iter().map(|&size| size as i64).collect();

@@ -39,7 +39,7 @@ impl Digit {
     }
 
     /// The address within a token.
-    fn rest(self, address: usize) -> usize {
+    pub(super) fn rest(self, address: usize) -> usize {
         address / self.top() * self.stride + address % self.stride
     }
 

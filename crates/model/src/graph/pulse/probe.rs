@@ -46,10 +46,26 @@ pub(super) fn agreed_step(probe: Probe, declared: Option<usize>) -> Outcome<OneS
                 refusal(&label, "crops the sequence, and the file shows how only for the length that it declares")
                     .into()
             }),
-            None => Ok(step),
+            None => confirmed(probe, step),
         },
         None => for_any_length(probe),
     }
+}
+
+/// A graph that runs on a slightly longer sequence too must leave the same step there.
+fn confirmed(probe: Probe, step: OneStep) -> Outcome<OneStep> {
+    match probe(step.lengths[0] + period(&step.clocks)?.1).ok().and_then(|other| differing_op(&step, &other)) {
+        Some(label) => Err(varies(&label).into()),
+        None => Ok(step),
+    }
+}
+
+fn differing_op(a: &OneStep, b: &OneStep) -> Option<Arc<str>> {
+    difference(&a.flow, &b.flow).or_else(|| difference(&a.closing, &b.closing))
+}
+
+fn varies(label: &str) -> Error {
+    refusal(label, "depends on the length of the sequence")
 }
 
 /// The label of an op that drops the end of a signal, if the output would otherwise have more steps ready. A chomp after
@@ -95,11 +111,8 @@ fn for_any_length(probe: Probe) -> Outcome<OneStep> {
 
 /// The step that all of `steps` are, with the cuts that give each its lengths.
 fn reconcile(mut steps: Vec<OneStep>) -> Result<OneStep> {
-    let varies = |label: &str| refusal(label, "depends on the length of the sequence");
     for other in &steps[1..] {
-        if let Some(op) =
-            difference(&steps[0].flow, &other.flow).or_else(|| difference(&steps[0].closing, &other.closing))
-        {
+        if let Some(op) = differing_op(&steps[0], other) {
             return Err(varies(&op));
         }
         let reaches = |step: &OneStep| Vec::from_iter(step.clocks.0.iter().map(|clock| clock.reaches.len()));

@@ -50,7 +50,11 @@ impl<'a> OneRow<'a> {
         let section = Section::new(view, digit)
             .filter(|section| section.is_plain(digit) && [view.shape[0], digit.len] == [self.rows; 2]);
         let section = section.ok_or_else(|| self.mixes())?;
-        let (row, ops) = self.planner.apart(|planner| section.view(planner, view, &token))?;
+        let (mut row, ops) = self.planner.apart(|planner| section.view(planner, view, &token))?;
+        // Where a copy writes, even the stride of an axis of size 1 shows how the whole is laid out.
+        for axis in (0..row.rank()).filter(|&axis| view.shape[axis + 1] == 1) {
+            row.strides[axis] = digit.rest(view.strides[axis + 1]);
+        }
         self.ops.extend(ops);
         Ok(row)
     }
