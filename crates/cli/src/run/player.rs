@@ -109,7 +109,7 @@ impl Playback {
 }
 
 /// The steps and the rows of the main input, where the file fixes them.
-fn fixed_sizes(main: &SequencePort, port: &Port) -> [Option<usize>; 2] {
+pub(super) fn fixed_sizes(main: &SequencePort, port: &Port) -> [Option<usize>; 2] {
     let axes = if main.is_batch_first() { [1, 0] } else { [0, 1] };
     axes.map(|axis| if let &Dim::Fixed(size) = port.shape()?.get(axis)? { Some(size) } else { None })
 }

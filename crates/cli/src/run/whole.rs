@@ -1,11 +1,12 @@
 //! Running a model once, with all its inputs and outputs in memory.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use recurra_data::Format;
 use recurra_model::{Array, SequencePort};
 
+use super::player::fixed_sizes;
 use super::{ModelOutput, RunJob};
-use crate::inputs::signal::{Axes, Signal};
+use crate::inputs::signal::{self, Axes, Signal};
 use crate::inputs::{self, Inputs, Opened, layout};
 use crate::terminal;
 
@@ -15,10 +16,17 @@ pub(super) fn run(job: RunJob, inputs: Vec<Opened>) -> Result<Vec<ModelOutput>> 
     let arranged =
         inputs.first().filter(|main| layout::of_recording(&*main.source, main.source.steps(), main.port).is_some());
     let recording = arranged.map(|main| [main.source.steps(), main.source.width()]);
+    let window = job.model.sequence().zip(inputs.first()).and_then(|(port, main)| {
+        let is_signal = port.input_name() == main.port.name() && signal::accepts(&port, main.source.shape());
+        fixed_sizes(&port, main.port)[0].filter(|&steps| is_signal && steps < main.source.steps())
+    });
     let inputs = Inputs::new(inputs, job.knobs, job.model)?;
     let axes = inputs.signal.as_ref().map(Signal::axes);
     let (arrays, mut session) = (inputs.into_arrays()?, job.model.session(job.threads));
-    let outputs = session.run(&inputs::borrow(&arrays))?;
+    let outputs = session.run(&inputs::borrow(&arrays)).map_err(|error| match window {
+        Some(steps) => anyhow!("{error}; to run it on each {steps} steps in a row, pass --window {steps} --hop 1"),
+        None => error.into(),
+    })?;
 
     let first = &outputs[0].1;
     let own = |array: Array| ModelOutput { array, has_time_first: false };
