@@ -45,7 +45,10 @@ def convolution(rank, layout):
     options["strides" if flip() else "dilation_rate"] = (random.randint(1, 3),) * rank
     if kind.startswith(("Separable", "Depthwise")):
         options["depth_multiplier"] = pick([1, 2])
-    elif kind.endswith("Transpose") and min(options.get("strides", [1])) > 1 and flip():
+    elif (
+        kind.endswith("Transpose") and min(options.get("strides", [1])) > 1 and flip() and not (3,) < VERSION < (3, 16)
+    ):
+        # The earlier versions of Keras 3 do not save it.
         options["output_padding"] = 1
     elif kind == "Conv{}D" and flip():
         options["groups"] = 2
@@ -237,6 +240,12 @@ def shared(port):
     return x
 
 
+def stateful(port):
+    x = port(None, 3, 2, batch_size=3)
+    x = L.TimeDistributed(L.Flatten())(L.ConvLSTM1D(2, 2, stateful=True, **SEQUENCES)(x))
+    return L.GRU(2, stateful=True, **SEQUENCES)(L.GRU(3, activation="selu", stateful=True, **SEQUENCES)(x))
+
+
 def answered(model, rng, is_open):
     """Some steps of each input are zeros. Its outputs are named by their places."""
     weights = [rng.integers(-8, 9, weight.shape) / 16 for weight in model.weights]
@@ -260,8 +269,8 @@ def case(build, seed, ending):
     random.seed(seed)
     ports = []
 
-    def port(*shape):
-        ports.append(keras.Input(shape, name=f"x{len(ports)}"))
+    def port(*shape, **options):
+        ports.append(keras.Input(shape, name=f"x{len(ports)}", **options))
         return ports[-1]
 
     outputs = build(port)
@@ -295,11 +304,12 @@ def main():
                 try:
                     cases[f"{build.__name__}-{seed}.{ending}"] = case(build, seed, ending)
                     break
-                except Exception:  # noqa: S112
+                except Exception:  # noqa: BLE001, S112
                     continue
     for name, build in OPERATIONS.items():
         ending = "h5" if IS_LEGACY else "keras"
         cases[f"{name}.{ending}"] = case(lambda port: build(port(5, 4), port(5, 4)), 0, ending)  # noqa: B023
+    cases["stateful.keras"] = case(stateful, 0, "keras")
     save("keras-layers-{}.{}".format(*VERSION), cases)
 
 

@@ -37,9 +37,9 @@ def functions(x, y):
 
 
 def of_tensorflow(x, y):
-    rows, reductions = tf.shape(x)[0], "sum mean max min prod logsumexp std variance".split()
+    rows, reductions = tf.shape(x)[0], "sum mean max min prod logsumexp std variance"
     return [
-        *each(tf.math, " ".join(f"reduce_{name}" for name in reductions), x, axis=1),
+        *each(tf.math, " ".join(f"reduce_{name}" for name in reductions.split()), x, axis=1),
         *each(tf, "reduce_any reduce_all", x > 0, axis=[-1], keepdims=True),
         *each(tf, "argmax argmin cumsum norm expand_dims", x + y / 64, axis=1),
         *each(tf, "concat stack", [x, y], axis=-1),

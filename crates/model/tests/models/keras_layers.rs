@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use recurra_model::Dim;
+use recurra_model::{Array, Dim};
 
 use crate::cases::{self, Case};
-use crate::support::{floats, load, run};
+use crate::support::{array, assert_close, floats, load, run};
 
 const VERSIONS: [(&str, &[u8]); 4] = [
     ("graph mode", include_bytes!("../files/keras-nodes.zip")),
@@ -61,4 +61,26 @@ fn causal_models_stream_with_the_bits_of_a_whole_run() {
         assert_eq!(found[stream.delay() * stream.output_size()..], *expected, "{name}");
     });
     assert!(streamed.count() > 0);
+}
+
+#[test]
+fn a_stateful_loop_carries_its_state_from_call_to_call() {
+    let stateful = all().into_iter().filter(|(name, _)| name.starts_with("stateful")).map(|(name, case)| {
+        let (model, (port, x)) = (load(&case.file).unwrap(), case.runs[0].inputs()[0]);
+        let half = |whole: &Array, index: usize| {
+            let (mut shape, rows) = (whole.shape().to_vec(), floats(whole).chunks(floats(whole).len() / 6));
+            shape[1] /= 2;
+            array(&shape, &Vec::from_iter(rows.skip(index).step_by(2).flatten().copied()))
+        };
+        for model in [load(&model.to_bytes().unwrap()).unwrap(), model] {
+            let mut session = model.session(1).with_stateful_layers().unwrap();
+            for index in [0, 1] {
+                let (found, expected) =
+                    (session.run(&[(port, &half(x, index))]).unwrap(), half(&case.runs[0].outputs["#0"], index));
+                assert_close(floats(&found[0].1), floats(&expected), 2e-5, &name);
+            }
+            assert!(model.stream(2).is_ok());
+        }
+    });
+    assert_eq!(stateful.count(), 3);
 }

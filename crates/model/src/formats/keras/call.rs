@@ -11,9 +11,10 @@ use super::value::{Emitter, Mask, Value};
 use super::version::{Dialect, Version};
 use super::weights::Weights;
 use crate::formats::json::Field;
+use crate::graph::Input;
 use crate::graph::element::Type;
 use crate::graph::tensor::Tensor;
-use crate::{Dim, Error, Question, Result};
+use crate::{Dim, ElementType, Error, Port, Question, Result};
 
 pub(crate) struct Translator<'a> {
     pub(crate) graph: Emitter,
@@ -27,14 +28,29 @@ pub(crate) struct Translator<'a> {
     /// The weights that have been read, by path, so that a layer which is called again shares them.
     tensors: RefCell<HashMap<String, Value>>,
     pub(crate) cells: PackedCells,
+    /// The states that stateful loops start from, each with its name and its zeros, and those that they leave.
+    pub(crate) first_states: RefCell<Vec<(String, Tensor)>>,
+    pub(crate) last_states: RefCell<Vec<Value>>,
     /// The calls of layers so far.
     pub(crate) calls: Cell<usize>,
 }
 
 impl<'a> Translator<'a> {
     pub(crate) fn new(store: &'a Store, dialect: Dialect) -> Self {
-        let (questions, doubt, obstacle, tensors, cells, calls) = Default::default();
-        Self { graph: Emitter::new(), store, dialect, questions, doubt, obstacle, tensors, cells, calls }
+        let (questions, doubt, obstacle, tensors, cells, first_states, last_states, calls) = Default::default();
+        Self {
+            graph: Emitter::new(),
+            store,
+            dialect,
+            questions,
+            doubt,
+            obstacle,
+            tensors,
+            cells,
+            first_states,
+            last_states,
+            calls,
+        }
     }
 
     /// Adds a question, unless one for the same option is there.
@@ -43,6 +59,19 @@ impl<'a> Translator<'a> {
         if questions.iter().all(|other| other.option != question.option) {
             questions.push(question);
         }
+    }
+
+    /// A state of a stateful loop, in the shape of `like`. It is an input of the graph until that has been prepared.
+    pub(crate) fn kept_state(&self, like: &Value) -> Result<Value> {
+        let sizes = (0..like.rank()? as i64).map(|axis| if axis == 0 { Ok(1) } else { like.size(axis) });
+        let zeros = Tensor::scalar(0.0).broadcast(&sizes.collect::<Result<Vec<_>>>()?)?;
+        let (mut states, mut builder) = (self.first_states.borrow_mut(), self.graph.builder());
+        let (name, id) = (format!("{}.{}", builder.name, states.len()), builder.fresh());
+        let port = Port::declared(&name, ElementType::F32, Some([&[Dim::rows()], &like.dims()?[1..]].concat()));
+        builder.graph.inputs.push(Input { id, port, ty: Type::Float, default: None });
+        states.push((name, zeros));
+        drop(builder);
+        Ok(self.graph.value(id, Type::Float, None).broadcast_like(like).with_shape(like.shape.clone()))
     }
 
     pub(crate) fn tensor(&self, path: &str) -> Result<Value> {

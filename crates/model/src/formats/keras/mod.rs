@@ -17,7 +17,6 @@ mod value;
 mod version;
 mod weights;
 
-use recurra::Precision;
 use serde_json::Value;
 
 pub(super) use self::architecture::is_architecture;
@@ -29,7 +28,6 @@ use super::archive::Archive;
 use super::{FormatReader, Loaded};
 use crate::formats::json::{self, Field};
 use crate::limits::Allowance;
-use crate::network::{Network, default_target};
 use crate::{Error, LoadOptions, Result};
 
 pub(super) const ZIP: FormatReader<[u8]> =
@@ -133,9 +131,7 @@ impl File {
     }
 
     fn translate(&self, topology: &Topology, weights: &Weights) -> Result<Loaded> {
-        let (mut graph, questions) = model::translate(topology, &self.store, weights, self.dialect)?;
-        let warnings = graph.prepare(default_target()?, Allowance::for_file(self.size))?;
-        Ok(Loaded { questions, ..Loaded::new(Network::new(graph, None, default_target()?, &Precision::F32), warnings) })
+        model::translate(topology, &self.store, weights, self.dialect, Allowance::for_file(self.size))
     }
 }
 

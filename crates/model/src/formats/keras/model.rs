@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use recurra::Precision;
+
 use super::call::{Call, Translator};
 use super::layers;
 use super::literal::{self, LayerOutput};
@@ -10,12 +12,15 @@ use super::topology::{LayerConfig, Topology};
 use super::value::Value;
 use super::version::Dialect;
 use super::weights::Weights;
+use crate::formats::Loaded;
 use crate::formats::json::Field;
 use crate::graph::element::Type;
 use crate::graph::ir::Setting;
 use crate::graph::operators::recurrent::BACKEND_CHECK;
 use crate::graph::{ADVICE, Graph, Input};
-use crate::{Dim, Error, Port, Question, Result, SequencePort};
+use crate::limits::Allowance;
+use crate::network::{Network, default_target};
+use crate::{Dim, ElementType, Error, Port, Result, SequencePort};
 
 /// The most calls in a model. Models that are nested and called twice at each depth would double them for each.
 const MOST_CALLS: usize = 1 << 16;
@@ -59,7 +64,8 @@ pub(super) fn translate(
     store: &Store,
     weights: &Weights,
     dialect: Dialect,
-) -> Result<(Graph, Vec<Question>)> {
+    allowance: Allowance,
+) -> Result<Loaded> {
     let (translator, mut inputs) = (Translator::new(store, dialect), Vec::new());
     for &(key, (name, ..)) in &topology.inputs {
         let layer = topology.layers.iter().find(|layer| layer.name == name);
@@ -84,7 +90,20 @@ pub(super) fn translate(
     let mut inputs = graph.inputs.iter().zip(&topology.inputs);
     graph.sequence = inputs.find_map(|(input, &(_, (name, ..)))| sequence(input, readers(topology, name), first));
     graph.rewrite_scans();
-    Ok((graph, translator.questions.take()))
+
+    let (states, sequence) = (translator.first_states.take(), graph.sequence.clone());
+    for ((name, _), last) in states.iter().zip(translator.last_states.take()) {
+        graph.outputs.push(Port::declared(&format!("next {name}"), ElementType::F32, last.shape));
+        graph.body.outputs.push(last.id);
+    }
+    let warnings = graph.prepare(default_target()?, allowance)?;
+    if graph.unsupported().is_empty() {
+        states.into_iter().try_for_each(|(name, zeros)| graph.keep_state(&format!("next {name}"), &name, zeros))?;
+    }
+    // A sequence gives what its pieces do in turn, so a stream still follows its axis of time.
+    (graph.takes_calls, graph.sequence) = (false, sequence);
+    let network = Network::new(graph, None, default_target()?, &Precision::F32);
+    Ok(Loaded { questions: translator.questions.take(), ..Loaded::new(network, warnings) })
 }
 
 /// A model that is used as a layer.

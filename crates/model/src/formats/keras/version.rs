@@ -37,6 +37,11 @@ impl Version {
         mask.map(|mask| Mask { is_handed_on: true, ..mask })
     }
 
+    /// Whether a layer that takes a list of tensors can give a mask.
+    pub(crate) fn masks_through_lists(self) -> bool {
+        !(Self(3, 0)..Self(3, 4)).contains(&self)
+    }
+
     pub(crate) fn hard_sigmoid(self) -> Activation {
         Activation::HardSigmoid { alpha: if self.is_legacy() { 0.2 } else { 1.0 / 6.0 }, beta: 0.5 }
     }

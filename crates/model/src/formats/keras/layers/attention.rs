@@ -50,7 +50,7 @@ pub(super) fn dense(call: &Call) -> Result<Vec<Value>> {
     };
     let result = weights.matmul(value);
     let result = masks[0].as_ref().map_or(Ok(result.clone()), |mask| result.keep(&mask.flags))?;
-    with_scores(call, result.with_mask(masks[0].clone()), weights)
+    with_scores(call, result.with_mask(masks[0].clone().filter(|_| call.version().masks_through_lists())), weights)
 }
 
 /// An argument of `MultiHeadAttention`, which may be given at this place or by name.

@@ -1,7 +1,7 @@
 //! The layers that join several tensors.
 //!
-//! Up to Keras 3.3, a step of their result is masked if any input's is. From 3.4 it is masked only if all are, and a
-//! product or an extreme leaves the masked inputs out.
+//! In Keras 2, a step of their result is masked if any input's is, and from 3.0 to 3.3 never. From 3.4 it is masked only if
+//! all are, and a product or an extreme leaves the masked inputs out.
 
 use super::masks;
 use super::normalization::{FUZZ, to_unit_length};
@@ -16,7 +16,7 @@ use crate::{Error, Result};
 fn flags(call: &Call) -> (Vec<Option<Value>>, bool) {
     let flags = Vec::from_iter(masks(call).into_iter().map(|mask| mask.map(|mask| *mask.flags)));
     let is_lenient = flags.iter().any(Option::is_some) && call.version_for_mask() >= Version(3, 4);
-    (flags, is_lenient)
+    (flags.into_iter().map(|flags| flags.filter(|_| call.version().masks_through_lists())).collect(), is_lenient)
 }
 
 fn joined(flags: &[Option<Value>], is_lenient: bool) -> Option<Mask> {

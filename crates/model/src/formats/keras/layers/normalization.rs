@@ -57,7 +57,9 @@ pub(super) fn batch(call: &Call, x: &Value) -> Result<Value> {
 
 pub(super) fn layer(call: &Call, x: &Value) -> Result<Value> {
     let (x, axes, epsilon) = (x.floats(), axes(call, x)?, call.number(&["epsilon"], 1e-3)?);
-    if call.config().flag("rms_scaling", false)? {
+    // Early versions of Keras 3 do not save the option, but it leaves out `beta`.
+    let lacks_beta = call.weights.paths.len() == 1 && parameters(call)? == [true; 2] && !call.version().is_legacy();
+    if call.config().flag("rms_scaling", lacks_beta)? {
         // Despite its name, it divides by the deviation from the mean.
         let ([gamma], spread) = (call.tensors()?, variance(&x, &signed(&axes), true)?);
         return Ok(&x / (spread + epsilon).map("Sqrt") * along(&gamma, &axes, &x)?);

@@ -3,7 +3,7 @@
 //! The input's products are taken for all steps at once. Within a step, the units or the channels are axis 1.
 
 use super::{Cell, Pass, Sweep};
-use crate::formats::keras::call::{expect_shape, refusal};
+use crate::formats::keras::call::expect_shape;
 use crate::formats::keras::layers::activation;
 use crate::formats::keras::layers::convolution::Window;
 use crate::formats::keras::value::Value;
@@ -70,9 +70,6 @@ impl Equations<'_> {
 
 impl Sweep<'_> {
     pub(super) fn as_loop(&self, x: &Value, cell: &Cell, is_backward: bool, initial: &[Value]) -> Result<Pass> {
-        if self.is_stateful {
-            return Err(refusal("stateful=True, and a cell that the engine has no kernel for"));
-        }
         let (config, tensor) = (&cell.layer.config, |path: &String| self.call.model.tensor(path));
         let (kernel, recurrent) = (tensor(&cell.paths[0])?, tensor(&cell.paths[1])?);
         let (mut bias, mut recurrent_bias) = (cell.paths.get(2).map(tensor).transpose()?, None);
@@ -109,11 +106,13 @@ impl Sweep<'_> {
         let mut shape = products.dims()?[1..].to_vec();
         shape[1] = Dim::Fixed(units);
         let zeros = x.graph.scalar(0.0).node("Expand", &[&Value::concat(&sizes, 0)?], &[]).with_shape(shape);
-        let start =
-            |index| initial.get(index).map_or(Ok(zeros.clone()), |state: &Value| equations.inward(&state.floats()));
-        let start = (0..cell.states())
-            .map(|index| Ok(start(index)?.with_shape(zeros.shape.clone())))
-            .collect::<Result<Vec<_>>>()?;
+        let is_kept = self.is_stateful && initial.is_empty();
+        let start = |index: usize| match initial.get(index) {
+            Some(state) => Ok(equations.inward(&state.floats())?.with_shape(zeros.shape.clone())),
+            None if is_kept => self.call.model.kept_state(&zeros),
+            None => Ok(zeros.clone()),
+        };
+        let start = (0..cell.states()).map(start).collect::<Result<Vec<_>>>()?;
 
         let scanned = Vec::from_iter([products].into_iter().chain(self.mask.clone()));
         let (states, sequence) = scan(&start, &scanned, is_backward, |states, inputs| {
@@ -125,6 +124,7 @@ impl Sweep<'_> {
             let output = if self.holds { kept[0].clone() } else { flags.select(&next[0], 0.0) };
             Ok((kept, equations.outward(&output)?))
         })?;
+        self.call.model.last_states.borrow_mut().extend(states.iter().filter(|_| is_kept).cloned());
         Ok(Pass { sequence, states: states.iter().map(|state| equations.outward(state)).collect::<Result<_>>()? })
     }
 }
