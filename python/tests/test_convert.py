@@ -439,6 +439,14 @@ def test_what_only_torch_export_captures():
     assert_runs(convert(module, (torch.randn(5, 1, 3),)), module, torch.randn(9, 3, 3))
 
 
+def test_a_spectrum_of_complex_numbers():
+    def forward(m, x):
+        return m.rnn(torch.stft(x, 16, 4, window=m.window, return_complex=True).abs().transpose(1, 2))[0]
+
+    module = Of(forward, {"window": torch.hann_window(16)}, rnn=nn.GRU(9, 4, batch_first=True))
+    assert_runs(convert(module, (torch.randn(1, 64),)), module, torch.randn(2, 100))
+
+
 def test_exported_and_compiled_modules():
     policy, x = Policy(True), torch.randn(4, 1, 7)
     for source in [torch.export.export(copy.deepcopy(policy), (x[0],)), torch.compile(policy)]:

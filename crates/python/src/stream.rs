@@ -148,7 +148,8 @@ impl Stream {
     /// Advances, and returns the model's first output.
     ///
     /// The input is a block of [steps, rows, features], for any number of steps, and axes of 1 may be left out. With
-    /// feedback and no window, it is instead the arrays of one run by name, or the one that is needed.
+    /// feedback and no window, or if the model has no axis of time, it is instead the arrays of one run by name, or the
+    /// one that is needed.
     ///
     /// Args:
     ///     rows: The only rows that the input has, in its order. The others stay as they are.

@@ -37,11 +37,11 @@ class Watcher(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         name, keywords = getattr(function, "__name__", ""), keywords or {}
-        if name in _READS or name in _COMPARISONS or name in ("__len__", "__iter__"):
+        if name in _READS or name in _COMPARISONS or name == "__len__":
             caller = _caller()
             if not _only_raises(caller.f_code.co_filename, caller.f_lineno):
                 line = f"line {caller.f_lineno} of {os.path.basename(caller.f_code.co_filename)}"
-                read = [arguments[0].size(0)] if name in ("__len__", "__iter__") else arguments[:2]
+                read = [arguments[0].size(0)] if name == "__len__" else arguments[:2]
                 for tensor in read:
                     if isinstance(tensor, Tensor):
                         self.guard(tensor != 0 if name == "__bool__" else tensor, line)
