@@ -2,11 +2,11 @@
 
 use recurra::{Cell, Spec};
 use recurra_model::{LoadOptions, Model};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::protobuf::Onnx;
 use crate::support::{assert_refused, load, load_json, noise};
-use crate::{amp, cases, checkpoints, composite, graphs, keras, layers, onnx, packed, spectra, state_dict, tflite};
+use crate::{amp, cases, checkpoints, composite, graphs, keras, keras_layers, layers, onnx, packed, spectra, state_dict, tflite};
 
 pub fn files() -> Vec<Vec<u8>> {
     let mut files =
@@ -87,6 +87,36 @@ fn changed_graphs_and_checkpoints_cause_no_panic() {
         }
         assert!(!outcomes.contains(&0), "{outcomes:?}");
     }
+}
+
+/// The place of each value within a configuration, but for those that only training reads.
+fn places(value: &Value, place: &str, all: &mut Vec<String>) {
+    let members = value.as_object().into_iter().flatten().map(|(key, inner)| (key.clone(), inner));
+    let items = value.as_array().into_iter().flatten().enumerate().map(|(index, inner)| (index.to_string(), inner));
+    for (key, inner) in members.chain(items).filter(|(key, _)| !key.ends_with("izer") && !key.ends_with("_config")) {
+        all.push(format!("{place}/{key}"));
+        places(inner, &format!("{place}/{key}"), all);
+    }
+}
+
+#[test]
+fn changed_keras_configurations_cause_no_panic() {
+    let (mut rng, mut outcomes) = (fastrand::Rng::with_seed(5), [0; 2]);
+    let odd = json!([null, true, false, -3, -1, 0, 1, 2, 7, 0.5, "same", "channels_first", [], [1], [2, 1], [[0, 1]], {}]);
+    for case in keras_layers::all().values().filter(|case| case.file.starts_with(b"PK")) {
+        for _ in 0..4 {
+            let file = keras::with_config(&case.file, |text| {
+                let (mut config, mut all) = (serde_json::from_str::<Value>(text).unwrap(), Vec::new());
+                places(&config, "", &mut all);
+                let other = if rng.u8(..4) == 0 { config.pointer(rng.choice(&all).unwrap()) } else { rng.choice(odd.as_array().unwrap()) };
+                let other = other.unwrap().clone();
+                *config.pointer_mut(rng.choice(&all).unwrap()).unwrap() = other;
+                config.to_string()
+            });
+            outcomes[usize::from(load(&file).is_ok_and(|model| model.session(1).run(&case.runs[0].inputs()).is_ok()))] += 1;
+        }
+    }
+    assert!(!outcomes.contains(&0), "{outcomes:?}");
 }
 
 #[test]

@@ -87,14 +87,21 @@ fn recurrent_layers_run_alone_from_weights_or_from_a_model_that_cannot_run() {
 
 /// A `.keras` file with one text replaced in its JSON.
 fn edited(file: &[u8], old: &str, new: &str) -> Vec<u8> {
+    with_config(file, |text| text.replace(old, new))
+}
+
+/// A `.keras` file whose configuration is what `change` makes of it.
+pub fn with_config(file: &[u8], mut change: impl FnMut(&str) -> String) -> Vec<u8> {
     let (mut from, mut to) =
         (zip::ZipArchive::new(Cursor::new(file)).unwrap(), zip::ZipWriter::new(Cursor::new(Vec::new())));
     for name in ["metadata.json", "config.json", "model.weights.h5"] {
         let mut bytes = Vec::new();
         from.by_name(name).unwrap().read_to_end(&mut bytes).unwrap();
         to.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
-        to.write_all(&String::from_utf8(bytes.clone()).map_or(bytes, |text| text.replace(old, new).into_bytes()))
-            .unwrap();
+        if name == "config.json" {
+            bytes = change(str::from_utf8(&bytes).unwrap()).into_bytes();
+        }
+        to.write_all(&bytes).unwrap();
     }
     to.finish().unwrap().into_inner()
 }

@@ -14,7 +14,7 @@ const VERSIONS: [(&str, &[u8]); 4] = [
     ("3.16", include_bytes!("../files/keras-layers-3.16.zip")),
 ];
 
-fn all() -> BTreeMap<String, Case> {
+pub fn all() -> BTreeMap<String, Case> {
     let named = |(version, archive)| {
         cases::read(archive).into_iter().map(move |(name, case)| (format!("{name} of {version}"), case))
     };
