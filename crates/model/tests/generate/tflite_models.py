@@ -36,6 +36,10 @@ def recurrent(L: Any, cell: str = "", units: int = 3, **options: object) -> Any:
     return getattr(L, cell)(units, **{"return_sequences": True, **more, **options})
 
 
+def alone(cell: str, is_masked: bool = False, **options: Any) -> Network:
+    return lambda L, x: recurrent(L, cell, **options)(L.Masking()(x) if is_masked else x)
+
+
 def causal_layer(L: Any, x: Any) -> Any:
     dilation, activation = pick(2, 3), pick("relu", "tanh", "gelu", "swish", "elu", "selu", "softplus", "softsign")
     choices = [
@@ -121,20 +125,19 @@ def convert(K: Any, network: Network, shape: Sequence[int | None], weights: str 
 def cases(K: Any) -> Iterator[tuple[str, Case]]:
     for cell in CELLS:
         variants: dict[str, tuple[Network, list[int | None]]] = {
-            "fixed": (lambda L, x: recurrent(L, cell)(x), [2, STEPS, 3]),
-            "open": (lambda L, x: recurrent(L, cell, use_bias=False)(x), [1, None, 3]),
-            "last": (lambda L, x: recurrent(L, cell, return_sequences=False)(x), [1, STEPS, 3]),
-            "masked": (lambda L, x: recurrent(L, cell)(L.Masking()(x)), [2, STEPS, 3]),
-            "stateful": (lambda L, x: recurrent(L, cell, stateful=True)(x), [1, STEPS, 3]),
-            "step": (lambda L, x: recurrent(L, cell, stateful=True)(x), [1, 1, 3]),
+            "fixed": (alone(cell), [2, STEPS, 3]),
+            "open": (alone(cell, use_bias=False), [1, None, 3]),
+            "last": (alone(cell, return_sequences=False), [1, STEPS, 3]),
+            "masked": (alone(cell, is_masked=True), [2, STEPS, 3]),
+            "stateful": (alone(cell, stateful=True), [1, STEPS, 3]),
+            "step": (alone(cell, stateful=True), [1, 1, 3]),
         }
         yield from ((f"cell-{cell}-{name}", convert(K, *variant)) for name, variant in variants.items())
-    hard = {"recurrent_activation": "hard_sigmoid"}
-    yield "cell-LSTM-hard", convert(K, lambda L, x: recurrent(L, "LSTM", **hard)(x), [1, STEPS, 3])
+    yield "cell-LSTM-hard", convert(K, alone("LSTM", recurrent_activation="hard_sigmoid"), [1, STEPS, 3])
     for after in (False, True):
-        linear = {"activation": None, "reset_after": after, **hard}
-        yield f"cell-GRU-linear-{after}", convert(K, lambda L, x: recurrent(L, "GRU", **linear)(x), [1, STEPS, 3])
-    yield "cell-LSTM-f16", convert(K, lambda L, x: recurrent(L, "LSTM")(x), [1, STEPS, 3], "f16")
+        linear = alone("GRU", activation=None, recurrent_activation="hard_sigmoid", reset_after=after)
+        yield f"cell-GRU-linear-{after}", convert(K, linear, [1, STEPS, 3])
+    yield "cell-LSTM-f16", convert(K, alone("LSTM"), [1, STEPS, 3], "f16")
     yield "decoder", convert(K, decoder, [1, STEPS, 3])
     yield (
         "tagger",
