@@ -96,6 +96,14 @@ def rnn(g: Subgraph, name: str) -> Sequence[int]:
     return outputs
 
 
+def open_batch(g: Subgraph) -> Sequence[int]:
+    """Older converters leave the batch open, and give the state one row."""
+    x, states = g.input([1, 4, 2]), [g.tensor([1, 3], isVariable=True) for _ in range(2)]
+    g.table.tensors[x].shapeSignature = [-1, 4, 2]
+    options = table("UnidirectionalSequenceLSTMOptions", fusedActivationFunction=4)
+    return one(g, "UNIDIRECTIONAL_SEQUENCE_LSTM", [x, *lstm_weights(2, 3, 3, set()), *states], options)
+
+
 def svdf(g: Subgraph) -> Sequence[int]:
     rows, width, units, rank, memory = sizes(5, 1, 3)
     inputs = [g.input([rows, width]), noise(units * rank, width), noise(units * rank, memory), pick(None, noise(units))]
@@ -375,6 +383,7 @@ def makers() -> Iterator[tuple[str, int, Callable[[Subgraph], Any]]]:
         yield f"WHILE-{start}-{turns}", 1, partial(loop, start=start, turns=turns)
     yield from ((own.__name__, 1, own) for own in (weights, ring_buffer, pointwise, shapes, indices, products, spectra))
     yield from ((f"dynamic-{dtype}", 1, partial(hybrid, dtype=dtype)) for dtype in ("int8", "uint8"))
+    yield "open_batch", 1, open_batch
 
 
 def make(name: str, maker: Callable[[Subgraph], Any]) -> Case:

@@ -96,11 +96,38 @@ fn a_stream_carries_variables_from_call_to_call() {
     let stateful = ["LSTM", "GRU", "SimpleRNN"].map(|cell| format!("cell-{cell}-st"));
     for_each(&[&stateful[0], &stateful[1], &stateful[2], "ring_buffer", "SVDF", "LSTM", "RNN"], |name, model, runs| {
         assert!(model.is_stateful() && model.takes_calls() != name.contains("stateful"), "{name}");
-        let join = |side: fn(&Run) -> &BTreeMap<String, Array>| {
-            Vec::from_iter(runs.iter().flat_map(|run| side(run).values().flat_map(floats)).copied())
-        };
-        model.stream(1)?;
-        assert_close(&play(model, &join(|run| &run.inputs), 2), &join(|run| &run.outputs), TOLERANCE.into(), name);
+        let found = play(model, &joined(runs, |run| &run.inputs), 2);
+        assert_close(&found, &joined(runs, |run| &run.outputs), TOLERANCE.into(), name);
+        Ok(())
+    });
+}
+
+/// The values of the only array of each run, one after another.
+fn joined(runs: &[Run], side: fn(&Run) -> &BTreeMap<String, Array>) -> Vec<f32> {
+    runs.iter().flat_map(|run| side(run).values().flat_map(floats)).copied().collect()
+}
+
+#[test]
+fn frames_carry_variables() {
+    for_each(&["cell-", "ring_buffer", "UNIDIRECTIONAL_SEQUENCE_RNN"], |name, model, runs| {
+        let (port, first) = runs[0].inputs()[0];
+        let frames = Array::from_f32([&[runs.len()], first.shape()].concat(), joined(runs, |run| &run.inputs))?;
+        let mut session = model.session(1).with_stateful_layers()?;
+        let (_, found) = &session.run_frames(&[(port, frames.view())])?[0];
+        assert_close(floats(found), &joined(runs, |run| &run.outputs), TOLERANCE.into(), name);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_state_of_one_row_serves_an_open_batch() {
+    for_each(&["open_batch"], |name, model, runs| {
+        let mut session = model.session(1).with_stateful_layers()?;
+        for run in runs {
+            let ((port, row), expected) = (run.inputs()[0], first_row(&run.outputs).repeat(3));
+            let rows = Array::from_f32([3, 4, 2], floats(row).repeat(3))?;
+            assert_close(floats(&session.run(&[(port, &rows)])?[0].1), &expected, TOLERANCE.into(), name);
+        }
         Ok(())
     });
 }

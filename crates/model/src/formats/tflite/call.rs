@@ -181,7 +181,8 @@ impl Call<'_> {
     }
 
     pub(super) fn clip(&self, x: Id, ty: Type, [low, high]: [i64; 2]) -> Id {
-        self.node("Clip", &[x, self.number(ty, low), self.number(ty, high)])
+        let (least, greatest) = ty.limits();
+        self.node("Clip", &[x, self.number(ty, low.max(least)), self.number(ty, high.min(greatest))])
     }
 
     /// `x` plus an input that may be left out.
