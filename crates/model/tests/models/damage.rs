@@ -121,7 +121,7 @@ fn changed_keras_configurations_cause_no_panic() {
 
 #[test]
 fn changed_tflite_files_cause_no_panic() {
-    let (mut rng, mut outcomes) = (fastrand::Rng::with_seed(4), [0; 2]);
+    let (mut rng, mut outcomes) = (fastrand::Rng::with_seed(5), [0; 2]);
     for (archive, rounds) in [(tflite::OPERATORS, 10), (tflite::MODELS, 6)] {
         for case in cases::read(archive).values() {
             (0..rounds).for_each(|_| outcomes[usize::from(survives(&changed(&case.file, 0, &mut rng), case))] += 1);
