@@ -117,7 +117,7 @@ def convert(K: Any, network: Network, shape: Sequence[int | None], weights: str 
         sizes = [size or STEPS + 1 for size in shape]
         if len(shape) == 2:
             return (rng.integers(1, TOKENS, sizes) * (rng.random(sizes) < 0.7)).astype("i4")
-        return noise(*sizes) * (rng.random([*sizes[:2], 1]) < 0.8).astype("f4")
+        return np.asarray(noise(*sizes) * (rng.random([*sizes[:2], 1]) < 0.8), "f4")
 
     return case(file, [[values()], [values()]], weights == "dynamic")
 

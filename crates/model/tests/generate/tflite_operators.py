@@ -73,7 +73,7 @@ def lstm(g: Subgraph, name: str) -> Sequence[int]:
     inputs += [*lstm_weights(width, units, state, traits), *states, g.input([*lead, width]) if auxiliary else None]
     outputs = [g.tensor() for _ in range(2 - merges)]
     options = table("BidirectionalSequenceLSTMOptions", **fields, timeMajor=is_time_major, mergeOutputs=merges)
-    g.add(name, inputs + weights, options, outputs)
+    g.add(name, [*inputs, *weights], options, outputs)
     return outputs
 
 
@@ -120,7 +120,7 @@ def window(axes: str, is_dilated: bool = True) -> dict[str, int]:
 def convolution(g: Subgraph, name: str) -> Sequence[int]:
     (groups, members, outputs), taps, image = sizes(3, 1, 2), sizes(3, 1, 3), sizes(3, 5, 7)
     if name == "CONV_3D":
-        inputs = [g.input([1, *image, members]), noise(*taps, members, outputs), noise(outputs)]
+        inputs: list[Operand] = [g.input([1, *image, members]), noise(*taps, members, outputs), noise(outputs)]
         return one(g, name, inputs, table("Conv3DOptions", **window("DHW")))
     x, bias = g.input([2, *image[1:], groups * members]), noise(groups * outputs)
     if name == "CONV_2D":
@@ -358,7 +358,7 @@ def spectra(g: Subgraph) -> Iterator[int]:
 def hybrid(g: Subgraph, dtype: str) -> Iterator[int]:
     x, state = g.input([1, 4, 8]), g.tensor([1, 5], isVariable=True)
     yield g.add("FULLY_CONNECTED", [x, quantized(g, [3, 8], None, dtype), noise(3)], table("FullyConnectedOptions"))
-    inputs = [x, quantized(g, [5, 8], None, dtype), quantized(g, [5, 5], None, dtype), noise(5), state]
+    inputs: list[Operand] = [x, quantized(g, [5, 8], None, dtype), quantized(g, [5, 5], None, dtype), noise(5), state]
     yield g.add("UNIDIRECTIONAL_SEQUENCE_RNN", inputs, table("SequenceRNNOptions", fusedActivationFunction=4))
     yield g.add("EMBEDDING_LOOKUP", [ints([2, 0]), quantized(g, [3, 4], None, dtype)])
 

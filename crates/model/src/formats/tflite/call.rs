@@ -161,13 +161,17 @@ impl Call<'_> {
         self.importer.builder.borrow_mut().unsqueeze(x, axis)
     }
 
+    pub(super) fn concat(&self, parts: &[Id], axis: i64) -> Id {
+        self.importer.builder.borrow_mut().concat(parts, axis)
+    }
+
     pub(super) fn squeeze(&self, x: Id, axis: i64) -> Id {
         self.node_with("Squeeze", &[x], &[("axes", ints(&[axis]))])
     }
 
     /// `shape` is made of these vectors.
     pub(super) fn reshape(&self, x: Id, shape: &[Id]) -> Id {
-        self.node_with("Reshape", &[x, self.along("Concat", shape, 0)], &[("allowzero", Setting::Int(1))])
+        self.node_with("Reshape", &[x, self.concat(shape, 0)], &[("allowzero", Setting::Int(1))])
     }
 
     /// The places from `start` to `end` along an axis.

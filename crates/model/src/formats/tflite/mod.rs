@@ -52,7 +52,7 @@ fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     let (allowance, target) = (Allowance::for_file(bytes.len()), default_target()?);
     let file = File::read(bytes, &allowance)?;
     refusal::check(&file)?;
-    let Imported { mut graph, states, follows_time } = import(&file, &allowance)?;
+    let Imported { mut graph, states, follows_time } = build_graph(&file, &allowance)?;
     graph.rewrite_scans();
     let mut warnings = graph.prepare(target, Allowance::for_file(bytes.len()))?;
     // Each is searched for by its name.
@@ -71,7 +71,7 @@ fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     })
 }
 
-fn import(file: &File, allowance: &Allowance) -> Result<Imported> {
+fn build_graph(file: &File, allowance: &Allowance) -> Result<Imported> {
     let (importer, main) = (Importer::new(file, allowance), &file.subgraphs[0]);
     let (mut input_names, mut output_names, mut inputs) = (Names::default(), Names::default(), Vec::new());
     for &tensor in main.inputs.iter().chain(&main.outputs) {

@@ -84,12 +84,11 @@ fn repeat(call: &Call) -> Result<Vec<Id>> {
     }
     for (&(place, _), &items) in stacked.iter().zip(&results[carried.len()..]) {
         // An older file's list has one row, even if the batch is open.
-        let item =
-            call.along("Concat", &[call.vector(&[1]), call.slice(call.node("Shape", &[items]), 0, [1, i64::MAX])], 0);
+        let item = call.concat(&[call.vector(&[1]), call.slice(call.node("Shape", &[items]), 0, [1, i64::MAX])], 0);
         let list = call.node("Expand", &[initial[place], item]);
         // A loop that stops early leaves the rest of its list as it was. One that overfills it fails.
         let rest = call.node("Slice", &[list, call.size(items, 0), call.vector(&[i64::MAX])]);
-        last[place] = call.reshape(call.along("Concat", &[items, rest], 0), &[call.node("Shape", &[list])]);
+        last[place] = call.reshape(call.concat(&[items, rest], 0), &[call.node("Shape", &[list])]);
     }
     Ok(last)
 }

@@ -47,7 +47,7 @@ fn transform(call: &Call) -> Result<Id> {
     let rows = dft(call.unsqueeze(call.input(0)?, -1), width, -2, 1);
     // A transform along one axis is written with a height of 1.
     let spectrum = if height == 1 { call.slice(rows, -3, [0, 1]) } else { dft(rows, height, -3, 0) };
-    Ok(complex(call, [0, 1].map(|part| call.squeeze(call.slice(spectrum, -1, [part, part + 1]), -1))))
+    Ok(complex(call, [0, 1].map(|part| call.importer.builder.borrow_mut().pick(spectrum, -1, part))))
 }
 
 /// The result of an operator that only views a complex tensor, if it is one. `lower` gives that for a real tensor.

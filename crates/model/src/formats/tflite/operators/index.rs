@@ -43,6 +43,6 @@ fn gather(call: &Call) -> Result<Id> {
 fn one_hot(call: &Call) -> Result<Id> {
     let (indices, depth, on, off) = (call.sizes(0)?, call.sizes(1)?, call.input(2)?, call.input(3)?);
     let indices = call.node("Where", &[call.node("Less", &[indices, call.number(Type::I64, 0)]), depth, indices]);
-    let values = call.along("Concat", &[off, on].map(|value| call.reshape(value, &[call.vector(&[1])])), 0);
+    let values = call.concat(&[off, on].map(|value| call.reshape(value, &[call.vector(&[1])])), 0);
     Ok(call.along("OneHot", &[indices, depth, values], call.options.int(0)?))
 }

@@ -26,11 +26,10 @@ pub(super) const OPERATORS: &[Builtin] = &[
     }),
     same("RANGE", "Range"),
     same("TILE", "Tile"),
-    one("CONCATENATION", |call| call.activate(call.along("Concat", &call.all()?, call.options.int(0)?), 1))
-        .options(10, 2),
+    one("CONCATENATION", |call| call.activate(call.concat(&call.all()?, call.options.int(0)?), 1)).options(10, 2),
     one("PACK", |call| {
         let axis = call.options.int(1)?;
-        Ok(call.along("Concat", &Vec::from_iter(call.all()?.into_iter().map(|x| call.unsqueeze(x, axis))), axis))
+        Ok(call.concat(&Vec::from_iter(call.all()?.into_iter().map(|x| call.unsqueeze(x, axis))), axis))
     })
     .options(59, 2),
     several("UNPACK", |call| {

@@ -101,7 +101,7 @@ impl Convolution {
         let [found, wanted] = [call.node("Shape", &[whole]), call.sizes(0)?].map(|all| call.slice(all, 0, [1, -1]));
         let lack = call.node("Sub", &[wanted, found]);
         let before = call.node("Div", &[call.node("Min", &[lack, call.vector(&[0])]), call.vector(&[2])]);
-        let margins = call.along("Concat", &[before, call.node("Sub", &[lack, before])], 0);
+        let margins = call.concat(&[before, call.node("Sub", &[lack, before])], 0);
         let y = call.node("Pad", &[whole, margins, ABSENT, call.vector(&Vec::from_iter(1..=axes as i64))]);
         call.activate(call.biased(y, 3)?, self.activation)
     }

@@ -98,7 +98,7 @@ impl Layer {
     pub(super) fn widen(&mut self, call: &Call, first: usize) -> Result<bool> {
         let has_any = call.has(first + self.gates.len() - 1);
         for (place, gate) in self.gates_mut().filter(|_| has_any) {
-            gate.input = call.along("Concat", &[gate.input, call.weights(first + place)?], 1);
+            gate.input = call.concat(&[gate.input, call.weights(first + place)?], 1);
         }
         Ok(has_any)
     }

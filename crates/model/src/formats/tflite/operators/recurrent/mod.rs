@@ -69,7 +69,7 @@ impl<'a> Sequence<'a> {
         let (call, swap) = (self.call, |x| if self.is_time_major { x } else { self.call.transpose(x, &[1, 0, 2]) });
         let (x, before) = (swap(x), layer.states.iter().map(|&index| call.input(index)).collect::<Result<Vec<_>>>()?);
         // A file whose batch is open has states of one row.
-        let shape = call.along("Concat", &[call.size(x, 1), call.vector(&[1])], 0);
+        let shape = call.concat(&[call.size(x, 1), call.vector(&[1])], 0);
         let initial = Vec::from_iter(before.iter().map(|&state| call.node("Expand", &[state, shape])));
         let (y, last) = match stock::pack(call, layer, is_reverse)? {
             Some(packed) => stock::run(call, packed, x, &initial),
@@ -88,15 +88,13 @@ impl<'a> Sequence<'a> {
         let (call, mut outputs) = (self.call, Vec::new());
         for ((mut layer, first), is_reverse) in layers.into_iter().zip([false, true]) {
             let x = match call.has(auxiliary) {
-                true if layer.widen(call, first)? => {
-                    call.along("Concat", &[call.input(0)?, call.input(auxiliary)?], -1)
-                }
+                true if layer.widen(call, first)? => call.concat(&[call.input(0)?, call.input(auxiliary)?], -1),
                 true if is_reverse => call.input(auxiliary)?,
                 _ => call.input(0)?,
             };
             outputs.push(self.run(&layer, x, is_reverse)?);
         }
-        Ok(if merges { vec![call.along("Concat", &outputs, -1)] } else { outputs })
+        Ok(if merges { vec![call.concat(&outputs, -1)] } else { outputs })
     }
 }
 
@@ -112,7 +110,7 @@ fn svdf(call: &Call) -> Result<Id> {
     let (latest, open) = (call.unsqueeze(dense(call, call.input(0)?, features), -1), call.vector(&[-1]));
     let past = call.slice(call.reshape(state, &[open, call.node("Shape", &[times])]), 2, [1, i64::MAX]);
     let past = call.node("Expand", &[past, call.node("Shape", &[call.slice(latest, 1, [0, 1])])]);
-    let (memory, rows) = (call.along("Concat", &[past, latest], 2), call.size(latest, 0));
+    let (memory, rows) = (call.concat(&[past, latest], 2), call.size(latest, 0));
     call.importer.write_state(call.scope, call.tensor(4)?, call.reshape(memory, &[rows, open]))?;
     let terms =
         call.reshape(call.node("Mul", &[memory, times]), &[rows, open, call.vector(&[rank]), call.size(times, 1)]);
