@@ -45,6 +45,7 @@ impl Type {
         match code {
             8 => "the type STRING".to_owned(),
             13 => "the type UINT64".to_owned(),
+            21 | 22 => "a type of 4-bit integers".to_owned(),
             14 | 15 => "a complex type".to_owned(),
             _ => format!("the data type {code}"),
         }

@@ -40,6 +40,24 @@ impl Block {
         self.inputs.iter().chain(within).copied()
     }
 
+    /// Whether each value that it or a branch gives a number has that alone, and is read only after it and within its block.
+    pub(crate) fn keeps_scopes(&self) -> bool {
+        fn check(block: &Block, hidden: &mut HashSet<Id>) -> bool {
+            block.inputs.iter().for_each(|id| _ = hidden.remove(id));
+            let is_sound = block.nodes.iter().all(|node| {
+                let reads_own = node.inputs.iter().all(|id| !hidden.contains(id));
+                let is_sound = reads_own && node.branches.iter().all(|branch| check(branch, hidden));
+                node.outputs.iter().for_each(|id| _ = hidden.remove(id));
+                is_sound
+            }) && block.outputs.iter().all(|id| !hidden.contains(id));
+            let own = block.nodes.iter().flat_map(|node| &node.outputs).chain(&block.inputs);
+            hidden.extend(own.filter(|&&id| id != ABSENT));
+            is_sound
+        }
+        let mut hidden = HashSet::new();
+        self.definitions().filter(|&id| id != ABSENT).all(|id| hidden.insert(id)) && check(self, &mut hidden)
+    }
+
     /// Has it and its branches read and give `new` in the place of `old`.
     pub(crate) fn redirect(&mut self, old: Id, new: Id) {
         self.nodes.iter_mut().flat_map(|node| &mut node.branches).for_each(|branch| branch.redirect(old, new));

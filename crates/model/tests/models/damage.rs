@@ -6,7 +6,10 @@ use serde_json::{Value, json};
 
 use crate::protobuf::Onnx;
 use crate::support::{assert_refused, load, load_json, noise};
-use crate::{amp, cases, checkpoints, composite, graphs, keras, keras_layers, layers, onnx, packed, spectra, state_dict, tflite};
+use crate::{
+    amp, cases, checkpoints, composite, graphs, keras, keras_layers, layers, loops, onnx, packed, spectra, state_dict,
+    tflite,
+};
 
 pub fn files() -> Vec<Vec<u8>> {
     let mut files =
@@ -72,6 +75,9 @@ fn changed_graphs_and_checkpoints_cause_no_panic() {
         (checkpoints::MODULES, 30),
         (checkpoints::QUANTIZED, 20),
         (keras::VERSIONS[0], 20),
+        (loops::LOOPS, 10),
+        (tflite::OPERATORS, 10),
+        (tflite::MODELS, 5),
     ];
     for (archive, rounds) in archives {
         let mut outcomes = [0; 2];
@@ -102,30 +108,24 @@ fn places(value: &Value, place: &str, all: &mut Vec<String>) {
 #[test]
 fn changed_keras_configurations_cause_no_panic() {
     let (mut rng, mut outcomes) = (fastrand::Rng::with_seed(5), [0; 2]);
-    let odd = json!([null, true, false, -3, -1, 0, 1, 2, 7, 0.5, "same", "channels_first", [], [1], [2, 1], [[0, 1]], {}]);
+    let odd =
+        json!([null, true, false, -3, -1, 0, 1, 2, 7, 0.5, "same", "channels_first", [], [1], [2, 1], [[0, 1]], {}]);
     for case in keras_layers::all().values().filter(|case| case.file.starts_with(b"PK")) {
         for _ in 0..4 {
             let file = keras::with_config(&case.file, |text| {
                 let (mut config, mut all) = (serde_json::from_str::<Value>(text).unwrap(), Vec::new());
                 places(&config, "", &mut all);
-                let other = if rng.u8(..4) == 0 { config.pointer(rng.choice(&all).unwrap()) } else { rng.choice(odd.as_array().unwrap()) };
+                let other = if rng.u8(..4) == 0 {
+                    config.pointer(rng.choice(&all).unwrap())
+                } else {
+                    rng.choice(odd.as_array().unwrap())
+                };
                 let other = other.unwrap().clone();
                 *config.pointer_mut(rng.choice(&all).unwrap()).unwrap() = other;
                 config.to_string()
             });
-            outcomes[usize::from(load(&file).is_ok_and(|model| model.session(1).run(&case.runs[0].inputs()).is_ok()))] += 1;
-        }
-    }
-    assert!(!outcomes.contains(&0), "{outcomes:?}");
-}
-
-#[test]
-fn changed_tflite_files_cause_no_panic() {
-    let (mut rng, mut outcomes) = (fastrand::Rng::with_seed(5), [0; 2]);
-    for (archive, rounds) in [(tflite::OPERATORS, 10), (tflite::MODELS, 6)] {
-        for case in cases::read(archive).values() {
-            (0..rounds).for_each(|_| outcomes[usize::from(survives(&changed(&case.file, 0, &mut rng), case))] += 1);
-            assert!(load(&case.file[..rng.usize(..case.file.len() - 32)]).is_err());
+            outcomes
+                [usize::from(load(&file).is_ok_and(|model| model.session(1).run(&case.runs[0].inputs()).is_ok()))] += 1;
         }
     }
     assert!(!outcomes.contains(&0), "{outcomes:?}");

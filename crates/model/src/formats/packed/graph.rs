@@ -58,6 +58,9 @@ pub(super) fn read(stored: proto::Graph, precision: &Precision) -> Result<Graph>
     if outputs.is_empty() || outputs.len() != body.outputs.len() {
         return Err(damaged("its graph does not describe each of its outputs"));
     }
+    if !body.keeps_scopes() {
+        return Err(damaged("its graph gives two values one number, or reads one where it does not exist"));
+    }
     let input = |proto::Input { id, port, default, is_optional }| {
         let ((port, ty), default) = (read_port(port)?, default.map(read_tensor).transpose()?);
         Ok(Input { id, port: if is_optional || default.is_some() { port.optional() } else { port }, ty, default })

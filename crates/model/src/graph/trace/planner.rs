@@ -178,7 +178,7 @@ impl Planner {
     /// Plans a node, and keeps its results for those that read them.
     pub(crate) fn define(&mut self, graph: &Graph, node: &Node) -> Result<()> {
         let results = self.node(graph, node)?;
-        self.values.extend(node.outputs.iter().copied().zip(results));
+        self.values.extend(node.outputs.iter().copied().zip(results).filter(|&(id, _)| id != ABSENT));
         Ok(())
     }
 
