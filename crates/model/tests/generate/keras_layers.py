@@ -240,6 +240,47 @@ def shared(port):
     return x
 
 
+def blocks(port):
+    """Attention takes the masks off its inputs, so the order of the calls matters."""
+    known = [L.Masking()(port(5, 4))]
+    for _ in range(5):
+        x, y = pick(known[-2:]), pick(known)
+        layers = [
+            L.Add(),
+            L.MultiHeadAttention(2, 2),
+            L.Dropout(0.1),
+            L.GRU(4, **SEQUENCES),
+            L.SpatialDropout1D(0.1),
+            None,
+        ]
+        layer = pick([*layers, *layers[:2], keras.Sequential([L.Dense(4)])])
+        if layer is None:
+            known.append(tf.cast(x, "float32") if IS_LEGACY else keras.ops.cast(x, "float32"))
+        else:
+            known.append(layer([x, y]) if layer is layers[0] else layer(x, y) if layer is layers[1] else layer(x))
+    return [L.GRU(2)(x) for x in random.sample(known, 3)]
+
+
+def nested(port):
+    """A model within another, called with a dictionary. Its layers' names are not those of their weights."""
+    own = [keras.Input((5, 4), name=name) for name in "za"]
+    layers = [
+        L.Conv1D(4, 1, trainable=flip()),
+        L.BatchNormalization(),
+        L.Bidirectional(L.GRU(2, **SEQUENCES)),
+        L.PReLU(),
+    ]
+    inner = keras.Model(own, L.Subtract()([keras.Sequential(random.sample(layers, 3))(own[0]), own[1]]))
+    inner.trainable = flip()
+    for index, layer in enumerate(layers):
+        setattr(layer, "_name" if IS_LEGACY else "name", f"renamed_{index}")
+    x, cell = inner({"a": port(5, 4), "z": port(5, 4)}), L.LSTMCell(4)
+    states = [x[:, 0], x[:, 1]]
+    for step in (2, 3):
+        y, states = cell(x[:, step], states)
+    return [x, y, *states]
+
+
 def stateful(port):
     x = port(None, 3, 2, batch_size=3)
     x = L.TimeDistributed(L.Flatten())(L.ConvLSTM1D(2, 2, stateful=True, **SEQUENCES)(x))
@@ -293,7 +334,18 @@ def case(build, seed, ending):
 
 def main():
     first, count = map(int, sys.argv[1:] or (0, 8))
-    kinds = {images: 3, distributed: 1, causal: 1, cells: 2, merged: 2, masked: 2, attended: 2, shared: 1}
+    kinds = {
+        images: 3,
+        distributed: 1,
+        causal: 1,
+        cells: 2,
+        merged: 2,
+        masked: 2,
+        attended: 2,
+        shared: 1,
+        blocks: 2,
+        nested: 1,
+    }
     cases = {}
     for build, share in kinds.items():
         seeds = iter(range(first, first + 100 * count))

@@ -13,7 +13,14 @@ def operations(x, y):
     return [
         *(x + y, 2.0 - x, x * np.arange(4, dtype="f4"), x / (abs(y) + 1), -x, x**2, tf.sigmoid(x), tf.nn.softmax(x)),
         *(x[:, -1], x[:, 1:-1, ::2], x[..., None, 1:3], x[:, ::-1, 0]),
-        *(tf.concat([x, y], -1), tf.stack([x, y], 1), *tf.split(x, 2, -1), tf.unstack(x, axis=2)[1]),
+        *(
+            tf.concat([x, y], -1),
+            tf.stack([x, y], 1),
+            *tf.split(x, 2, -1),
+            *tf.split(x, [1, 3], -1),
+            tf.nn.bias_add(x, tf.ones(4) * [1, 2, 3, 4]),
+            tf.unstack(x, axis=2)[1],
+        ),
         *(tf.reduce_mean(x, 1, keepdims=True), tf.reduce_sum(x, [1, 2]), tf.reduce_max(x, -1)),
         *(tf.expand_dims(x, 1), tf.squeeze(x[:, :1], 1), tf.transpose(x, [0, 2, 1]), tf.tile(x, [1, 2, 1])),
         *(tf.reshape(x, (tf.shape(x)[0], -1)), tf.cast(x > 0, tf.float32), tf.matmul(x, y, transpose_b=True)),

@@ -29,6 +29,8 @@ def functions(x, y):
     ops = tf.math if IS_LEGACY else keras.ops
     return [
         *each(ops, "exp erf floor ceil round sin cos tan sinh cosh tanh sigmoid softplus sign square", x),
+        *each(ops, "expm1 asinh atanh" if IS_LEGACY else "expm1 arcsinh arctanh", x / 2),
+        *each(ops, "atan2" if IS_LEGACY else "arctan2", x, y),
         *each(ops, "log log1p sqrt rsqrt reciprocal", abs(x) + 0.5),
         *each(ops, "maximum minimum equal not_equal greater_equal less divide_no_nan", x, y),
         *each(ops, "logical_and logical_or logical_xor", x > 0, y > 0),
@@ -67,6 +69,15 @@ def of_tensorflow(x, y):
         tf.slice(x, [0, 1, 0], [-1, 2, 3]),
         tf.one_hot(tf.argmax(x + y / 64, -1), 4),
         tf.math.l2_normalize(x, -1),
+        tf.repeat(x, 2),
+        tf.roll(x, 2, 1),
+        tf.linalg.band_part(x, 1, 0),
+        tf.range(rows),
+        tf.sequence_mask(tf.argmax(x[:, 0] + y[:, 0] / 64, -1), 4),
+        tf.tensordot(x, y, [[1], [1]]),
+        tf.clip_by_value(x, 0, np.inf),
+        *tf.nn.moments(x, [1]),
+        *tf.math.top_k(x + np.arange(4, dtype="f4") / 512, 2),
         tf.add_n([x, y, x]),
         keras.backend.sum(x, axis=1),
     ]
@@ -98,6 +109,15 @@ def of_keras(x, y):
         ops.take(x, [1, 0], axis=1),
         ops.take_along_axis(x, ops.argmax(y + x / 64, -1, keepdims=True), -1),
         ops.one_hot(ops.argmax(x + y / 64, -1), 4),
+        *each(ops, "tril triu diff nan_to_num average", x),
+        *each(ops, "dot append", x, ops.transpose(y, (0, 2, 1))),
+        *ops.moments(x, [1]),
+        *ops.top_k(x + np.arange(4, dtype="f4") / 512, 2),
+        ops.hstack([x, y]),
+        ops.roll(x, 2, 1),
+        ops.tensordot(x, y, [[1], [1]]),
+        ops.softmax(x, axis=None),
+        ops.clip(x, 0, np.inf),
         x + ops.array([1.0, 2, 3, 4]),
     ]
 

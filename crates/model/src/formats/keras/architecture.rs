@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::error::quoted_list;
-use crate::formats::json::{self, Field};
+use crate::formats::json::Field;
 use crate::limits::Allowance;
 use crate::options::Question;
 use crate::{Result, file};
@@ -34,7 +34,7 @@ pub(super) fn beside(weights: &Path) -> Result<Option<(PathBuf, Value)>> {
         let mut found = Vec::new();
         for path in having(&["json"]).filter(|path| model_name(path) == name) {
             let bytes = file::read(path)?;
-            let document = json::parse(&bytes, &Allowance::for_file(bytes.len())).transpose();
+            let document = super::literal::parse(&bytes, &Allowance::for_file(bytes.len())).transpose();
             let document = document.map_err(|error| error.within(format_args!("`{}`", path.display())))?;
             found.extend(document.filter(is_architecture).map(|document| (path.clone(), document)));
         }

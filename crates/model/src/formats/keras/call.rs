@@ -13,6 +13,7 @@ use super::weights::Weights;
 use crate::formats::json::Field;
 use crate::graph::Input;
 use crate::graph::element::Type;
+use crate::graph::ir::Id;
 use crate::graph::tensor::Tensor;
 use crate::{Dim, ElementType, Error, Port, Question, Result};
 
@@ -31,13 +32,16 @@ pub(crate) struct Translator<'a> {
     /// The states that stateful loops start from, each with its name and its zeros, and those that they leave.
     pub(crate) first_states: RefCell<Vec<(String, Tensor)>>,
     pub(crate) last_states: RefCell<Vec<Value>>,
+    /// The masks that calls have put on their inputs, or taken off them. All that read those later see that.
+    pub(crate) changed_masks: RefCell<HashMap<Id, Option<Mask>>>,
     /// The calls of layers so far.
     pub(crate) calls: Cell<usize>,
 }
 
 impl<'a> Translator<'a> {
     pub(crate) fn new(store: &'a Store, dialect: Dialect) -> Self {
-        let (questions, doubt, obstacle, tensors, cells, first_states, last_states, calls) = Default::default();
+        let (questions, doubt, obstacle, tensors, cells, first_states, last_states, changed_masks, calls) =
+            Default::default();
         Self {
             graph: Emitter::new(),
             store,
@@ -49,6 +53,7 @@ impl<'a> Translator<'a> {
             cells,
             first_states,
             last_states,
+            changed_masks,
             calls,
         }
     }

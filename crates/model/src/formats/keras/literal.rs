@@ -1,9 +1,10 @@
 //! Python's values, as the versions of Keras write them in JSON.
 
 use super::value::{Emitter, Value};
-use crate::formats::json::Field;
+use crate::formats::json::{self, Field};
 use crate::graph::element::Type;
 use crate::graph::tensor::Tensor;
+use crate::limits::Allowance;
 use crate::{Error, Result};
 
 /// A tensor: the name of a layer, which of that layer's calls gave it, and which of its results it is.
@@ -11,6 +12,25 @@ pub(crate) type LayerOutput<'a> = (&'a str, usize, usize);
 
 /// Keras 2's name for the layer that a constant comes from.
 const CONSTANT: &str = "_CONSTANT_VALUE";
+
+/// The key of an object that stands for a number which JSON does not have.
+const UNBOUNDED: &str = "__float__";
+
+/// As [`json::parse`]. Python writes `Infinity` and `NaN` all the same, as for the bound of a clip.
+pub(crate) fn parse(bytes: &[u8], allowance: &Allowance) -> Option<Result<serde_json::Value>> {
+    let (mut rest, mut plain, mut is_in_text) = (bytes, Vec::with_capacity(bytes.len()), false);
+    while let Some(&first) = rest.first() {
+        let word =
+            ["Infinity", "-Infinity", "NaN"].into_iter().find(|word| !is_in_text && rest.starts_with(word.as_bytes()));
+        let (taken, after) = rest.split_at(word.map_or(1 + usize::from(first == b'\\'), str::len).min(rest.len()));
+        match word {
+            Some(word) => plain.extend(format!("{{\"{UNBOUNDED}\":\"{word}\"}}").bytes()),
+            None => plain.extend(taken),
+        }
+        (rest, is_in_text) = (after, is_in_text != (first == b'"'));
+    }
+    json::parse(&plain, allowance)
+}
 
 /// The `class_name` of an object.
 pub(crate) fn class<'a>(field: &Field<'a>) -> Option<&'a str> {
@@ -63,9 +83,9 @@ fn numbers(field: &Field) -> Result<Vec<f64>> {
     match items(&field) {
         Some(items) => Ok(items.iter().map(numbers).collect::<Result<Vec<_>>>()?.concat()),
         // The attributes of TensorFlow's nodes have their integers as text.
-        None => match (field.count(), field.text().map(str::parse::<i64>)) {
+        None => match (field.count(), field.get(UNBOUNDED).as_ref().unwrap_or(&field).text().map(str::parse::<f64>)) {
             (Ok(flag), _) => Ok(vec![flag as f64]),
-            (_, Ok(Ok(integer))) => Ok(vec![integer as f64]),
+            (_, Ok(Ok(number))) => Ok(vec![number]),
             _ => Ok(vec![field.number()?]),
         },
     }

@@ -6,10 +6,12 @@
 mod architecture;
 mod bare;
 mod call;
+mod counts;
 mod layers;
 mod literal;
 mod model;
 mod operations;
+mod order;
 mod recurrent;
 mod store;
 mod topology;
@@ -26,7 +28,7 @@ use self::version::Dialect;
 use self::weights::Weights;
 use super::archive::Archive;
 use super::{FormatReader, Loaded};
-use crate::formats::json::{self, Field};
+use crate::formats::json::Field;
 use crate::limits::Allowance;
 use crate::{Error, LoadOptions, Result};
 
@@ -81,7 +83,7 @@ fn load_hdf5(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
 
 fn parse(name: &str, bytes: &[u8], allowance: &Allowance) -> Result<Value> {
     let document =
-        json::parse(bytes, allowance).unwrap_or_else(|| Err(Error::damaged("Keras file", "expected a JSON object")));
+        literal::parse(bytes, allowance).unwrap_or_else(|| Err(Error::damaged("Keras file", "expected a JSON object")));
     document.map_err(|error| error.within(format_args!("`{name}`")))
 }
 

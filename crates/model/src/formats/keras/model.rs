@@ -1,12 +1,13 @@
 //! A whole model: its layers' calls, in an order in which they can run.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use recurra::Precision;
 
 use super::call::{Call, Translator};
 use super::layers;
 use super::literal::{self, LayerOutput};
+use super::order::Calls;
 use super::store::Store;
 use super::topology::{LayerConfig, Topology};
 use super::value::Value;
@@ -32,29 +33,12 @@ enum Results {
     Unknown(Value),
 }
 
-/// The results of each layer's calls so far.
-struct CallResults<'a> {
-    results: HashMap<(&'a str, usize), Results>,
-    /// For each layer, how many calls it has and the numbers by which the model refers to them.
-    numbers: HashMap<&'a str, (usize, BTreeSet<usize>)>,
-}
-
-impl<'a> CallResults<'a> {
-    fn get(&self, (name, number, index): LayerOutput<'a>) -> Option<&Value> {
-        let call = match self.numbers.get(name)? {
-            (..=1, _) => 0,
-            (count, numbers) if *count == numbers.len() => numbers.range(..number).count(),
-            _ => number,
-        };
-        match self.results.get(&(name, call))? {
-            Results::Known(values) => values.get(index),
-            Results::Unknown(value) => Some(value),
+impl Results {
+    fn get(&self, index: usize) -> Option<&Value> {
+        match self {
+            Self::Known(values) => values.get(index),
+            Self::Unknown(value) => Some(value),
         }
-    }
-
-    fn require(&self, source: LayerOutput<'a>) -> Result<Value> {
-        let missing = || Error::missing(format_args!("result {} of the layer `{}`", source.2, source.0));
-        self.get(source).cloned().ok_or_else(missing)
     }
 }
 
@@ -114,42 +98,54 @@ pub(super) fn nested(call: &Call) -> Result<Vec<Value>> {
     }
     let (topology, mut inputs) = (Topology::read(class, call.config().clone())?, call.inputs.to_vec());
     for (input, mask) in inputs.iter_mut().zip(layers::masks(call)) {
+        if mask.as_ref().map(|mask| mask.flags.id) != input.mask.as_ref().map(|mask| mask.flags.id) {
+            call.model.changed_masks.borrow_mut().insert(input.id, mask.clone());
+        }
         input.mask = mask;
+    }
+    // A dictionary goes by the model's own keys, or else by the names of its inputs, if it has all of those.
+    let first = call.arguments.positional.first().cloned().or_else(|| call.arguments.keyword("inputs"));
+    let by_key = |&(key, (name, ..)): &(Option<&str>, LayerOutput)| {
+        call.tensor(&first.as_ref()?.get(key.unwrap_or(name))?).cloned()
+    };
+    let inputs = topology.inputs.iter().map(by_key).collect::<Option<_>>().unwrap_or(inputs);
+    if inputs.len() != topology.inputs.len() {
+        return Err(Error::invalid("its inputs", topology.inputs.len(), inputs.len()));
     }
     call.model.model(&topology, call.weights, inputs)
 }
 
 impl Translator<'_> {
     fn model(&self, topology: &Topology, weights: &Weights, inputs: Vec<Value>) -> Result<Vec<Value>> {
-        let (layers, mut numbers) = (&topology.layers[..], topology.call_numbers());
-        let numbers = layers
+        let calls = Calls::new(topology);
+        let given = topology
+            .inputs
             .iter()
-            .map(|layer| (layer.name, (layer.calls.len(), numbers.remove(layer.name).unwrap_or_default())));
-        let names = topology.inputs.iter().map(|&(_, (name, ..))| (name, 0));
-        let results = names.zip(inputs.into_iter().map(|value| Results::Known(vec![value]))).collect();
-        let mut values = CallResults { results, numbers: numbers.collect() };
-
-        // A layer that is called twice may come before the input of its second call.
-        let calls = |place: usize| {
-            layers[place].calls.iter().enumerate().map(move |(number, call)| (place, number, call.tensors()))
+            .zip(inputs)
+            .filter_map(|(&(_, end), value)| Some((calls.find(end)?, Results::Known(vec![value]))));
+        let mut results = HashMap::<_, _>::from_iter(given);
+        let value = |results: &HashMap<_, Results>, source @ (name, _, index): LayerOutput| {
+            let value = calls.find(source).and_then(|call| results.get(&call)?.get(index)).cloned();
+            let value = value.ok_or_else(|| Error::missing(format_args!("result {index} of the layer `{name}`")))?;
+            Ok(self.changed_masks.borrow().get(&value.id).cloned().into_iter().fold(value, Value::with_mask))
         };
-        let mut waiting = Vec::from_iter((0..layers.len()).flat_map(calls));
-        while !waiting.is_empty() {
+        for (place, number) in calls.in_order() {
             if self.calls.replace(self.calls.get() + 1) == MOST_CALLS {
                 return Err(Error::too_large(
                     "the calls of a model's layers",
                     format_args!("there are over {MOST_CALLS}"),
                 ));
             }
-            let is_ready = |(.., tensors): &(_, _, Vec<_>)| tensors.iter().all(|&source| values.get(source).is_some());
-            let (place, number, tensors) = waiting.remove(waiting.iter().position(is_ready).unwrap_or(0));
-            let layer @ LayerConfig { name, class, .. } = &layers[place];
-            let given = tensors.into_iter().map(|source| Ok((source, values.require(source)?))).collect::<Result<_>>();
-            let results = given.and_then(|given| self.call(layer, number, &weights.layers[place], &given));
-            let results = results.map_err(|error| error.within(format_args!("the {class} layer `{name}`")))?;
-            values.results.insert((name, number), results);
+            let layer @ LayerConfig { name, class, .. } = &topology.layers[place];
+            let given = layer.calls[number].tensors().into_iter().map(|source| Ok((source, value(&results, source)?)));
+            let own =
+                given.collect::<Result<_>>().and_then(|given| self.call(layer, number, &weights.layers[place], &given));
+            results.insert(
+                (place, number),
+                own.map_err(|error| error.within(format_args!("the {class} layer `{name}`")))?,
+            );
         }
-        topology.outputs.iter().map(|&(_, source)| values.require(source)).collect()
+        topology.outputs.iter().map(|&(_, source)| value(&results, source)).collect()
     }
 
     fn call<'a>(
@@ -206,8 +202,10 @@ fn input(translator: &Translator, name: &str, layer: &LayerConfig, topology: &To
     };
     let shape = sizes.map(|sizes| sizes.iter().enumerate().map(dim).collect::<Result<Vec<_>>>()).transpose()?;
 
-    // An input is of floats by default, even that of an embedding.
-    let is_index = readers(topology, layer.name).any(|other| other.class == "Embedding");
+    // An input is of floats by default, even one that only an embedding and its mask read.
+    let classes =
+        Vec::from_iter(readers(topology, layer.name).map(|other| other.class).filter(|&class| class != "NotEqual"));
+    let is_index = !classes.is_empty() && classes.iter().all(|&class| class == "Embedding");
     let ty = match layer.config.get("dtype").and_then(|ty| ty.text().ok()).unwrap_or_default() {
         "bool" => Type::Bool,
         ty if ty.contains("int") || is_index => Type::I64,

@@ -1,7 +1,5 @@
 //! How a model's layers are connected, from the configuration of a `Sequential` or a functional model.
 
-use std::collections::{BTreeSet, HashMap};
-
 use super::literal::{LayerOutput, bare, class, items, source, sources};
 use crate::formats::json::Field;
 use crate::{Error, Result};
@@ -51,7 +49,8 @@ impl<'a> LayerCall<'a> {
 
     /// A layer's input, and then any initial states.
     pub(crate) fn inputs(&self) -> Vec<LayerOutput<'a>> {
-        let named = ["inputs", "sequences", "initial_state"].into_iter().filter_map(|name| self.keyword(name));
+        let named =
+            ["inputs", "sequences", "initial_state", "states"].into_iter().filter_map(|name| self.keyword(name));
         let given = self.positional.iter().cloned().chain(named).flat_map(|field| sources(&field));
         self.previous.into_iter().chain(given).collect()
     }
@@ -122,47 +121,22 @@ impl<'a> Topology<'a> {
         }
     }
 
-    /// The number by which the model refers to each call of each layer.
-    ///
-    /// Some versions count the definition of a model that is used as a layer as its first call, and some the calls that
-    /// other models make. But every call in the file is used, so their order is enough.
-    pub(crate) fn call_numbers(&self) -> HashMap<&'a str, BTreeSet<usize>> {
-        let calls = self.layers.iter().flat_map(|layer| &layer.calls);
-        let mut numbers = HashMap::<_, BTreeSet<_>>::new();
-        for (name, call, _) in calls.flat_map(LayerCall::tensors).chain(self.outputs.iter().map(|&(_, end)| end)) {
-            numbers.entry(name).or_default().insert(call);
-        }
-        numbers
-    }
-
     fn sequential(entries: &[Field<'a>]) -> Result<Self> {
-        let mut layers = entries.iter().map(LayerConfig::read).collect::<Result<Vec<_>>>()?;
-        let first = layers.first().ok_or_else(|| Error::missing("a layer of the model"))?;
+        let mut entries = entries.iter().map(LayerConfig::read).collect::<Result<Vec<_>>>()?;
+        let first = entries.first().cloned().ok_or_else(|| Error::missing("a layer of the model"))?;
         // The first layer may declare the input itself.
-        if first.class != "InputLayer" {
-            layers.insert(
-                0,
-                LayerConfig {
-                    name: "input",
-                    class: "InputLayer",
-                    is_custom: false,
-                    is_operation: false,
-                    identity: None,
-                    config: first.config.clone(),
-                    calls: Vec::new(),
-                },
-            );
+        let (key, input) = match first.class {
+            "InputLayer" => (None, entries.remove(0)),
+            _ => (Some("input"), LayerConfig { name: "", class: "InputLayer", identity: None, ..first }),
+        };
+        let start = (input.name, 0, 0);
+        let (mut layers, mut last) = (vec![input], start);
+        for mut layer in entries {
+            layer.calls.push(LayerCall { previous: Some(last), ..LayerCall::default() });
+            last = (layer.name, 0, 0);
+            layers.push(layer);
         }
-        let sources: Vec<_> = layers.iter().map(|layer| (layer.name, 0, 0)).collect();
-        for (layer, &source) in layers[1..].iter_mut().zip(&sources) {
-            layer.calls.push(LayerCall { previous: Some(source), ..LayerCall::default() });
-        }
-        Ok(Self {
-            layers,
-            inputs: vec![(None, sources[0])],
-            outputs: vec![(None, sources[sources.len() - 1])],
-            built_shape: None,
-        })
+        Ok(Self { layers, inputs: vec![(key, start)], outputs: vec![(None, last)], built_shape: None })
     }
 }
 

@@ -77,6 +77,7 @@ impl Leading {
 pub(crate) struct Dialect {
     pub(crate) version: Version,
     pub(crate) is_version_known: bool,
+    pub(crate) is_standalone: bool,
     pub(crate) leading: Option<Leading>,
 }
 
@@ -85,10 +86,19 @@ impl Dialect {
     pub(crate) fn new(recorded: [Option<&str>; 2], stated: [Option<&str>; 2]) -> Result<Self> {
         let version = stated[0].or(recorded[0]).map(Version::parse).transpose()?;
         let leading = stated[1].map(Leading::on_backend).transpose()?;
+        // Before 2.4 Keras was also a library apart from TensorFlow's, with loops of its own.
+        let text = stated[0].or(recorded[0]).unwrap_or_default();
+        let is_standalone = version.is_some_and(|version| version < Version(2, 4)) && !text.ends_with("-tf");
         let leading = match version {
+            Some(version) if version < Version(2, 3) && text != "2.2.5" => Some(Leading::InitialState),
             Some(version) if version.is_legacy() => Some(Leading::Zeros),
             _ => leading.or_else(|| Leading::on_backend(recorded[1]?).ok()),
         };
-        Ok(Self { version: version.unwrap_or(Version::SOME_KERAS_3), is_version_known: version.is_some(), leading })
+        Ok(Self {
+            version: version.unwrap_or(Version::SOME_KERAS_3),
+            is_version_known: version.is_some(),
+            is_standalone,
+            leading,
+        })
     }
 }

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
+use super::counts::{self, Counts};
 use super::store::{Store, join};
 use super::topology::{LayerConfig, Topology};
 use crate::Result;
@@ -52,13 +53,25 @@ impl Weights {
         Ok(Self { layers: layers.into_iter().rev().collect(), ..Self::default() })
     }
 
-    /// The `paths` have the names of any layers within in them.
+    /// The layers within have those of the `paths` that have their names, or if that does not fit, those in their order.
     fn legacy(layer: &LayerConfig, paths: Vec<String>) -> Self {
-        let own = |inner: &LayerConfig| {
-            let is_own = |path: &&String| layer.class == "TimeDistributed" || names(path, inner.name);
-            Self::legacy(inner, paths.iter().filter(is_own).cloned().collect())
+        let inner = within(layer);
+        let named = |inner: &LayerConfig| {
+            Vec::from_iter(
+                paths.iter().filter(|path| layer.class == "TimeDistributed" || names(path, inner.name)).cloned(),
+            )
         };
-        Self { layers: within(layer).iter().map(own).collect(), paths: in_order(paths), group: None }
+        let (mut own, counts) = (Vec::from_iter(inner.iter().map(named)), Vec::from_iter(inner.iter().map(counts::of)));
+        let fits = |(own, [trained, others]): (&Vec<String>, &Counts)| own.len() == trained + others;
+        if counts.as_flattened().iter().sum::<usize>() == paths.len() && !own.iter().zip(&counts).all(fits) {
+            let (mut trained, mut others) = paths.split_at(counts.iter().map(|[trained, _]| trained).sum());
+            let next = |counts: &Counts| {
+                [trained.split_off(..counts[0]), others.split_off(..counts[1])].map(Option::unwrap_or_default).concat()
+            };
+            own = counts.iter().map(next).collect();
+        }
+        let layers = inner.iter().zip(own).map(|(inner, paths)| Self::legacy(inner, paths)).collect();
+        Self { layers, paths: in_order(paths), group: None }
     }
 
     fn in_group<'a>(store: &Store, layer: &LayerConfig<'a>, group: &str, seen: &mut Seen<'a>) -> Self {
@@ -73,11 +86,6 @@ impl Weights {
         let weights = Self { paths: store.variables(group), group: Some(group.to_owned()), layers };
         seen.entry(layer.name).or_default().push((layer.identity, weights.clone()));
         weights
-    }
-
-    /// Whether they may be those of a `layer` that is shared, though they had no identity or it has none.
-    fn may_be(&self, layer: &LayerConfig) -> bool {
-        layer.identity.is_none() || self.group.as_ref().is_some_and(|group| group.ends_with("/layer"))
     }
 
     /// The tensors of a part of a layer, under any of the `aliases` that versions have given it.
@@ -122,24 +130,24 @@ fn names(path: &str, layer: &str) -> bool {
     path.trim_start_matches("model_weights/").split('/').skip(1).any(|part| part == layer)
 }
 
-/// The weights of the same layer where it appeared before. Keras 2 gives one no identity within a wrapper.
+/// The weights of the same layer where it appeared before. Some versions give it no identity there, or within a wrapper.
 fn earlier(layer: &LayerConfig, seen: &Seen) -> Option<Weights> {
     let namesakes = seen.get(layer.name)?;
-    match (namesakes.iter().find(|(identity, _)| identity.is_some() && *identity == layer.identity), &namesakes[..]) {
-        (Some((_, weights)), _) => Some(weights.clone()),
-        (_, [(identity, weights)]) if identity.and(layer.identity).is_none() && weights.may_be(layer) => {
-            Some(weights.clone())
-        }
-        _ => None,
-    }
+    let known = namesakes.iter().find(|(identity, _)| identity.is_some() && *identity == layer.identity);
+    let mut others = namesakes.iter().filter(|(identity, _)| identity.and(layer.identity).is_none());
+    known.or_else(|| others.next().filter(|_| others.next().is_none())).map(|(_, weights)| weights.clone())
 }
 
 /// Those of the `layers` of the model that has this `group`.
 fn listed<'a>(store: &Store, group: &str, layers: &[LayerConfig<'a>], seen: &mut Seen<'a>) -> Rc<[Weights]> {
     let mut members = Members::new(store, &["layers", "_layer_checkpoint_dependencies"].map(|list| join(group, list)));
-    let weights = |layer: &LayerConfig<'a>| match layer.identity.and(earlier(layer, seen)) {
-        Some(known) => known,
-        None => Weights::in_group(store, layer, &members.next(layer.class), seen),
+    let mut left = HashMap::<_, usize>::new();
+    layers.iter().for_each(|layer| *left.entry(layer.class).or_default() += 1);
+    let weights = |layer: &LayerConfig<'a>| {
+        let wanted = left.insert(layer.class, left[layer.class] - 1).unwrap_or(0);
+        let is_elsewhere = layer.identity.is_some() && members.len(layer.class) < wanted;
+        let known = earlier(layer, seen).filter(|_| is_elsewhere);
+        known.unwrap_or_else(|| Weights::in_group(store, layer, &members.next(layer.class), seen))
     };
     layers.iter().map(weights).collect()
 }
@@ -159,6 +167,10 @@ impl Members {
             }
         }
         Self(classes)
+    }
+
+    fn len(&self, class: &str) -> usize {
+        self.0.get(&snake_case(class)).map_or(0, BTreeMap::len)
     }
 
     fn next(&mut self, class: &str) -> String {

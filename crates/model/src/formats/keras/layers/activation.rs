@@ -2,7 +2,6 @@
 
 use recurra::Activation;
 
-use crate::Result;
 use crate::formats::json::Field;
 use crate::formats::keras::call::{Call, refusal};
 use crate::formats::keras::literal::{class, integers, number};
@@ -11,6 +10,7 @@ use crate::formats::keras::value::Value;
 use crate::formats::keras::version::Version;
 use crate::graph::element::Type;
 use crate::graph::ir::Setting;
+use crate::{Question, Result};
 
 /// What Keras gives a masked score.
 const VERY_NEGATIVE: f32 = -1e9;
@@ -161,7 +161,18 @@ impl Masking {
 
 pub(super) fn softmax_layer(call: &Call, x: &Value) -> Result<Value> {
     let axes = axes(call.config())?;
-    match call.mask.or(x.mask.as_ref().map(|mask| &*mask.flags)) {
+    // It has taken a mask since TensorFlow 2.4, whose Keras has the number of 2.3's. There, one of fewer axes would fail.
+    let own = x.mask.as_ref().map(|mask| &*mask.flags).filter(|flags| match call.version() {
+        Version(2, ..4) => false,
+        Version(2, 4) => flags.rank().ok() == x.rank().ok(),
+        _ => true,
+    });
+    if own.is_some() && call.mask.is_none() && call.version() == Version(2, 4) {
+        let text = "a `Softmax` layer applies its input's mask in TensorFlow 2.4 and not in 2.3, and both save as Keras 2.4; \
+                    set the `keras_version` option to 2.3-tf or 2.5";
+        call.model.ask(Question::new("keras_version", text));
+    }
+    match call.mask.or(own) {
         Some(mask) => Masking::of_layer(call.version_for_mask(), call.config().flag("robust_masking", false)?)
             .softmax(x, &axes, mask),
         None => softmax(x, &axes),

@@ -81,12 +81,20 @@ pub(super) fn multi_head(call: &Call) -> Result<Vec<Value>> {
     let rank = query.rank().unwrap_or(3);
     let (query, value, key) = (query.of_rank(rank)?, value.of_rank(rank)?, key.of_rank(rank)?);
 
+    // From 3.8 it takes the masks off its inputs themselves, and ignores one that is named for the query.
+    let takes_masks = call.version() >= Version(3, 8);
+    call.model
+        .changed_masks
+        .borrow_mut()
+        .extend([&query, &value, &key].map(|x| (x.id, None)).into_iter().filter(|_| takes_masks));
+
     // Each flag has the axes `[N, query, value]`.
     let (mut flags, query_mask) = (Vec::new(), query.mask.clone());
     for (place, name, x, axis) in
         [(3, "query_mask", &query, -1), (4, "value_mask", &value, -2), (5, "key_mask", &key, -2)]
     {
-        let mask = argument(call, place, name)?.as_ref().map(Mask::new).or_else(|| x.mask.clone());
+        let named = argument(call, place, name)?.filter(|_| !(takes_masks && name == "query_mask"));
+        let mask = named.as_ref().map(Mask::new).or_else(|| x.mask.clone());
         flags.extend(mask.map(|mask| mask.flags.expand_dims(axis)).transpose()?);
     }
     let given = argument(call, 6, "attention_mask")?;

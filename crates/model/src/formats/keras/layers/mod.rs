@@ -11,7 +11,7 @@ mod pooling;
 mod reshaping;
 
 use super::call::{Call, refusal};
-use super::literal::{items, type_name};
+use super::literal::{class, items, type_name};
 use super::value::{Mask, Value};
 use super::{model, operations, recurrent};
 use crate::formats::json::Field;
@@ -42,6 +42,7 @@ const LAYERS: &[(&str, Form)] = &[
     ("Sequential Functional Model", General(model::nested)),
     ("TimeDistributed", General(distributed::time_distributed)),
     ("LSTM GRU SimpleRNN CuDNNLSTM CuDNNGRU ConvLSTMND RNN Bidirectional", General(recurrent::apply)),
+    ("LSTMCell GRUCell SimpleRNNCell", General(recurrent::step)),
     ("Dense", KeepsMask(dense::dense)),
     ("EinsumDense", DropsMask(dense::einsum)),
     ("Embedding", General(dense::embedding)),
@@ -110,7 +111,7 @@ pub(super) fn apply(call: &Call) -> Result<Vec<Value>> {
         return Err(refusal(format_args!("Lambda layer `{name}`")));
     }
     let form = LAYERS.iter().find(|(classes, _)| is_among(classes, &family)).map(|&(_, form)| form);
-    if operations::is_operation(layer) {
+    if operations::is_operation(layer, form.is_some()) {
         return operations::apply(call);
     }
     if layer.is_custom || HALLMARKS.iter().any(|&(own, key)| own == class && config.get(key).is_none()) {
@@ -120,6 +121,9 @@ pub(super) fn apply(call: &Call) -> Result<Vec<Value>> {
     let differs_in_training = is_dropout || is_among(AUGMENTATIONS, class) || class.contains("BatchNormalization");
     if call.flag("training")? && (differs_in_training || drops_in_training(config)) {
         return Err(refusal(format_args!("{class} called with training=True")));
+    }
+    if let Some(what) = foreign_weights(call) {
+        return Err(refusal(format_args!("{class} with {what}")));
     }
     if is_f64(config) && !is_dropout {
         call.model.ask(Question::about_f64(format_args!("the {class} layer `{name}`")));
@@ -148,6 +152,23 @@ pub(super) fn masks(call: &Call) -> Vec<Option<Mask>> {
         given.map(Mask::new).or_else(|| input.mask.clone())
     };
     call.inputs.iter().enumerate().map(mask).collect()
+}
+
+/// What gives a layer other tensors than its class has.
+fn foreign_weights(call: &Call) -> Option<&'static str> {
+    let policy = call.config().get("dtype");
+    if policy.is_some_and(|policy| {
+        class(&policy).is_some_and(|class| class.contains("Quantized"))
+            || type_name(&policy).is_some_and(|name| name.contains("_from_"))
+    }) {
+        Some("quantised weights")
+    } else if call.config().get("lora_rank").is_some() && call.weights.paths.iter().any(|path| path.contains("lora_")) {
+        Some("LoRA weights that are not merged")
+    } else {
+        call.config()
+            .get("activation")
+            .and_then(|layer| (class(&layer) == Some("PReLU")).then_some("the activation PReLU"))
+    }
 }
 
 /// Whether a layer, or one that it wraps, computes in `f64`.

@@ -44,7 +44,7 @@ impl<'a> Operation<'a> {
                 );
             }
         }
-        named.retain(|(name, value)| !value.is_null() && *name != "name");
+        named.retain(|(name, value)| !value.is_null() && !matches!(*name, "name" | "index_type"));
         Ok(Self { call, positional, named: RefCell::new(named) })
     }
 
@@ -59,6 +59,11 @@ impl<'a> Operation<'a> {
     pub(super) fn named(&self, names: &[&str]) -> Option<Field<'a>> {
         let found = Vec::from_iter(self.named.borrow_mut().extract_if(.., |(name, _)| names.contains(name)));
         found.into_iter().next().map(|(_, value)| value)
+    }
+
+    /// The same of one `name`, which still has to be read.
+    pub(super) fn peek(&self, name: &str) -> Option<Field<'a>> {
+        self.named.borrow().iter().find(|(own, _)| *own == name).map(|(_, value)| value.clone())
     }
 
     /// The argument that is at this place, or has any of these `names`.

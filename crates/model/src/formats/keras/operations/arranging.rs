@@ -1,12 +1,13 @@
 //! Operations that shape, join, cut and fill tensors.
 
 use super::Form::{General, Several};
-use super::numeric::{along, axes, axis};
+use super::numeric::{axes, axis};
 use super::{Operation, Table};
 use crate::formats::keras::call::refusal;
 use crate::formats::keras::literal::{integers, items};
 use crate::formats::keras::value::{Size, Value};
 use crate::graph::element::Type;
+use crate::graph::ir::Setting;
 use crate::{Dim, Result};
 
 /// The most results of one operation.
@@ -37,7 +38,22 @@ pub(super) const OPERATIONS: Table = &[
         "stack pack",
         Several(|op| Ok(vec![Value::stack(&op.parts(0)?, op.integer(usize::MAX, &["axis"])?.unwrap_or(0))?])),
     ),
-    ("split", Several(split)),
+    ("split split_v", Several(split)),
+    (
+        "hstack",
+        Several(|op| {
+            op.parts(0).and_then(|parts| {
+                Ok(vec![Value::concat(&parts, (parts.first().map_or(Ok(1), Value::rank)? > 1).into())?])
+            })
+        }),
+    ),
+    ("append", General(append)),
+    ("roll", General(roll)),
+    ("tril", General(|op, x| triangle(x, op.integer(1, &["k"])?.unwrap_or(0), false))),
+    ("triu", General(|op, x| triangle(x, op.integer(1, &["k"])?.unwrap_or(0), true))),
+    ("band_part matrix_band_part", General(band)),
+    ("range", Several(range)),
+    ("sequence_mask", General(sequence_mask)),
     ("unstack unpack", Several(unstack)),
 ];
 
@@ -106,7 +122,8 @@ fn tile(op: &Operation, x: &Value) -> Result<Value> {
 }
 
 fn repeat(op: &Operation, x: &Value) -> Result<Value> {
-    let (Some(&[times @ (0..)]), (x, axis)) = (op.integers(1, &["repeats"])?.as_deref(), along(op, 2, x)?) else {
+    let (Some(&[times @ (0..)]), (x, axis)) = (op.integers(1, &["repeats"])?.as_deref(), flat_unless_given(op, x)?)
+    else {
         return Err(refusal("a count for each entry"));
     };
     x.repeat(axis, times as usize)
@@ -131,6 +148,63 @@ fn concatenate(op: &Operation) -> Result<Vec<Value>> {
     Ok(vec![Value::concat(&op.parts(1)?, op.integer(last, &["axis"])?.unwrap_or(0))?])
 }
 
+/// An operand with the axis that is given, or else as one axis.
+fn flat_unless_given(op: &Operation, x: &Value) -> Result<(Value, i64)> {
+    op.integer(2, &["axis"])?.map_or_else(|| Ok((x.reshape(0, &[Size::Known(-1)])?, 0)), |axis| Ok((x.clone(), axis)))
+}
+
+fn append(op: &Operation, x: &Value) -> Result<Value> {
+    let (y, is_flat) = (op.operand(1, &["x2"])?, op.peek("axis").is_none());
+    let (x, axis) = flat_unless_given(op, x)?;
+    Value::concat(&[x, if is_flat { y.reshape(0, &[Size::Known(-1)])? } else { y }], axis)
+}
+
+fn roll(op: &Operation, x: &Value) -> Result<Value> {
+    let (shifts, axes) =
+        (op.integers(1, &["shift"])?.unwrap_or_default(), op.integers(2, &["axis"])?.unwrap_or_default());
+    if shifts.len() != axes.len() {
+        return Err(refusal("no axis for each shift"));
+    }
+    shifts.into_iter().zip(axes).try_fold(x.clone(), |x, (shift, axis)| {
+        let own = x.axis(axis)?;
+        let cut = Some(Size::Computed(x.graph.integers(&[-shift]).zip("Mod", x.extents(own..own + 1))));
+        let parts = [x.slice(axis, [cut.clone(), None], 1)?, x.slice(axis, [None, cut], 1)?];
+        Ok(Value::concat(&parts, axis)?.with_shape(x.shape))
+    })
+}
+
+fn triangle(x: &Value, diagonal: i64, is_upper: bool) -> Result<Value> {
+    Ok(x.node("Trilu", &[&x.graph.integer(diagonal)], &[("upper", Setting::Int(is_upper.into()))]))
+}
+
+/// So many diagonals below the main one, and so many above. A negative number keeps all.
+fn band(op: &Operation, x: &Value) -> Result<Value> {
+    let [below, above] = [(1, "num_lower"), (2, "num_upper")].map(|(place, name)| op.integer(place, &[name]));
+    let x = below?.filter(|&count| count >= 0).map_or(Ok(x.clone()), |count| triangle(x, -count, true))?;
+    above?.filter(|&count| count >= 0).map_or(Ok(x.clone()), |count| triangle(&x, count, false))
+}
+
+/// One bound alone is the end.
+fn range(op: &Operation) -> Result<Vec<Value>> {
+    let [limit, delta] = [(1, "limit"), (2, "delta")]
+        .map(|(place, name)| op.get(place, &[name]).map(|field| op.value(&field)).transpose());
+    let (first, graph) = (op.first()?, op.call.graph());
+    let (start, limit) = limit?.map_or_else(|| (graph.integer(0), first.clone()), |limit| (first.clone(), limit));
+    let bounds = Value::stack(&[start, limit, delta?.unwrap_or_else(|| graph.integer(1))], 0)?;
+    let bounds = bounds.cast(op.element_type()?.unwrap_or(bounds.ty));
+    Ok(vec![
+        bounds.pick(0, 0)?.node("Range", &[&bounds.pick(0, 1)?, &bounds.pick(0, 2)?], &[]).with_shape(vec![Dim::Free]),
+    ])
+}
+
+fn sequence_mask(op: &Operation, lengths: &Value) -> Result<Value> {
+    let (lengths, graph) = (lengths.cast(Type::I64), op.call.graph());
+    let longest = || lengths.reduce("ReduceMax", &Vec::from_iter(0..lengths.rank()? as i64), false);
+    let steps = op.get(1, &["maxlen"]).map_or_else(longest, |steps| op.value(&steps))?.cast(Type::I64);
+    let places = graph.integer(0).node("Range", &[&steps, &graph.integer(1)], &[]).with_shape(vec![Dim::Free]);
+    Ok(places.compare("Less", lengths.expand_dims(-1)?).cast(op.element_type()?.unwrap_or(Type::Bool)))
+}
+
 fn count(parts: i64) -> Result<usize> {
     usize::try_from(parts)
         .ok()
@@ -141,6 +215,7 @@ fn count(parts: i64) -> Result<usize> {
 /// Keras 3 lists the places of the cuts, and TensorFlow the sizes of the parts. Its graph's node has the axis first.
 fn split(op: &Operation) -> Result<Vec<Value>> {
     let (x, axis, given) = match op.named(&["num_split"]) {
+        Some(_) if op.positional.len() == 3 => (op.first()?, op.integer(2, &["axis"])?, op.require(1, &["sizes"])?),
         Some(parts) => (op.operand(1, &["value"])?, op.integer(0, &["axis"])?, parts),
         None => {
             (op.first()?, op.integer(2, &["axis"])?, op.require(1, &["indices_or_sections", "num_or_size_splits"])?)

@@ -41,11 +41,13 @@ fn find(name: &str) -> Option<Form> {
     all.find(|(names, _)| names.split(' ').any(|known| known == name)).map(|&(_, form)| form)
 }
 
-pub(super) fn is_operation(layer: &LayerConfig) -> bool {
-    WRAPPERS.contains(&layer.class) || layer.is_operation && !layer.is_custom && !layer.is_model()
+/// Some layers look like operations in an `.h5` file. `is_layer` says whether one has this class.
+pub(super) fn is_operation(layer: &LayerConfig, is_layer: bool) -> bool {
+    let name = snake_case(layer.class);
+    WRAPPERS.contains(&layer.class) || layer.is_operation && !layer.is_custom && (!is_layer || find(&name).is_some())
 }
 
-/// Masks do not pass through an operation.
+/// A mask passes only through a cast that changes nothing, which gives the same tensor back.
 pub(super) fn apply(call: &Call) -> Result<Vec<Value>> {
     let config = call.config();
     let given =
@@ -58,11 +60,14 @@ pub(super) fn apply(call: &Call) -> Result<Vec<Value>> {
         Error::Unsupported { what, .. } => refusal(format_args!("operation {full} with {what}")),
         other => other,
     });
-    Ok(results?.into_iter().map(|result| result.with_mask(None)).collect())
+    Ok(results?
+        .into_iter()
+        .map(|result| if numeric::CASTS.split(' ').any(|cast| cast == name) { result } else { result.with_mask(None) })
+        .collect())
 }
 
 fn run(name: &str, operation: &Operation) -> Result<Vec<Value>> {
-    let second = || operation.operand(1, &["y", "x2", "b"]);
+    let second = || operation.operand(1, &["y", "x2", "b", "x"]);
     let Some(form) = find(name) else {
         let activated = activation::named(name, &operation.first()?, operation.call.version())?;
         return activated.map(|result| vec![result]).ok_or_else(|| refusal(""));

@@ -1,19 +1,24 @@
 //! Operations that compute.
 
+use std::f32::consts::PI;
+
 use super::Form::{Binary, General, Map, Reduce, Several, Unary, Zip};
 use super::{Operation, Table};
 use crate::Result;
 use crate::formats::keras::call::refusal;
 use crate::formats::keras::layers::activation::{softmax, with_alpha};
 use crate::formats::keras::layers::normalization::{FUZZ, to_unit_length, variance};
-use crate::formats::keras::literal::number;
+use crate::formats::keras::literal::{number, type_name};
 use crate::formats::keras::value::{Size, Value, contract};
 use crate::formats::keras::version::Version;
 use crate::graph::element::Type;
 use crate::graph::ir::Setting;
 
+pub(super) const CASTS: &str = "cast convert_to_tensor";
+
 pub(super) const OPERATIONS: Table = &[
-    ("add add_v2 bias_add", Zip("Add")),
+    ("add add_v2", Zip("Add")),
+    ("bias_add", General(add_bias)),
     ("subtract sub", Zip("Sub")),
     ("multiply mul", Zip("Mul")),
     ("power pow", Zip("Pow")),
@@ -42,7 +47,12 @@ pub(super) const OPERATIONS: Table = &[
     ("rsqrt", Unary(|x| x.map("Sqrt").map("Reciprocal"))),
     ("log2", Unary(|x| x.map("Log") * std::f32::consts::LOG2_E)),
     ("log10", Unary(|x| x.map("Log") * std::f32::consts::LOG10_E)),
-    ("log1p", Unary(log1p)),
+    ("log1p", Map("Log1p")),
+    ("expm1", Map("Expm1")),
+    ("arcsinh asinh", Map("Asinh")),
+    ("arccosh acosh", Map("Acosh")),
+    ("arctanh atanh", Map("Atanh")),
+    ("arctan2 atan2", Binary(angle)),
     ("isnan is_nan", Unary(|x| x.map("IsNaN").with_type(Type::Bool))),
     ("isinf is_inf", Unary(|x| x.map("IsInf").with_type(Type::Bool))),
     ("exp", Map("Exp")),
@@ -68,14 +78,15 @@ pub(super) const OPERATIONS: Table = &[
         General(|op, x| Ok(with_alpha(x, "LeakyRelu", op.number(&["alpha", "negative_slope"])?.unwrap_or(0.2)))),
     ),
     ("gelu", General(gelu)),
-    ("softmax", General(|op, x| softmax(x, &op.integers(1, &["axis"])?.unwrap_or_else(|| vec![-1])))),
-    ("log_softmax", General(|op, x| Ok(x.floats().node("LogSoftmax", &[], &[("axis", Setting::Int(axis(op, -1)?))])))),
+    ("softmax", General(|op, x| softmax(x, &softmax_axes(op, x)?))),
+    ("log_softmax", General(log_softmax)),
     ("clip clip_by_value", General(clip)),
     (
         "where where_v2 select_v2",
         General(|op, x| Ok(x.select(op.operand(1, &["x", "x1"])?, op.operand(2, &["y", "x2"])?))),
     ),
-    ("cast convert_to_tensor", General(|op, x| Ok(x.cast(op.element_type()?.unwrap_or(x.ty))))),
+    (CASTS, General(cast)),
+    ("nan_to_num", General(replace_non_finite)),
     ("sum reduce_sum", Reduce("ReduceSum")),
     ("mean reduce_mean", Reduce("ReduceMean")),
     ("max amax reduce_max", Reduce("ReduceMax")),
@@ -92,6 +103,12 @@ pub(super) const OPERATIONS: Table = &[
     ("argmin arg_min", General(|op, x| extreme(op, x, "ArgMin"))),
     ("cumsum", General(running_sum)),
     ("matmul mat_mul batch_mat_mul batch_mat_mul_v2", General(matmul)),
+    ("dot", General(dot)),
+    ("tensordot", General(tensordot)),
+    ("average", General(|op, x| reduce(op, &x.floats(), "ReduceMean"))),
+    ("moments", Several(moments)),
+    ("top_k top_kv2 top_k_v2", Several(top_k)),
+    ("diff", General(difference)),
     ("add_n", Several(|op| Ok(Vec::from_iter(op.parts(0)?.into_iter().reduce(|a, b| a + b))))),
     ("einsum", Several(einsum)),
 ];
@@ -100,11 +117,98 @@ fn square(x: &Value) -> Value {
     x * x
 }
 
-/// The second factor undoes the rounding of `1 + x`.
-fn log1p(x: &Value) -> Value {
-    let sum = x + 1.0;
-    let is_plain = sum.compare("Equal", 1.0) | sum.compare("Equal", f32::INFINITY);
-    is_plain.select(x, sum.map("Log") * (x / (&sum - 1.0)))
+fn cast(op: &Operation, x: &Value) -> Result<Value> {
+    let is_same = op.peek("dtype").is_none_or(|name| type_name(&name) == Some("float32")) && x.ty.is_float();
+    Ok(x.cast(op.element_type()?.unwrap_or(x.ty)).with_mask(x.mask.clone().filter(|_| is_same)))
+}
+
+fn replace_non_finite(op: &Operation, x: &Value) -> Result<Value> {
+    let (nan, high, low) = (op.number(&["nan"])?, op.number(&["posinf"])?, op.number(&["neginf"])?);
+    let bounded = x.compare("Equal", f32::NEG_INFINITY).select(low.unwrap_or(f32::MIN), x);
+    let bounded = x.compare("Equal", f32::INFINITY).select(high.unwrap_or(f32::MAX), bounded);
+    Ok(x.differs(x).select(nan.unwrap_or(0.0), bounded))
+}
+
+/// That of the point `(x, y)`. The reciprocal tells the two zeros apart.
+fn angle(y: &Value, x: &Value) -> Value {
+    let is_negative = |x: &Value| (x + x.map("Reciprocal")).compare("Less", 0.0);
+    let turn = is_negative(x).select(is_negative(y).select(-PI, PI), 0.0);
+    y.compare("Equal", 0.0).select(y, (y / x).map("Atan")) + turn
+}
+
+fn add_bias(op: &Operation, x: &Value) -> Result<Value> {
+    // A graph's node has the name of the format in Base64.
+    match op.named(&["data_format"]).map_or(Ok("NHWC"), |format| format.text())? {
+        "NHWC" | "N...C" | "TkhXQw==" => Ok(x + op.operand(1, &["bias"])?),
+        _ => Err(refusal("its channels first")),
+    }
+}
+
+/// Without an axis, Keras 3 takes all of them and TensorFlow the last.
+fn softmax_axes(op: &Operation, x: &Value) -> Result<Vec<i64>> {
+    if op.call.version().is_legacy() { Ok(vec![axis(op, -1)?]) } else { axes(op, x) }
+}
+
+fn log_softmax(op: &Operation, x: &Value) -> Result<Value> {
+    Ok(match &softmax_axes(op, x)?[..] {
+        &[axis] => x.floats().node("LogSoftmax", &[], &[("axis", Setting::Int(axis))]),
+        axes => x - x.floats().reduce("ReduceLogSumExp", axes, true)?,
+    })
+}
+
+fn moments(op: &Operation) -> Result<Vec<Value>> {
+    let x = op.first()?.floats();
+    let (axes, keeps_axes) = (axes(op, &x)?, keeps_axes(op)?);
+    Ok(vec![x.reduce("ReduceMean", &axes, keeps_axes)?, variance(&x, &axes, keeps_axes)?])
+}
+
+fn top_k(op: &Operation) -> Result<Vec<Value>> {
+    let (x, count) = (op.first()?, op.integer(1, &["k"])?.unwrap_or(1));
+    op.named(&["sorted", "is_stable"]);
+    let shape = x.part(-1, 0, count.max(0) as usize)?.shape;
+    let values = x.node("TopK", &[&x.graph.integers(&[count])], &[]).with_shape(shape.clone());
+    let indices = x.graph.builder().fresh();
+    x.graph.builder().last_node().outputs.push(indices);
+    Ok(vec![values, x.graph.value(indices, Type::I64, shape)])
+}
+
+fn difference(op: &Operation, x: &Value) -> Result<Value> {
+    let (times, axis) = (op.integer(usize::MAX, &["n"])?.unwrap_or(1), axis(op, -1)?);
+    if times > 64 {
+        return Err(refusal("so high an order"));
+    }
+    let [later, earlier] = [[Some(Size::Known(1)), None], [None, Some(Size::Known(-1))]];
+    (0..times).try_fold(x.clone(), |x, _| Ok(x.slice(axis, later.clone(), 1)? - x.slice(axis, earlier.clone(), 1)?))
+}
+
+/// The sums of the products along pairs of `axes`. The result has the other axes of both.
+fn sum_over(a: &Value, b: &Value, axes: [&[i64]; 2]) -> Result<Value> {
+    let mut terms = [('a'..='h').take(a.rank()?), ('i'..='p').take(b.rank()?)].map(Vec::from_iter);
+    for ((term, x), axes) in terms.iter_mut().zip([a, b]).zip(axes) {
+        for (&axis, letter) in axes.iter().zip('q'..='z') {
+            *term.get_mut(x.axis(axis)?).ok_or_else(|| refusal("over eight axes"))? = letter;
+        }
+    }
+    let kept = String::from_iter(terms.iter().flatten().filter(|&&letter| letter < 'q'));
+    let [left, right] = terms.map(String::from_iter);
+    contract(&format!("{left},{right}->{kept}"), &[a.clone(), b.clone()])
+}
+
+fn dot(op: &Operation, a: &Value) -> Result<Value> {
+    let b = op.operand(1, &["x2"])?;
+    match (a.rank()?, b.rank()?) {
+        (0, _) | (_, 0) => Ok(a * b),
+        (_, 1 | 2) => Ok(a.matmul(&b)),
+        _ => sum_over(a, &b, [&[-1], &[-2]]),
+    }
+}
+
+fn tensordot(op: &Operation, a: &Value) -> Result<Value> {
+    let (b, axes) = (op.operand(1, &["b", "x2"])?, op.integers(2, &["axes"])?.unwrap_or_else(|| vec![2]));
+    match axes[..] {
+        [count @ (0..=8)] => sum_over(a, &b, [&Vec::from_iter(-count..0), &Vec::from_iter(0..count)]),
+        _ => sum_over(a, &b, axes.split_at(axes.len() / 2).into()),
+    }
 }
 
 fn floor_divide(a: &Value, b: &Value) -> Value {

@@ -97,7 +97,11 @@ pub(super) fn apply(call: &Call) -> Result<Vec<Value>> {
     let sweep = Sweep {
         call,
         mask: mask.map(|mask| steps_of(&mask.flags)?.move_axis(time, 0)).transpose()?,
-        holds: !if is_bidirectional { gives_sequence } else { config.flag("zero_output_for_mask", false)? },
+        holds: !if is_bidirectional {
+            gives_sequence && !call.model.dialect.is_standalone
+        } else {
+            config.flag("zero_output_for_mask", false)?
+        },
         leading: if config.flag("unroll", false)? { Some(Leading::Zeros) } else { call.model.dialect.leading },
         is_stateful: config.flag("stateful", false)?,
     };
@@ -118,6 +122,16 @@ pub(super) fn apply(call: &Call) -> Result<Vec<Value>> {
     let mask = version.handed_on(x.mask.clone(), named).filter(|_| gives_sequence);
     let outputs = merge(outer, outputs)?.into_iter().map(|output| output.with_mask(mask.clone()));
     Ok(outputs.chain(passes.into_iter().filter(|_| gives_state).flat_map(|pass| pass.states)).collect())
+}
+
+/// A cell that is called as a layer, on one step and its states. It gives its output, and then the next states.
+pub(super) fn step(call: &Call) -> Result<Vec<Value>> {
+    let stacks = [cells_of(call.layer)?];
+    let sides = sides(call, &stacks, &call.weights.paths)?;
+    let sweep = Sweep { call, mask: None, holds: false, leading: None, is_stateful: false };
+    let x = call.input()?.floats().of_rank(2)?.expand_dims(0)?;
+    let Pass { sequence, states } = sweep.passes(&x, &sides, false, &call.inputs[1..])?.remove(0);
+    Ok([sequence.squeeze(0)?].into_iter().chain(states).collect())
 }
 
 /// A mask as two axes. One may have a last axis of size 1 besides.
