@@ -158,3 +158,15 @@ fn a_fixed_batch_is_not_taken_for_features_when_time_is_padded() {
         load(&Onnx::new("Pad", &["y"]).shaped_input("x", &[4, 7, 1]).raw("pads", 7, &[6], &pads).file()).unwrap();
     assert_eq!(model.stream(1).unwrap().input_size(), 1);
 }
+
+#[test]
+fn a_graph_that_treats_short_sequences_otherwise_is_refused() {
+    let size = Onnx::new("Size", &[]).result("count").shaped_input("x", &[1, 0, 1]).raw_default(
+        "few",
+        7,
+        &[],
+        &5_i64.to_le_bytes(),
+    );
+    let flag = size.node("Greater", &["count", "few"], "is_long").node("CastLike", &["is_long", "x"], "gain");
+    assert_refused(load(&flag.then("Mul", &["x", "gain"], "y").file()).unwrap().stream(1), &["depends on the length"]);
+}

@@ -18,6 +18,9 @@ const LENGTHS: [usize; 3] = [240, 7680, 161_280];
 /// The most lengths that are tried after one of those.
 const NEIGHBOURS: usize = 16;
 
+/// The fewest steps in which an axis can be told from a window or from a last step.
+const FEWEST_STEPS: usize = 2;
+
 /// Why a length leaves no step.
 pub(super) enum Failure {
     /// The model does not run on it.
@@ -64,6 +67,25 @@ fn differing_op(a: &OneStep, b: &OneStep) -> Option<Arc<str>> {
     difference(&a.flow, &b.flow).or_else(|| difference(&a.closing, &b.closing))
 }
 
+/// The label of the first op that computes something else. A short run may lay its values out otherwise, so copies and
+/// strides do not count.
+fn differing_arithmetic(a: &OneStep, b: &OneStep) -> Option<Arc<str>> {
+    fn computing(step: &OneStep) -> impl Iterator<Item = &Op> {
+        step.flow.ops.iter().chain(&step.closing.ops).filter(|op| !matches!(op.kind, Kind::Copy | Kind::Tap(_)))
+    }
+    let scalars = |op: &Op| {
+        let constants = op.reads.iter().filter(|view| view.is_constant()).map(Tensor::compact);
+        Vec::from_iter(constants.filter(|view| view.len() == 1).map(|view| view.permute(&[])))
+    };
+    let is_same = |a: &Op, b: &Op| {
+        let (own, other) = (scalars(a), scalars(b));
+        a.label == b.label && own.len() == other.len() && own.iter().zip(&other).all(|(a, b)| a.has_values_of(b))
+    };
+    let mut others = computing(b);
+    let found = computing(a).find(|own| !others.next().is_some_and(|other| is_same(own, other)));
+    found.or_else(|| others.next()).map(|op| op.label.clone())
+}
+
 fn varies(label: &str) -> Error {
     refusal(label, "depends on the length of the sequence")
 }
@@ -103,6 +125,12 @@ fn for_any_length(probe: Probe) -> Outcome<OneStep> {
                 Err(Failure::Length(_)) => {}
                 Err(refused) => return Err(refused),
             }
+        }
+        // A graph may branch on its length. Parts of a very short run vanish, so this is the shortest in which none can.
+        let short = (0..).map(|doublings| (FEWEST_STEPS * period) << doublings).take_while(|&short| short < length);
+        let mut short = short.filter_map(|short| probe(short).ok());
+        if let Some(short) = short.find(|short| short.lengths.iter().all(|&steps| steps >= FEWEST_STEPS)) {
+            differing_arithmetic(&steps[0], &short).map_or(Ok(()), |label| Err(varies(&label)))?;
         }
         return Ok(reconcile(steps)?);
     }
