@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from recurra.torch._convert.copying import duplicate
 from recurra.torch._convert.samples import Group, is_count, resized, size_of
 from recurra.torch._convert.subject import Inputs, Subject
 
@@ -40,7 +41,7 @@ def find_axes(subject: Subject) -> Axes:
                 trials = _companions(example, index, axis, taken)
                 groups += itertools.islice((group for group in trials if _takes(subject, group)), 1)
 
-    ignored = [group for group in groups if _ignores_more(subject, group)]
+    ignored = [group for group in groups if _ignores_more(subject, group) and not _reaches_a_layer(subject, group)]
     groups = [group for group in groups if group not in ignored]
     apart = [group for group in groups if _has_lengths(example, group) or _is_apart(subject, group)]
     # A module may mix frequencies too, or the entries of a cache, but only time is causal.
@@ -163,3 +164,17 @@ def _ignores_more(subject: Subject, group: Group) -> bool:
     outputs = zip(*([tensor for call in own or [] for tensor in list(call.values())[:count]] for own in results))
     alike = [(a.shape == usual.shape and torch.equal(a, b), a.is_floating_point()) for a, b, usual in outputs]
     return all(is_same for is_same, _ in alike) and any(is_float for _, is_float in alike)
+
+
+def _reaches_a_layer(subject: Subject, group: Group) -> bool:
+    """Whether a recurrent layer gets the whole axis, even if only the start of its output is used."""
+
+    def shapes(inputs: Inputs) -> list[object]:
+        module, seen = duplicate(subject.module), list[object]()
+        for own in module.modules():
+            if isinstance(own, nn.RNNBase):
+                own.register_forward_pre_hook(lambda _, given: seen.extend(x.data.shape for x in given[:1]))
+        subject.signature.call(module, inputs)
+        return seen
+
+    return shapes(subject.example) != shapes(resized(subject.example, group, larger(size_of(group, subject.example))))

@@ -1,13 +1,9 @@
 """What the exporter of TorchScript lacks for `GRUCell` and `RNNCell`, in ONNX's operators."""
 
-import contextlib
 import functools
-from collections.abc import Iterator
 from typing import Any
 
-import torch
-
-from recurra.torch._convert import projection
+from recurra.torch._convert.nodes import Rule
 
 
 def _product(g: Any, x: Any, weight: Any, bias: Any) -> Any:
@@ -40,13 +36,6 @@ def _contains(g: Any, values: Any, value: Any) -> Any:
     return functools.reduce(lambda a, b: g.op("Or", a, b), matches)
 
 
-@contextlib.contextmanager
-def with_cells(opset: int, has_projections: bool) -> Iterator[None]:
-    cells = {"gru_cell": _gru_cell, "rnn_tanh_cell": _plain_cell("Tanh"), "rnn_relu_cell": _plain_cell("Relu")}
-    cells |= {"lstm": projection.lstm} if has_projections else {}
-    exporter: Any = torch.onnx
-    with contextlib.ExitStack() as stack:
-        for name, cell in {**cells, "__contains_": _contains}.items():
-            exporter.register_custom_op_symbolic(f"aten::{name}", cell, opset)
-            stack.callback(exporter.unregister_custom_op_symbolic, f"aten::{name}", opset)
-        yield
+def rules() -> dict[str, Rule]:
+    plain = {"rnn_tanh_cell": _plain_cell("Tanh"), "rnn_relu_cell": _plain_cell("Relu")}
+    return {"gru_cell": _gru_cell, **plain, "__contains_": _contains}

@@ -11,7 +11,7 @@ import recurra
 from recurra.torch._convert.axes import first_outputs, is_close, larger, part
 from recurra.torch._convert.copying import duplicate
 from recurra.torch._convert.errors import ConversionError
-from recurra.torch._convert.samples import Group, is_count, resized, size_of
+from recurra.torch._convert.samples import Group, is_count, padded, resized, size_of
 from recurra.torch._convert.state import State
 from recurra.torch._convert.subject import Inputs, Outputs, Subject
 
@@ -44,6 +44,12 @@ def _trials(subject: Subject, inputs: Inputs, what: str, is_optional: bool = Fal
                 trials.append(Trial(what, series, expected, is_optional))
                 break
     return trials
+
+
+def trials_of_padding(subject: Subject, time: Group) -> list[Trial]:
+    inputs = padded(subject.example, time)
+    expected = None if all(map(torch.equal, inputs, subject.example)) else subject.attempt([inputs])
+    return [Trial("tokens that end in padding", [inputs], expected, is_optional=True)] if expected else []
 
 
 def trials_of_size(subject: Subject, group: Group, size: int) -> list[Trial]:

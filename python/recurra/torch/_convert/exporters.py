@@ -15,10 +15,11 @@ from torch import Tensor, nn
 
 from recurra.torch._convert import projection
 from recurra.torch._convert.axes import larger
-from recurra.torch._convert.cells import with_cells
 from recurra.torch._convert.copying import duplicate
 from recurra.torch._convert.errors import ConversionError
+from recurra.torch._convert.rules import with_rules
 from recurra.torch._convert.samples import Group, resized, size_of
+from recurra.torch._convert.script import simplify
 from recurra.torch._convert.stacks import StacksAsOperators
 from recurra.torch._convert.state import State, owner
 from recurra.torch._convert.subject import Subject
@@ -104,6 +105,7 @@ def _export_script(subject: Subject, groups: Sequence[Group]) -> Capture:
     function = _Function(subject, module, outer, lambda: watching(module, replays=False))
     tensors = (*subject.example, *(state.read(module).clone() for state in outer))
     traced = torch.jit.trace(function, tensors, check_trace=False)  # type: ignore[no-untyped-call]
+    simplify(traced.graph)
     if _reads_values(subject):
         _check_writes(traced, subject.states)
     count, guards = len(subject.output_names) + len(outer), len(function.guards)
@@ -155,7 +157,7 @@ def _to_onnx(module: nn.Module, subject: Subject, states: list[State], groups: S
     }
     file: Any = io.BytesIO()
     has_projections = any("weight_hr" in name for name, _ in subject.module.named_parameters())
-    with _quiet(), with_cells(_OPSET, has_projections):
+    with _quiet(), with_rules(_OPSET, has_projections):
         torch.onnx.export(
             module, tensors, file, dynamo=False, opset_version=_OPSET, input_names=names, dynamic_axes=axes
         )

@@ -32,6 +32,15 @@ def is_count(tensor: Tensor) -> bool:
     return tensor.dim() <= 1 and tensor.numel() > 0 and not tensor.is_floating_point() and tensor.dtype != torch.bool
 
 
+def padded(inputs: Sequence[Tensor], time: Group) -> list[Tensor]:
+    """Tokens and masks end in a zero, the usual padding. A module may count its lengths from them."""
+    result = list(inputs)
+    for index, axis in time:
+        if not inputs[index].is_floating_point() and inputs[index].size(axis) > 1:
+            result[index] = inputs[index].index_fill(axis, torch.tensor(inputs[index].size(axis) - 1), 0)
+    return result
+
+
 class Sampler:
     """It has a generator of its own, so that a conversion always makes the same checks."""
 

@@ -22,6 +22,7 @@ class Search:
         self.axes = find_axes(subject)
         self.wanted = self.axes.groups
         self.on_example = check.trials_of_example(subject)
+        self.on_example += check.trials_of_padding(subject, self.axes.time or ())
         self.on_axis = {group: check.trials_of_axis(subject, group) for group in self.wanted}
 
     def run(self) -> recurra.Model:

@@ -10,7 +10,7 @@ import functools
 import linecache
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -39,7 +39,10 @@ class Watcher(TorchFunctionMode):
         name, keywords = getattr(function, "__name__", ""), keywords or {}
         if name in _READS or name in _COMPARISONS or name == "__len__":
             caller = _caller()
-            if not _only_raises(caller.f_code.co_filename, caller.f_lineno):
+            if name == "tolist" and _only_packs(caller):
+                # It takes a tensor too, which a trace follows.
+                return arguments[0]
+            if not _only_raises(caller):
                 line = f"line {caller.f_lineno} of {os.path.basename(caller.f_code.co_filename)}"
                 read = [arguments[0].size(0)] if name == "__len__" else arguments[:2]
                 for tensor in read:
@@ -47,8 +50,6 @@ class Watcher(TorchFunctionMode):
                         self.guard(tensor != 0 if name == "__bool__" else tensor, line)
         elif getattr(function, "__self__", None) is Tensor.data:
             return arguments[0].detach() if name == "__get__" else arguments[0].copy_(arguments[1])
-        elif name == "_pad_packed_sequence":
-            return _padded(function, _caller().f_locals.get("total_length"), *arguments)
         return function(*arguments, **keywords)
 
     def guard(self, tensor: Tensor, line: str) -> None:
@@ -64,33 +65,47 @@ def _caller() -> FrameType:
     return frame
 
 
+def _source(frame: FrameType) -> str:
+    return "".join(linecache.getlines(frame.f_code.co_filename))
+
+
+def _nodes(source: str) -> list[ast.AST]:
+    try:
+        return list(ast.walk(ast.parse(source)))
+    except SyntaxError:
+        return []
+
+
+def _lines(nodes: Iterable[ast.stmt | ast.expr]) -> set[int]:
+    return {line for node in nodes for line in range(node.lineno, (node.end_lineno or node.lineno) + 1)}
+
+
 @functools.lru_cache(maxsize=16)
 def _checks(source: str) -> set[int]:
     """The lines of assertions, and of the conditions that only lead to an error."""
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except SyntaxError:
-        return set()
+    nodes = _nodes(source)
     tests: list[ast.Assert | ast.expr] = [node for node in nodes if isinstance(node, ast.Assert)]
     tests += [node.test for node in nodes if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise)]
-    return {line for test in tests for line in range(test.lineno, (test.end_lineno or test.lineno) + 1)}
+    return _lines(tests)
 
 
-def _only_raises(file: str, line: int) -> bool:
-    return line in _checks("".join(linecache.getlines(file)))
+def _only_raises(caller: FrameType) -> bool:
+    # A layer reads the batch size of a packed sequence only to check the shape of its state.
+    return caller.f_code is nn.RNNBase.get_expected_hidden_size.__code__ or caller.f_lineno in _checks(_source(caller))
 
 
-def _padded(
-    pad: Callable[..., Any], total: Any, data: Tensor, sizes: Tensor, batch_first: bool, value: float, steps: Any
-) -> tuple[Tensor, Tensor]:
-    """The exporter pads with zeros to the input's length. PyTorch pads with a value, to the longest row or a total."""
-    x, lengths = pad(data, sizes, batch_first, 0.0, steps)
-    x, lengths = x.transpose(0, 1) if batch_first else x, lengths.to(torch.int64)
-    x = x[: lengths.max()] if total is None else torch.cat([x, x.new_zeros(total, *x.shape[1:])])[:total]
-    if value != 0:
-        is_padding = torch.arange(x.size(0)).unsqueeze(1) >= lengths
-        x = x.masked_fill(is_padding.reshape(*is_padding.shape, *[1] * (x.dim() - 2)), value)
-    return x.transpose(0, 1) if batch_first else x, lengths
+@functools.lru_cache(maxsize=16)
+def _packing_lines(source: str) -> set[int]:
+    """The lines on which each `tolist()` is an argument of `pack_padded_sequence`."""
+    calls = [node for node in _nodes(source) if isinstance(node, ast.Call)]
+    packs = [call for call in calls if ast.unparse(call.func).split(".")[-1] == "pack_padded_sequence"]
+    given = {own for call in packs for own in [*call.args, *(keyword.value for keyword in call.keywords)]}
+    lists = {call for call in calls if isinstance(call.func, ast.Attribute) and call.func.attr == "tolist"}
+    return _lines(lists & given) - _lines(lists - given)
+
+
+def _only_packs(caller: FrameType) -> bool:
+    return caller.f_lineno in _packing_lines(_source(caller))
 
 
 class ReadFinder(TorchDispatchMode):
