@@ -33,7 +33,7 @@ fn changed_bytes_cause_no_panic() {
     let mut rng = fastrand::Rng::with_seed(1);
     for file in files() {
         let mut refused = 0;
-        for _ in 0..3000 {
+        for _ in 0..times(1000) {
             let (mut changed, digit) = (file.clone(), rng.u8(b'0'..=b'9'));
             changed[rng.usize(..file.len())] = if rng.bool() { rng.u8(..) } else { digit };
             let Ok(mut stream) = load(&changed).and_then(|model| model.stream(1)) else {
@@ -42,7 +42,7 @@ fn changed_bytes_cause_no_panic() {
             };
             stream.process(&vec![0.5; stream.input_size()], &mut vec![0.0; stream.output_size()]).unwrap();
         }
-        assert!((1..3000).contains(&refused));
+        assert!((1..times(1000)).contains(&refused));
     }
 }
 
@@ -50,7 +50,17 @@ fn changed_bytes_cause_no_panic() {
 fn survives(file: &[u8], case: &cases::Case) -> bool {
     let Ok(model) = load(file) else { return false };
     let _ = (model.layers(), model.unsupported(), model.stream(1), model.to_bytes());
-    case.runs.first().is_some_and(|run| model.session(1).run(&run.inputs()).is_ok())
+    runs(&model, case)
+}
+
+/// A changed loop may be sound, and take millions of turns.
+fn runs(model: &Model, case: &cases::Case) -> bool {
+    case.runs.first().is_some_and(|run| model.session(1).with_interrupt(|| true).run(&run.inputs()).is_ok())
+}
+
+/// `.ci/release` asks for more.
+fn times(rounds: usize) -> usize {
+    rounds * std::env::var("RECURRA_TEST_DAMAGE").map_or(1, |factor| factor.parse().unwrap())
 }
 
 /// Small numbers are the likeliest to give a file that still parses. The upper bytes of a small integer are left, as
@@ -66,24 +76,24 @@ fn changed(file: &[u8], from: usize, rng: &mut fastrand::Rng) -> Vec<u8> {
 fn changed_graphs_and_checkpoints_cause_no_panic() {
     let mut rng = fastrand::Rng::with_seed(3);
     let archives = [
-        (graphs::OPERATORS, 20),
-        (graphs::EXPORTED, 100),
-        (layers::LAYERS, 20),
-        (spectra::SPECTRA, 20),
-        (composite::COMPOSITE, 20),
-        (checkpoints::CHECKPOINTS, 200),
-        (checkpoints::MODULES, 30),
-        (checkpoints::QUANTIZED, 20),
-        (keras::VERSIONS[0], 20),
-        (loops::LOOPS, 10),
-        (tflite::OPERATORS, 10),
-        (tflite::MODELS, 5),
+        (graphs::OPERATORS, 4),
+        (graphs::EXPORTED, 20),
+        (layers::LAYERS, 4),
+        (spectra::SPECTRA, 4),
+        (composite::COMPOSITE, 4),
+        (checkpoints::CHECKPOINTS, 40),
+        (checkpoints::MODULES, 6),
+        (checkpoints::QUANTIZED, 4),
+        (keras::VERSIONS[0], 4),
+        (loops::LOOPS, 2),
+        (tflite::OPERATORS, 2),
+        (tflite::MODELS, 1),
     ];
     for (archive, rounds) in archives {
         let mut outcomes = [0; 2];
         for case in cases::read(archive).values() {
             let stored = load(&case.file).and_then(|model| model.to_bytes());
-            for _ in 0..rounds {
+            for _ in 0..times(rounds) {
                 outcomes[usize::from(survives(&changed(&case.file, 0, &mut rng), case))] += 1;
                 if let Ok(stored) = &stored {
                     survives(&packed::resealed(changed(stored, packed::HEADER, &mut rng)), case);
@@ -111,9 +121,11 @@ fn changed_keras_configurations_cause_no_panic() {
     let odd =
         json!([null, true, false, -3, -1, 0, 1, 2, 7, 0.5, "same", "channels_first", [], [1], [2, 1], [[0, 1]], {}]);
     for case in keras_layers::all().values().filter(|case| case.file.starts_with(b"PK")) {
-        for _ in 0..4 {
+        for _ in 0..times(2) {
             let file = keras::with_config(&case.file, |text| {
-                let (mut config, mut all) = (serde_json::from_str::<Value>(text).unwrap(), Vec::new());
+                // Python writes infinities in a way that is no JSON.
+                let text = text.replace("Infinity", "1e38").replace("NaN", "0");
+                let (mut config, mut all) = (serde_json::from_str::<Value>(&text).unwrap(), Vec::new());
                 places(&config, "", &mut all);
                 let other = if rng.u8(..4) == 0 {
                     config.pointer(rng.choice(&all).unwrap())
@@ -124,8 +136,7 @@ fn changed_keras_configurations_cause_no_panic() {
                 *config.pointer_mut(rng.choice(&all).unwrap()).unwrap() = other;
                 config.to_string()
             });
-            outcomes
-                [usize::from(load(&file).is_ok_and(|model| model.session(1).run(&case.runs[0].inputs()).is_ok()))] += 1;
+            outcomes[usize::from(load(&file).is_ok_and(|model| runs(&model, case)))] += 1;
         }
     }
     assert!(!outcomes.contains(&0), "{outcomes:?}");
