@@ -13,7 +13,7 @@ ORDERS = {
     "kernels": "arithmetic memory simd threads gemm pack ops gates layer forward backward conformance",
     "recurra": "error spec weights batch workspace schedule driver run train paddle backend",
     "model": "text error array limits options encoding file framing layer_info port sequence inputs recurrent graph network"
-    " formats model calibration stream session",
+    " formats model calibration stream session tuning",
     "gpu": "error device array equations geometry kernel layer options workspace context driver forward tuning"
     " offload lstm_stages",
 }

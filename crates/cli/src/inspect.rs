@@ -69,7 +69,7 @@ fn list_stacks(args: &Args, prefixes: &[String]) -> Result<()> {
 /// `needs` says what must be stated before the model runs.
 fn summary(model: &Model, needs: &[String]) -> Vec<String> {
     let mut lines = vec![format!("format: {}", model.format()), format!("parameters: {}", parameters(model))];
-    lines.push(format!("type: {}", model.precision()));
+    lines.push(format!("type: {}", model.dtype()));
     lines.extend(model.sample_rate().map(|rate| format!("sample rate: {rate} Hz")));
     lines.extend(model.framing().map(|framing| format!("frames: {}", frames::describe(framing))));
     lines.extend(section("inputs", model.inputs()));
@@ -99,7 +99,7 @@ fn model_json(model: &Model, needs: &[String]) -> Value {
     json!({
         "format": model.format(),
         "parameters": parameters(model),
-        "dtype": model.precision().name(),
+        "dtype": model.dtype(),
         "sample_rate": model.sample_rate(),
         "frames": model.framing().map(framing_json),
         "inputs": Value::from_iter(model.inputs().iter().map(port_json)),

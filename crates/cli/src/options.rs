@@ -18,16 +18,21 @@ pub struct DataType {
     dtype: Option<String>,
 }
 
-/// The one type that has scales, which only `pack` can derive.
+/// The types that only `pack` can derive, from a sample: one that has scales, and one for each layer.
 const STATIC_INT8: &str = "static-int8";
+const AUTO: &str = "auto";
 
 fn dtype_parser() -> PossibleValuesParser {
-    PossibleValuesParser::new(Precision::PLAIN.iter().map(Precision::name).chain([STATIC_INT8]))
+    PossibleValuesParser::new(Precision::PLAIN.iter().map(Precision::name).chain([STATIC_INT8, AUTO]))
 }
 
 impl DataType {
     pub fn is_given(&self) -> bool {
         self.dtype.is_some()
+    }
+
+    pub fn is_auto(&self) -> bool {
+        self.dtype.as_deref() == Some(AUTO)
     }
 
     /// Whether the type that was asked for has to be calibrated for `model`.
@@ -42,13 +47,17 @@ impl DataType {
             name != STATIC_INT8,
             "--dtype {name} needs scales; only `recurra pack` derives them, from a model and its --input"
         );
+        ensure!(
+            name != AUTO,
+            "--dtype {name} needs a sample; only `recurra pack` chooses types, by --input and --max-error"
+        );
         Ok(name.parse()?)
     }
 
     /// `model` in the type that was asked for.
     pub fn convert(&self, model: &Model) -> Result<Model> {
         match &self.dtype {
-            Some(name) if name != model.precision().name() => {
+            Some(name) if name != model.dtype() => {
                 model.with_precision(&self.precision()?).with_context(|| format!("cannot use --dtype {name}"))
             }
             _ => Ok(model.clone()),

@@ -13,7 +13,7 @@
 //! | `threads` | The thread pool, and even partitions of work |
 //! | `gemm` | Matrix products: the packed layout, the ways to multiply, and the micro-kernels |
 //! | `pack` | Weights on their way into and out of the packed layout |
-//! | `ops` | Dense layers, pointwise functions, reductions and stencils, for graphs |
+//! | `ops` | Dense layers, convolutions, pointwise functions, reductions and stencils, for graphs |
 //! | `gates` | The cells' equations as vector kernels |
 //! | `layer` | One direction of one layer, with its packed weights and its kernels |
 //! | `forward` | The loop over time |
@@ -56,9 +56,12 @@ pub use memory::strided::row_stride;
 pub use ops::dense::{DenseKernel, PackedDense};
 pub use ops::fold::{ColumnFold, Reduction};
 pub use ops::instruction::{Function, Instruction, Operand, Origin};
+pub use ops::integer::{Coding, IntegerDense};
 pub use ops::pointwise::{Binary, Map, Unary, activate};
+pub use ops::product::Windows;
 pub use ops::program::TileProgram;
 pub use ops::stencil::{Stencil, Taps};
+pub use ops::winograd::{TileTransform, Winograd};
 pub use pack::stored::BrokenRule;
 pub use simd::float_mode::flushing;
 pub use simd::isa::{Isa, Target};

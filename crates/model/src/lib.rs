@@ -59,6 +59,10 @@ mod stream;
 
 mod session;
 
+// WebAssembly has no clock.
+#[cfg(not(target_family = "wasm"))]
+mod tuning;
+
 pub use array::view::ArrayView;
 pub use array::{Array, ElementType};
 #[doc(hidden)] // for the front ends
@@ -67,6 +71,7 @@ pub use error::{Error, Result};
 #[doc(hidden)]
 pub use file::{draft_beside, spare};
 pub use framing::Framing;
+pub use graph::kernel::StepProfile;
 pub use layer_info::LayerInfo;
 pub use model::Model;
 pub use options::LoadOptions;
@@ -78,3 +83,5 @@ pub use session::Session;
 pub use stream::{ModelStream, StreamState};
 #[doc(hidden)] // for the front ends
 pub use text::Printable;
+#[cfg(not(target_family = "wasm"))]
+pub use tuning::{LayerType, Tuning};

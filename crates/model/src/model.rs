@@ -72,7 +72,7 @@ impl Model {
         Question::ask(&questions)?;
         match &options.dtype {
             Some(Dtype::Given(precision)) => model.with_precision(precision),
-            Some(Dtype::Named(name)) if name != model.precision().name() => model.with_precision(&name.parse()?),
+            Some(Dtype::Named(name)) if name != model.dtype() => model.with_precision(&name.parse()?),
             _ => Ok(model),
         }
     }
@@ -163,15 +163,28 @@ impl Model {
     ///
     /// A model that is in another precision than `f32` already is refused, as its weights were rounded.
     pub fn with_precision(&self, precision: &Precision) -> Result<Self> {
-        let (own, loaded) = (self.precision(), &self.shared.loaded);
-        if own == precision {
+        let loaded = &self.shared.loaded;
+        if self.precision() == precision && !loaded.is_mixed {
             return Ok(self.clone());
         }
-        if *own != Precision::F32 {
-            let reason = "its weights are rounded already, so start from the original file";
-            return Err(Error::unsupported(format_args!("converting a model from {own} to {precision}"), reason));
-        }
+        self.expect_unrounded(precision.name())?;
         Ok(self.with_loaded(Loaded { network: Arc::new(loaded.network.with_precision(precision)?), ..loaded.clone() }))
+    }
+
+    /// Fails unless it is in `f32`, as it is about to be converted to the type of this `name`.
+    pub(crate) fn expect_unrounded(&self, name: &str) -> Result<()> {
+        let (own, reason) = (self.dtype(), "its weights are rounded already, so start from the original file");
+        if own == "f32" {
+            Ok(())
+        } else {
+            Err(Error::unsupported(format_args!("converting a model from {own} to {name}"), reason))
+        }
+    }
+
+    /// The same model with a `network` whose layers each have a type of their own.
+    #[cfg(not(target_family = "wasm"))]
+    pub(crate) fn mixed(&self, network: Network) -> Self {
+        self.with_loaded(Loaded { network: Arc::new(network), is_mixed: true, ..self.shared.loaded.clone() })
     }
 
     /// The same model, whose sessions and streams offer their recurrent layers to `accelerator`. All else runs on the
@@ -185,7 +198,13 @@ impl Model {
         &self.shared.loaded.network
     }
 
-    /// The precision of its recurrent layers.
+    /// The name of its [precision](Model::precision), or `mixed` if each layer was given a type of its own.
+    pub fn dtype(&self) -> &'static str {
+        if self.shared.loaded.is_mixed { "mixed" } else { self.precision().name() }
+    }
+
+    /// The precision of its recurrent layers. In a [mixed](Model::dtype) model, each of its [layers](Model::layers) names
+    /// its own, and this is only that of the cells in its loops.
     pub fn precision(&self) -> &Precision {
         &self.network().prepared.precision
     }

@@ -252,7 +252,7 @@ impl Model {
     /// The type of its weights, such as "f32".
     #[getter]
     fn dtype(&self) -> &str {
-        self.model.precision().name()
+        self.model.dtype()
     }
 
     /// The rate that it runs at, in hertz, if its file says so or its format has a usual one.

@@ -238,6 +238,7 @@ fn measure_with<Data: BenchElement, CellState: BenchElement>(
         timing,
         flops: args.flops(),
         kernels: (0..args.layers).filter_map(|layer| rnn.kernel(layer)).collect(),
+        profile: None,
     })
 }
 

@@ -1,13 +1,14 @@
 //! `recurra bench`: times a model, or a stack of cells with random weights.
 
 mod cell;
+mod model;
+mod profile;
 #[cfg(feature = "gpu")]
 mod resident;
 mod single_step;
 mod timer;
 
 use std::collections::HashSet;
-use std::hint::black_box;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use anyhow::Result;
 use clap::ArgGroup;
 use serde_json::json;
 
+use self::profile::Profile;
 use self::timer::Timing;
 use crate::device::{self, Device};
 use crate::loading::{Loading, MODEL_HELP};
@@ -28,6 +30,7 @@ recurra bench <MODEL> --input <FILE>... [OPTIONS]
 const EXAMPLES: &str = "\
 Examples:
   recurra bench amp.nam --input dry.wav
+  recurra bench ocr.onnx --input page.npy --profile
   recurra bench --cell lstm --input-size 1 --hidden-size 16 --steps 64
   recurra bench --cell gru-lbr --input-size 256 --hidden-size 256 --batch 32 --steps 100 --json
   recurra bench --cell lstm --input-size 32 --hidden-size 128 --batch 64 --steps 365 --train";
@@ -50,6 +53,10 @@ pub struct Args {
     /// Use at most N threads
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = options::count)]
     threads: usize,
+
+    /// Also list each step's time, share and speed, by the model's own node names
+    #[arg(long, requires = "model")]
+    profile: bool,
 
     /// Print one JSON object
     #[arg(long)]
@@ -78,6 +85,7 @@ struct Measurement {
     flops: f64,
     /// The kernel of each layer that has one.
     kernels: Vec<String>,
+    profile: Option<Profile>,
 }
 
 pub fn execute(args: &Args) -> Result<()> {
@@ -97,15 +105,15 @@ pub fn execute(args: &Args) -> Result<()> {
 
 fn measure_model(path: &Path, args: &Args, threads: usize, device: &Device) -> Result<Measurement> {
     let model = args.dtype.convert(&args.loading.open(path, &args.dtype)?)?.with_accelerator(device.accelerator());
-    let arrays = inputs::read(&args.data, &model)?;
-    let inputs = inputs::borrow(&arrays);
-    let mut session = model.session(threads);
-    let timing = timer::measure(args.seconds, || session.run(black_box(&inputs)).map(drop))?;
-    let kernels = model.layers().iter().filter_map(|layer| layer.kernel().map(str::to_owned)).collect();
-    Ok(Measurement { timing, flops: session.flops() as f64, kernels })
+    let inputs = model::Inputs::new(&inputs::read(&args.data, &model)?);
+    model::measure(&model, inputs, threads, args.seconds, args.profile)
 }
 
-fn report(Measurement { timing, flops, mut kernels }: Measurement, threads: usize, as_json: bool) -> Result<()> {
+fn report(
+    Measurement { timing, flops, mut kernels, profile }: Measurement,
+    threads: usize,
+    as_json: bool,
+) -> Result<()> {
     let Timing { median_us, min_us, max_us, calls } = timing;
     let gflops = flops / median_us / 1e3;
     let mut seen = HashSet::new();
@@ -113,7 +121,7 @@ fn report(Measurement { timing, flops, mut kernels }: Measurement, threads: usiz
     // A model whose weights are inputs has no kernel until it is called.
     let kernel = if kernels.is_empty() { "chosen at each call".to_owned() } else { kernels.join(" + ") };
     if as_json {
-        return terminal::print_json(&json!({
+        let mut report = json!({
             "median_us": median_us,
             "min_us": min_us,
             "max_us": max_us,
@@ -121,12 +129,15 @@ fn report(Measurement { timing, flops, mut kernels }: Measurement, threads: usiz
             "gflops": gflops,
             "kernel": kernel,
             "threads": threads,
-        }));
+        });
+        profile.into_iter().for_each(|profile| report["profile"] = profile.to_json());
+        return terminal::print_json(&report);
     }
-    terminal::print([
+    let lines = [
         format!("median:  {median_us:.3} us a call ({min_us:.3} to {max_us:.3}, over {calls} calls)"),
         format!("speed:   {gflops:.1} GFLOP/s"),
         format!("kernel:  {kernel}"),
         format!("threads: at most {threads}"),
-    ])
+    ];
+    terminal::print(lines.into_iter().chain(profile.iter().flat_map(Profile::lines)))
 }

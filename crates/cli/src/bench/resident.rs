@@ -46,5 +46,5 @@ pub fn measure(args: &Args, precision: Precision, device: &Device, duration: Dur
         }
         call.run(&mut workspace).and_then(|()| gpu.wait())
     })?;
-    Ok(Measurement { timing, flops: args.flops(), kernels: vec![kernel] })
+    Ok(Measurement { timing, flops: args.flops(), kernels: vec![kernel], profile: None })
 }

@@ -32,5 +32,5 @@ pub fn measure(cell: Cell, [rows, inputs, hidden]: [usize; 3], duration: Duratio
         step.run(rows, black_box(&given), black_box(outputs), &mut workspace)
     })?;
     let flops = 2.0 * rows as f64 * width as f64 * (inputs + hidden) as f64;
-    Ok(Measurement { timing, flops, kernels: vec![format!("{} f32 unpacked", recurra::default_isa()?)] })
+    Ok(Measurement { timing, flops, kernels: vec![format!("{} f32 unpacked", recurra::default_isa()?)], profile: None })
 }

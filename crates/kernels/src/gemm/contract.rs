@@ -55,6 +55,8 @@ pub(crate) struct GemmKernels {
     /// The most words of a panel that many rows pass over before they move on, so that those stay in the L1 cache.
     /// It is at least the widest panel's words from one [pause](TermLayout::pause_step) to the next.
     pub(crate) slice: usize,
+    /// Whether the codes of an integer operand run from -128 to 127, and not from 0 to 255.
+    pub(crate) is_signed: bool,
     pub(crate) mode: ThreadMode,
     /// For a few rows and for more, if the layout [encodes](TermLayout::encodes).
     pub(crate) encoders: Option<[EntryPoint<EncodeArgs>; 2]>,

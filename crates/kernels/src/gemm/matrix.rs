@@ -92,6 +92,10 @@ pub(crate) struct Matrix {
     pub(crate) height: usize,
     /// Words of weights that a vector of columns has for each word of the operand.
     pub(crate) pace: usize,
+    /// The words of each sum that come before those, if it is a [part](Matrix::part).
+    pub(crate) skipped: usize,
+    /// Whether integer sums become `f32`, or are left as they are.
+    pub(crate) finishes: bool,
     pub(crate) offset: usize,
     gradient_offset: usize,
 }
@@ -107,6 +111,8 @@ impl Matrix {
             words: layout.words(depth),
             height: layout.height(depth),
             pace: layout.group_words(columns.lanes) / layout.parts(),
+            skipped: 0,
+            finishes: true,
             offset: offsets.packed,
             gradient_offset: offsets.gradient,
         };
@@ -119,6 +125,18 @@ impl Matrix {
     pub(crate) fn gradient(&self, target: Target) -> Self {
         let mut offsets = Offsets { packed: self.gradient_offset, gradient: self.gradient_offset };
         Self::place(gemm_kernels(target, Arithmetic::F32), self.columns, self.depth, &mut offsets)
+    }
+
+    /// The same matrix with only some `words` of each sum, which start and end where a sum may be paused.
+    #[inline(always)]
+    pub(crate) fn part(&self, words: Range<usize>) -> Self {
+        Self { skipped: words.start, words: words.len(), ..*self }
+    }
+
+    /// Whether the two have the same sizes and kernels.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        let key = |own: &Self| (own.depth, own.columns.units, own.columns.lanes, own.kernels.layout.name);
+        key(self) == key(other) && self.kernels.is_signed == other.kernels.is_signed
     }
 
     /// Its words, padding included.

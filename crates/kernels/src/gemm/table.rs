@@ -21,6 +21,7 @@ pub(crate) const fn vector_kernels<S: Scheme>() -> GemmKernels {
         panel: S::Vector::PANEL,
         layout: S::LAYOUT,
         slice: SLICE,
+        is_signed: S::SIGNED,
         mode: ThreadMode::VECTORS,
         encoders: encoders::<S>(),
         by_width: [by_rows::<S, 1>(), by_rows::<S, 2>(), by_rows::<S, 3>(), by_rows::<S, 4>()],

@@ -22,7 +22,7 @@ pub(crate) struct Gemm {
     pub(crate) c: Strided,
     /// At least one.
     pub(crate) rows: usize,
-    /// Whether the sums start from `c`, and not from the bias. Integer sums cannot.
+    /// Whether the sums start from `c`, and not from the bias. Integer sums can, only if they were left unfinished.
     pub(crate) resume: bool,
     /// Whether to start with the last panels, because they were used last and are still cached. It changes no result.
     pub(crate) backwards: bool,
@@ -54,7 +54,7 @@ struct Panels {
     kernels: TileTable,
     /// One row for each panel, starting after its header.
     b: Strided,
-    /// Words in a header.
+    /// Words from the start of a header to that of `b`.
     header: usize,
     count: usize,
     /// Columns across a panel.
@@ -65,6 +65,7 @@ struct Panels {
     /// Words of a panel for each word of the operand, and in a slice.
     pace: usize,
     slice: usize,
+    finishes: bool,
 }
 
 impl Gemm {
@@ -106,11 +107,11 @@ impl Gemm {
         blocks: Range<usize>,
         mut visit: impl CallVisitor,
     ) {
-        let Matrix { ref columns, kernels, words: depth, height, pace, offset, .. } = *matrix;
+        let Matrix { ref columns, kernels, words: depth, height, pace, skipped, finishes, offset, .. } = *matrix;
         let (lanes, step, slice) = (columns.lanes, kernels.layout.pause_step(), kernels.slice);
         let mut over = |done: usize, width: usize, count: usize| {
             let (run, first_column) = (width * lanes, columns.span(blocks.start) + done);
-            let header = PanelHeader::rows(kernels.layout) * run;
+            let header = PanelHeader::rows(kernels.layout) * run + skipped * width * pace;
             let b = Strided::reading(packed, height * run).at(0, offset + first_column * height + header);
             let panels = Panels {
                 kernels: kernels.for_width(width),
@@ -122,6 +123,7 @@ impl Gemm {
                 step,
                 pace: width * pace,
                 slice,
+                finishes,
             };
             let product = Self { c: self.c.at(0, done), ..self };
             match tiling {
@@ -142,21 +144,20 @@ impl Gemm {
 
     #[inline(always)]
     fn across_panels(self, panels: &Panels, visit: &mut impl CallVisitor) {
-        let Panels { kernels, b, header, count, run, depth, pace, .. } = *panels;
+        let Panels { kernels, b, header, count, run, depth, pace, finishes: finish, .. } = *panels;
         let max_panels = kernels.max_panels(self.rows);
         // A tile of one panel prefetches on into the next, so that is where it must go.
         for share in Partition::new(count, max_panels).in_turn(self.backwards && max_panels > 1) {
             let (b, c) = (b.at(share.start, 0), self.c.at(0, share.start * run));
             let ahead = Strided { stride: pace, ..b.at(0, PREFETCH_WORDS * pace) };
             let header = b.start.wrapping_sub(header);
-            let args =
-                MicroKernelArgs { a: self.a, b, header, c, depth, count: 1, resume: self.resume, finish: true, ahead };
+            let args = MicroKernelArgs { a: self.a, b, header, c, depth, count: 1, resume: self.resume, finish, ahead };
             visit(kernels.get(self.rows, share.len()), &args);
         }
     }
 
     fn down_rows(self, panels: &Panels, visit: &mut impl CallVisitor) {
-        let Panels { kernels, b, header, count, run, depth: words, step, pace, slice } = *panels;
+        let Panels { kernels, b, header, count, run, depth: words, step, pace, slice, finishes } = *panels;
         let row_tiles = Partition::new(self.rows, kernels.max_rows());
         let slices = Partition::new(words.div_ceil(step).max(1), slice / (pace * step));
         let stride = pace.div_ceil(row_tiles.count).min(LINE);
@@ -168,7 +169,7 @@ impl Gemm {
                 let (b, depth) = (b.at(panel, first * pace), end - first);
                 let ahead = prefetch.unwrap_or(Strided { stride, ..b.at(0, depth * pace) });
                 let (a, c) = (self.a.at(0, first), self.c.at(0, panel * run));
-                let (resume, finish) = (self.resume || first > 0, end == words);
+                let (resume, finish) = (self.resume || first > 0, finishes && end == words);
                 let mut args = MicroKernelArgs { a, b, header, c, depth, count: 0, resume, finish, ahead };
                 for (rows, count) in row_tiles.by_size() {
                     if count > 0 {

@@ -1,8 +1,12 @@
 //! Copies between packed and plain matrices. They are bound by memory, so the baseline vectors of the target suffice.
 
+use crate::memory::prefetch::fetch_line;
 use crate::memory::strided::Strided;
 
 type Quad = [f32; 4];
+
+/// The rows that are transposed together. A line of each stays in the L1 cache, and whole lines are written.
+const STRIP: usize = 64;
 
 /// How values get from one matrix to another.
 #[derive(Clone, Copy)]
@@ -59,10 +63,15 @@ unsafe fn across<const ADDS: bool>(to: Strided, from: Strided, [rows, columns]: 
     let (quad_rows, quad_columns) = (rows - rows % 4, columns - columns % 4);
     // SAFETY: every index is within `rows` and `columns`.
     unsafe {
-        for row in (0..quad_rows).step_by(4) {
+        for first in (0..quad_rows).step_by(STRIP) {
             for column in (0..quad_columns).step_by(4) {
-                let quads = transpose([0, 1, 2, 3].map(|offset| get(from.at(row + offset, column))));
-                (0..4).for_each(|offset| put::<4, ADDS>(to.at(column + offset, row), quads[offset]));
+                for row in (first..quad_rows.min(first + STRIP)).step_by(4) {
+                    // The next strip has too many short runs for the CPU to see them coming. Each quad fetches its share.
+                    fetch_line(to.at(column + row / 4 % 4, row + STRIP).start);
+                    fetch_line(from.at(row + STRIP + column / 4 % 4, column).start);
+                    let quads = transpose([0, 1, 2, 3].map(|offset| get(from.at(row + offset, column))));
+                    (0..4).for_each(|offset| put::<4, ADDS>(to.at(column + offset, row), quads[offset]));
+                }
             }
         }
         for row in if quad_columns < columns { 0 } else { quad_rows }..rows {

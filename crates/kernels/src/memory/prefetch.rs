@@ -35,9 +35,26 @@ impl Prefetch {
         Self { corner: self.corner.at(0, index * words), words }
     }
 
+    /// Asks for all of it now.
+    #[inline]
+    pub(crate) fn fetch(self) {
+        (0..self.words).step_by(LINE).for_each(|word| fetch_line(self.corner.at(0, word).start));
+    }
+
     /// Its start, with the stride that covers as much of it as so many `prefetches` can.
     #[inline(always)]
     pub(crate) fn spread(self, prefetches: usize) -> Strided {
         Strided { stride: self.words.div_ceil(prefetches.max(1)).min(LINE), ..self.corner }
+    }
+}
+
+/// Hints that the cache line at `address`, which may be anywhere, will be used soon. It does so only on x86-64.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(crate) fn fetch_line(address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: x86-64 always has SSE, and a prefetch cannot fault.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
     }
 }

@@ -1,6 +1,7 @@
 //! A dense layer, on the same products and activations as the cells.
 
-use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::sync::Arc;
 
 use recurra_cells::Activation;
 
@@ -9,20 +10,23 @@ use crate::gemm::matrix::{Columns, Matrix, Offsets};
 use crate::gemm::select::gemm_kernels;
 use crate::gemm::tiling::{Gemm, Tiling};
 use crate::memory::buffer::{Buffer, OutOfMemory};
+use crate::memory::prefetch::Prefetch;
 use crate::memory::rows::{Rows, RowsMut};
 use crate::memory::strided::Strided;
+use crate::ops::direct::DirectTiles;
 use crate::ops::pointwise::{Map, Unary};
+use crate::ops::product::{BAND, Band, Block, LONG_RUN, Windows, share_columns};
 use crate::pack::narrow::Strip;
 use crate::pack::plain::PlainLayout;
 use crate::pack::stored::{BrokenRule, Section};
 use crate::simd::isa::Target;
 use crate::threads::partition::Partition;
+use crate::threads::pool::Team;
 
-/// Values in a tile, which lives on the stack.
-const TILE: usize = 3072;
-
-#[repr(align(64))]
-struct AlignedTile(MaybeUninit<[f32; TILE]>);
+/// Runs of fewer terms go to the direct tiles.
+const SHORT_RUN: usize = 48;
+/// The most words in a group's weights that are fetched during the product of the group before.
+const SMALL_GROUP: usize = 1 << 15;
 
 /// `y = activation(bias + W x)`, for weights that lie in the caller's memory.
 #[derive(Clone, Copy)]
@@ -64,13 +68,8 @@ impl DenseKernel {
         self.matrix.clear_bias(packed);
     }
 
-    /// The most rows that pass over a panel together.
-    fn band(&self) -> usize {
-        TILE / self.matrix.columns.span(self.matrix.columns.granule)
-    }
-
     fn scratch_len(&self, rows: usize) -> usize {
-        rows.min(self.band()).saturating_mul(self.matrix.encoded_stride())
+        rows.min(BAND).saturating_mul(self.matrix.encoded_stride())
     }
 
     /// Multiplies `rows` rows by the weights in `packed`.
@@ -89,30 +88,39 @@ impl DenseKernel {
             return;
         }
         let _mode = matrix.kernels.mode.enter();
-        let (mut tile, scratch) =
-            (AlignedTile(MaybeUninit::uninit()), Strided::writing(scratch, matrix.encoded_stride()));
-        for band in Partition::new(rows, self.band()).iter() {
-            let rows = band.len();
-            // SAFETY: the band is within the rows, and the scratch was checked.
-            let a = unsafe { matrix.encode(from.at(band.start, 0), rows, scratch, None) };
-            if self.is_direct && matches!(Tiling::choose(rows, matrix), Tiling::AcrossPanels) {
-                let product = Gemm { backwards, ..Gemm::new(a, to.at(band.start, 0), rows) };
-                // SAFETY: `to` was checked, and has all the columns of the blocks.
-                unsafe { product.run_as(Tiling::AcrossPanels, matrix, packed, 0..columns.blocks) };
-                continue;
-            }
-            for granules in Partition::new(columns.granules(), self.band() / rows).iter() {
-                let blocks = columns.blocks_of(granules);
-                let (first, stride) = (columns.span(blocks.start), columns.span(blocks.len()));
-                let (c, width) =
-                    (Strided::new(tile.0.as_mut_ptr().cast(), TILE, stride), stride.min(columns.units - first));
-                // SAFETY: the shares are cut to fit the tile, which the product fills before it is read.
-                unsafe {
-                    Gemm { backwards, ..Gemm::new(a, c, rows) }.run(matrix, packed, blocks);
-                    self.activation.run_unchecked([rows, width], to.at(band.start, first), c);
+        let scratch = Strided::writing(scratch, matrix.encoded_stride());
+        for band in Partition::new(rows, BAND).iter() {
+            let (rows, to) = (band.len(), to.at(band.start, 0));
+            // SAFETY: the band is within the rows, all were checked, and a direct product has no columns of padding.
+            unsafe {
+                let a = matrix.encode(from.at(band.start, 0), rows, scratch, None);
+                if self.is_direct && matches!(Tiling::choose(rows, matrix), Tiling::AcrossPanels) {
+                    let product = Gemm { backwards, ..Gemm::new(a, to, rows) };
+                    product.run_as(Tiling::AcrossPanels, matrix, packed, 0..columns.blocks);
+                } else {
+                    self.multiply(Band { backwards, ..Band::new(a, &[0], to, rows) }, packed, 0..columns.granules());
                 }
             }
         }
+    }
+
+    /// # Safety
+    /// As for [`Band::multiply`].
+    unsafe fn multiply(&self, band: Band, packed: &[f32], granules: Range<usize>) {
+        // SAFETY: the caller's promise.
+        unsafe { band.multiply(&self.matrix, packed, granules, |block| activate(self.activation, block)) }
+    }
+}
+
+/// Makes a block's results the `activation` of its sums.
+///
+/// # Safety
+/// The block must be as documented.
+#[inline]
+pub(super) unsafe fn activate(activation: Map, block: Block) {
+    if !(block.is_in_place() && activation.is_copy()) {
+        // SAFETY: the caller's promise.
+        unsafe { activation.run_unchecked(block.size, block.to, block.sums) };
     }
 }
 
@@ -122,6 +130,7 @@ pub struct PackedDense {
     arithmetic: Arithmetic,
     activation: Activation,
     packed: Buffer,
+    direct: Option<DirectTiles>,
 }
 
 impl PackedDense {
@@ -138,7 +147,8 @@ impl PackedDense {
         assert!(arithmetic.affine().is_none(), "a dense layer takes no scales");
         assert!(!arithmetic.is_integer() || sizes[0] <= Arithmetic::MAX_INTEGER_DEPTH, "a sum could overflow");
         let multiplier = DenseKernel::place(target, arithmetic, sizes, activation);
-        Ok(Self { multiplier, arithmetic, activation, packed: Buffer::zeroed(multiplier.packed_len())? })
+        let direct = (arithmetic == Arithmetic::F32).then(|| DirectTiles::new(target));
+        Ok(Self { multiplier, arithmetic, activation, direct, packed: Buffer::zeroed(multiplier.packed_len())? })
     }
 
     /// Takes `weights` of `[outputs, inputs]`, and a `bias` of `[outputs]` if there is one.
@@ -238,5 +248,57 @@ impl PackedDense {
     /// If a slice is too short.
     pub fn run_in_turn(&self, turn: usize, rows: usize, to: RowsMut, from: Rows, scratch: &mut [f32]) {
         self.multiplier.run_with(&self.packed, (rows, turn % 2 == 1), to, from, scratch);
+    }
+
+    /// The fewest terms in a run for which [`PackedDense::convolve`] is faster on several runs than on a gathered copy.
+    /// A layer that encodes its operand takes only one run.
+    pub fn shortest_run(&self) -> Option<usize> {
+        self.takes_runs().then_some(if self.direct.is_some() { 1 } else { LONG_RUN })
+    }
+
+    fn takes_runs(&self) -> bool {
+        !self.multiplier.matrix.kernels.layout.encodes()
+    }
+
+    /// Applies each of `groups` to its part of so many windows. Their outputs lie side by side. The team divides those.
+    ///
+    /// # Panics
+    /// If a slice is too short, the groups differ in size or type, or they do not take such runs.
+    pub fn convolve(
+        groups: &[Arc<Self>],
+        team: &mut Team,
+        rows: usize,
+        to: RowsMut,
+        from: Windows,
+        scratch: &mut [f32],
+    ) {
+        let (first, Windows { runs, group_stride, .. }) = (&groups[0], from);
+        let (matrix, outputs) = (&first.multiplier.matrix, first.outputs());
+        assert!(groups.iter().all(|other| other.multiplier.matrix.is_like(matrix)), "the groups differ");
+        assert!(scratch.len() >= first.scratch_len(rows) && (first.takes_runs() || runs == [0]), "it cannot encode");
+        let (to, from) = (to.checked([rows, groups.len() * outputs]), from.checked([rows, groups.len(), matrix.depth]));
+        assert!(rows < 2 || to.stride >= groups.len() * outputs, "the rows of the result overlap");
+        let (_mode, scratch) = (matrix.kernels.mode.enter(), Strided::writing(scratch, matrix.encoded_stride()));
+        // The scratch has room for one group's operand.
+        let together = if first.takes_runs() { groups.len() } else { 1 };
+        for band in Partition::new(rows, BAND).iter().take_while(|band| !band.is_empty()) {
+            for (set, start) in groups.chunks(together).zip((0..).step_by(together)) {
+                let (rows, to) = (band.len(), to.at(band.start, start * outputs));
+                // SAFETY: the band is within the rows, and the scratch was checked.
+                let a = unsafe { matrix.encode(from.at(band.start, start * group_stride), rows, scratch, None) };
+                share_columns(team, matrix, set.len(), |group, granules| {
+                    let (a, to, layer) = (a.at(0, group * group_stride), to.at(0, group * outputs), &set[group]);
+                    let direct =
+                        layer.direct.as_ref().filter(|_| runs.len() > 1 && matrix.depth < runs.len() * SHORT_RUN);
+                    let next = set
+                        .get(group + 1)
+                        .filter(|_| matrix.len() <= SMALL_GROUP)
+                        .map(|next| Prefetch::of(&next.packed));
+                    let band = Band { direct, next, ..Band::new(a, runs, to, rows) };
+                    // SAFETY: all were checked, and each thread writes columns of its own.
+                    unsafe { layer.multiplier.multiply(band, &layer.packed, granules) };
+                });
+            }
+        }
     }
 }

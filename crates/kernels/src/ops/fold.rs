@@ -173,11 +173,11 @@ unsafe fn extreme<V: Vector>(binary: Binary, from: *const f32, len: usize) -> f3
         let (mut lanes, mut values, mut count) = ([0.0; LINE], from, len);
         if len >= V::LANES {
             // A value may be seen twice, so the last vector overlaps the others.
-            let mut chains = [V::load(from.add(len - V::LANES)); 2];
+            let [mut a, mut b, mut c, mut d] = [V::load(from.add(len - V::LANES)); 4];
             for vector in 0..len / V::LANES {
-                chains = [chains[1], binary.apply(chains[0], V::load(from.add(vector * V::LANES)))];
+                [a, b, c, d] = [b, c, d, binary.apply(a, V::load(from.add(vector * V::LANES)))];
             }
-            binary.apply(chains[0], chains[1]).store(lanes.as_mut_ptr());
+            binary.apply(binary.apply(a, b), binary.apply(c, d)).store(lanes.as_mut_ptr());
             (values, count) = (lanes.as_ptr(), V::LANES);
         }
         let mut result = V::splat(*values);

@@ -1,10 +1,13 @@
 //! Functions of one value or of two, over rows of any length.
 
+use std::cell::Cell;
+
 use recurra_cells::{Activation, math};
 
+use crate::arithmetic::ROUNDER;
 use crate::memory::rows::{Rows, RowsMut};
 use crate::memory::strided::Strided;
-use crate::ops::special;
+use crate::ops::special::{self, LARGE_ANGLE};
 use crate::simd::float_mode::FlushSubnormals;
 use crate::simd::isa::Target;
 use crate::simd::vector::{EntryPoint, Kernel, Vector};
@@ -36,6 +39,12 @@ pub enum Unary {
     GeluByTanh,
     /// `x` below 1, and 0 from there up.
     BelowOne,
+    /// The sine.
+    Sin,
+    /// The cosine.
+    Cos,
+    /// The nearest whole number within ±2²¹, with ties to even.
+    Nearest,
 }
 
 impl Unary {
@@ -114,6 +123,34 @@ impl PointwiseOperands {
             }
         }
     }
+
+    /// The sine or the cosine of `a`. The rare angles that are too large for the vector formula go to the library.
+    ///
+    /// # Safety
+    /// The fields must be as documented.
+    #[inline(always)]
+    unsafe fn sinusoid<V: Vector, const IS_COSINE: bool>(self) {
+        let largest = Cell::new(V::splat(0.0));
+        // SAFETY: the caller's promise, and no vector is longer than a line.
+        unsafe {
+            self.apply::<V, false, false>(
+                #[inline(always)]
+                |x, _| {
+                    largest.set(largest.get().larger_bits(x.abs()));
+                    // Such an angle is kept, as `to` may be `a`. No sine is so large.
+                    x.abs().select_below(V::splat(LARGE_ANGLE), special::sinusoid::<V, IS_COSINE>(x), x)
+                },
+            );
+            if largest.get().largest_bits().first() < LARGE_ANGLE {
+                return;
+            }
+            for row in 0..self.size[0] {
+                let values = std::slice::from_raw_parts_mut(self.to.at(row, 0).start, self.size[1]);
+                let angles = values.iter_mut().filter(|value| value.abs() >= LARGE_ANGLE);
+                angles.for_each(|angle| *angle = if IS_COSINE { angle.cos() } else { angle.sin() });
+            }
+        }
+    }
 }
 
 /// A [`Unary`], compiled for one instruction set.
@@ -126,6 +163,11 @@ impl Map {
     /// The kernel for `unary`.
     pub fn new(target: Target, unary: Unary) -> Self {
         Self(unary, target.entry::<Self>())
+    }
+
+    #[inline]
+    pub(crate) fn is_copy(self) -> bool {
+        matches!(self.0, Unary::COPY)
     }
 
     /// `to = f(from)`, over `size` rows and columns.
@@ -168,6 +210,8 @@ impl Kernel for Map {
             ($x:ident: $($unary:pat => $formula:expr,)*) => {
                 match unary {
                     $($unary => operands.apply::<V, false, false>(#[inline(always)] |$x, _| $formula),)*
+                    Unary::Sin => operands.sinusoid::<V, false>(),
+                    Unary::Cos => operands.sinusoid::<V, true>(),
                 }
             };
         }
@@ -191,6 +235,7 @@ impl Kernel for Map {
                 Unary::Gelu => special::gelu(x),
                 Unary::GeluByTanh => special::gelu_by_tanh(x),
                 Unary::BelowOne => x * x.select_below(one, one, zero),
+                Unary::Nearest => x.clamp(-2_097_152.0, 2_097_152.0) + V::splat(ROUNDER) - V::splat(ROUNDER),
             }
         }
     }
@@ -262,6 +307,15 @@ impl Kernel for Select {
     #[inline(always)]
     unsafe fn run<V: Vector>(&SelectArgs { size: [rows, width], to, from }: &SelectArgs) {
         for row in 0..rows {
+            // SAFETY: the kernel's contract.
+            unsafe {
+                if let (condition, true) = from[0]
+                    && let (chosen, false) = from[if *condition.at(row, 0).start < 0.5 { 2 } else { 1 }]
+                {
+                    to.at(row, 0).start.copy_from(chosen.at(row, 0).start, width);
+                    continue;
+                }
+            }
             for column in (0..width.div_ceil(V::LANES)).map(|vector| vector * V::LANES) {
                 let (left, mut operands) = (width - column, [V::splat(0.0); 3]);
                 // SAFETY: every column is within the width.

@@ -1,12 +1,17 @@
-//! The sigmoid and its kin, for use outside a cell's gates.
+//! The sigmoid, its kin and the sine, for use outside a cell's gates.
 //!
 //! A gate needs only a small absolute error. A probability is divided by, and has its logarithm taken, so these keep a
 //! small relative error wherever their value is a normal number.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use recurra_cells::Real;
 use recurra_cells::math::{exp_nonpositive, polynomial};
+
+use crate::arithmetic::ROUNDER;
+
+/// [`sinusoid`] takes angles below this.
+pub(crate) const LARGE_ANGLE: f32 = 8192.0;
 
 /// `1 / (1 + e^-x)`: within 5e-7.
 #[inline(always)]
@@ -67,6 +72,25 @@ pub(crate) fn erf<T: Real>(x: T) -> T {
     let (zero, square) = (T::splat(0.0), x * x);
     let far = (scaled_erfc(x.abs()) * exp_nonpositive(zero - square)).complement();
     square.select_below(T::splat(1.0), x * polynomial(square, NEAR_ZERO), x.select_below(zero, zero - far, far))
+}
+
+/// The sine or the cosine: within 3e-7.
+#[inline(always)]
+pub(crate) fn sinusoid<T: Real, const IS_COSINE: bool>(x: T) -> T {
+    // All but the last have 11 bits, so their multiples are exact with or without a fused multiply-add.
+    const PI_PARTS: [f32; 4] = [3.140_625, 9.675_026e-4, 1.509_906_7e-7, 5.126_688e-12];
+    // (sin(r) / r - 1) / r² in powers of r²: a minimax fit on |r| ≤ π/2.
+    const SERIES: [f32; 4] = [-0.166_666_6, 8.333_062e-3, -1.980_925_9e-4, 2.604_979_3e-6];
+    let ([zero, half, one], rounder) = ([T::splat(0.0), T::splat(0.5), T::splat(1.0)], T::splat(ROUNDER));
+    // sin(x) = (-1)^k sin(x - k π), and cos(x) = (-1)^k sin(x - (k - 1/2) π).
+    let k = x.mul_add(T::splat(FRAC_1_PI), if IS_COSINE { half } else { zero }) + rounder - rounder;
+    let (turns, mut r) = (if IS_COSINE { half - k } else { zero - k }, x);
+    for part in PI_PARTS {
+        r = turns.mul_add(T::splat(part), r);
+    }
+    let is_odd = (k.mul_add(half, rounder) - rounder).mul_add(T::splat(-2.0), k).abs();
+    let (r, square) = (r * is_odd.mul_add(T::splat(-2.0), one), r * r);
+    (r * square).mul_add(polynomial(square, SERIES), r)
 }
 
 /// `e^(z²) erfc(z)`, for `z ≥ 0`, as `t P(t)` with `t = 1 / (1 + 0.45 z)`: a minimax fit that is within 4e-7 up to 10.

@@ -25,13 +25,13 @@ impl Partition {
     }
 
     /// A total cut into `count` shares.
-    pub(crate) fn among(total: usize, count: usize) -> Self {
+    pub fn among(total: usize, count: usize) -> Self {
         Self { count, size: total / count, larger: total % count }
     }
 
     /// The part of the total that share `index` has.
     #[inline]
-    pub(crate) fn get(self, index: usize) -> Range<usize> {
+    pub fn get(self, index: usize) -> Range<usize> {
         let start = index * self.size + index.min(self.larger);
         start..start + self.size + usize::from(index < self.larger)
     }

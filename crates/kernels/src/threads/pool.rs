@@ -36,6 +36,9 @@ pub struct Team<'t> {
 }
 
 impl Team<'_> {
+    /// The current thread, with no workers.
+    pub const ALONE: Self = Self { workers: &[] };
+
     /// Its threads, the current one included.
     pub fn size(&self) -> usize {
         self.workers.len() + 1

@@ -67,6 +67,8 @@ pub(crate) struct Loaded {
     /// The name of the stack that was picked out of a larger model.
     pub(crate) prefix: Option<String>,
     pub(crate) is_amp: bool,
+    /// Whether its layers were each given a type.
+    pub(crate) is_mixed: bool,
     pub(crate) sample_rate: Option<f64>,
     pub(crate) warnings: Vec<String>,
     pub(crate) questions: Vec<Question>,
@@ -81,6 +83,7 @@ impl Loaded {
             framing: None,
             prefix: None,
             is_amp: false,
+            is_mixed: false,
             sample_rate: None,
             warnings,
             questions: Vec::new(),

@@ -40,10 +40,12 @@ pub(crate) struct Plain {
     pub(crate) bias: Vec<f32>,
 }
 
+/// A layer for each group.
+pub(crate) type Layers = Arc<[Arc<PackedDense>]>;
+
 #[derive(Clone)]
 pub(crate) enum Form {
-    /// A layer for each group.
-    Products(Arc<[Arc<PackedDense>]>),
+    Products(Layers),
     /// For groups of one channel: the bias and then each tap, as rows of `groups * outputs`.
     Depthwise(Arc<[f32]>),
 }
@@ -79,7 +81,11 @@ impl<W> Filter<W> {
             Precision::Int8 | Precision::StaticInt8(_) => Arithmetic::Int8,
             _ => Arithmetic::F32,
         };
-        if self.allows(wanted) && self.depth() * self.outputs >= LEAST_NARROWED { wanted } else { Arithmetic::F32 }
+        if self.allows(wanted) && self.is_worth_narrowing() { wanted } else { Arithmetic::F32 }
+    }
+
+    pub(crate) fn is_worth_narrowing(&self) -> bool {
+        self.depth() * self.outputs >= LEAST_NARROWED
     }
 
     pub(crate) fn allows(&self, arithmetic: Arithmetic) -> bool {
@@ -93,19 +99,19 @@ impl<W> Filter<W> {
         target: Target,
         arithmetic: Arithmetic,
         mut fill: impl FnMut(usize, &mut PackedDense) -> Result<()>,
-    ) -> Result<Filter> {
+    ) -> Result<Layers> {
         let layers = (0..self.groups).map(|group| {
             let layer = PackedDense::zeroed(target, arithmetic, [self.depth(), self.outputs], self.activation);
             let mut layer = layer.map_err(Error::out_of_memory)?;
             fill(group, &mut layer).map(|()| Arc::new(layer))
         });
-        Ok(self.with_form(Form::Products(layers.collect::<Result<_>>()?)))
+        layers.collect()
     }
 }
 
 impl Filter<Plain> {
     pub(crate) fn pack(&self, target: Target, arithmetic: Arithmetic) -> Result<Filter> {
-        let (Plain { weights, bias }, depth, outputs) = (&self.form, self.depth(), self.outputs);
+        let (Plain { weights, bias }, depth) = (&self.form, self.depth());
         if self.is_depthwise() {
             let taps = (0..depth).flat_map(|tap| weights.iter().skip(tap).step_by(depth));
             return Ok(self.with_form(Form::Depthwise(bias.iter().chain(taps).copied().collect())));
@@ -123,6 +129,12 @@ impl Filter<Plain> {
                 value,
             ));
         }
+        Ok(self.with_form(Form::Products(self.pack_products(target, arithmetic)?)))
+    }
+
+    /// As a layer for each group, even if it is depthwise.
+    pub(crate) fn pack_products(&self, target: Target, arithmetic: Arithmetic) -> Result<Layers> {
+        let (Plain { weights, bias }, depth, outputs) = (&self.form, self.depth(), self.outputs);
         self.products(target, arithmetic, |group, layer| {
             layer.pack(&weights[group * outputs * depth..], Some(&bias[group * outputs..]));
             Ok(())
@@ -155,17 +167,27 @@ impl Filter {
             .0
     }
 
+    /// The values that its weights stand for.
+    pub(crate) fn unpack(&self) -> Result<Filter<Plain>> {
+        let (width, depth) = (self.groups * self.outputs, self.depth());
+        let Plain { mut weights, mut bias } = Plain { weights: zeros(&[width, depth])?, bias: zeros(&[width])? };
+        match &self.form {
+            Form::Products(layers) => (0..).step_by(self.outputs).zip(layers.iter()).for_each(|(first, layer)| {
+                layer.unpack(&mut weights[first * depth..], &mut bias[first..]);
+            }),
+            Form::Depthwise(rows) => {
+                bias.copy_from_slice(&rows[..width]);
+                weights
+                    .iter_mut()
+                    .enumerate()
+                    .for_each(|(at, weight)| *weight = rows[(1 + at % depth) * width + at / depth]);
+            }
+        }
+        Ok(self.with_form(Plain { weights, bias }))
+    }
+
     /// The same filter in `arithmetic`.
     pub(crate) fn convert(&self, target: Target, arithmetic: Arithmetic) -> Result<Self> {
-        let layers = match &self.form {
-            Form::Products(layers) if arithmetic != self.packed_arithmetic() => layers,
-            _ => return Ok(self.clone()),
-        };
-        let (width, depth) = (self.groups * self.outputs, self.depth());
-        let mut plain = Plain { weights: zeros(&[width, depth])?, bias: zeros(&[width])? };
-        for (group, layer) in layers.iter().enumerate() {
-            layer.unpack(&mut plain.weights[group * self.outputs * depth..], &mut plain.bias[group * self.outputs..]);
-        }
-        self.with_form(plain).pack(target, arithmetic)
+        if arithmetic == self.packed_arithmetic() { Ok(self.clone()) } else { self.unpack()?.pack(target, arithmetic) }
     }
 }

@@ -184,6 +184,12 @@ impl Node {
         if self.name.is_empty() { String::new() } else { self.to_string() }
     }
 
+    /// Those in a [label](Node::label).
+    pub(crate) fn operator_and_name(label: &str) -> [&str; 2] {
+        let parts = label.strip_prefix("the ").and_then(|rest| rest.strip_suffix('`')?.split_once(" node `"));
+        parts.map_or(["", label], Into::into)
+    }
+
     /// Whether it turns a time-major sequence into a batch-first one, or back.
     pub(crate) fn swaps_first_axes(&self) -> bool {
         self.operator == "Transpose" && matches!(self.ints("perm"), Ok(Some([1, 0, 2])))

@@ -15,6 +15,7 @@ pub(crate) mod builder;
 pub(crate) mod cell;
 pub(crate) mod element;
 pub(crate) mod filter;
+pub(crate) mod forms;
 pub(crate) mod frames;
 pub(crate) mod ir;
 pub(crate) mod kernel;
@@ -37,6 +38,7 @@ use std::sync::Arc;
 use self::cell::Cells;
 use self::element::Type;
 use self::filter::Filter;
+use self::forms::Forms;
 use self::ir::{Block, Id, Node, Setting};
 use self::quantized_lstm::QuantizedLstm;
 use self::state::State;
@@ -60,6 +62,7 @@ pub(crate) struct Graph {
     pub(crate) constants: BTreeMap<Id, Tensor>,
     /// The packed weights that nodes refer to.
     pub(crate) layers: Vec<PackedNode>,
+    pub(crate) forms: Arc<Forms>,
     /// The stock cells that its loops have turned out to be.
     pub(crate) cells: Arc<Cells>,
     pub(crate) sequence: Option<SequencePort>,
@@ -82,7 +85,7 @@ pub(crate) struct TimeAxis {
 impl Graph {
     /// It is empty.
     pub(crate) fn new(opset: i64) -> Self {
-        let (inputs, outputs, body, constants, layers, cells, states) = Default::default();
+        let (inputs, outputs, body, constants, layers, forms, cells, states) = Default::default();
         Self {
             opset,
             inputs,
@@ -90,6 +93,7 @@ impl Graph {
             body,
             constants,
             layers,
+            forms,
             cells,
             sequence: None,
             states,

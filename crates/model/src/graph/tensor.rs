@@ -111,6 +111,11 @@ impl Tensor {
         self.offset * self.width()
     }
 
+    /// The values of its storage from its first to its last, both included. It is not empty.
+    pub(crate) fn extent(&self) -> usize {
+        1 + self.shape.iter().zip(&self.strides).map(|(size, stride)| (size - 1) * stride).sum::<usize>()
+    }
+
     pub(crate) fn is_constant(&self) -> bool {
         matches!(self.storage, Storage::Constant(_))
     }
@@ -309,6 +314,10 @@ pub(crate) fn check_shape(shape: &[usize]) -> Result<()> {
 
 pub(crate) fn dense_strides(shape: &[usize]) -> Vec<usize> {
     (1..=shape.len()).map(|axis| shape[axis..].iter().product()).collect()
+}
+
+pub(crate) fn gcd(a: usize, b: usize) -> usize {
+    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 pub(crate) fn permuted(values: &[usize], order: &[usize]) -> Vec<usize> {

@@ -4,6 +4,9 @@
 
 mod first_stack;
 mod layers;
+#[cfg(not(target_family = "wasm"))]
+pub(crate) mod parts;
+mod tiles;
 
 use std::sync::Arc;
 
@@ -42,6 +45,8 @@ impl Network {
         if has_stateful_layers && !graph.takes_calls {
             open_length(&mut graph);
         }
+        let plain = planned(Graph { forms: Arc::default(), ..graph });
+        let graph = Graph { forms: Arc::new(tiles::forms(&plain)), ..plain.graph };
         let stateful = (has_stateful_layers || !graph.states.is_empty()).then(|| {
             let (graph, links) = graph.with_state_slots();
             (planned(graph), links)

@@ -12,7 +12,7 @@ use crate::graph::frames::Link;
 use crate::graph::plan::{Planned, Runner};
 use crate::graph::tensor::Tensor;
 use crate::inputs::{Carried, InputList, Inputs, SequenceSize, find_port};
-use crate::{Array, ArrayView, Error, Model, ModelStream, Port, Result};
+use crate::{Array, ArrayView, Error, Model, ModelStream, Port, Result, StepProfile};
 
 type Outputs = Vec<(String, Array)>;
 
@@ -82,6 +82,19 @@ impl Session {
     pub fn with_interrupt(mut self, should_stop: impl FnMut() -> bool + Send + 'static) -> Self {
         self.runner.engine.interrupt = Some(Box::new(should_stop));
         self
+    }
+
+    /// Has each run time its steps, for [`Session::take_profile`]. That slows a run by about 0.1 µs a step.
+    #[cfg(not(target_family = "wasm"))]
+    #[must_use]
+    pub fn with_profile(mut self) -> Self {
+        self.runner.engine.profile = Some(Box::default());
+        self
+    }
+
+    /// The steps of the runs since the last call, if it [times them](Session::with_profile), in the order they first ran.
+    pub fn take_profile(&mut self) -> Vec<StepProfile> {
+        self.runner.engine.profile.as_mut().map(|profile| std::mem::take(&mut **profile).steps).unwrap_or_default()
     }
 
     /// Forgets what feedback has carried, so that the next run is a first one.
@@ -213,9 +226,10 @@ fn play(
     };
     let (input, output) = (input.floats("input `input`")?, output.overwrite(shape)?);
     stream.reset();
-    (stream.engine().flops, stream.engine().interrupt) = (0, runner.engine.interrupt.take());
+    stream.engine().flops = 0;
+    stream.engine().swap_observers(&mut runner.engine);
     let outcome = stream.process(input, output);
-    runner.engine.interrupt = stream.engine().interrupt.take();
+    stream.engine().swap_observers(&mut runner.engine);
     outcome.map(|()| stream.engine().flops)
 }
 

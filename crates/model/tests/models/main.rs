@@ -4,6 +4,7 @@ mod amp;
 mod cases;
 mod checkpoints;
 mod composite;
+mod convolutions;
 mod damage;
 mod functions;
 mod graphs;
@@ -17,10 +18,13 @@ mod onnx;
 mod packed;
 #[allow(dead_code, reason = "the program's tests use the rest")]
 mod protobuf;
+mod quantized;
 mod spectra;
 mod state_dict;
 mod states;
 mod streams;
 mod support;
 mod tflite;
+#[cfg(not(target_family = "wasm"))]
+mod tuning;
 mod upstream;

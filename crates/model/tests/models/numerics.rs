@@ -155,3 +155,21 @@ fn a_layer_norm_has_the_same_bits_in_one_kernel_as_in_its_parts() {
         assert_eq!(whole, parts);
     }
 }
+
+#[test]
+fn sines_and_cosines_keep_their_relative_error_at_any_angle() {
+    // The floats that are nearest to multiples of π/2 are the hardest.
+    let zeros = (-6000..6000).step_by(7).map(|turns| (f64::from(turns) * std::f64::consts::FRAC_PI_2) as f32);
+    let spread =
+        floats(&noise(&[4000], 0)).to_vec().into_iter().zip((-20..20).cycle()).map(|(x, power)| x * 2_f32.powi(power));
+    let x = Vec::from_iter(zeros.chain(spread).chain([0.0, 8191.999, 8192.0, -1e30, f32::INFINITY, f32::NAN]));
+    for (operator, function) in [("Sin", f64::sin as fn(f64) -> f64), ("Cos", f64::cos)] {
+        for (&x, y) in x.iter().zip(apply(&node(operator), &[x.len()], &x)) {
+            let expected = function(x.into());
+            assert!(
+                (f64::from(y) - expected).abs() <= 3e-7 * expected.abs() || y.is_nan() && expected.is_nan(),
+                "{operator}({x}) = {y}"
+            );
+        }
+    }
+}

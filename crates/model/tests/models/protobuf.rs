@@ -144,6 +144,12 @@ impl Onnx {
         file
     }
 
+    /// Adds the nodes, the initializers and the ports of another graph.
+    pub fn and(mut self, other: Self) -> Self {
+        self.graph.extend([bytes(1, other.node), other.graph].concat());
+        self
+    }
+
     fn attribute(mut self, name: &str, kind: i64, value: impl IntoIterator<Item = u8>) -> Self {
         self.node.extend(bytes(5, [bytes(1, name), int(20, kind), value.into_iter().collect()].concat()));
         self

@@ -99,6 +99,12 @@ impl Batches {
         Ok(outputs)
     }
 
+    /// The inputs of one run over all the frames.
+    pub(super) fn into_inputs(mut self) -> Result<Vec<(String, Array)>> {
+        let frames = self.read(self.cutter.frames, self.cutter.window * self.cutter.source.width())?;
+        Ok([(self.port.name().to_owned(), frames)].into_iter().chain(self.others).collect())
+    }
+
     /// So many frames of `len` values, each in the layout of the model's input.
     fn read(&mut self, count: usize, len: usize) -> Result<Array> {
         let (shape, runs) = match &self.layout {

@@ -12,8 +12,8 @@ use self::batches::Batches;
 use self::cutter::Ends;
 use super::pending::Pending;
 use super::{ModelOutput, RunJob};
-use crate::inputs::Opened;
 use crate::inputs::layout::fit;
+use crate::inputs::{self, Data, Inputs, Opened};
 use crate::options::count;
 
 #[derive(clap::Args)]
@@ -127,7 +127,7 @@ impl<'a> FrameOptions<'a> {
         }
     }
 
-    fn session(self, model: &Model, threads: usize) -> Result<Session> {
+    pub fn session(self, model: &Model, threads: usize) -> Result<Session> {
         let session = model.session(threads).with_stateful_layers()?;
         Ok(self.framing.feedback().iter().try_fold(session, |session, (from, to)| session.with_feedback(from, to))?)
     }
@@ -142,6 +142,19 @@ impl<'a> FrameOptions<'a> {
         let all = first.shape()[0] / batches.done * batches.cutter.frames;
         if self.joins(job) { all.saturating_sub(self.framing.delay()).min(batches.cutter.source.steps()) } else { all }
     }
+}
+
+/// The files of `data` in memory, and the model that takes them. If that has frames, the main input is cut into those.
+pub fn read(model: &Model, data: &inputs::Args) -> Result<(Model, Vec<(String, Array)>)> {
+    let Data { all, rates } = data.open(model, model.framing())?;
+    let of_calls = || of_calls(model, all.first().filter(|_| !data.starts_with_npz())?);
+    let Some(framing) = model.framing().cloned().or_else(of_calls) else {
+        return Ok((model.clone(), Inputs::new(all, data.knobs(), model)?.into_arrays()?));
+    };
+    let job =
+        RunJob { model, threads: 1, knobs: data.knobs(), format: Format::Npz, is_audio: rates.of_data().is_some() };
+    let inputs = Batches::new(job, FrameOptions::new(model, &framing)?, all)?.into_inputs()?;
+    Ok((model.with_framing(framing)?, inputs))
 }
 
 /// The first output, computed as it is asked for.

@@ -51,6 +51,7 @@ impl<const TERMS: usize> MockUnit<TERMS> {
         layout: Self::LAYOUT,
         // So short that the tests' sums are paused.
         slice: 512,
+        is_signed: false,
         mode: ThreadMode { set_up: Some(|| (!IS_CONFIGURED.replace(true)).then_some(|| IS_CONFIGURED.set(false))) },
         encoders: encoders::<Self>(),
         by_width: [Self::tiles::<1>(), Self::tiles::<2>(), Self::tiles::<3>(), Self::tiles::<4>()],

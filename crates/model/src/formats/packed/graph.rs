@@ -18,7 +18,7 @@ use crate::graph::{Graph, Input, PackedNode, TimeAxis};
 use crate::network::default_target;
 use crate::{Array, Dim, ElementType, Error, Port, Result, SequencePort};
 
-pub(super) fn write(graph: &Graph) -> Result<Box<proto::Graph>> {
+pub(super) fn write(graph: &Graph, precision: &Precision) -> Result<Box<proto::Graph>> {
     let input = |Input { id, port, ty, default }: &Input| proto::Input {
         id: *id,
         port: write_port(port, *ty),
@@ -34,7 +34,7 @@ pub(super) fn write(graph: &Graph) -> Result<Box<proto::Graph>> {
         outputs: graph.outputs.iter().map(output).collect(),
         body: graph.body.clone(),
         constants: graph.constants.iter().map(|(&id, constant)| (id, write_tensor(constant))).collect(),
-        layers: graph.layers.iter().map(write_layer).collect::<Result<_>>()?,
+        layers: graph.layers.iter().map(|layer| write_layer(layer, precision)).collect::<Result<_>>()?,
         sequence: graph.sequence.as_ref().map(|port| proto::Sequence {
             input: port.input_name.clone(),
             input_size: port.input_size.map(|size| size as u64),
@@ -75,6 +75,7 @@ pub(super) fn read(stored: proto::Graph, precision: &Precision) -> Result<Graph>
             time: size(own.time),
             rows: own.rows.map(size),
         }),
+        forms: Arc::default(),
         cells: Arc::default(),
         opset,
         inputs: inputs.into_iter().map(input).collect::<Result<_>>()?,
@@ -143,11 +144,11 @@ fn read_tensor(stored: proto::Tensor) -> Result<Tensor> {
     array?.broadcast(&shape)
 }
 
-fn write_layer(layer: &PackedNode) -> Result<proto::Weights> {
+fn write_layer(layer: &PackedNode, precision: &Precision) -> Result<proto::Weights> {
     let kind = match layer {
         PackedNode::Filter(filter) => proto::Kind::Filter(write_filter(filter)?),
-        PackedNode::Recurrent(layer) => proto::Kind::Recurrent(write_recurrent(layer)?),
-        PackedNode::QuantizedLstm(layer) => proto::Kind::QuantizedLstm(write_recurrent(&layer.whole)?),
+        PackedNode::Recurrent(layer) => proto::Kind::Recurrent(write_recurrent(layer, precision)?),
+        PackedNode::QuantizedLstm(layer) => proto::Kind::QuantizedLstm(write_recurrent(&layer.whole, &Precision::F32)?),
     };
     Ok(proto::Weights { kind: Some(kind) })
 }
@@ -215,5 +216,6 @@ fn read_filter(stored: &proto::Filter, target: Target) -> Result<Filter> {
         return Ok(filter.with_form(Form::Depthwise(values)));
     }
     let broken = |_| -> Error { damaged("a filter's weights break the rules of their type") };
-    filter.products(target, arithmetic, |group, layer| layer.restore(&stored.weights[group * len..]).map_err(broken))
+    let restore = |group: usize, layer: &mut PackedDense| layer.restore(&stored.weights[group * len..]).map_err(broken);
+    Ok(filter.with_form(Form::Products(filter.products(target, arithmetic, restore)?)))
 }

@@ -22,10 +22,11 @@ pub(crate) const NAME: &str = "recurra";
 pub(crate) fn write(loaded: &Loaded) -> Result<Vec<u8>> {
     let model = proto::Model {
         precision: stack::write_precision(&loaded.network.prepared.precision),
-        network: Some(proto::Network::Graph(graph::write(loaded.network.graph())?)),
+        network: Some(proto::Network::Graph(graph::write(loaded.network.graph(), &loaded.network.prepared.precision)?)),
         framing: loaded.framing.as_ref().map(write_framing),
         prefix: loaded.prefix.clone(),
         is_amp: loaded.is_amp,
+        is_mixed: loaded.is_mixed,
         sample_rate: loaded.sample_rate,
         warnings: loaded.warnings.clone(),
     };
@@ -38,7 +39,7 @@ pub(crate) fn write(loaded: &Loaded) -> Result<Vec<u8>> {
 
 fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     options.allow_only(&[], "a packed model")?;
-    let proto::Model { precision, network, prefix, is_amp, sample_rate, mut warnings, framing } =
+    let proto::Model { precision, network, prefix, is_amp, sample_rate, mut warnings, framing, is_mixed } =
         protobuf::decode("packed file", container::open(bytes)?)?;
     let precision = stack::read_precision(&precision)?;
     let mut graph = match network.ok_or_else(|| damaged("it has no network"))? {
@@ -52,7 +53,7 @@ fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     upgrade::graph(&mut graph, &mut warnings);
     let (network, framing) =
         (Network::new(graph, None, default_target()?, &precision), framing.map(read_framing).transpose()?);
-    Ok(Loaded { prefix, is_amp, sample_rate, framing, ..Loaded::new(network, warnings) })
+    Ok(Loaded { prefix, is_amp, is_mixed, sample_rate, framing, ..Loaded::new(network, warnings) })
 }
 
 fn write_framing(framing: &Framing) -> proto::Framing {

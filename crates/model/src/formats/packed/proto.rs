@@ -25,6 +25,8 @@ pub(super) struct Model {
     pub(super) prefix: Option<String>,
     #[prost(message, optional, tag = 9)]
     pub(super) framing: Option<Framing>,
+    #[prost(bool, tag = 10)]
+    pub(super) is_mixed: bool,
 }
 
 #[derive(Message)]
@@ -100,6 +102,8 @@ pub(super) struct Recurrent {
     pub(super) initial_cell: Vec<f32>,
     #[prost(bool, tag = 6)]
     pub(super) batch_first: bool,
+    #[prost(message, optional, tag = 7)]
+    pub(super) precision: Option<Precision>,
 }
 
 #[derive(Message)]

@@ -71,7 +71,8 @@ pub(super) fn read_precision(stored: &proto::Precision) -> Result<Precision> {
     Ok(quantization.with_projection_scales(&stored.projection_scales).into())
 }
 
-pub(super) fn write_recurrent(layer: &Recurrent) -> Result<Box<proto::Recurrent>> {
+/// `usual` is the precision that a reader takes if the layer states none.
+pub(super) fn write_recurrent(layer: &Recurrent, usual: &Precision) -> Result<Box<proto::Recurrent>> {
     let initial = layer.initial_state();
     Ok(Box::new(proto::Recurrent {
         stack: write(layer.rnn())?,
@@ -80,11 +81,13 @@ pub(super) fn write_recurrent(layer: &Recurrent) -> Result<Box<proto::Recurrent>
         initial_hidden: initial.map_or(&[][..], State::hidden).to_vec(),
         initial_cell: initial.map_or(&[][..], State::cell).to_vec(),
         batch_first: false,
+        precision: Some(layer.rnn().precision()).filter(|&own| own != usual).map(write_precision),
     }))
 }
 
-pub(super) fn read_recurrent(stored: proto::Recurrent, precision: &Precision) -> Result<Recurrent> {
-    let layer = Recurrent::new(read(&stored.stack, precision)?, size(stored.biases));
+pub(super) fn read_recurrent(stored: proto::Recurrent, usual: &Precision) -> Result<Recurrent> {
+    let own = stored.precision.as_ref().map(read_precision).transpose()?;
+    let layer = Recurrent::new(read(&stored.stack, own.as_ref().unwrap_or(usual))?, size(stored.biases));
     if stored.initial_rows == 0 {
         return Ok(layer);
     }

@@ -6,6 +6,7 @@ use bytemuck::cast_slice;
 use recurra::Workspace;
 use recurra_kernels::Buffer;
 
+use super::Profile;
 use crate::graph::element::Word;
 use crate::{Array, Error, Result};
 
@@ -29,7 +30,7 @@ pub(crate) struct Engine {
     pub(crate) workspace: Workspace<'static>,
     pub(crate) lengths: Vec<usize>,
     pub(crate) mask: Vec<bool>,
-    /// The threads that may share a kernel's tokens, and the scratch of each.
+    /// The threads that may share a kernel's work, and the scratch of each.
     pub(crate) threads: usize,
     pub(crate) shared_scratch: Buffer,
     /// Whether the run takes subnormal numbers for zero, as products and recurrent layers always do.
@@ -37,12 +38,19 @@ pub(crate) struct Engine {
     /// The operations in the products of the run so far.
     pub(crate) flops: u64,
     pub(crate) interrupt: Option<Interrupt>,
+    pub(crate) profile: Option<Box<Profile>>,
     work_since_poll: u64,
 }
 
 impl Engine {
     pub(crate) fn new(workspace: Workspace<'static>, threads: usize, flushes: bool) -> Self {
         Self { workspace: workspace.with_threads(threads), threads, flushes, ..Self::default() }
+    }
+
+    /// Exchanges what watches a run: the interrupt and the profile.
+    pub(crate) fn swap_observers(&mut self, other: &mut Self) {
+        std::mem::swap(&mut self.interrupt, &mut other.interrupt);
+        std::mem::swap(&mut self.profile, &mut other.profile);
     }
 
     /// Counts some operations, and fails if the run is to stop.

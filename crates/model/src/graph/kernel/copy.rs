@@ -1,12 +1,18 @@
 //! Moving values from one strided layout to another.
 
+use std::ops::Range;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 use recurra_kernels::{Map, Rows, RowsMut, Target, Unary, copy, transpose};
 
-use super::Kernel;
+use super::{Engine, Kernel, Reads, Units};
+use crate::Result;
 use crate::graph::nest::Nest;
 use crate::graph::op::Op;
 use crate::graph::tensor::{Tensor, dense_strides};
+
+/// No threads share a copy of fewer values.
+const LEAST_SHARED: usize = 1 << 17;
 
 pub(crate) struct Move {
     /// Over the destination and the source, unless there is nothing to copy.
@@ -69,10 +75,86 @@ impl Move {
     }
 }
 
+/// Large copies into one dense result, which threads divide by its *lines*: the places along its outermost axis.
+pub(crate) struct SharedCopy {
+    lines: usize,
+    /// In `f32`.
+    line: usize,
+    pieces: Vec<Piece>,
+}
+
+struct Piece {
+    lines: Range<usize>,
+    /// Where it starts in a line, and how far its source moves from line to line.
+    start: usize,
+    stride: usize,
+    /// Its tokens are the lines.
+    transfer: Move,
+}
+
+impl SharedCopy {
+    /// Each of `reads` goes to that of `writes`. Together those cover `len` values. All lack an axis for tokens.
+    fn new(target: Target, reads: &[Tensor], writes: &[Tensor], len: usize) -> Option<Self> {
+        let outermost =
+            |to: &Tensor| (0..to.rank()).filter(|&axis| to.shape[axis] > 1).max_by_key(|&axis| to.strides[axis]);
+        let strides = writes.iter().filter_map(|to| Some(to.strides[outermost(to)?]));
+        let line = strides.max().filter(|&line| line > 0 && len.is_multiple_of(line))?;
+        let piece = |(from, to): (&Tensor, &Tensor)| {
+            let axis = outermost(to).filter(|&axis| to.strides[axis] == line);
+            let [from, to] =
+                [from, to].map(|view| axis.map_or_else(|| view.led_by(1, 0), |axis| view.move_axis(axis, 0)));
+            let (first, start, width) = (to.offset / line, to.offset % line, to.width());
+            (start + to.entry(0).extent() <= line).then(|| Piece {
+                lines: first..first + to.shape[0],
+                start: start * width,
+                stride: from.strides[0] * width,
+                transfer: Move::new(target, &from, &to.strides),
+            })
+        };
+        let pieces = reads.iter().zip(writes).map(piece).collect::<Option<_>>()?;
+        Some(Self { lines: len / line, line: line * writes[0].width(), pieces })
+    }
+
+    /// From `view` to a dense place.
+    pub(crate) fn of_all(target: Target, view: &Tensor) -> Option<Self> {
+        let to = (view.len() >= LEAST_SHARED).then(|| Tensor {
+            offset: 0,
+            strides: dense_strides(&view.shape),
+            ..view.clone()
+        })?;
+        Self::new(target, std::slice::from_ref(view), &[to], view.len())
+    }
+
+    pub(crate) fn run(&self, result: &mut [f32], reads: Reads, engine: &mut Engine) -> Result<()> {
+        let units = Units { count: self.lines, work: 16 * result.len() as u64, scratch: 0 };
+        engine.share(units, result, &mut [], &|own, result, _, _| {
+            for (index, Piece { lines, start, stride, transfer }) in self.pieces.iter().enumerate() {
+                let (first, end) = (own.start.max(lines.start), own.end.min(lines.end));
+                if first < end {
+                    let from = &reads.get(index)[(first - lines.start) * stride..];
+                    transfer.run(end - first, &mut result[(first - own.start) * self.line + start..], from);
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
 pub(super) fn compile(op: &Op, target: Target) -> Kernel {
     let piece = |(from, to): (&Tensor, &Tensor)| (to.start_in_words(), Move::new(target, from, &to.strides));
     let pieces = Vec::from_iter(op.reads.iter().zip(&op.writes).map(piece));
+    let shared =
+        op.results().next().filter(|result| op.writes[0].shape[0] == 1 && result.len >= LEAST_SHARED).and_then(
+            |result| {
+                let [reads, writes] =
+                    [&op.reads, &op.writes].map(|views| Vec::from_iter(views.iter().map(|view| view.entry(0))));
+                SharedCopy::new(target, &reads, &writes, result.len)
+            },
+        );
     Kernel::new(move |result: &mut [f32], context| {
+        if let (Some(shared), 2..) = (&shared, context.engine.threads) {
+            return shared.run(result, context.reads, context.engine);
+        }
         for (index, (start, transfer)) in pieces.iter().enumerate() {
             transfer.run(context.tokens, &mut result[*start..], context.reads.get(index));
         }

@@ -7,8 +7,10 @@ mod cell;
 mod context;
 mod copy;
 mod fused;
-mod product;
+pub(super) mod product;
+mod profile;
 mod recurrent;
+mod threads;
 
 use bytemuck::cast_slice_mut;
 use recurra::Rnn;
@@ -16,7 +18,10 @@ use recurra_kernels::Target;
 
 pub(crate) use self::cell::CellKernel;
 pub(crate) use self::context::{Address, Arguments, Context, Engine, Place, Reads, Source};
-pub(crate) use self::copy::Move;
+pub(crate) use self::copy::{Move, SharedCopy};
+pub use self::profile::StepProfile;
+pub(crate) use self::profile::{Origin, Profile};
+pub(crate) use self::threads::Units;
 use super::element::Word;
 use super::op::{Kind, Op};
 use super::program;

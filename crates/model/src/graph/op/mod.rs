@@ -63,6 +63,12 @@ pub(crate) enum Meaning {
     /// It reads one value along its first operand's inner axis for each that it writes.
     Lookup,
     Not,
+    /// Each place along its outer axes is a row of a product, whose weights take so many words.
+    Product {
+        weights: usize,
+    },
+    /// It runs some other ops, a few lines at a time.
+    Bands,
     /// A flag as the float 0 or 1.
     Indicator,
     /// Along its one inner axis, from the start.
@@ -124,6 +130,15 @@ impl Op {
     pub(crate) fn results(&self) -> impl Iterator<Item = Variable> {
         let count = if matches!(self.kind, Kind::Copy) { 1 } else { usize::MAX };
         self.writes.iter().take(count).filter_map(Tensor::as_variable)
+    }
+
+    /// The words of its weights, if it is a product.
+    pub(crate) fn weights(&self) -> Option<usize> {
+        match &self.kind {
+            Kind::Product(layers) => Some(layers.len() * layers[0].inputs() * layers[0].outputs()),
+            Kind::Other(Meaning::Product { weights }, _) => Some(*weights),
+            _ => None,
+        }
     }
 
     pub(crate) fn outer_shape(&self) -> &[usize] {

@@ -12,6 +12,7 @@ use crate::graph::ir::{Node, invalid_attribute, required};
 use crate::graph::tensor::{Tensor, check_shape, size, sizes};
 use crate::graph::trace::Planner;
 use crate::graph::trace::window::Window;
+use crate::graph::trace::winograd::tiled_extent;
 use crate::{Error, Result};
 
 pub(crate) const ATTRIBUTES: &str = "auto_pad dilations group kernel_shape pads strides";
@@ -21,7 +22,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("ConvInteger", 4, ATTRIBUTES, |planner, call| {
         let x = quantize::centre(planner, call.input(0)?, call.optional(2), 1)?;
         let sums = convolve(planner, call, &x)?;
-        planner.convert(&sums, Type::I32)
+        planner.integers(&sums, Type::I32)
     }),
     one(
         "ConvTranspose",
@@ -104,7 +105,11 @@ pub(super) fn margins(planner: &Planner, node: &Node, window: &Window, x: &Tenso
 
 /// `[N, C, spatial..]` as a padded image.
 pub(super) fn image(planner: &mut Planner, x: &Tensor, margins: &[[i64; 2]], fill: f32) -> Result<Tensor> {
-    planner.pad(&x.move_axis(1, x.rank() - 1), &[&[[0; 2]], margins, &[[0; 2]]].concat(), &Tensor::scalar(fill))
+    planner.pad(&x.move_axis(1, x.rank() - 1), &image_margins(margins), &Tensor::scalar(fill))
+}
+
+fn image_margins(spatial: &[[i64; 2]]) -> Vec<[i64; 2]> {
+    [&[[0; 2]], spatial, &[[0; 2]]].concat()
 }
 
 pub(super) fn channels_first(image: &Tensor) -> Tensor {
@@ -124,8 +129,45 @@ fn convolve(planner: &mut Planner, call: &NodeCall, x: &Tensor) -> Result<Tensor
     let window = window(call.node, &filter.taps)?;
     let margins = margins(planner, call.node, &window, x)?;
     check_channels(x, &filter)?;
+    let result = filtered(planner, call, (x, margins), &window, &filter)?;
+    let shape = [&result.shape[..x.rank() - 1], &[filter.groups * filter.outputs]].concat();
+    Ok(channels_first(&planner.reshape(&result, &shape)?))
+}
+
+/// Pads `x` and convolves it, in the fastest way that suits them. The result is `[N, positions..]`, and then its channels
+/// along one axis or two.
+fn filtered(
+    planner: &mut Planner,
+    call: &NodeCall,
+    (x, mut margins): (&Tensor, Vec<[i64; 2]>),
+    window: &Window,
+    filter: &Filter,
+) -> Result<Tensor> {
+    if let Some((codes, layers)) = call.integer_factors(planner, &x.move_axis(1, x.rank() - 1), filter)? {
+        return planner.convolve_codes(&codes, &image_margins(&margins), window, &layers);
+    }
+    let (forms, layer) = (&call.graph.forms, call.node.layer.unwrap_or(u32::MAX));
+    if let Some(free) = forms.free_axes.get(&layer) {
+        let room = |axis: usize| x.shape[axis + 2] as i64 + margins[axis][0] + margins[axis][1] - window.reach(axis);
+        let size = |axis: usize| Some(usize::try_from(room(axis)).ok()? / window.strides[axis] + 1);
+        let is_free = |axis: usize| free[axis] && (!forms.may_be_fed || margins[axis].iter().all(|&margin| margin > 0));
+        let sizes = Vec::from_iter((0..free.len()).map(|axis| size(axis).filter(|_| is_free(axis))));
+        if let Some(tiling) = filter.tiling(window, &sizes) {
+            let (sizes, tiled) = (
+                Vec::from_iter(sizes.iter().map(|size| size.unwrap_or(0))),
+                forms.tiled(layer, filter, &tiling, planner.target)?,
+            );
+            for (axis, winograd) in tiling.iter().enumerate().filter_map(|(axis, own)| Some((axis, (*own)?))) {
+                margins[axis][1] = tiled_extent(window, axis, winograd, sizes[axis]) as i64
+                    - x.shape[axis + 2] as i64
+                    - margins[axis][0];
+            }
+            let image = image(planner, x, &margins, 0.0)?;
+            return planner.convolve_tiles((&image, &sizes), window, (&tiling, &tiled), filter.activation);
+        }
+    }
     let image = image(planner, x, &margins, 0.0)?;
-    Ok(channels_first(&planner.convolve(&image, &window, &filter)?))
+    planner.convolve(&image, window, filter)
 }
 
 /// The checked weights of any convolution, and its groups.
@@ -248,8 +290,7 @@ fn transpose(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
         margins.push([phased.reach(axis) - 1 - first, last + 1 - extent]);
     }
 
-    let image = image(planner, x, &margins, 0.0)?;
-    let result = planner.convolve(&image, &phased, &filter)?;
+    let result = filtered(planner, call, (x, margins), &phased, &filter)?;
     // From [N, q.., group, p.., channel] to [N, (q p).., (group channel)].
     let (outer, members) = (&result.shape[..=rank], filter.outputs / phases);
     let split = planner.reshape(&result, &[outer, &[filter.groups], &window.strides, &[members]].concat())?;

@@ -63,6 +63,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
     one("Sqrt", 1, "", |planner, call| planner.map(Unary::Sqrt, call.input(0)?)),
     one("Exp", 1, "", |planner, call| planner.map(Unary::Exp, call.input(0)?)),
+    one("Sin", 1, "", |planner, call| planner.map(Unary::Sin, call.input(0)?)),
+    one("Cos", 1, "", |planner, call| planner.map(Unary::Cos, call.input(0)?)),
     one("Erf", 1, "", |planner, call| planner.map(Unary::Erf, call.input(0)?)),
     one("Abs", 1, "", |planner, call| absolute(planner, call.input(0)?)),
     one("Neg", 1, "", |planner, call| {
@@ -77,8 +79,6 @@ pub(super) const OPERATORS: &[Operator] = &[
     scalar!("Floor", f32::floor),
     scalar!("Ceil", f32::ceil),
     scalar!("Round", f32::round_ties_even),
-    scalar!("Sin", f32::sin),
-    scalar!("Cos", f32::cos),
     scalar!("Tan", f32::tan),
     scalar!("Asin", f32::asin),
     scalar!("Acos", f32::acos),

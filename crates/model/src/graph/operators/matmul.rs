@@ -24,7 +24,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         let a = call.input(0)?;
         let a = quantize::centre(planner, a, call.optional(2), a.rank().saturating_sub(2))?;
         let sums = product(planner, call, &a)?;
-        planner.convert(&sums, Type::I32)
+        planner.integers(&sums, Type::I32)
     }),
     one("Gemm", 3, "alpha beta transA transB", |planner, call| {
         let a = gemm_factor(call, 0, "transA")?;
@@ -86,8 +86,14 @@ pub(crate) fn weights(planner: &mut Planner, call: &NodeCall) -> Result<Filter<P
 
 fn product(planner: &mut Planner, call: &NodeCall, a: &Tensor) -> Result<Tensor> {
     if call.node.layer.is_some() || call.optional(1).is_some_and(|b| b.is_constant() && is_layer(b)) {
-        return match &call.filter(planner, weights)?.form {
-            Form::Products(layers) if layers.len() == 1 => planner.dense(a, &layers[0]),
+        let filter = call.filter(planner, weights)?;
+        return match &filter.form {
+            Form::Products(layers) if layers.len() == 1 && filter.taps.is_empty() => {
+                match call.integer_factors(planner, a, &filter)? {
+                    Some((codes, layers)) => planner.dense_codes(&codes, &layers),
+                    None => planner.dense(a, &layers[0]),
+                }
+            }
             _ => Err(foreign_layer()),
         };
     }

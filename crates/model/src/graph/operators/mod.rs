@@ -30,8 +30,10 @@ use std::borrow::Cow;
 
 use super::element::Type;
 use super::filter::{Filter, Plain};
+use super::forms::IntegerLayers;
 use super::ir::{ABSENT, Node};
 use super::tensor::Tensor;
+use super::trace::codes::Codes;
 use super::trace::{Planner, Value};
 use super::{Graph, PackedNode};
 use crate::{Error, Result};
@@ -170,6 +172,17 @@ impl NodeCall<'_> {
                 filter.pack(planner.target, filter.arithmetic(&planner.precision)).map(Cow::Owned)
             }
         }
+    }
+
+    /// The codes of `x` and of its `filter`, if both are quantised and the integer tiles suit them.
+    fn integer_factors(
+        &self,
+        planner: &Planner,
+        x: &Tensor,
+        filter: &Filter,
+    ) -> Result<Option<(Codes, IntegerLayers)>> {
+        let (Some(codes), Some(layer)) = (planner.codes(x), self.node.layer) else { return Ok(None) };
+        Ok(self.graph.forms.integers(layer, filter, planner.target)?.map(|layers| (codes, layers)))
     }
 }
 

@@ -74,7 +74,8 @@ fn maximum(planner: &mut Planner, call: &NodeCall) -> Result<Vec<Tensor>> {
     let (window, _, margins) = geometry(planner, call, &x)?;
     let image = image(planner, &x, &margins, least)?;
     let largest = planner.pool(&image, &window, Reduction::Max)?;
-    let mut results = vec![planner.convert(&channels_first(&largest), ty)?];
+    let largest = channels_first(&largest);
+    let mut results = vec![if ty.is_float() { largest } else { planner.integers(&largest, ty)? }];
     if call.node.output(1) != ABSENT {
         results.push(places_of_maxima(planner, call, &x)?);
     }

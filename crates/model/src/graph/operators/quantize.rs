@@ -1,6 +1,7 @@
-//! Between floats and their integer codes. Codes are multiplied as floats, which is exact for sums below 2^24.
+//! Between floats and their integer codes. A product takes [codes](crate::graph::trace::codes) to the integer tiles if
+//! it can, and otherwise multiplies them as floats. Either way its sums are exact below 2^24.
 
-use recurra_kernels::{Binary, Reduction};
+use recurra_kernels::{Binary, Reduction, Unary};
 
 use super::generate::tabulate;
 use super::{NodeCall, Operator, one, several};
@@ -9,6 +10,7 @@ use crate::graph::element::Type;
 use crate::graph::ir::{invalid_attribute, required};
 use crate::graph::tensor::{Tensor, size};
 use crate::graph::trace::Planner;
+use crate::graph::trace::codes::Codes;
 
 /// `codes - zero`, as floats. A vector of zeros runs along `axis`.
 pub(crate) const CENTRE: &str = "recurra.Centre";
@@ -101,16 +103,25 @@ fn quantize(planner: &mut Planner, x: &Tensor, scale: &Tensor, zero: &Tensor) ->
 /// The code that is nearest to so many `steps` from `zero`.
 fn encode(planner: &mut Planner, steps: &Tensor, zero: &Tensor) -> Result<Tensor> {
     let (least, greatest) = zero.expect_integers()?.ty.limits();
+    if is_narrow(zero.ty) {
+        let (steps, offset) = (planner.map(Unary::Nearest, steps)?, planner.convert(zero, Type::Float)?);
+        let codes = planner.zip(Binary::Add, &steps, &offset)?;
+        let codes = planner.map(Unary::Clip(least as f32, greatest as f32), &codes)?;
+        return planner.integers(&codes, zero.ty);
+    }
     let code =
         move |steps: f32, zero: i64| (steps.round_ties_even() as i64).saturating_add(zero).clamp(least, greatest);
     planner.each_pair(zero.ty, [steps, zero], code)
 }
 
+/// Whether floats hold its values, and their differences.
+fn is_narrow(ty: Type) -> bool {
+    matches!(ty, Type::U8 | Type::I8 | Type::U16 | Type::I16)
+}
+
 /// `codes - zero`, as floats.
 pub(super) fn centre(planner: &mut Planner, codes: &Tensor, zero: Option<&Tensor>, axis: usize) -> Result<Tensor> {
-    let Some(zero) = zero else { return planner.convert(codes.expect_integers()?, Type::Float) };
-    let zero = along(planner, zero.expect_type(codes.expect_integers()?.ty)?, codes, axis)?;
-    planner.each_pair(Type::Float, [codes, &zero], |code: i64, zero: i64| code.wrapping_sub(zero) as f32)
+    decode(planner, codes, None, zero, axis)
 }
 
 pub(super) fn dequantize(
@@ -120,8 +131,37 @@ pub(super) fn dequantize(
     zero: Option<&Tensor>,
     axis: usize,
 ) -> Result<Tensor> {
-    let (steps, scale) = (centre(planner, codes, zero, axis)?, along(planner, scale, codes, axis)?);
-    planner.zip(Binary::Mul, &steps, &scale)
+    decode(planner, codes, Some(scale), zero, axis)
+}
+
+fn decode(
+    planner: &mut Planner,
+    codes: &Tensor,
+    scale: Option<&Tensor>,
+    zero: Option<&Tensor>,
+    axis: usize,
+) -> Result<Tensor> {
+    let ty = codes.expect_integers()?.ty;
+    let zero = along(planner, zero.unwrap_or(&Tensor::number(ty, 0)).expect_type(ty)?, codes, axis)?;
+    let scale = scale.map(|scale| along(planner, scale, codes, axis)).transpose()?;
+    let scaled = |planner: &mut Planner, steps: Tensor| {
+        scale.iter().try_fold(steps, |steps, scale| planner.zip(Binary::Mul, &steps, scale))
+    };
+    if !is_narrow(ty) || codes.is_constant() {
+        let steps =
+            planner.each_pair(Type::Float, [codes, &zero], |code: i64, zero: i64| code.wrapping_sub(zero) as f32)?;
+        return scaled(planner, steps);
+    }
+    let (values, zero) = (planner.convert(codes, Type::Float)?, planner.convert(&zero, Type::Float)?);
+    let steps = planner.zip(Binary::Sub, &values, &zero)?;
+    let result = scaled(planner, steps)?;
+    let only = |term: &Tensor| (term.compact().len() == 1).then(|| term.view(0, Vec::new(), Vec::new()));
+    if let (Type::U8 | Type::I8, Some(zero), Some(scale)) =
+        (ty, only(&zero), only(&scale.unwrap_or(Tensor::scalar(1.0))))
+    {
+        planner.note_codes(&result, Codes { zero, scale, values, is_signed: ty == Type::I8 });
+    }
+    Ok(result)
 }
 
 /// Each of the `N` columns is cut into blocks, which have a scale and a zero each. Bytes are filled from their lowest

@@ -1,5 +1,6 @@
 //! The plans that a graph keeps for all its sessions.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -8,16 +9,28 @@ use arc_swap::ArcSwap;
 use super::Plan;
 use crate::Result;
 
-/// Each plan holds a few hundred bytes for each step, and any constants that it folded.
-const CAPACITY: usize = 64;
+/// The most plans that are kept, and the bytes that they may hold together. The newest is kept whatever it holds.
+const MOST_PLANS: usize = 256;
+pub(super) const MOST_BYTES: u64 = 64 << 20;
 
-/// The plans that were used most recently.
+/// Names a place in a graph where plans begin: its start, or a question that some plan ends with.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Site(usize);
+
+impl Default for Site {
+    /// One that no other is equal to.
+    fn default() -> Self {
+        static SITES: AtomicUsize = AtomicUsize::new(0);
+        Self(SITES.fetch_add(1, Relaxed))
+    }
+}
+
+/// The plans that were used most recently, at all sites.
 ///
 /// The list is replaced whole, and never locked. A process may fork while another of its threads is here, and a lock
 /// would then stay held in the child for ever.
+#[derive(Default)]
 pub(super) struct PlanCache {
-    /// No other cache has it.
-    pub(super) id: usize,
     entries: ArcSwap<Vec<Arc<CachedPlan>>>,
     /// Counts the lookups.
     clock: AtomicUsize,
@@ -26,13 +39,6 @@ pub(super) struct PlanCache {
 struct CachedPlan {
     plan: Arc<Plan>,
     last_used: AtomicUsize,
-}
-
-impl Default for PlanCache {
-    fn default() -> Self {
-        static CACHES: AtomicUsize = AtomicUsize::new(0);
-        Self { id: CACHES.fetch_add(1, Relaxed), entries: ArcSwap::default(), clock: AtomicUsize::new(0) }
-    }
 }
 
 impl PlanCache {
@@ -50,10 +56,14 @@ impl PlanCache {
         self.entries.rcu(|entries| {
             // Another session may have made the same plan meanwhile.
             let mut kept = Vec::from_iter(entries.iter().filter(|entry| !fits(&entry.plan)).cloned());
-            let oldest = (0..kept.len()).min_by_key(|&index| kept[index].last_used.load(Relaxed));
-            if let Some(oldest) = oldest.filter(|_| kept.len() == CAPACITY) {
-                kept.swap_remove(oldest);
-            }
+            // Other sessions may touch the times meanwhile, so each is read once.
+            kept.sort_by_cached_key(|entry| Reverse(entry.last_used.load(Relaxed)));
+            let mut bytes = new.plan.bytes;
+            kept.truncate(MOST_PLANS - 1);
+            kept.retain(|entry| {
+                bytes = bytes.saturating_add(entry.plan.bytes);
+                bytes <= MOST_BYTES
+            });
             kept.push(Arc::clone(&new));
             kept
         });

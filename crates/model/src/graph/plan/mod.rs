@@ -14,7 +14,7 @@ use std::collections::{BTreeSet, HashMap};
 use recurra::Precision;
 use recurra_kernels::Target;
 
-use self::cache::PlanCache;
+use self::cache::{PlanCache, Site};
 use self::key::Key;
 pub(crate) use self::runner::Runner;
 use super::Graph;
@@ -26,6 +26,9 @@ use super::tensor::Tensor;
 use super::trace::{Answer, Planner, Question, Value};
 use crate::Result;
 
+/// About what a step holds.
+const STEP_BYTES: u64 = 1 << 10;
+
 /// A graph, and the plans that all its sessions share.
 pub(crate) struct Planned {
     pub(crate) graph: Graph,
@@ -33,12 +36,14 @@ pub(crate) struct Planned {
     /// That of its layers.
     pub(crate) precision: Precision,
     plans: PlanCache,
+    start: Site,
 }
 
 /// It is immutable.
 struct Plan {
-    /// The cache that it was made for.
-    owner: usize,
+    site: Site,
+    /// About how many it holds, in its steps and in the constants that it computed.
+    bytes: u64,
     key: Key,
     program: Program,
     /// The arguments that it is given. Its outputs come next.
@@ -57,9 +62,9 @@ enum End {
 struct Pause {
     question: Question,
     rest: Start,
-    /// Those of the rest, and those of a loop's body.
-    plans: PlanCache,
-    bodies: PlanCache,
+    /// Where the plans of the rest begin, and those of a loop's body.
+    after: Site,
+    body: Site,
 }
 
 /// The place in a block where a plan begins.
@@ -75,7 +80,7 @@ struct Start {
 
 impl Planned {
     pub(crate) fn new(graph: Graph, target: Target, precision: Precision) -> Self {
-        Self { graph, target, precision, plans: PlanCache::default() }
+        Self { graph, target, precision, plans: PlanCache::default(), start: Site::default() }
     }
 
     pub(crate) fn planner(&self) -> Planner {
@@ -90,7 +95,7 @@ impl Planned {
         }
     }
 
-    fn plan(&self, block: &Block, start: Start, owner: &PlanCache, key: Key) -> Result<Plan> {
+    fn plan(&self, block: &Block, start: Start, site: Site, key: Key) -> Result<Plan> {
         let (mut planner, arguments) = (self.planner(), start.arguments);
         (planner.values, planner.variables) = (start.values, arguments);
         planner.answers.extend(start.answers.iter().cloned());
@@ -109,8 +114,10 @@ impl Planned {
                 pause(question, Start { node, values, answers, arguments })?
             }
         };
-        let program = Program::single(Flow::new(planner.take_ops(), outputs), self.target);
-        Ok(Plan { owner: owner.id, key, program, arguments, end })
+        let ops = planner.take_ops();
+        let bytes = planner.allowance.spent().saturating_add(STEP_BYTES * (1 + ops.len() as u64));
+        let program = Program::single(Flow::new(ops, outputs), self.target);
+        Ok(Plan { site, bytes, key, program, arguments, end })
     }
 }
 
@@ -146,6 +153,6 @@ fn pause(mut question: Question, mut rest: Start) -> Result<(Vec<Tensor>, End)> 
     }
     rest.arguments += outputs.len();
     outputs.extend(asked);
-    let (plans, bodies) = Default::default();
-    Ok((outputs, End::Pause(Box::new(Pause { question, rest, plans, bodies }))))
+    let (after, body) = Default::default();
+    Ok((outputs, End::Pause(Box::new(Pause { question, rest, after, body }))))
 }

@@ -39,7 +39,7 @@ impl Runner {
             self.store[base].overwrite::<i64>(&[])?[0] = turn;
             let carried = last.as_ref().map_or(&open.carried[..], |plan| &plan.results()[1..=count]);
             let first = self.find(
-                &pause.bodies,
+                (call.planned, pause.body),
                 |key| key.fits_shapes(carried),
                 || {
                     let (values, arguments) = as_arguments(carried, pause.rest.arguments + 1)?;
@@ -52,7 +52,7 @@ impl Runner {
                         answers: Vec::new(),
                         arguments,
                     };
-                    call.planned.plan(body, start, &pause.bodies, Key::Shapes(carried.to_vec()))
+                    call.planned.plan(body, start, pause.body, Key::Shapes(carried.to_vec()))
                 },
             )?;
             if entry.as_ref().is_none_or(|entry| !Arc::ptr_eq(entry, &first)) {

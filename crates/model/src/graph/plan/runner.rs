@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use recurra_kernels::{Buffer, flushing};
 
-use super::{End, Key, Pause, Plan, PlanCache, Planned, Start};
+use super::cache::MOST_BYTES;
+use super::{End, Key, Pause, Plan, Planned, Site, Start};
 use crate::graph::ir::Block;
 use crate::graph::kernel::{Arguments, Engine};
 use crate::graph::program::Chunk;
@@ -15,6 +16,8 @@ use crate::{Array, Error, Result};
 
 /// The plans that a runner finds without the shared cache.
 const RECENT: usize = 32;
+/// Those that it keeps however large they are, so that one run of a large graph finds all of its own again.
+const ALWAYS_KEPT: usize = 4;
 /// The most integers that a plan is kept for.
 const LONGEST_KEY: usize = 256;
 
@@ -69,14 +72,14 @@ impl Runner {
     pub(crate) fn run(&mut self, planned: &Planned, inputs: Inputs, outputs: &mut [(String, Array)]) -> Result<()> {
         let (call, graph) = (Call { planned, inputs }, &planned.graph);
         let first = self.find(
-            &planned.plans,
+            (planned, planned.start),
             |key| key.fits_inputs(&graph.inputs, inputs),
             || {
                 planned.check_operators()?;
                 let (key, values) = Key::of_inputs(&graph.inputs, inputs, !graph.is_stack())?;
                 let values = graph.inputs.iter().map(|input| input.id).zip(values).collect();
                 let start = Start { node: 0, values, answers: Vec::new(), arguments: graph.inputs.len() };
-                planned.plan(&graph.body, start, &planned.plans, key)
+                planned.plan(&graph.body, start, planned.start, key)
             },
         )?;
         self.engine.flops = 0;
@@ -89,7 +92,7 @@ impl Runner {
             .outputs
             .iter()
             .zip(outputs)
-            .try_for_each(|(output, (_, array))| output.export(&arguments, &self.memory, array))
+            .try_for_each(|(output, (_, array))| output.export(&arguments, &self.memory, array, &mut self.engine))
     }
 
     /// Runs `plan` and those that follow it, to the end of `block`. Returns the last, whose outputs are in the arena.
@@ -111,7 +114,10 @@ impl Runner {
         let (first, outputs) = (call.stored(plan.arguments), &plan.program.outputs);
         self.store.resize_with(self.store.len().max(first + outputs.len()), Array::empty);
         let (given, kept) = self.store.split_at_mut(first);
-        outputs.iter().zip(kept).try_for_each(|(output, array)| output.export(&(call, &*given), &self.memory, array))
+        outputs
+            .iter()
+            .zip(kept)
+            .try_for_each(|(output, array)| output.export(&(call, &*given), &self.memory, array, &mut self.engine))
     }
 
     /// Answers the question of a pause, and gives the plan for that answer.
@@ -119,14 +125,14 @@ impl Runner {
         let plan = |answer: Answer, arguments: usize, key: Key| {
             let mut start = pause.rest.clone();
             start.answers.push(answer);
-            call.planned.plan(block, Start { arguments, ..start }, &pause.plans, key)
+            call.planned.plan(block, Start { arguments, ..start }, pause.after, key)
         };
         let first = pause.rest.arguments;
         match &pause.question {
             Question::Loop(open) => {
                 let results = self.run_loop(call, pause, open).map_err(|error| error.within(open.node.label()))?;
                 self.find(
-                    &pause.plans,
+                    (call.planned, pause.after),
                     |key| key.fits_shapes(&results),
                     || {
                         let (values, arguments) = as_arguments(&results, first + 1)?;
@@ -140,7 +146,7 @@ impl Runner {
                 let next = match array.as_i64().filter(|values| values.len() <= LONGEST_KEY) {
                     Some(values) => {
                         let fits = |key: &Key| matches!(key, Key::Integers(own) if own == values);
-                        self.find(&pause.plans, fits, || answered(Key::Integers(values.to_vec())))
+                        self.find((call.planned, pause.after), fits, || answered(Key::Integers(values.to_vec())))
                     }
                     None => answered(Key::Once).map(Arc::new),
                 };
@@ -150,18 +156,20 @@ impl Runner {
         }
     }
 
-    /// The plan of `cache` whose key `fits`. If there is none, it has one made.
+    /// The plan at a site whose key `fits`. If there is none, it has one made.
     pub(super) fn find(
         &mut self,
-        cache: &PlanCache,
+        (planned, site): (&Planned, Site),
         fits: impl Fn(&Key) -> bool,
         make: impl FnOnce() -> Result<Plan>,
     ) -> Result<Arc<Plan>> {
-        if let Some(plan) = self.recent.iter().rev().find(|plan| plan.owner == cache.id && fits(&plan.key)) {
+        let fits = |plan: &Plan| plan.site == site && fits(&plan.key);
+        if let Some(plan) = self.recent.iter().rev().find(|plan| fits(plan)) {
             return Ok(Arc::clone(plan));
         }
-        let plan = cache.find_or_make(|plan| fits(&plan.key), make)?;
-        if self.recent.len() == RECENT {
+        let plan = planned.plans.find_or_make(fits, make)?;
+        let bytes = |recent: &[Arc<Plan>]| recent.iter().map(|other| other.bytes).fold(plan.bytes, u64::saturating_add);
+        while self.recent.len() == RECENT || self.recent.len() > ALWAYS_KEPT && bytes(&self.recent) > MOST_BYTES {
             self.recent.remove(0);
         }
         self.recent.push(Arc::clone(&plan));

@@ -6,9 +6,9 @@ use super::arena::Arena;
 use super::history::History;
 use super::schedule::{self, Schedule};
 use super::step::Step;
-use super::{Output, Program, Slot, Stage, Work};
-use crate::graph::kernel::{Address, CellKernel, Kernel, Move, Needs, Source};
-use crate::graph::op::{Carry, Flow, Kind, Op};
+use super::{Output, Program, Slot, Stage, Work, lines, unrolled};
+use crate::graph::kernel::{Address, CellKernel, Kernel, Move, Needs, Origin, SharedCopy, Source};
+use crate::graph::op::{Carry, Flow, Kind, Meaning, Op};
 use crate::graph::tensor::{Storage, Tensor, Variable};
 
 /// The `f32` of an arena that leaves most of an L1 cache to the weights.
@@ -32,7 +32,10 @@ pub(crate) struct Blueprint {
 
 impl Program {
     /// That of a flow without state. The number of each variable that it is given is that of its argument.
-    pub(crate) fn single(flow: Flow, target: Target) -> Self {
+    pub(crate) fn single(mut flow: Flow, target: Target) -> Self {
+        flow.prune();
+        unrolled::batch_products(&mut flow);
+        lines::chain(&mut flow);
         Blueprint::new(flow).build(&[1], 1, &|variable| Argument { index: variable.number, stride: 0 }, target)
     }
 }
@@ -47,12 +50,17 @@ impl Blueprint {
         &self.schedule.carries
     }
 
-    /// How often a chunk should repeat a period, which has so many `steps` of each clock, for so many `rows`.
-    pub(crate) fn periods_in_a_chunk(&mut self, steps: &[usize], rows: usize) -> usize {
+    /// The `f32` that its arena takes for each period, which has so many `steps` of each clock, for so many `rows`.
+    pub(super) fn growth(&mut self, steps: &[usize], rows: usize) -> usize {
         const SAMPLE: usize = 16;
         let mut size =
             |periods: usize| self.arena.lay_out(&Vec::from_iter(steps.iter().map(|steps| periods * steps)), rows);
-        let growth = (size(2 * SAMPLE).saturating_sub(size(SAMPLE)) / SAMPLE).max(1);
+        (size(2 * SAMPLE).saturating_sub(size(SAMPLE)) / SAMPLE).max(1)
+    }
+
+    /// How often a chunk should repeat a period, which has so many `steps` of each clock, for so many `rows`.
+    pub(crate) fn periods_in_a_chunk(&mut self, steps: &[usize], rows: usize) -> usize {
+        let growth = self.growth(steps, rows);
         let products = self.schedule.product_rows(steps.len()).into_iter().zip(steps);
         let wanted =
             products.filter_map(|(each, steps)| Some(ENOUGH_ROWS.div_ceil((each? * steps * rows).max(1)))).max();
@@ -101,6 +109,7 @@ impl Blueprint {
                 shape: view.shape.clone(),
                 operand: [operand],
                 transfer: Move::gathering(target, &batched),
+                shared: SharedCopy::of_all(target, view).filter(|_| tokens == 1),
             }
         };
         let outputs = outputs.iter().map(output).collect();
@@ -170,7 +179,8 @@ impl Builder<'_> {
                 let mut alone = Op { writes: op.writes[..1].to_vec(), ..op.clone() };
                 // Its states are not in the arena.
                 recurrence.states.iter().flatten().for_each(|&state| alone.reads[state] = Tensor::scalar(0.0));
-                let step = self.step(&alone, tokens, |op| CellKernel::new(op, recurrence, starts, steps, target));
+                let mut step = self.step(&alone, tokens, |op| CellKernel::new(op, recurrence, starts, steps, target));
+                step.origin.flops = step.kernel.flops;
                 self.needs.include(&step.kernel.needs);
                 ([step.kernel.flops; 2], Work::Cell(Box::new(step)))
             }
@@ -185,7 +195,9 @@ impl Builder<'_> {
 
     fn kernel(&mut self, op: &Op, tokens: usize) -> Step<Kernel> {
         let target = self.target;
-        let step = self.step(op, tokens, |op| Kernel::compile(op, target));
+        let mut step = self.step(op, tokens, |op| Kernel::compile(op, target));
+        // The steps of a chain report their own.
+        step.origin.flops = if matches!(op.kind, Kind::Other(Meaning::Bands, _)) { 0 } else { step.kernel.flops };
         self.needs.include(&step.kernel.needs);
         step
     }
@@ -193,7 +205,7 @@ impl Builder<'_> {
     /// Has `compile` make the kernel of the next op, from that op with an axis for so many `tokens`.
     fn step<K>(&mut self, op: &Op, tokens: usize, compile: impl FnOnce(&Op) -> K) -> Step<K> {
         let (operands, batched, result) = self.bind(op, tokens);
-        Step { label: op.label.clone(), operands, result, kernel: compile(&batched) }
+        Step { origin: Origin::of(op), operands, result, kernel: compile(&batched) }
     }
 
     fn bind(&mut self, op: &Op, tokens: usize) -> (Vec<(Source, Address)>, Op, Address) {

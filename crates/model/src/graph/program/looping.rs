@@ -8,11 +8,11 @@ use crate::graph::op::{Loop, Op};
 use crate::graph::tensor::{Tensor, Variable};
 
 /// The loop's operands, as the chunk that starts at `turn` sees them.
-struct AtTurn<'a> {
-    reads: Reads<'a>,
+pub(super) struct AtTurn<'a> {
+    pub(super) reads: Reads<'a>,
     /// The `f32` by which each moves on in a turn.
-    strides: &'a [usize],
-    turn: usize,
+    pub(super) strides: &'a [usize],
+    pub(super) turn: usize,
 }
 
 impl Arguments for AtTurn<'_> {

@@ -1,6 +1,8 @@
 //! A flow, compiled: kernels over one arena, which take a chunk of steps at a time.
 //!
 //! ```text
+//! unrolled   without state, the products of an unrolled loop become one
+//! lines      and chains of large ops become kernels that take bands of lines, on any threads
 //! schedule   what lies on a cycle through the state is a core, and all else is batched over the chunk
 //! fuse       chains of pointwise functions and row reductions become one kernel
 //! arena      results get their places
@@ -10,13 +12,16 @@
 //! A program serves a plan without state, a loop and a stream alike. It is immutable, and a run allocates nothing.
 
 mod arena;
+mod bands;
 mod build;
 mod fuse;
 mod history;
+mod lines;
 pub(super) mod looping;
 mod schedule;
 mod slot;
 mod step;
+mod unrolled;
 
 use recurra_kernels::{Buffer, copy};
 
@@ -26,7 +31,7 @@ pub(crate) use self::slot::Slot;
 pub(crate) use self::step::Frame;
 use self::step::Step;
 use super::element::Type;
-use super::kernel::{Address, Arguments, CellKernel, Engine, Kernel, Move, Needs, Place, Reads, Source};
+use super::kernel::{Address, Arguments, CellKernel, Engine, Kernel, Move, Needs, Place, Reads, SharedCopy, Source};
 use crate::{Array, Error, Result};
 
 pub(crate) struct Program {
@@ -63,6 +68,7 @@ pub(crate) struct Output {
     pub(crate) shape: Vec<usize>,
     operand: [(Source, Address); 1],
     transfer: Move,
+    shared: Option<SharedCopy>,
 }
 
 /// The steps that a clock has taken before a chunk, and those that it takes in it.
@@ -184,15 +190,29 @@ impl Output {
     /// Writes it densely, for the `steps` and `rows` of the last run.
     #[inline]
     pub(crate) fn write(&self, arguments: &dyn Arguments, arena: &[f32], [steps, rows]: [usize; 2], to: &mut [f32]) {
+        self.transfer.run(steps * rows, to, self.reads(arguments, arena, rows).get(0));
+    }
+
+    #[inline]
+    fn reads<'a>(&'a self, arguments: &'a dyn Arguments, arena: &'a [f32], rows: usize) -> Reads<'a> {
         let place = Place { step: 0, rows, token: 0 };
-        let reads = Reads { operands: &self.operand, arguments, place, below: arena, above: (0, arena) };
-        self.transfer.run(steps * rows, to, reads.get(0));
+        Reads { operands: &self.operand, arguments, place, below: arena, above: (0, arena) }
     }
 
     /// Makes `array` that of a plan without state.
     #[inline]
-    pub(crate) fn export(&self, arguments: &dyn Arguments, arena: &[f32], array: &mut Array) -> Result<()> {
-        self.write(arguments, arena, [1, 1], array.overwrite_words(self.ty.element_type(), &self.shape)?);
+    pub(crate) fn export(
+        &self,
+        arguments: &dyn Arguments,
+        arena: &[f32],
+        array: &mut Array,
+        engine: &mut Engine,
+    ) -> Result<()> {
+        let to = array.overwrite_words(self.ty.element_type(), &self.shape)?;
+        if let (Some(shared), 2..) = (&self.shared, engine.threads) {
+            return shared.run(to, self.reads(arguments, arena, 1), engine);
+        }
+        self.write(arguments, arena, [1, 1], to);
         Ok(())
     }
 }

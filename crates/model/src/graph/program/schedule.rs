@@ -70,7 +70,9 @@ impl Schedule {
     pub(crate) fn product_rows(&self, clocks: usize) -> Vec<Option<usize>> {
         let mut fewest = vec![None; clocks];
         for stage in &self.stages {
-            if let Stage::Batch(op @ Op { kind: Kind::Product(_), .. }) | Stage::Cell(op, _) = stage {
+            if let Stage::Batch(op) | Stage::Cell(op, _) = stage
+                && (op.weights().is_some() || matches!(stage, Stage::Cell(..)))
+            {
                 let rows = op.outer_shape().iter().product::<usize>();
                 fewest[op.clock] = Some(rows.min(fewest[op.clock].unwrap_or(rows)));
             }

@@ -1,19 +1,11 @@
 //! One kernel, bound to the places of its operands and results.
 
-use std::sync::Arc;
-
-use recurra_kernels::{Buffer, LINE, Team, flushing};
-
-use crate::graph::kernel::{Address, Arguments, Context, Engine, Kernel, Place, Reads, Source};
-use crate::{Error, Result};
-
-/// The operations that repay waking another thread.
-const WORK_FOR_A_THREAD: u64 = 1 << 19;
+use crate::Result;
+use crate::graph::kernel::{Address, Arguments, Context, Engine, Kernel, Origin, Place, Reads, Source, Units};
 
 /// Each step writes one region and reads only others, so splitting the arena around it needs no `unsafe`.
 pub(super) struct Step<K> {
-    /// The node that it came from, for errors.
-    pub(super) label: Arc<str>,
+    pub(super) origin: Origin,
     pub(super) operands: Vec<(Source, Address)>,
     pub(super) result: Address,
     pub(super) kernel: K,
@@ -40,8 +32,22 @@ impl<K> Step<K> {
         let (result, above) = rest.split_at_mut(tokens * self.result.stride);
         let above = (below.len() + result.len(), &*above);
         let reads = Reads { operands: &self.operands, arguments: frame.arguments, place, below, above };
-        let context = Context { tokens, reads, scratch: frame.scratch, engine: frame.engine };
-        action(result, context).map_err(|error| error.within(&self.label))
+        self.fill(result, Context { tokens, reads, scratch: frame.scratch, engine: frame.engine }, action)
+    }
+
+    #[inline]
+    fn fill(
+        &self,
+        result: &mut [f32],
+        Context { tokens, reads, scratch, engine }: Context,
+        action: impl FnOnce(&mut [f32], Context) -> Result<()>,
+    ) -> Result<()> {
+        let lap = engine.profile.as_ref().map(|profile| profile.start());
+        let outcome = action(result, Context { tokens, reads, scratch, engine });
+        if let (Some(lap), Some(profile)) = (lap, &mut engine.profile) {
+            profile.finish(lap, &self.origin, tokens, result.len());
+        }
+        outcome.map_err(|error| error.within(&self.origin.label))
     }
 }
 
@@ -63,45 +69,25 @@ impl Step<Kernel> {
         if frame.engine.threads < 2 || tokens < 2 || !self.kernel.needs.layers.is_empty() {
             return self.run(frame, place, tokens);
         }
-        self.enter(frame, (place, tokens), |result, context| {
-            let worth = (self.work().saturating_mul(tokens as u64) / WORK_FOR_A_THREAD).min(tokens as u64) as usize;
-            let Engine { workspace, shared_scratch, flushes, threads, .. } = context.engine;
-            let (threads, each) = (worth.min(*threads), self.kernel.needs.scratch.next_multiple_of(LINE));
-            if threads < 2 {
-                return (self.kernel.action)(result, context);
-            }
-            if shared_scratch.len() < threads * each {
-                *shared_scratch = Buffer::zeroed(threads * each).map_err(Error::out_of_memory)?;
-            }
-            let team = workspace.team(threads);
-            let scratch = &mut shared_scratch[..team.size() * each];
-            self.share(team, (result, context.reads), scratch, *flushes)
+        self.enter(frame, (place, tokens), |result, Context { reads, scratch, engine, .. }| {
+            let (work, Kernel { action, needs, .. }) = (self.work().saturating_mul(tokens as u64), &self.kernel);
+            engine.share(
+                Units { count: tokens, work, scratch: needs.scratch },
+                result,
+                scratch,
+                &|own, to, scratch, engine| {
+                    action(to, Context { tokens: own.len(), reads: reads.skip(own.start), scratch, engine })
+                },
+            )
         })
     }
 
-    fn share(
-        &self,
-        mut team: Team,
-        (result, reads): (&mut [f32], Reads),
-        scratch: &mut [f32],
-        flushes: bool,
-    ) -> Result<()> {
-        let (threads, tokens) = (team.size(), result.len() / self.result.stride);
-        if threads == 1 {
-            let mut engine = Engine::default();
-            let mut run = || (self.kernel.action)(result, Context { tokens, reads, scratch, engine: &mut engine });
-            return if flushes { flushing(run) } else { run() };
-        }
-        let (own, mut outcomes) = (tokens * (threads / 2) / threads, (Ok(()), Ok(())));
-        let (results, scratches) = (
-            result.split_at_mut(own * self.result.stride),
-            scratch.split_at_mut(scratch.len() / threads * (threads / 2)),
-        );
-        team.join(
-            threads / 2,
-            |team| outcomes.0 = self.share(team, (results.0, reads), scratches.0, flushes),
-            |team| outcomes.1 = self.share(team, (results.1, reads.skip(own)), scratches.1, flushes),
-        );
-        outcomes.0.and(outcomes.1)
+    /// [`Step::run`] for the tokens of one row, with its results in `result` and not in the arena.
+    pub(super) fn run_into(&self, frame: &mut Frame, tokens: usize, result: &mut [f32]) -> Result<()> {
+        let (place, arena) = (Place { step: 0, rows: 1, token: 0 }, &*frame.arena);
+        let reads =
+            Reads { operands: &self.operands, arguments: frame.arguments, place, below: arena, above: (0, arena) };
+        let context = Context { tokens, reads, scratch: frame.scratch, engine: frame.engine };
+        self.fill(result, context, |result, context| (self.kernel.action)(result, context))
     }
 }

@@ -6,7 +6,7 @@
 
 use crate::Result;
 use crate::graph::op::{Kind, Op};
-use crate::graph::tensor::{Tensor, dense_strides};
+use crate::graph::tensor::{Tensor, dense_strides, gcd};
 use crate::graph::trace::Planner;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -102,10 +102,6 @@ impl Digit {
     }
 }
 
-pub(super) fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
-}
-
 /// What one place along the first axis of a view reads.
 pub(super) struct Section {
     /// The digit that it moves along, which may be finer than the variable's own.
@@ -134,6 +130,11 @@ impl Section {
                 parts,
             })
         })
+    }
+
+    /// The other axes of the view that move along the digit.
+    pub(super) fn axes_along(&self) -> impl Iterator<Item = usize> {
+        self.parts.iter().filter(|part| part.is_along).map(|part| part.axis)
     }
 
     /// The places from the first of a window to the last, both included.

@@ -2,8 +2,8 @@
 //!
 //! Strides make some parts slower than the input, upsampling makes some faster, and one that looks ahead lags.
 
-use super::axis::gcd;
 use crate::graph::op::Reach;
+use crate::graph::tensor::gcd;
 
 /// The first clock is the input's, and has no reaches. Any other takes a step once all that it reaches is there.
 #[derive(Clone, Default)]

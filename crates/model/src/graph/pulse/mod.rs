@@ -20,6 +20,10 @@ mod state;
 mod time;
 mod timetable;
 
+use std::sync::Arc;
+
+use recurra_kernels::PackedDense;
+
 pub(crate) use self::clock::Count;
 use self::framed::Framed;
 use self::probe::{Failure, Outcome, agreed_step};
@@ -49,7 +53,11 @@ pub(crate) struct Pulse {
     pub(crate) takes_integers: bool,
     /// The shape of the output of a whole run of one row, and the axis that has its steps.
     pub(crate) layout: (Vec<usize>, Option<usize>),
+    pub(crate) timed_taps: TimedTaps,
 }
+
+/// Each convolution whose window spans several steps, by its first layer, with the spatial axis along which it does.
+pub(crate) type TimedTaps = Vec<(Arc<PackedDense>, usize)>;
 
 fn refusal(label: &str, reason: &str) -> Error {
     let subject = if label.is_empty() { "its recurrent stack" } else { label };
@@ -88,9 +96,9 @@ impl Pulse {
         let mut planner = planner(planned);
         planner.variables = INPUT + 1;
         let timetable = Timetable::new(&mut planner, &mut step)?;
-        let OneStep { flow, closing, input_size, takes_integers, layout, .. } = step;
+        let OneStep { flow, closing, input_size, takes_integers, layout, timed_taps, .. } = step;
         let output_size = flow.outputs.iter().chain(&closing.outputs).map(|output| output.len()).sum();
-        Ok(Self { flow, closing, timetable, input_size, output_size, takes_integers, layout })
+        Ok(Self { flow, closing, timetable, input_size, output_size, takes_integers, layout, timed_taps })
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::axis::{Digit, Section, expose, sectioned, steady};
 use super::clock::{Clock, Clocks};
-use super::refusal;
+use super::{TimedTaps, refusal};
 use crate::graph::op::{Carry, Flow, Kind, Meaning, Op, Reach, Tap};
 use crate::graph::tensor::{Tensor, Variable};
 use crate::graph::trace::Planner;
@@ -41,6 +41,7 @@ pub(super) struct OneStep {
     pub(super) output_clock: Option<usize>,
     /// The shape of the whole run's output, and its axis of time.
     pub(super) layout: (Vec<usize>, Option<usize>),
+    pub(super) timed_taps: TimedTaps,
 }
 
 pub(super) struct Follower<'a> {
@@ -64,6 +65,7 @@ impl<'a> Follower<'a> {
             takes_integers: false,
             output_clock: None,
             layout,
+            timed_taps: Vec::new(),
         };
         Self { planner, step, signals: HashMap::new(), closing: HashSet::new() }
     }
@@ -125,10 +127,11 @@ impl<'a> Follower<'a> {
     }
 
     fn stateless(&mut self, op: &Op) -> Result<()> {
+        self.note_timed_taps(op);
         let (clock, mut reads) = self.bind(&op.reads, op.writes[0].shape[0])?;
         let writes = op.writes.iter().map(|view| self.define(view, clock)).collect::<Result<_>>()?;
         // Such a kernel may count on inner axes that have no gaps.
-        if matches!(op.kind, Kind::Other(Meaning::Unknown | Meaning::RunningSum { .. }, _)) {
+        if matches!(op.kind, Kind::Other(Meaning::Unknown | Meaning::Product { .. } | Meaning::RunningSum { .. }, _)) {
             for (view, whole) in reads.iter_mut().zip(&op.reads) {
                 if view.rank() >= op.outer
                     && view.strides[view.rank() - 1] != whole.strides[view.rank()]
@@ -141,6 +144,14 @@ impl<'a> Follower<'a> {
         let op = self.plan(clock, |planner| sectioned(planner, op, reads, writes))?;
         self.push(op, clock);
         Ok(())
+    }
+
+    /// Time is the op's first axis.
+    fn note_timed_taps(&mut self, op: &Op) {
+        let (Kind::Product(layers), windows) = (&op.kind, &op.reads[0]) else { return };
+        let Some(section) = self.digit(windows).and_then(|digit| Section::new(windows, digit)) else { return };
+        let taps = section.axes_along().filter_map(|axis| axis.checked_sub(op.outer));
+        self.step.timed_taps.extend(taps.map(|axis| (Arc::clone(&layers[0]), axis)));
     }
 
     /// A new clock that takes so many `steps` along the first axis of the `views`, and what it reads of each in a step.

@@ -4,11 +4,11 @@
 
 use std::sync::Arc;
 
-use super::axis::gcd;
 use super::clock::{Clock, Clocks, Count};
 use super::time::OneStep;
 use crate::graph::op::{Kind, Op, Reach, Substitution, Tap};
 use crate::graph::tensor::Tensor;
+use crate::graph::tensor::gcd;
 use crate::graph::trace::Planner;
 use crate::limits::MAX_HISTORY;
 use crate::{Error, Result};

@@ -3,6 +3,7 @@
 //! What operators are made of is here too, as methods of the [`Planner`]. Each picks the layout of its result, and
 //! leaves an [op](super::op).
 
+pub(super) mod codes;
 pub(super) mod copy;
 pub(super) mod fourier;
 mod index;
@@ -15,6 +16,7 @@ mod question;
 pub(crate) mod recurrent;
 mod reduce;
 pub(super) mod window;
+pub(super) mod winograd;
 
 pub(crate) use self::looping::LoopCall;
 pub(crate) use self::planner::Planner;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use recurra::Precision;
 use recurra_kernels::{Buffer, Target};
 
+use super::codes::Provenance;
 use super::looping::Level;
 use super::{Answer, Question, Value};
 use crate::array::zeros;
@@ -42,6 +43,7 @@ pub(crate) struct Planner {
     /// Where ops go instead, while they are planned [apart](Planner::apart).
     diverted: Option<Vec<Op>>,
     pub(crate) label: Arc<str>,
+    pub(super) provenance: Provenance,
 }
 
 impl Planner {
@@ -58,6 +60,7 @@ impl Planner {
             levels: vec![Level::default()],
             diverted: None,
             label: "".into(),
+            provenance: Provenance::default(),
         }
     }
 
@@ -131,7 +134,7 @@ impl Planner {
         self.allowance.rewind(spent);
         for (result, output) in results.into_iter().zip(&program.outputs) {
             let mut array = Array::empty();
-            output.export(&[], &memory, &mut array)?;
+            output.export(&[], &memory, &mut array, &mut Engine::default())?;
             let storage = Storage::Constant(Arc::new(array));
             let views = writes.iter_mut().filter(|view| view.as_variable() == Some(result));
             views.for_each(|view| view.storage = storage.clone());

@@ -37,10 +37,17 @@ impl Planner {
         if let Some(counter) = turn::arithmetic(binary, a, b) {
             return Ok(counter);
         }
-        self.try_each(ty, [a, b, b], move |a: i64, b: i64, _: i64| match (binary, b) {
+        let result = self.try_each(ty, [a, b, b], move |a: i64, b: i64, _: i64| match (binary, b) {
             (Binary::Div, 0) => Err(Error::division_by_zero()),
             _ => Ok(a.apply(binary, b, ty)),
-        })
+        })?;
+        // A quantised model adds its bias to the sums of a product, before it casts those to floats.
+        if (binary, ty) == (Binary::Add, Type::I32) && self.twin(a).or(self.twin(b)).is_some() {
+            let (a, b) = (self.convert(a, Type::Float)?, self.convert(b, Type::Float)?);
+            let sum = self.zip(binary, &a, &b)?;
+            self.note_twin(&result, &sum);
+        }
+        Ok(result)
     }
 
     pub(crate) fn select(&mut self, condition: &Tensor, yes: &Tensor, no: &Tensor) -> Result<Tensor> {
@@ -59,8 +66,8 @@ impl Planner {
 
     pub(crate) fn convert(&mut self, x: &Tensor, ty: Type) -> Result<Tensor> {
         let ((least, greatest), (own_least, own_greatest)) = (ty.limits(), x.ty.limits());
-        if let Some(counter) = turn::convert(x, ty) {
-            return Ok(counter);
+        if let Some(known) = turn::convert(x, ty).or_else(|| self.twin(x).filter(|_| ty.is_float())) {
+            return Ok(known);
         }
         match (x.ty, ty) {
             (Type::Float, Type::Float) | (Type::Bool, Type::Bool) => Ok(x.clone()),

@@ -2,20 +2,32 @@
 
 use std::sync::Arc;
 
-use recurra_kernels::{DenseKernel, PackedDense, Rows, RowsMut, Target};
+use recurra::Activation;
+use recurra_kernels::{Arithmetic, DenseKernel, PackedDense, Rows, RowsMut, Target};
 
 use super::Planner;
+use crate::array::zeros;
 use crate::graph::element::Type;
+use crate::graph::filter::{Filter, Plain};
 use crate::graph::kernel::Kernel;
 use crate::graph::nest::Nest;
 use crate::graph::op::{Kind, Op};
-use crate::graph::tensor::{Tensor, common_shape, sort_axes};
+use crate::graph::tensor::{Tensor, common_shape, permuted, sort_axes};
 use crate::{Error, Result};
 
 impl Planner {
     /// Applies a packed layer along the last axis.
     pub(crate) fn dense(&mut self, x: &Tensor, layer: &Arc<PackedDense>) -> Result<Tensor> {
-        let inputs = layer.inputs();
+        self.along_rows(x, layer.inputs(), |planner, rows| planner.products(rows, x.rank() - 1, [layer.clone()].into()))
+    }
+
+    /// Has `multiply` take the rows of `x`, each of so many `inputs`.
+    pub(super) fn along_rows(
+        &mut self,
+        x: &Tensor,
+        inputs: usize,
+        multiply: impl FnOnce(&mut Self, Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
         if x.expect_type(Type::Float)?.shape.last() != Some(&inputs) {
             return Err(Error::shape("the input", format_args!("that ends in {inputs}, as its weights do"), &x.shape));
         }
@@ -23,7 +35,7 @@ impl Planner {
         let mut order = x.order();
         sort_axes(&mut order, &|axis| (axis == x.rank() - 1).into());
         let rows = self.in_rows(&x.permute(&order))?;
-        Ok(self.products(rows, x.rank() - 1, [layer.clone()].into())?.unpermute(&order))
+        Ok(multiply(self, rows)?.unpermute(&order))
     }
 
     /// Each place along the `outer` axes of `windows` is a row of a product. Each group of channels has a layer.
@@ -38,7 +50,8 @@ impl Planner {
         self.emit(Op::new(Kind::Product(layers), outer, vec![windows], vec![result]))
     }
 
-    /// `[.., M, K]` by `[.., K, N]`, with the leading axes broadcast. Each matrix of `b` is packed in every run.
+    /// `[.., M, K]` by `[.., K, N]`, with the leading axes broadcast. Unless a factor is constant, each matrix of `b`
+    /// is packed in every run.
     pub(crate) fn multiply(&mut self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         let split = |x: &Tensor| x.shape.split_last_chunk().map(|(batch, &matrix)| (batch.to_vec(), matrix));
         let (batch, [rows, depth, width]) =
@@ -52,13 +65,55 @@ impl Planner {
         if a.len() == 0 || b.len() == 0 {
             return Tensor::scalar(0.0).broadcast(&shape([rows, width]));
         }
+        let swapped = |x: &Tensor| x.move_axis(x.rank() - 1, x.rank() - 2);
+        match [a, b].map(Tensor::is_constant) {
+            [false, true] => return self.multiply_by_constant(&a.broadcast(&shape([rows, depth]))?, b),
+            [true, false] if rows > width => {
+                return Ok(swapped(
+                    &self.multiply_by_constant(&swapped(b).broadcast(&shape([width, depth]))?, &swapped(a))?,
+                ));
+            }
+            _ => {}
+        }
         // The packer takes a dense matrix either way round.
-        let by_outputs = b.move_axis(b.rank() - 1, b.rank() - 2).is_dense();
+        let by_outputs = swapped(b).is_dense();
         let b = if by_outputs { b.clone() } else { self.contiguous(b)? }.broadcast(&shape([depth, width]))?;
         let a = self.in_rows(a)?.broadcast(&shape([rows, depth]))?;
         let (b, result) =
             (b.led_by(rows, 0).move_axis(0, batch.len()), self.variable(Type::Float, &shape([rows, width]))?);
         self.emit(Op::other(batch.len() + 1, vec![a, b], vec![result], compile_multiply))
+    }
+
+    /// `a` has all the leading axes. The matrices of `b` are packed now. Those that meet the same rows lie side by side,
+    /// and the others are the groups of one product.
+    fn multiply_by_constant(&mut self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        let (last, [channels, width]) = (a.rank() - 1, *b.shape.last_chunk().expect("it is a matrix"));
+        let b = b.broadcast(&[&a.shape[..last - 1], &[channels, width]].concat())?;
+        let varies = |x: &Tensor, axis: usize| x.shape[axis] > 1 && x.strides[axis] > 0;
+        let (own, mut rows) = (0..last - 1).partition::<Vec<_>, _>(|&axis| varies(&b, axis));
+        let (grouped, beside) = own.into_iter().partition::<Vec<_>, _>(|&axis| varies(a, axis));
+        let [groups, outputs] = [&grouped, &beside].map(|axes| permuted(&b.shape, axes).iter().product::<usize>());
+        let form = Plain {
+            weights: self.floats(&b.permute(&[&grouped[..], &beside, &[last, last - 1]].concat()))?,
+            bias: zeros(&[groups, outputs, width])?,
+        };
+        let filter = Filter {
+            taps: Vec::new(),
+            groups,
+            channels,
+            outputs: outputs * width,
+            activation: Activation::Identity,
+            form,
+        };
+        self.allowance.spend_on::<f32>("the packed weights", filter.packed_len())?;
+        let layers = filter.pack_products(self.target, Arithmetic::F32)?;
+
+        rows.push(last - 1);
+        let x = a.permute(&[&rows[..], &grouped, &[last]].concat());
+        let x = self.reshape(&x, &[&x.shape[..rows.len()], &[groups * channels]].concat())?;
+        let x = self.in_rows(&x)?;
+        let (result, order) = (self.products(x, rows.len(), layers)?, [rows, grouped, beside, vec![last]].concat());
+        Ok(self.reshape(&result, &[&permuted(&a.shape, &order[..last])[..], &[width]].concat())?.unpermute(&order))
     }
 
     /// The same tensor, with no gaps along its last axis.

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use recurra_kernels::{Map, Reduction, Rows, RowsMut, Stencil, Taps, Target, Unary};
+use recurra_kernels::{Arithmetic, LINE, Map, Reduction, Rows, RowsMut, Stencil, Taps, Target, Unary};
 
 use super::Planner;
 use crate::graph::element::Type;
@@ -48,29 +48,41 @@ impl Window {
 }
 
 impl Planner {
-    /// The image has the filter's channels, and the window its taps.
+    /// Gives `[N, positions.., groups, outputs]`. The image has the filter's channels, and the window its taps.
     pub(crate) fn convolve(&mut self, image: &Tensor, window: &Window, filter: &Filter) -> Result<Tensor> {
+        let (outer, sizes) = (image.rank() - 1, [filter.groups, filter.outputs]);
         match &filter.form {
-            Form::Products(layers) => self.products(window.over(image)?, image.rank() - 1, Arc::clone(layers)),
-            Form::Depthwise(weights) => {
-                // Each channel is repeated for each of its outputs.
-                let repeated = self.reshape(image, &[&image.shape[..], &[1]].concat())?;
-                let repeated = repeated.broadcast(&[&image.shape[..], &[filter.outputs]].concat())?;
-                let shape = [&image.shape[..image.rank() - 1], &[filter.groups * filter.outputs]].concat();
-                let image = self.reshape(&repeated, &shape)?;
-                let (image, activation) = (self.contiguous(&image)?, Unary::Activation(filter.activation));
-                self.stencil(&image, window, StencilTaps::Weighted(Arc::clone(weights), activation))
+            Form::Products(layers) => {
+                Ok(self.products(window.over(image)?, outer, Arc::clone(layers))?.split_axis(outer, &sizes))
+            }
+            // The outputs of one channel fill a vector.
+            Form::Depthwise(_) if filter.outputs >= LINE => {
+                self.allowance.spend_on::<f32>("the packed weights", 2 * filter.packed_len())?;
+                let layers = filter.unpack()?.pack_products(self.target, Arithmetic::F32)?;
+                self.convolve(image, window, &filter.with_form(Form::Products(layers)))
+            }
+            Form::Depthwise(rows) => {
+                // The lanes go across the channels, once for each of a channel's outputs.
+                let of_output = |output| rows.iter().skip(output).step_by(filter.outputs).copied();
+                let rows = if filter.outputs == 1 {
+                    Arc::clone(rows)
+                } else {
+                    (0..filter.outputs).flat_map(of_output).collect()
+                };
+                let taps = StencilTaps::Weighted(rows, Unary::Activation(filter.activation));
+                Ok(self.stencil(image, window, taps, &[filter.outputs])?.move_axis(outer, outer + 1))
             }
         }
     }
 
     pub(crate) fn pool(&mut self, image: &Tensor, window: &Window, reduction: Reduction) -> Result<Tensor> {
-        self.stencil(image, window, StencilTaps::Reduced(reduction))
+        self.stencil(image, window, StencilTaps::Reduced(reduction), &[])
     }
 
-    fn stencil(&mut self, image: &Tensor, window: &Window, taps: StencilTaps) -> Result<Tensor> {
+    /// The result has any `outputs` as an axis before the channels.
+    fn stencil(&mut self, image: &Tensor, window: &Window, taps: StencilTaps, outputs: &[usize]) -> Result<Tensor> {
         let (windows, outer) = (window.over(image)?, image.rank() - 1);
-        let result = self.variable(Type::Float, &[&windows.shape[..outer], &image.shape[outer..]].concat())?;
+        let result = self.variable(Type::Float, &[&windows.shape[..outer], outputs, &image.shape[outer..]].concat())?;
         self.emit(Op::other(outer, vec![windows], vec![result], move |op, target| taps.clone().compile(op, target)))
     }
 }
@@ -78,6 +90,7 @@ impl Planner {
 /// What a stencil makes of a window.
 #[derive(Clone)]
 enum StencilTaps {
+    /// The rows of each of a channel's outputs in turn.
     Weighted(Arc<[f32]>, Unary),
     Reduced(Reduction),
 }
@@ -92,18 +105,26 @@ impl StencilTaps {
             Self::Weighted(_, unary) => (offsets.len(), (unary != Unary::COPY).then(|| Map::new(target, unary))),
             Self::Reduced(_) => (0, None),
         };
-        let (channels, stencil) = (x.shape[last], Stencil::new(target, offsets, x.shape[last]));
+        let (channels, width) = (x.shape[last], op.writes[0].shape[op.outer..].iter().product::<usize>());
+        let stencil = Stencil::new(target, offsets, channels);
         Kernel::new(move |result: &mut [f32], context| {
-            let taps = match &self {
-                Self::Weighted(weights, _) => Taps::Weighted(weights),
-                Self::Reduced(reduction) => Taps::Reduced(*reduction),
-            };
             let (image, positions, [stride]) =
                 (context.reads.get(0), starts.columns.turns(context.tokens), starts.columns.strides);
-            let mut lines = result.chunks_exact_mut(positions * channels);
+            let mut lines = result.chunks_exact_mut(positions * width);
             starts.for_each_row(context.tokens, |[start]| {
                 let line = lines.next().expect("the result has each line");
-                stencil.run(taps, positions, RowsMut::new(line, channels), Rows::new(&image[start..], stride));
+                for first in (0..width).step_by(channels) {
+                    let taps = match &self {
+                        Self::Weighted(rows, _) => Taps::Weighted(&rows[first * (products + 1)..]),
+                        Self::Reduced(reduction) => Taps::Reduced(*reduction),
+                    };
+                    stencil.run(
+                        taps,
+                        positions,
+                        RowsMut::new(&mut line[first..], width),
+                        Rows::new(&image[start..], stride),
+                    );
+                }
                 activation.iter().for_each(|activation| activation.run_in_place(line));
             });
             Ok(())
