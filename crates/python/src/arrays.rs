@@ -191,6 +191,10 @@ pub(crate) fn filled<'py, T: Element>(
 
 pub(crate) fn to_numpy<'py>(py: Python<'py>, array: &Array) -> Result<Bound<'py, PyAny>> {
     fn copy<'py, T: Element + Copy>(py: Python<'py>, shape: &[usize], values: &[T]) -> Result<Bound<'py, PyAny>> {
+        // Clearing a large array first would take longer than making a view of it.
+        if values.len() > 1 << 12 {
+            return Ok(PyArray::from_slice(py, values).reshape(shape)?.into_any());
+        }
         filled(py, shape, |to| {
             to.copy_from_slice(values);
             Ok(())

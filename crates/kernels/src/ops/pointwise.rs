@@ -27,6 +27,8 @@ pub enum Unary {
     Sqrt,
     /// `e^x`.
     Exp,
+    /// The natural logarithm.
+    Log,
     /// The error function.
     Erf,
     /// `x σ(alpha x)`, of this `alpha`.
@@ -229,6 +231,7 @@ impl Kernel for Map {
                 Unary::Abs => x.abs() + zero,
                 Unary::Sqrt => x.sqrt(),
                 Unary::Exp => math::exp(x),
+                Unary::Log => special::log(x),
                 Unary::Erf => special::erf(x),
                 Unary::Swish(alpha) => special::times_sigmoid(x, V::splat(alpha) * x),
                 Unary::Mish => special::mish(x),

@@ -1,4 +1,4 @@
-//! The sigmoid, its kin and the sine, for use outside a cell's gates.
+//! The sigmoid, its kin, the logarithm and the sine, for use outside a cell's gates.
 //!
 //! A gate needs only a small absolute error. A probability is divided by, and has its logarithm taken, so these keep a
 //! small relative error wherever their value is a normal number.
@@ -9,6 +9,8 @@ use recurra_cells::Real;
 use recurra_cells::math::{exp_nonpositive, polynomial};
 
 use crate::arithmetic::ROUNDER;
+use crate::memory::buffer::LINE;
+use crate::simd::vector::Vector;
 
 /// [`sinusoid`] takes angles below this.
 pub(crate) const LARGE_ANGLE: f32 = 8192.0;
@@ -72,6 +74,33 @@ pub(crate) fn erf<T: Real>(x: T) -> T {
     let (zero, square) = (T::splat(0.0), x * x);
     let far = (scaled_erfc(x.abs()) * exp_nonpositive(zero - square)).complement();
     square.select_below(T::splat(1.0), x * polynomial(square, NEAR_ZERO), x.select_below(zero, zero - far, far))
+}
+
+/// The natural logarithm: within 2e-7.
+#[inline(always)]
+pub(crate) fn log<V: Vector>(x: V) -> V {
+    // The first part of ln 2 has 9 bits, so its multiples are exact.
+    const LN_2_PARTS: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+    let ([zero, one, two], least) = ([V::splat(0.0), V::splat(1.0), V::splat(2.0)], V::splat(f32::MIN_POSITIVE));
+    let (normal, shift) =
+        (x.select_below(least, x * V::splat(16_777_216.0), x), x.select_below(least, V::splat(24.0), zero));
+    // x = m 2^e, with m from √½ to √2. The compiler makes these lanes vectors again.
+    let (mut bits, mut exponents) = ([0_i32; LINE], [0_i32; LINE]);
+    // SAFETY: no vector is longer than a line.
+    let (m, e) = unsafe {
+        normal.store(bits.as_mut_ptr().cast());
+        for lane in 0..V::LANES {
+            exponents[lane] = bits[lane].wrapping_sub(FRAC_1_SQRT_2.to_bits().cast_signed()) >> 23;
+            bits[lane] = bits[lane].wrapping_sub(exponents[lane] << 23);
+        }
+        (V::load(bits.as_ptr().cast()), V::load(exponents.as_ptr().cast()).integers_to_floats() - shift)
+    };
+    // ln(1 + f) = 2 atanh(s) = f - s (f - 2 s² / 3 - 2 s⁴ / 5 - ...), with s = f / (2 + f).
+    let (f, s) = (m - one, (m - one) / (m + one));
+    let series = (zero - two * s * s).mul_add(polynomial(s * s, [1.0 / 3.0, 1.0 / 5.0, 1.0 / 7.0, 1.0 / 9.0]), f);
+    let log = e.mul_add(V::splat(LN_2_PARTS[0]), f + e.mul_add(V::splat(LN_2_PARTS[1]), zero - s * series));
+    let not_positive = x.select_below(zero, V::splat(f32::NAN), V::splat(f32::NEG_INFINITY));
+    x.select_below(V::splat(f32::INFINITY), zero.select_below(x, log, not_positive), x)
 }
 
 /// The sine or the cosine: within 3e-7.

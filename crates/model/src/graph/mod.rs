@@ -13,6 +13,7 @@
 
 pub(crate) mod builder;
 pub(crate) mod cell;
+pub(crate) mod dims;
 pub(crate) mod element;
 pub(crate) mod filter;
 pub(crate) mod forms;

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use super::dims::Dims;
 use super::element::{Type, Word, with_word};
 use super::nest::Nest;
 use super::turn::Turn;
@@ -39,7 +40,13 @@ impl Variable {
     /// All of it, as a vector.
     pub(crate) fn whole(self) -> Tensor {
         let ty = if self.is_float { Type::Float } else { Type::I64 };
-        Tensor { ty, storage: Storage::Variable(self), offset: 0, shape: vec![self.len], strides: vec![1] }
+        Tensor {
+            ty,
+            storage: Storage::Variable(self),
+            offset: 0,
+            shape: [self.len][..].into(),
+            strides: [1][..].into(),
+        }
     }
 }
 
@@ -48,16 +55,16 @@ pub(crate) struct Tensor {
     pub(crate) ty: Type,
     pub(crate) storage: Storage,
     pub(crate) offset: usize,
-    pub(crate) shape: Vec<usize>,
-    pub(crate) strides: Vec<usize>,
+    pub(crate) shape: Dims,
+    pub(crate) strides: Dims,
 }
 
 impl Tensor {
     /// All of `storage`, in row-major order.
     pub(crate) fn dense(ty: Type, storage: Storage, shape: &[usize]) -> Result<Self> {
         check_shape(shape)?;
-        let whole = Self { ty, storage, offset: 0, shape: Vec::new(), strides: Vec::new() };
-        Ok(whole.view(0, shape.to_vec(), dense_strides(shape)))
+        let whole = Self { ty, storage, offset: 0, shape: Dims::default(), strides: Dims::default() };
+        Ok(whole.view(0, shape, dense_strides(shape)))
     }
 
     /// All of the variable that has this `number`.
@@ -69,7 +76,7 @@ impl Tensor {
 
     /// The array is of the type's word.
     pub(crate) fn constant(ty: Type, array: Array) -> Result<Self> {
-        let shape = array.shape().to_vec();
+        let shape = Dims::from(array.shape());
         Self::dense(ty, Storage::Constant(Arc::new(array)), &shape)
     }
 
@@ -165,19 +172,19 @@ impl Tensor {
 
     /// With a new first axis.
     pub(crate) fn led_by(&self, size: usize, stride: usize) -> Self {
-        self.view(0, [&[size], &self.shape[..]].concat(), [&[stride], &self.strides[..]].concat())
+        self.view(0, Dims::joined([&[size], &self.shape]), Dims::joined([&[stride], &self.strides]))
     }
 
     /// One place along its first axis, without that axis.
     pub(crate) fn entry(&self, index: usize) -> Self {
-        self.view(index * self.strides[0], self.shape[1..].to_vec(), self.strides[1..].to_vec())
+        self.view(index * self.strides[0], &self.shape[1..], &self.strides[1..])
     }
 
     /// With several axes in the place of one. Their `sizes` multiply to its size.
     pub(crate) fn split_axis(&self, axis: usize, sizes: &[usize]) -> Self {
         let (mut shape, mut strides) = (self.shape.clone(), self.strides.clone());
-        shape.splice(axis..=axis, sizes.iter().copied());
-        strides.splice(axis..=axis, dense_strides(sizes).into_iter().map(|stride| stride * self.strides[axis]));
+        shape.replace(axis, sizes);
+        strides.replace(axis, &Dims::from_iter(dense_strides(sizes).iter().map(|stride| stride * self.strides[axis])));
         self.view(0, shape, strides)
     }
 
@@ -190,11 +197,15 @@ impl Tensor {
     }
 
     /// Another view, which starts `offset` values on and must stay within the storage.
-    pub(crate) fn view(&self, offset: usize, shape: Vec<usize>, strides: Vec<usize>) -> Self {
+    pub(crate) fn view(&self, offset: usize, shape: impl Into<Dims>, strides: impl Into<Dims>) -> Self {
+        self.view_of(offset, shape.into(), strides.into())
+    }
+
+    fn view_of(&self, offset: usize, shape: Dims, strides: Dims) -> Self {
         if shape.contains(&0) {
             // It could start anywhere, and it is known whatever it came from.
             let nothing = with_word!(self.ty, T => T::array(&[0], Vec::new())).expect("no values fill an empty shape");
-            let (storage, strides) = (Storage::Constant(Arc::new(nothing)), vec![0; shape.len()]);
+            let (storage, strides) = (Storage::Constant(Arc::new(nothing)), shape.iter().map(|_| 0).collect());
             return Self { ty: self.ty, storage, offset: 0, shape, strides };
         }
         Self { storage: self.storage.clone(), offset: self.offset + offset, shape, strides, ..*self }
@@ -207,20 +218,20 @@ impl Tensor {
 
     /// Undoes [`Tensor::permute`].
     pub(crate) fn unpermute(&self, order: &[usize]) -> Self {
-        let mut inverse: Vec<_> = (0..order.len()).collect();
-        sort_axes(&mut inverse, &|axis| order[axis]);
+        let mut inverse = Dims::from(order);
+        order.iter().enumerate().for_each(|(place, &axis)| inverse[axis] = place);
         self.permute(&inverse)
     }
 
     pub(crate) fn move_axis(&self, from: usize, to: usize) -> Self {
-        let mut order: Vec<_> = (0..self.rank()).filter(|&axis| axis != from).collect();
+        let mut order: Dims = (0..self.rank()).filter(|&axis| axis != from).collect();
         order.insert(to, from);
         self.permute(&order)
     }
 
     /// Its axes as they lie in memory, outermost first. Those that repeat values come before all.
-    pub(crate) fn order(&self) -> Vec<usize> {
-        let mut order: Vec<_> = (0..self.rank()).collect();
+    pub(crate) fn order(&self) -> Dims {
+        let mut order: Dims = (0..self.rank()).collect();
         sort_axes(&mut order, &|axis| self.strides[axis].wrapping_neg());
         order
     }
@@ -236,31 +247,32 @@ impl Tensor {
     pub(crate) fn broadcast(&self, shape: &[usize]) -> Result<Self> {
         check_shape(shape)?;
         let refuse = || Error::shape("an operand", format_args!("that broadcasts to {shape:?}"), &self.shape);
-        let mut strides = vec![0; shape.len().checked_sub(self.rank()).ok_or_else(refuse)?];
+        let mut strides = Dims::from_iter((0..shape.len().checked_sub(self.rank()).ok_or_else(refuse)?).map(|_| 0));
         for (&size, &stride) in self.shape.iter().zip(&self.strides) {
+            let wanted = shape[strides.len()];
             strides.push(match size {
-                _ if size == shape[strides.len()] => stride,
+                _ if size == wanted => stride,
                 1 => 0,
                 _ => return Err(refuse()),
             });
         }
-        Ok(self.view(0, shape.to_vec(), strides))
+        Ok(self.view(0, shape, strides))
     }
 
     /// Undoes [`Tensor::broadcast`], but keeps the axes.
     pub(crate) fn compact(&self) -> Self {
         let shape =
             self.shape.iter().zip(&self.strides).map(|(&size, &stride)| if stride == 0 { size.min(1) } else { size });
-        self.view(0, shape.collect(), self.strides.clone())
+        self.view(0, Dims::from_iter(shape), self.strides.clone())
     }
 
     /// The same values in a checked `shape` of as many, unless they would have to move.
     pub(crate) fn try_reshape(&self, shape: &[usize]) -> Option<Self> {
-        let mut axes = self.shape.iter().zip(&self.strides).filter(|&(&size, _)| size > 1 && self.len() > 0).rev();
-        let mut strides = vec![1; shape.len()];
+        let (has_values, mut strides) = (self.len() > 0, Dims::from_iter(shape.iter().map(|_| 1)));
+        let mut axes = self.shape.iter().zip(&self.strides).filter(|&(&size, _)| size > 1 && has_values).rev();
         // The old axes that have been taken up are one run: `left` places, `stride` apart.
         let (mut left, mut stride) = (1_usize, 1);
-        for (axis, &size) in shape.iter().enumerate().rev().filter(|_| self.len() > 0) {
+        for (axis, &size) in shape.iter().enumerate().rev().filter(|_| has_values) {
             while !left.is_multiple_of(size) {
                 match axes.next()? {
                     (&outer, &step) if left == 1 => (left, stride) = (outer, step),
@@ -271,7 +283,7 @@ impl Tensor {
             strides[axis] = stride;
             (left, stride) = (left / size, stride * size);
         }
-        Some(self.view(0, shape.to_vec(), strides))
+        Some(self.view(0, shape, strides))
     }
 
     /// The place of an axis that may be counted from the end.
@@ -293,7 +305,11 @@ impl Tensor {
     }
 
     pub(crate) fn expect_shape(&self, what: &str, shape: &[usize]) -> Result<&Self> {
-        if self.shape == shape { Ok(self) } else { Err(Error::shape(what, format_args!("{shape:?}"), &self.shape)) }
+        if self.shape[..] == *shape {
+            Ok(self)
+        } else {
+            Err(Error::shape(what, format_args!("{shape:?}"), &self.shape))
+        }
     }
 
     pub(crate) fn expect_rank(&self, least: usize) -> Result<&Self> {
@@ -312,7 +328,7 @@ pub(crate) fn check_shape(shape: &[usize]) -> Result<()> {
     Err(Error::shape("a tensor", format_args!("of at most {MAX_VALUES} values and {MAX_RANK} axes"), shape))
 }
 
-pub(crate) fn dense_strides(shape: &[usize]) -> Vec<usize> {
+pub(crate) fn dense_strides(shape: &[usize]) -> Dims {
     (1..=shape.len()).map(|axis| shape[axis..].iter().product()).collect()
 }
 
@@ -320,15 +336,15 @@ pub(crate) fn gcd(a: usize, b: usize) -> usize {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
-pub(crate) fn permuted(values: &[usize], order: &[usize]) -> Vec<usize> {
+pub(crate) fn permuted(values: &[usize], order: &[usize]) -> Dims {
     order.iter().map(|&axis| values[axis]).collect()
 }
 
 /// The shape that all of `shapes` broadcast to.
-pub(crate) fn common_shape<'a>(shapes: impl IntoIterator<Item = &'a [usize]>) -> Result<Vec<usize>> {
-    shapes.into_iter().try_fold(Vec::new(), |common, shape| {
+pub(crate) fn common_shape<'a>(shapes: impl IntoIterator<Item = &'a [usize]>) -> Result<Dims> {
+    shapes.into_iter().try_fold(Dims::default(), |common, shape| {
         let (long, short) = if common.len() >= shape.len() { (&common[..], shape) } else { (shape, &common[..]) };
-        let mut merged = long.to_vec();
+        let mut merged = Dims::from(long);
         for (size, &other) in merged.iter_mut().rev().zip(short.iter().rev()) {
             if *size != other && *size != 1 && other != 1 {
                 return Err(Error::shape("an operand", format_args!("that broadcasts with {common:?}"), shape));

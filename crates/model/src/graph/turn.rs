@@ -29,7 +29,13 @@ pub(crate) enum Formula {
 impl Turn {
     /// A tensor of one value.
     pub(crate) fn tensor(self, ty: Type, rank: usize) -> Tensor {
-        Tensor { ty, storage: Storage::Turn(self), offset: 0, shape: vec![1; rank], strides: vec![0; rank] }
+        Tensor {
+            ty,
+            storage: Storage::Turn(self),
+            offset: 0,
+            shape: vec![1; rank].into(),
+            strides: vec![0; rank].into(),
+        }
     }
 }
 

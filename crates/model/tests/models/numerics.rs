@@ -173,3 +173,17 @@ fn sines_and_cosines_keep_their_relative_error_at_any_angle() {
         }
     }
 }
+
+#[test]
+fn the_logarithm_keeps_its_relative_error_and_its_edges() {
+    let spread = (f32::MIN_POSITIVE.to_bits()..f32::MAX.to_bits()).step_by(400_009).map(f32::from_bits);
+    let x = Vec::from_iter(
+        spread.chain((-300..300).map(|step| 1.0 + step as f32 * 1.3e-3)).chain([1.0_f32.next_up(), f32::MAX]),
+    );
+    for (&x, y) in x.iter().zip(apply(&node("Log"), &[x.len()], &x)) {
+        assert!((f64::from(y) - f64::from(x).ln()).abs() <= 2e-7 * f64::from(x).ln().abs(), "ln({x}) = {y}");
+    }
+    let edges = apply(&node("Log"), &[6], &[0.0, -0.0, f32::INFINITY, -1.0, f32::NEG_INFINITY, f32::NAN]);
+    assert_eq!(edges[..3], [f32::NEG_INFINITY, f32::NEG_INFINITY, f32::INFINITY]);
+    assert!(edges[3..].iter().all(|y| y.is_nan()));
+}

@@ -149,7 +149,7 @@ fn replace(planner: &mut Planner, mut body: Flow, found: &Found, layer: Recurren
         mask,
         attention: None,
         states,
-        stored: [None, None],
+        stored: Box::default(),
     };
     ops.insert(ops.len() - usize::from(mask.is_some()), Op::new(Kind::Recur(recurrence), 1, reads, writes));
 

@@ -14,7 +14,7 @@ mod threads;
 
 use bytemuck::cast_slice_mut;
 use recurra::Rnn;
-use recurra_kernels::Target;
+use recurra_kernels::{Buffer, Target};
 
 pub(crate) use self::cell::CellKernel;
 pub(crate) use self::context::{Address, Arguments, Context, Engine, Place, Reads, Source};
@@ -25,7 +25,8 @@ pub(crate) use self::threads::Units;
 use super::element::Word;
 use super::op::{Kind, Op};
 use super::program;
-use crate::Result;
+use super::tensor::{Storage, Tensor, Variable};
+use crate::{Array, Error, Result};
 
 /// Fills the results of its tokens, which it is given as `f32` whatever their type.
 type Action = Box<dyn Fn(&mut [f32], Context) -> Result<()> + Send + Sync>;
@@ -77,6 +78,27 @@ impl Kernel {
     /// Each token takes as many multiply-adds as the product of `sizes`.
     pub(crate) fn with_products(self, sizes: &[usize]) -> Self {
         Self { flops: sizes.iter().fold(2_u64, |flops, &size| flops.saturating_mul(size as u64)), ..self }
+    }
+
+    /// The one `result` of an op that reads only constants, and needs no fusing.
+    pub(crate) fn evaluate(mut op: Op, result: Variable, target: Target) -> Result<Array> {
+        let operand = |view: &Tensor| {
+            let Storage::Constant(array) = &view.storage else { unreachable!("it reads only constants") };
+            (Source::Constant(array.clone()), Address { start: view.start_in_words(), ..Address::default() })
+        };
+        let operands = Vec::from_iter(op.reads.iter().map(operand));
+        op.reads.iter_mut().chain(&mut op.writes).for_each(|view| *view = view.led_by(1, 0));
+        let (kernel, mut array) = (Self::compile(&Op { outer: op.outer + 1, ..op }, target), Array::empty());
+        let (place, scratch) = (Place { step: 0, rows: 1, token: 0 }, Buffer::zeroed(kernel.needs.scratch));
+        let reads = Reads { operands: &operands, arguments: &[], place, below: &[], above: (0, &[]) };
+        let context = Context {
+            tokens: 1,
+            reads,
+            scratch: &mut scratch.map_err(Error::out_of_memory)?,
+            engine: &mut Engine::default(),
+        };
+        (kernel.action)(array.overwrite_words(result.whole().ty.element_type(), &[result.len])?, context)?;
+        Ok(array)
     }
 
     /// The op's reads start where their operands do, and its writes where they lie among the results.

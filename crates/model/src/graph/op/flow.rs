@@ -1,7 +1,8 @@
 //! What one step computes, and what it carries to the next. A plan without state is a flow of one step.
 
-use std::collections::HashSet;
 use std::sync::Arc;
+
+use foldhash::HashSet;
 
 use super::{Kind, Op, Substitution};
 use crate::graph::tensor::{Tensor, Variable};

@@ -7,9 +7,9 @@
 mod flow;
 mod tap;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use recurra::Padding;
 use recurra_kernels::{Function, Instruction, PackedDense, Target};
 
@@ -92,7 +92,7 @@ pub(crate) struct Recurrence {
     /// `h` and `c`.
     pub(crate) states: [Option<usize>; 2],
     /// In a stream, the initial states of a file that stores one for each of its rows.
-    pub(crate) stored: [Option<Tensor>; 2],
+    pub(crate) stored: Box<[Option<Tensor>; 2]>,
 }
 
 impl Op {

@@ -18,8 +18,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 fn concat(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let mut parts = call.all()?;
     // As in ONNX Runtime and PyTorch, an empty vector joins anything.
-    if parts.iter().any(|part| part.shape != [0]) {
-        parts.retain(|part| part.shape != [0]);
+    if parts.iter().any(|part| part.shape[..] != [0]) {
+        parts.retain(|part| part.shape[..] != [0]);
     }
     let axis = parts[0].axis(required("axis", call.node.int("axis"))?)?;
     parts.iter().try_for_each(|part| part.expect_rank(parts[0].rank()).map(drop))?;

@@ -65,6 +65,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     one("Exp", 1, "", |planner, call| planner.map(Unary::Exp, call.input(0)?)),
     one("Sin", 1, "", |planner, call| planner.map(Unary::Sin, call.input(0)?)),
     one("Cos", 1, "", |planner, call| planner.map(Unary::Cos, call.input(0)?)),
+    one("Log", 1, "", |planner, call| planner.map(Unary::Log, call.input(0)?)),
     one("Erf", 1, "", |planner, call| planner.map(Unary::Erf, call.input(0)?)),
     one("Abs", 1, "", |planner, call| absolute(planner, call.input(0)?)),
     one("Neg", 1, "", |planner, call| {
@@ -75,7 +76,6 @@ pub(super) const OPERATORS: &[Operator] = &[
         x if x.ty.is_float() => planner.each(x.ty, x, |x: f32| if x == 0.0 { 0.0 } else { x.signum() }),
         x => planner.each(x.ty, x, i64::signum),
     }),
-    scalar!("Log", f32::ln),
     scalar!("Floor", f32::floor),
     scalar!("Ceil", f32::ceil),
     scalar!("Round", f32::round_ties_even),

@@ -75,7 +75,7 @@ pub(super) fn tabulate<T: Word>(planner: &Planner, len: usize, value: impl Fn(us
 
 /// The index along `axis` of each place in `shape`.
 pub(super) fn coordinates(planner: &Planner, shape: &[usize], axis: usize) -> Result<Tensor> {
-    let strides = (0..shape.len()).map(|other| usize::from(other == axis)).collect();
+    let strides: Vec<_> = (0..shape.len()).map(|other| usize::from(other == axis)).collect();
     Ok(tabulate(planner, shape[axis], |index| index as i64)?.view(0, shape.to_vec(), strides))
 }
 

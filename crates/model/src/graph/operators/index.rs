@@ -61,12 +61,12 @@ fn by_tuples(planner: &mut Planner, x: &Tensor, indices: &Tensor, batch: usize) 
         _ => return Err(Error::shape("the indices", format_args!("that suits data of {:?}", x.shape), &indices.shape)),
     };
     let (strides, mut places) = (dense_strides(&x.shape[..leading]), Tensor::scalar(0_i64).broadcast(outer)?);
-    for (axis, stride) in strides.into_iter().enumerate() {
+    for (axis, stride) in strides.iter().enumerate() {
         let along = match axis.checked_sub(batch) {
             Some(member) => planner.reshape(&indices.slice(outer.len(), member, 1, 1), outer)?,
             None => coordinates(planner, outer, axis)?,
         };
-        places = advance(planner, &places, &along, [x.shape[axis], stride])?;
+        places = advance(planner, &places, &along, [x.shape[axis], *stride])?;
     }
     Ok((planner.reshape(x, &[&[x.shape[..leading].iter().product()], &x.shape[leading..]].concat())?, places))
 }

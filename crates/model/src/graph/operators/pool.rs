@@ -108,7 +108,7 @@ fn places_of_maxima(planner: &mut Planner, call: &NodeCall, x: &Tensor) -> Resul
 /// Puts each value back at its index, among zeros.
 fn unpool(planner: &mut Planner, call: &NodeCall) -> Result<Tensor> {
     let (x, window) = (call.input(0)?.expect_type(Type::Float)?, declared_window(call.node)?);
-    let mut shape = x.shape.clone();
+    let mut shape = x.shape.to_vec();
     for (axis, [before, after]) in margins(planner, call.node, &window, x)?.into_iter().enumerate() {
         let covered = (x.shape[axis + 2] as i64 - 1) * window.strides[axis] as i64 + window.reach(axis);
         shape[axis + 2] = size("a size of its result", covered - before - after)?;

@@ -70,7 +70,7 @@ fn along(planner: &mut Planner, parameter: &Tensor, x: &Tensor, axis: usize) -> 
     let shape = match (parameter.len(), parameter.rank()) {
         (1, _) => Vec::new(),
         (len, 1) => [vec![len], vec![1; x.rank().saturating_sub(axis + 1)]].concat(),
-        _ => parameter.shape.clone(),
+        _ => parameter.shape.to_vec(),
     };
     planner.reshape(parameter, &shape)?.broadcast(&x.shape)
 }

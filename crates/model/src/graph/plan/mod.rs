@@ -9,8 +9,9 @@ mod key;
 mod open_loop;
 mod runner;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use foldhash::HashMap;
 use recurra::Precision;
 use recurra_kernels::Target;
 

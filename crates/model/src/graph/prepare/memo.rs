@@ -37,7 +37,7 @@ impl ConstantIdentity {
             (_, Some(values)) if values.len() <= SMALL => OperandKey::Bytes(bytemuck::cast_slice(values).to_vec()),
             _ => OperandKey::Address(Arc::as_ptr(array).addr()),
         };
-        Self { array, view: (*ty as i64, *offset, [shape.clone(), strides.clone()]) }
+        Self { array, view: (*ty as i64, *offset, [shape.to_vec(), strides.to_vec()]) }
     }
 }
 

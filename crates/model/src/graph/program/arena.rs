@@ -1,8 +1,8 @@
 //! Placing the results of ops in one block of memory, so that those which are never needed together share it.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
+use foldhash::HashMap;
 use recurra_kernels::LINE;
 
 use super::schedule::{Schedule, Stage};
@@ -29,7 +29,7 @@ pub(crate) struct Arena {
 impl Arena {
     /// It has no places yet.
     pub(crate) fn new(schedule: &Schedule) -> Self {
-        let (mut arena, mut spans) = (Self { regions: Vec::new(), variables: HashMap::new() }, Vec::new());
+        let (mut arena, mut spans) = (Self { regions: Vec::new(), variables: HashMap::default() }, Vec::new());
         for stage in &schedule.stages {
             let (first, ops) = (arena.regions.len(), stage.ops());
             // What a core does not give to other stages needs a place for one step only.

@@ -93,7 +93,7 @@ impl Blueprint {
             builder.slots.push(Slot {
                 name: name.clone(),
                 ty: state.ty,
-                shape: state.shape.clone(),
+                shape: state.shape.to_vec(),
                 initial: initial.clone(),
                 start,
                 len,
@@ -106,7 +106,7 @@ impl Blueprint {
             let (operand, batched) = builder.operand(view, tokens);
             Output {
                 ty: view.ty,
-                shape: view.shape.clone(),
+                shape: view.shape.to_vec(),
                 operand: [operand],
                 transfer: Move::gathering(target, &batched),
                 shared: SharedCopy::of_all(target, view).filter(|_| tokens == 1),

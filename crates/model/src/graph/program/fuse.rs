@@ -3,11 +3,12 @@
 //! The members of a group share their rows, and each has a width of its own. One may read any columns of another, or
 //! one of them for all. So an LSTM's gates, with the norms between them, are one group.
 
-use std::collections::HashMap;
 use std::mem::take;
 
+use foldhash::HashMap;
 use recurra_kernels::{Function, Instruction, Operand, Origin, TileProgram};
 
+use crate::graph::dims::Dims;
 use crate::graph::op::{Kind, Op};
 use crate::graph::tensor::{Tensor, Variable};
 
@@ -39,7 +40,8 @@ pub(super) fn fuse(ops: Vec<Op>, uses: &Uses) -> Vec<Op> {
         let mut choices = std::iter::once(0..count).chain(singles).chain(std::iter::once(0..0));
         let joined = choices.find_map(|chosen| {
             let members = sources[chosen.clone()].iter().flat_map(|group| &group.members).chain([&op]);
-            Some((join(&Vec::from_iter(members), uses)?, chosen))
+            let rows = sources[chosen.clone()].iter().map(|group| group.fused.outer_shape().iter().product()).max();
+            Some((join(&Vec::from_iter(members), rows.unwrap_or(1), uses)?, chosen))
         });
         match joined {
             Some((fused, chosen)) => {
@@ -55,8 +57,9 @@ pub(super) fn fuse(ops: Vec<Op>, uses: &Uses) -> Vec<Op> {
     done
 }
 
-/// The op that does the work of all `members`, with the widest rows that suit them.
-fn join(members: &[&Op], uses: &Uses) -> Option<Op> {
+/// The op that does the work of all `members`, with the widest rows that suit them. Some of them are known to need
+/// at least so many `rows`.
+fn join(members: &[&Op], rows: usize, uses: &Uses) -> Option<Op> {
     let (first, last) = (members[0], members[members.len() - 1]);
     if members.len() > MOST_MEMBERS || members.iter().any(|member| member.clock != last.clock) {
         return None;
@@ -67,11 +70,19 @@ fn join(members: &[&Op], uses: &Uses) -> Option<Op> {
         let is_scalar = |op: &Op| op.reads[0].len() == 1;
         members.len() == 1 || instructions.iter().any(|line| line.width > 1) || members.iter().all(|op| is_scalar(op))
     };
-    let prefixes = |op: &'_ Op| Vec::from_iter((0..=op.outer).map(|axes| op.outer_shape()[..axes].to_vec()));
-    prefixes(last)
-        .into_iter()
-        .chain(prefixes(first))
-        .find_map(|rows| in_rows(members, &rows, uses).filter(is_worthwhile))
+    [last, first].into_iter().take(members.len()).find_map(|op| {
+        // An axis of size 1 makes the same rows again.
+        let (shape, mut tried) = (op.outer_shape(), rows - 1);
+        let is_new = |prefix: &&[usize]| {
+            let (count, least) = (prefix.iter().product(), tried);
+            tried = tried.max(count);
+            count > least
+        };
+        (0..=op.outer)
+            .map(|axes| &shape[..axes])
+            .filter(is_new)
+            .find_map(|rows| in_rows(members, rows, uses).filter(is_worthwhile))
+    })
 }
 
 /// The group as a program whose rows have this `shape`, if it is one.
@@ -79,7 +90,7 @@ fn in_rows(members: &[&Op], shape: &[usize], uses: &Uses) -> Option<Op> {
     let rows = shape.iter().product::<usize>();
     let matrix = |view: &Tensor, shape: &[usize]| {
         let width = Some(view.len() / rows).filter(|width| width * rows == view.len())?;
-        let mut matrix = view.try_reshape(&[shape, &[width]].concat())?;
+        let mut matrix = view.try_reshape(&Dims::joined([shape, &[width]]))?;
         if width == 1 {
             matrix.strides[shape.len()] = usize::from(view.compact().len() > 1 || !view.is_constant());
         }

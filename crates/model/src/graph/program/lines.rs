@@ -4,11 +4,13 @@
 //! each line of theirs needs only that line of its result. A convolution, its residual, its activation and the pooling
 //! after it then pass a [band](super::bands) of lines through the cache, and threads take different bands.
 
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::BinaryHeap;
 
+use foldhash::HashMap;
 use recurra_kernels::LINE;
 
 use super::bands::Chain;
+use crate::graph::dims::Dims;
 use crate::graph::op::{Flow, Kind, Op};
 use crate::graph::tensor::{Tensor, Variable, gcd};
 
@@ -26,7 +28,7 @@ pub(super) fn chain(flow: &mut Flow) {
         return;
     }
     let most = flow.ops.iter().map(most_lines).collect();
-    let mut uses = HashMap::<Variable, usize>::new();
+    let mut uses = HashMap::<Variable, usize>::default();
     flow.reads().filter_map(Tensor::as_variable).for_each(|variable| *uses.entry(variable).or_default() += 1);
     let makers =
         HashMap::from_iter(flow.ops.iter().enumerate().flat_map(|(at, op)| op.results().map(move |own| (own, at))));
@@ -52,7 +54,7 @@ impl Search {
     /// The ops of the chain that ends with `last`, from that one back, and its lines. No other result leaves it.
     fn members(&self, last: usize) -> Option<(Vec<usize>, usize)> {
         let (mut members, mut lines, mut work) = (Vec::new(), self.most[last], 0);
-        let (mut waiting, mut reads) = (BinaryHeap::from([last]), HashMap::<Variable, Vec<&Tensor>>::new());
+        let (mut waiting, mut reads) = (BinaryHeap::from([last]), HashMap::<Variable, Vec<&Tensor>>::default());
         // The latest goes first, so all its readers have been seen.
         while let Some(index) = waiting.pop() {
             let Some(op) = self.ops[index].as_ref().filter(|_| self.most[index] > 1) else { continue };
@@ -129,7 +131,7 @@ fn first_line(view: &Tensor, lines: usize) -> (Tensor, usize, usize) {
         last += 1;
         places *= view.shape[last];
     }
-    let line = view.view(0, [&[places / lines], &view.shape[last + 1..]].concat(), view.strides[last..].to_vec());
+    let line = view.view(0, Dims::joined([&[places / lines], &view.shape[last + 1..]]), &view.strides[last..]);
     (line, last, places / lines * view.strides[last])
 }
 
@@ -142,7 +144,7 @@ fn is_local(view: &Tensor, lines: usize) -> bool {
 
 /// The work of one line of each of `ops`.
 fn cut(ops: &[Op], lines: usize) -> Chain {
-    let (mut chain, mut results) = (Chain::new(ops, lines), HashMap::new());
+    let (mut chain, mut results) = (Chain::new(ops, lines), HashMap::default());
     for op in ops {
         results.extend(op.results().map(|whole| (whole, Variable { len: whole.len / lines, ..whole })));
         let mut line = |view: &Tensor| {

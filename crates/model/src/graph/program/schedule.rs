@@ -1,8 +1,8 @@
 //! Cutting a flow into stages, so that only what lies on a cycle through the state goes step by step.
 
-use std::collections::HashMap;
 use std::mem::take;
 
+use foldhash::HashMap;
 use recurra::{Direction, Padding};
 
 use super::fuse::{Uses, fuse};
@@ -40,7 +40,7 @@ impl Schedule {
         flow.prune();
         drop_idle_copies(&mut flow);
         settle_carries(&mut flow);
-        let mut uses = Uses::new();
+        let mut uses = Uses::default();
         flow.reads().filter_map(Tensor::as_variable).for_each(|variable| *uses.entry(variable).or_default() += 1);
         let Flow { ops, carries, outputs } = flow;
         let batch = |ops: Vec<Op>| fuse(ops, &uses).into_iter().map(Stage::Batch);
@@ -152,7 +152,7 @@ fn cell_carries(members: &[Op], carries: &[Carry], uses: &Uses) -> Option<Vec<us
 
 /// For each op, those that it reads in this step or, through a carry, in the last.
 fn sources(ops: &[Op], carries: &[Carry]) -> Vec<Vec<usize>> {
-    let mut makers = HashMap::new();
+    let mut makers = HashMap::default();
     for (index, op) in ops.iter().enumerate() {
         makers.extend(op.results().map(|result| (result, index)));
     }

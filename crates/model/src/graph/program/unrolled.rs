@@ -1,7 +1,8 @@
 //! Batching the products of an unrolled loop. Those that take the steps of one sequence read the weights once.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use crate::graph::op::{Flow, Kind, Op, Substitution};
 use crate::graph::tensor::Tensor;
@@ -11,7 +12,7 @@ const FIRST_RESULT: usize = usize::MAX / 16;
 
 /// Replaces the products that have one layer and evenly spaced views of one variable by one product.
 pub(super) fn batch_products(flow: &mut Flow) {
-    let mut kinds = HashMap::<_, Vec<usize>>::new();
+    let mut kinds = HashMap::<_, Vec<usize>>::default();
     for (index, op) in flow.ops.iter().enumerate() {
         if let (Kind::Product(layers), [x]) = (&op.kind, &op.reads[..]) {
             kinds.entry((Arc::as_ptr(&layers[0]), x.as_variable(), &x.shape, &x.strides)).or_default().push(index);

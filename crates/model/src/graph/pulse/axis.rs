@@ -77,7 +77,7 @@ impl Digit {
 
     /// Itself, and then the finer digits that `view` suggests. After upsampling, each step holds several finer ones.
     fn refinements(self, view: &Tensor) -> impl Iterator<Item = Self> {
-        let mut order = view.order();
+        let mut order = view.order().to_vec();
         order.retain(|&axis| view.shape[axis] > 1);
         let finer = order.into_iter().scan(self.stride, |stride, axis| {
             *stride = gcd(*stride, view.strides[axis]);
@@ -155,10 +155,10 @@ impl Section {
     /// `view` without its first axis, as a view of `tokens`: a dense copy of the tokens in one window.
     pub(super) fn view(&self, planner: &mut Planner, view: &Tensor, tokens: &Tensor) -> Result<Tensor> {
         let sizes = Vec::from_iter(self.window.iter().map(|[size, _]| *size).chain([self.token_len(view)]));
-        let mut window = dense_strides(&sizes).into_iter();
+        let mut window = dense_strides(&sizes).to_vec().into_iter();
         let stride =
             |part: &Part| if part.is_along { window.next().unwrap_or(0) } else { self.digit.rest(part.stride) };
-        let (shape, strides) =
+        let (shape, strides): (Vec<_>, Vec<_>) =
             (self.parts.iter().map(|part| part.size).collect(), self.parts.iter().map(stride).collect());
         planner.reshape(&tokens.view(self.digit.rest(view.offset), shape, strides).retyped(view.ty), &view.shape[1..])
     }

@@ -24,7 +24,7 @@ impl Follower<'_> {
             return Err(refusal(&label, "takes the lengths of whole sequences"));
         }
 
-        let mut step = Recurrence { lengths: None, stored: [None, None], ..recurrence.clone() };
+        let mut step = Recurrence { lengths: None, stored: Box::default(), ..recurrence.clone() };
         let mut sequences = vec![op.reads[0].move_axis(1, 0)];
         for index in [&mut step.mask, &mut step.attention].into_iter().flatten() {
             sequences.push(op.reads[std::mem::replace(index, sequences.len())].move_axis(1, 0));

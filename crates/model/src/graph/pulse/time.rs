@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::axis::{Digit, Section, expose, sectioned, steady};
 use super::clock::{Clock, Clocks};
 use super::{TimedTaps, refusal};
+use crate::graph::dims::Dims;
 use crate::graph::op::{Carry, Flow, Kind, Meaning, Op, Reach, Tap};
 use crate::graph::tensor::{Tensor, Variable};
 use crate::graph::trace::Planner;
@@ -229,7 +230,7 @@ impl<'a> Follower<'a> {
                 pieces.push(Placed {
                     source,
                     start: start * len + to.offset,
-                    strides: [&[len], &to.strides[..]].concat(),
+                    strides: Dims::joined([&[len], &to.strides]),
                 });
             }
             let (_, part) = within(body.clone());
@@ -314,7 +315,7 @@ impl<'a> Follower<'a> {
 
     /// Ends with the model's `output`, as floats in the order of its axes.
     pub(super) fn finish(mut self, output: &Tensor) -> Result<OneStep> {
-        let (mut output, shape) = (output.clone(), output.shape.clone());
+        let (mut output, shape) = (output.clone(), output.shape.to_vec());
         self.hold_last(&mut output)?;
         let floats = |planner: &mut Planner, view: &Tensor| {
             let view = planner.convert(view, crate::graph::element::Type::Float)?;

@@ -5,9 +5,9 @@
 //! twin, and the integers are then never made. It likewise remembers the codes of what was dequantised, so that a product
 //! can take them to the integer tiles.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use recurra_kernels::{Rows, RowsMut};
 
 use super::Planner;

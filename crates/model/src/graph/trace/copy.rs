@@ -1,6 +1,7 @@
 //! Moving values: making a view dense, and putting a tensor together from pieces.
 
 use super::Planner;
+use crate::graph::dims::Dims;
 use crate::graph::element::Type;
 use crate::graph::op::{Kind, Op};
 use crate::graph::tensor::{Tensor, check_shape, dense_strides, permuted, sort_axes};
@@ -10,7 +11,7 @@ use crate::{Error, Result};
 pub(crate) struct Placed {
     pub(crate) source: Tensor,
     pub(crate) start: usize,
-    pub(crate) strides: Vec<usize>,
+    pub(crate) strides: Dims,
 }
 
 impl Planner {
@@ -84,7 +85,7 @@ impl Planner {
             shape.push(padded);
             before.push(first.clamp(0, padded as i64) as usize);
         }
-        if shape == inner.shape {
+        if shape[..] == inner.shape[..] {
             return self.contiguous(&inner);
         }
         let (border, strides) = (fill.expect_type(x.ty)?.broadcast(&shape)?, dense_strides(&shape));

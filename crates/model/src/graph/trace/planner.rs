@@ -1,8 +1,9 @@
 //! The walk itself, and the folding of what is constant.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use recurra::Precision;
 use recurra_kernels::{Buffer, Target};
 
@@ -13,7 +14,7 @@ use crate::array::zeros;
 use crate::graph::Graph;
 use crate::graph::element::{Type, Word};
 use crate::graph::ir::{ABSENT, Block, Id, Node};
-use crate::graph::kernel::Engine;
+use crate::graph::kernel::{Engine, Kernel};
 use crate::graph::op::{Flow, Kind, Meaning, Op};
 use crate::graph::operators::{self, NodeCall};
 use crate::graph::program::{Chunk, Program};
@@ -22,6 +23,8 @@ use crate::limits::Allowance;
 use crate::{Array, Error, Result};
 
 const CONSTANTS: &str = "the graph's constants";
+/// An op on so few values, as arithmetic on shapes has, is folded without a program.
+const FEW_WORDS: usize = 64;
 
 /// Operators have one implementation, which folds constants and makes plans alike: see [`Planner::emit_all`].
 pub(crate) struct Planner {
@@ -53,7 +56,7 @@ impl Planner {
             precision,
             allowance: Allowance::unlimited(),
             is_for_stream: false,
-            values: HashMap::new(),
+            values: HashMap::default(),
             variables: 0,
             question: None,
             answers: VecDeque::new(),
@@ -124,6 +127,15 @@ impl Planner {
         let turns = if let Kind::Loop(all) = &op.kind { all.turns as u64 * 1024 } else { 0 };
         self.allowance.spend_time(CONSTANTS, read.fold(turns, u64::saturating_add).saturating_mul(4))?;
 
+        if words <= FEW_WORDS
+            && results.len() == 1
+            && matches!(op.kind, Kind::Copy | Kind::Other(..))
+            && op.reads.iter().all(|view| view.len() <= FEW_WORDS)
+        {
+            let storage = Storage::Constant(Arc::new(Kernel::evaluate(op, results[0], self.target)?));
+            writes.iter_mut().for_each(|view| view.storage = storage.clone());
+            return Ok(writes);
+        }
         let outputs = results.iter().copied().map(Variable::whole).collect();
         let (program, mut memory) = (Program::single(Flow::new(vec![op], outputs), self.target), Buffer::default());
         self.allowance.spend_time(CONSTANTS, program.flops() / 8)?;

@@ -89,7 +89,7 @@ impl Planner {
             initial[kind] = add(given.or(stored.transpose()?));
             writes.push(self.variable(Type::Float, &shape)?.move_axis(1, 0));
         }
-        let (layer, stored) = (layer.clone(), [None, None]);
+        let (layer, stored) = (layer.clone(), Box::default());
         let recurrence =
             Recurrence { layer, padding, lengths, clears_empty_rows, mask, attention, states: initial, stored };
         let results = self.emit_all(Op::new(Kind::Recur(recurrence), 1, reads, writes))?;

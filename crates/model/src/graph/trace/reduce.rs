@@ -67,7 +67,7 @@ impl Planner {
                 reduce(self, &lanes)?
             }
         };
-        Ok(self.reshape(&result, &[shape, vec![1; count]].concat())?.unpermute(order))
+        Ok(self.reshape(&result, &[&shape[..], &vec![1; count]].concat())?.unpermute(order))
     }
 
     /// Has `function` make `len` values of type `ty` from each lane along `axis`. It gets a scratch index for each of

@@ -103,8 +103,8 @@ impl Planner {
             let (mut shape, mut strides) = (x.shape.clone(), x.strides.clone());
             shape.insert(last, points);
             strides.insert(last, stride * dilation);
-            shape.splice(axis..=axis, [(x.shape[axis] / dilation - points) / TILE + 1, dilation]);
-            strides.splice(axis..=axis, [TILE * dilation * stride, stride]);
+            shape.replace(axis, &[(x.shape[axis] / dilation - points) / TILE + 1, dilation]);
+            strides.replace(axis, &[TILE * dilation * stride, stride]);
             let result = self.variable(Type::Float, &shape)?;
             x = self.transform(x.view(0, shape, strides), result, move |target| {
                 TileTransform::of_inputs(target, winograd)
