@@ -18,6 +18,8 @@ const ROUNDS: usize = 5;
 const ROUND: Duration = Duration::from_millis(20);
 /// A type must save this share of a layer's time, and this share of the whole model's, to be worth any error.
 const LEAST_GAIN: [f64; 2] = [0.1, 0.005];
+/// All the choices together must save this share, or none is kept.
+const LEAST_GAIN_OF_ALL: f64 = 0.03;
 
 /// What [`Model::with_fastest_types`] found.
 #[derive(Clone, Debug)]
@@ -87,12 +89,17 @@ impl Model {
             }
         }
         let whole = sample.time(&[self.clone(), model.clone()], &[])?;
+        let mut times = [whole[0].all, whole[1].all];
+        // What layers gain alone they may lose together, as in converting between their types.
+        if times[1] > times[0].mul_f64(1.0 - LEAST_GAIN_OF_ALL) {
+            (chosen, model, error, times) = (vec![0; parts.len()], self.clone(), 0.0, [times[0]; 2]);
+        }
         let layers = parts.iter().zip(chosen).enumerate().map(|(index, (part, ty))| LayerType {
             name: part.nodes[0].clone(),
             precision: models[ty].precision().clone(),
             times: [time(index, 0), time(index, ty)],
         });
-        Ok(Tuning { model, layers: layers.collect(), error, times: [whole[0].all, whole[1].all] })
+        Ok(Tuning { model, layers: layers.collect(), error, times })
     }
 }
 

@@ -21,6 +21,7 @@ use self::timer::Timing;
 use crate::device::{self, Device};
 use crate::loading::{Loading, MODEL_HELP};
 use crate::options::{self, DataType};
+use crate::run::frames;
 use crate::{inputs, terminal};
 
 const USAGE: &str = "\
@@ -105,7 +106,10 @@ pub fn execute(args: &Args) -> Result<()> {
 
 fn measure_model(path: &Path, args: &Args, threads: usize, device: &Device) -> Result<Measurement> {
     let model = args.dtype.convert(&args.loading.open(path, &args.dtype)?)?.with_accelerator(device.accelerator());
-    let inputs = model::Inputs::new(&inputs::read(&args.data, &model)?);
+    // An .npz has the model's own inputs, and so no frames.
+    let has_frames = model.framing().is_some() && !args.data.starts_with_npz();
+    let arrays = if has_frames { frames::read(&model, &args.data)?.1 } else { inputs::read(&args.data, &model)? };
+    let inputs = model::Inputs::new(&arrays, has_frames);
     model::measure(&model, inputs, threads, args.seconds, args.profile)
 }
 

@@ -8,6 +8,7 @@ use recurra_model::{Array, ArrayView, Model, Session};
 
 use super::profile::Profile;
 use super::{Measurement, timer};
+use crate::run::frames::FrameOptions;
 
 /// The calls after which an input has its first values again: far more than a model keeps plans for.
 const CYCLE: u16 = 1024;
@@ -15,6 +16,8 @@ const CYCLE: u16 = 1024;
 /// Inputs that no recent call has had, as a user's would be.
 pub struct Inputs {
     arrays: Vec<(String, Vec<usize>, Values)>,
+    /// Whether the first has frames along its first axis.
+    has_frames: bool,
     calls: u16,
 }
 
@@ -25,13 +28,13 @@ enum Values {
 }
 
 impl Inputs {
-    pub fn new(arrays: &[(String, Array)]) -> Self {
+    pub fn new(arrays: &[(String, Array)], has_frames: bool) -> Self {
         let values = |array: &Array| match array.as_f32() {
             Some(floats) => Values::Floats(floats.to_vec(), floats.first().copied().unwrap_or(0.0)),
             None => Values::Integers(array.as_i64().unwrap_or_default().to_vec()),
         };
         let arrays = arrays.iter().map(|(name, array)| (name.clone(), array.shape().to_vec(), values(array)));
-        Self { arrays: arrays.collect(), calls: 0 }
+        Self { arrays: arrays.collect(), has_frames, calls: 0 }
     }
 
     /// Moves the last bits of the first value of each array of floats. A model of tokens alone has them rotated.
@@ -64,7 +67,8 @@ impl Inputs {
             Ok((&name[..], view?))
         });
         let views = views.collect::<Result<smallvec::SmallVec<[_; 8]>, recurra_model::Error>>()?;
-        session.run_views(black_box(&views)).map(drop)
+        if self.has_frames { session.run_frames(black_box(&views)) } else { session.run_views(black_box(&views)) }
+            .map(drop)
     }
 }
 
@@ -76,7 +80,10 @@ pub fn measure(
     duration: Duration,
     profiles: bool,
 ) -> Result<Measurement> {
-    let mut session = model.session(threads);
+    let mut session = match model.framing().filter(|_| inputs.has_frames) {
+        Some(framing) => FrameOptions::new(model, framing)?.session(model, threads)?,
+        None => model.session(threads),
+    };
     let timing = timer::measure(duration, || inputs.run(&mut session))?;
     let kernels = model.layers().iter().filter_map(|layer| layer.kernel().map(str::to_owned)).collect();
     let flops = session.flops() as f64;
@@ -96,7 +103,7 @@ fn no_two_calls_in_a_row_have_the_same_inputs() {
         _ => panic!("the inputs have strayed"),
     };
     for arrays in [vec![tokens.clone(), floats], vec![tokens]] {
-        let mut inputs = Inputs::new(&arrays);
+        let mut inputs = Inputs::new(&arrays, false);
         for _ in 0..3 * CYCLE {
             let before = seen(&inputs);
             inputs.change();

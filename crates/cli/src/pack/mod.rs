@@ -157,7 +157,7 @@ fn tune(sample: &Sample, max_error: f32) -> Result<(Model, Vec<String>)> {
     let heading = format!("{:>10} {:>10} {:5} layer", "ms in f32", "ms now", "type");
     let layers = layers.iter().map(|layer| line(layer.times, layer.precision.name(), &layer.name));
     let summary = match model.dtype() {
-        "f32" => format!("no faster type keeps the error within {max_error:e}"),
+        "f32" => format!("all stays in f32, as no other type is both faster and within {max_error} of it"),
         _ => format!(
             "{:.2} times as fast on this CPU, with a largest error of {error:.2e}",
             times[0].div_duration_f64(times[1])

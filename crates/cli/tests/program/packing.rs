@@ -60,3 +60,30 @@ fn refusals_leave_no_file() {
     folder.fail("pack small.recurra --dtype f16 --output out.recurra", 1, &["--dtype f16", "int8"]);
     folder.fail("pack small.recurra --input guitar.wav --output out.recurra", 1, &["already packed in int8"]);
 }
+
+#[test]
+fn auto_needs_a_sample_and_a_bound_and_says_what_it_chose() {
+    let folder = Folder::new();
+    let report = folder.succeed("pack amp.json --dtype auto --input guitar.wav --max-error 0 --output a.recurra").0;
+    for line in ["a.recurra: f32", "the whole sample", "all stays in f32", "error of output against f32: none"] {
+        assert!(report.contains(line), "{report}");
+    }
+    folder.fail("pack amp.json --dtype auto --input guitar.wav --output b.recurra", 2, &["--max-error"]);
+    folder.fail("pack amp.json --dtype auto --max-error 0.1 --output b.recurra", 2, &["--input"]);
+    folder.fail("pack amp.json --input guitar.wav --max-error 0.1 --output b.recurra", 1, &["--dtype auto"]);
+    folder.fail("run amp.json --dtype auto --input guitar.wav --output b.wav", 1, &["recurra pack"]);
+}
+
+#[test]
+fn a_profile_lists_each_step_over_the_stored_frames() {
+    let folder = Folder::new().with_series_model(1);
+    folder.write("x.csv", "1\n2\n3\n4\n5\n6\n");
+    let report = folder.succeed("pack relu1.onnx --window 2 --input x.csv --output relu.recurra").0;
+    assert!(report.contains("error of y against f32: none"), "{report}");
+    let command = "bench relu.recurra --input x.csv --seconds 0.001 --profile";
+    assert!(folder.succeed(command).0.contains("recurrent  RNN y"));
+    let report: serde_json::Value = serde_json::from_str(&folder.succeed(&format!("{command} --json")).0).unwrap();
+    let steps = report["profile"].as_array().unwrap();
+    assert!(steps.iter().any(|step| step["node"] == "y" && step["gflops"].as_f64() > Some(0.0)), "{report}");
+    assert!((0.0..=1.0).contains(&steps.iter().map(|step| step["share"].as_f64().unwrap()).sum::<f64>()));
+}

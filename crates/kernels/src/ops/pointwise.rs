@@ -4,7 +4,6 @@ use std::cell::Cell;
 
 use recurra_cells::{Activation, math};
 
-use crate::arithmetic::ROUNDER;
 use crate::memory::rows::{Rows, RowsMut};
 use crate::memory::strided::Strided;
 use crate::ops::special::{self, LARGE_ANGLE};
@@ -12,7 +11,7 @@ use crate::simd::float_mode::FlushSubnormals;
 use crate::simd::isa::Target;
 use crate::simd::vector::{EntryPoint, Kernel, Vector};
 
-/// A function of one value. All of them pass NaN on.
+/// A function of one value. All but `Nearest` pass NaN on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Unary {
     /// Its sigmoid has a small relative error, where a gate's has only a small absolute one.
@@ -45,7 +44,7 @@ pub enum Unary {
     Sin,
     /// The cosine.
     Cos,
-    /// The nearest whole number within ±2²¹, with ties to even.
+    /// The nearest whole number within ±2²¹, with ties to even. As in a cast to an integer, a NaN gives 0.
     Nearest,
 }
 
@@ -238,7 +237,7 @@ impl Kernel for Map {
                 Unary::Gelu => special::gelu(x),
                 Unary::GeluByTanh => special::gelu_by_tanh(x),
                 Unary::BelowOne => x * x.select_below(one, one, zero),
-                Unary::Nearest => x.clamp(-2_097_152.0, 2_097_152.0) + V::splat(ROUNDER) - V::splat(ROUNDER),
+                Unary::Nearest => special::nearest(x),
             }
         }
     }

@@ -3,7 +3,7 @@
 //! A gate needs only a small absolute error. A probability is divided by, and has its logarithm taken, so these keep a
 //! small relative error wherever their value is a normal number.
 
-use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::f32::consts::{FRAC_1_PI, FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2};
 
 use recurra_cells::Real;
 use recurra_cells::math::{exp_nonpositive, polynomial};
@@ -119,7 +119,16 @@ pub(crate) fn sinusoid<T: Real, const IS_COSINE: bool>(x: T) -> T {
     }
     let is_odd = (k.mul_add(half, rounder) - rounder).mul_add(T::splat(-2.0), k).abs();
     let (r, square) = (r * is_odd.mul_add(T::splat(-2.0), one), r * r);
-    (r * square).mul_add(polynomial(square, SERIES), r)
+    // The peaks are exact, and nothing passes them.
+    let sine = (r * square).mul_add(polynomial(square, SERIES), r);
+    (r.abs() - T::splat(FRAC_PI_2)).abs().select_below(T::splat(2.4e-4), r, sine).clamp(-1.0, 1.0)
+}
+
+/// See [`Unary::Nearest`](crate::Unary::Nearest).
+#[inline(always)]
+pub(crate) fn nearest<T: Real>(x: T) -> T {
+    let (bounded, rounder) = (x.clamp(-2_097_152.0, 2_097_152.0), T::splat(ROUNDER));
+    bounded.select_below(rounder, bounded, T::splat(0.0)) + rounder - rounder
 }
 
 /// `e^(z²) erfc(z)`, for `z ≥ 0`, as `t P(t)` with `t = 1 / (1 + 0.45 z)`: a minimax fit that is within 4e-7 up to 10.

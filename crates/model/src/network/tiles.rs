@@ -20,9 +20,9 @@ pub(super) fn forms(planned: &Planned) -> Forms {
     for (index, filter) in filters {
         let is_its = |layer| matches!(&filter.form, Form::Products(own) if Arc::ptr_eq(&own[0], layer));
         let timed = || stream.iter().flat_map(|stream| &stream.timed_taps).filter(|(layer, _)| is_its(layer));
-        forms
-            .free_axes
-            .insert(index, (0..filter.taps.len()).map(|axis| timed().all(|&(_, own)| own != axis)).collect());
+        // A window of one tap does not show whether its axis is time.
+        let is_free = |(axis, &taps): (usize, &usize)| taps > 1 && timed().all(|&(_, own)| own != axis);
+        forms.free_axes.insert(index, filter.taps.iter().enumerate().map(is_free).collect());
     }
     forms.may_be_fed = !graph.states.is_empty() || graph.inputs.len() > 1 && graph.outputs.len() > 1;
     forms

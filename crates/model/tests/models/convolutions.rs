@@ -234,3 +234,15 @@ fn the_products_of_an_unrolled_loop_keep_their_steps_apart() {
         }
     }
 }
+
+#[test]
+fn the_length_of_an_axis_that_has_one_tap_changes_no_bits() {
+    for bins in [8, 16, 40] {
+        let graph =
+            Conv::same(48, 48, [1, 3]).node(Onnx::new("Conv", &["Y"]).shaped_input("X", &[1, 48, 0, bins as i64]), 1).0;
+        let (model, step) = (load(&graph.file()).unwrap(), noise(&[1, 48, 1, bins], 0));
+        let long = array(&[1, 48, 9, bins], &Vec::from_iter(floats(&step).chunks(bins).flat_map(|row| row.repeat(9))));
+        let [one, nine] = [&step, &long].map(|x| count(&model, x, 1).1);
+        assert_eq!(bits(floats(&one)), bits(&Vec::from_iter(floats(&nine).chunks(bins).step_by(9).flatten().copied())));
+    }
+}

@@ -158,6 +158,7 @@ fn a_layer_norm_has_the_same_bits_in_one_kernel_as_in_its_parts() {
 
 #[test]
 fn sines_and_cosines_keep_their_relative_error_at_any_angle() {
+    assert_eq!(apply(&node("Cos"), &[3], &[0.0, 1e-4, std::f32::consts::PI]), [1.0, 1.0, -1.0]);
     // The floats that are nearest to multiples of π/2 are the hardest.
     let zeros = (-6000..6000).step_by(7).map(|turns| (f64::from(turns) * std::f64::consts::FRAC_PI_2) as f32);
     let spread =

@@ -138,3 +138,13 @@ fn a_long_sum_of_codes_is_exact_where_floats_would_round() {
     let expected = x.iter().zip(&w.values).map(|(x, w)| (x * w) as i64).sum::<i64>();
     assert_eq!(run(&model, &[("X", &array(&[1, depth], &x))]).unwrap()[0].as_i64(), Some(&[expected][..]));
 }
+
+#[test]
+fn a_nan_has_the_code_of_zero_for_all_that_read_it() {
+    let quantize =
+        Onnx::new("QuantizeLinear", &[]).result("Q").input("X").stored("S", &array(&[], &[0.5])).raw("Z", 2, &[], &[7]);
+    let graph = quantize.then("DequantizeLinear", &["Q", "S", "Z"], "D").then("Identity", &["Q"], "codes");
+    let outputs =
+        run(&load(&graph.file()).unwrap(), &[("X", &array(&[3], &[f32::NAN, f32::INFINITY, -1e30]))]).unwrap();
+    assert_eq!((floats(&outputs[0]), outputs[1].as_i64().unwrap()), (&[0.0, 124.0, -3.5][..], &[7, 255, 0][..]));
+}
