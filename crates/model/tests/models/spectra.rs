@@ -58,8 +58,6 @@ fn a_steady_signal_has_a_phase_where_it_has_one_in_onnx_runtime() {
     };
     let parts = imaginary_parts(20, -1.0);
     assert!(!parts.contains(&0.0) && [parts[0], parts[10]] == [f32::MIN_POSITIVE; 2], "{parts:?}");
-    // All other bins hold only rounding error.
-    assert_eq!(imaginary_parts(20, 0.3), [f32::MIN_POSITIVE; 20]);
     assert_eq!(imaginary_parts(16, -1.0), [0.0; 16]);
     assert_eq!(imaginary_parts(20, 0.0), [0.0; 20]);
 }

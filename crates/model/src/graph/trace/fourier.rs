@@ -93,20 +93,9 @@ fn clear_real_bins(spectrum: &mut [Complex32]) {
 /// Exporters spell a phase as `atan(im / re)`, with a turn of π towards the sign of `im`. That is NaN for an empty bin,
 /// and -π on the negative axis, where `atan2` is π. Unless the length is a power of two, ONNX Runtime's rounding leaves
 /// no zeros, and published models count on that. The least positive number does the same with no error to speak of.
-///
-/// A bin that holds only rounding error, as most do in a steady signal, would have a phase that differs from CPU to CPU.
-/// It becomes the size of that error, with the phase 0.
 fn lift_zeros(spectrum: &mut [Complex32]) {
-    let size = |bin: &Complex32| bin.re.abs().max(bin.im.abs());
-    let peak = spectrum.iter().map(size).fold(0.0, f32::max);
-    let noise = 2.0 * f32::EPSILON * peak;
-    for bin in spectrum.iter_mut().take_while(|_| peak > 0.0) {
-        if bin.re.abs() < noise && bin.im.abs() < noise {
-            *bin = noise.into();
-        }
-        if bin.im == 0.0 {
-            bin.im = f32::MIN_POSITIVE;
-        }
+    if spectrum.iter().any(|&bin| bin != Complex32::ZERO) {
+        spectrum.iter_mut().filter(|bin| bin.im == 0.0).for_each(|bin| bin.im = f32::MIN_POSITIVE);
     }
 }
 
