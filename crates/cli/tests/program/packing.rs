@@ -1,7 +1,9 @@
 //! `pack`, and `--dtype`.
 
 use recurra::Precision;
+use recurra_model::Array;
 
+use crate::protobuf::Onnx;
 use crate::support::Folder;
 
 #[test]
@@ -76,11 +78,13 @@ fn auto_needs_a_sample_and_a_bound_and_says_what_it_chose() {
 
 #[test]
 fn a_profile_lists_each_step_over_the_stored_frames() {
-    let folder = Folder::new().with_series_model(1);
+    let (folder, one) = (Folder::new(), Array::from_f32([1, 1, 1], vec![1.0]).unwrap());
+    let node = Onnx::new("RNN", &["y"]).shaped_input("x", &[2, 1, 1]).stored("W", &one).stored("R", &one);
+    folder.write("frames.onnx", node.file());
     folder.write("x.csv", "1\n2\n3\n4\n5\n6\n");
-    let report = folder.succeed("pack relu1.onnx --window 2 --input x.csv --output relu.recurra").0;
+    let report = folder.succeed("pack frames.onnx --window 2 --input x.csv --output frames.recurra").0;
     assert!(report.contains("error of y against f32: none"), "{report}");
-    let command = "bench relu.recurra --input x.csv --seconds 0.001 --profile";
+    let command = "bench frames.recurra --input x.csv --seconds 0.001 --profile";
     assert!(folder.succeed(command).0.contains("recurrent  RNN y"));
     let report: serde_json::Value = serde_json::from_str(&folder.succeed(&format!("{command} --json")).0).unwrap();
     let steps = report["profile"].as_array().unwrap();

@@ -121,12 +121,14 @@ pub(crate) struct TermLayout {
     /// Words of the operand that one instruction takes, a power of two. Both factors are padded with zeros to a
     /// multiple of it. It is 1 unless a word has several terms.
     pub(crate) depth_step: usize,
+    /// Whether a word of two integer terms holds their bytes twice over, and not each as an `i16`.
+    pub(crate) repeats_bytes: bool,
 }
 
 impl TermLayout {
     /// That of a vector instruction, which takes one word.
     pub(crate) const fn new(name: &'static str, weight: WeightType, group: usize, word_terms: usize) -> Self {
-        Self { name, weight, group, word_terms, depth_step: 1 }
+        Self { name, weight, group, word_terms, depth_step: 1, repeats_bytes: false }
     }
 
     pub(crate) const fn is_integer(self) -> bool {

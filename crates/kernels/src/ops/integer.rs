@@ -135,6 +135,7 @@ impl IntegerDense {
 
     fn term(&self) -> Term {
         match (self.matrix.kernels.layout.word_terms, self.matrix.kernels.is_signed) {
+            _ if self.matrix.kernels.layout.repeats_bytes => Term::I8Twice,
             (2, _) => Term::I16,
             (_, true) => Term::I8,
             (_, false) => Term::U8,
@@ -234,6 +235,8 @@ enum Term {
     U8,
     I8,
     I16,
+    /// Two codes, and then the same two.
+    I8Twice,
 }
 
 struct Encode;
@@ -273,6 +276,12 @@ impl Kernel for Encode {
             match term {
                 Term::U8 | Term::I8 => put(to, from, shift, |bits| bits as u8),
                 Term::I16 => put(to, from, shift, |bits| bits as u16),
+                Term::I8Twice => {
+                    put(to, from, shift, |bits| u16::from(bits as u8));
+                    for word in cast_slice_mut::<f32, u32>(to) {
+                        *word = ((*word | *word >> 8) & 0xffff) * 0x1_0001;
+                    }
+                }
             }
         }
     }
@@ -309,6 +318,7 @@ impl Kernel for RowSum {
                 Term::U8 => sum::<u8>(words),
                 Term::I8 => sum::<i8>(words),
                 Term::I16 => sum::<i16>(words),
+                Term::I8Twice => sum::<i8>(words) / 2,
             });
         }
     }

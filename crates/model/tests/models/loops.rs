@@ -42,7 +42,10 @@ fn an_endless_loop_can_be_interrupted() {
 }
 
 #[test]
-#[cfg_attr(debug_assertions, ignore = "it takes minutes unless it is optimised")]
+#[cfg_attr(
+    any(debug_assertions, target_family = "wasm"),
+    ignore = "it takes minutes unless it is optimised and native"
+)]
 fn an_endless_loop_meets_a_limit() {
     let (model, run) = endless();
     assert_refused(model.session(1).run(&run.inputs()), &["the turns of a loop"]);

@@ -22,7 +22,8 @@ pub(crate) struct Pairs;
 
 impl Scheme for Pairs {
     type Vector = F32x4;
-    const LAYOUT: TermLayout = TermLayout::new("int8 pairs", WeightType::I8, 2, 2);
+    const LAYOUT: TermLayout =
+        TermLayout { repeats_bytes: true, ..TermLayout::new("int8 pairs", WeightType::I8, 2, 2) };
     const ACCUMULATORS: usize = 16;
     const SIGNED: bool = true;
     // The instruction has no such form for bytes.
