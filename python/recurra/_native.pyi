@@ -4,7 +4,20 @@ from typing import Any, Final, Literal, TypeAlias, final
 
 from numpy.typing import ArrayLike, NDArray
 
-__all__ = ["VERSION", "Model", "Port", "Recording", "Stack", "Stream", "layer", "load", "share_openmp_threads"]
+__all__ = [
+    "VERSION",
+    "Model",
+    "Port",
+    "Recording",
+    "Scan",
+    "ScanTape",
+    "Stack",
+    "StepGraph",
+    "Stream",
+    "layer",
+    "load",
+    "share_openmp_threads",
+]
 
 _Device: TypeAlias = Literal["cpu", "gpu", "auto"]
 _Inputs: TypeAlias = Mapping[str, ArrayLike | None] | ArrayLike
@@ -141,3 +154,25 @@ class Recording:
         parameters: Sequence[_Capsule] | None,
         threads: int,
     ) -> None: ...
+
+_Ports: TypeAlias = tuple[
+    Sequence[int], Sequence[tuple[int, int]], Sequence[int], Sequence[tuple[bool, int, int | None]]
+]
+_Tensors: TypeAlias = Sequence[Sequence[_Capsule]]
+
+@final
+class StepGraph:
+    def __new__(cls) -> StepGraph: ...
+    def input(self, shape: Sequence[int]) -> int: ...
+    def number(self, value: float) -> int: ...
+    def integers(self, values: Sequence[int]) -> int: ...
+    def node(self, operator: str, inputs: Sequence[int], attributes: Sequence[tuple[str, object]]) -> int: ...
+
+@final
+class ScanTape: ...
+
+@final
+class Scan:
+    def __new__(cls, graph: StepGraph, forward: _Ports, backward: _Ports, reverse: bool) -> Scan: ...
+    def forward(self, steps: int, reads: _Tensors, writes: _Tensors, threads: int) -> ScanTape: ...
+    def backward(self, tape: ScanTape, steps: int, reads: _Tensors, writes: _Tensors, threads: int) -> None: ...

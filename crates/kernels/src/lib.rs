@@ -61,6 +61,7 @@ pub use ops::pointwise::{Binary, Map, Unary, activate};
 pub use ops::product::Windows;
 pub use ops::program::TileProgram;
 pub use ops::stencil::{Stencil, Taps};
+pub use ops::totals::{ColumnSum, OuterSum};
 pub use ops::winograd::{TileTransform, Winograd};
 pub use pack::stored::BrokenRule;
 pub use simd::float_mode::flushing;

@@ -72,6 +72,8 @@ pub use error::{Error, Result};
 pub use file::{draft_beside, spare};
 pub use framing::Framing;
 pub use graph::kernel::StepProfile;
+#[doc(hidden)] // for the Python package
+pub use graph::scan::{Attribute, PassPorts, Scan, ScanArrays, ScanMemory, StepGraph, Term};
 pub use layer_info::LayerInfo;
 pub use model::Model;
 pub use options::LoadOptions;

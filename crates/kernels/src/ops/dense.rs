@@ -77,7 +77,42 @@ impl DenseKernel {
     /// # Panics
     /// If a slice is too short.
     pub fn run(&self, packed: &[f32], rows: usize, to: RowsMut, from: Rows) {
-        self.run_with(packed, (rows, false), to, from, &mut []);
+        self.run_in_turn(0, packed, rows, to, from);
+    }
+
+    /// [`DenseKernel::run`] in a `turn` of a loop. Each turn starts with the weights that the last left in the cache.
+    ///
+    /// # Panics
+    /// If a slice is too short.
+    pub fn run_in_turn(&self, turn: usize, packed: &[f32], rows: usize, to: RowsMut, from: Rows) {
+        self.run_with(packed, (rows, turn % 2 == 1), to, from, &mut []);
+    }
+
+    /// Applies each of so many `groups` of weights, which lie end to end in `packed`, to its part of `rows` rows. Their
+    /// outputs lie side by side. The team divides those.
+    ///
+    /// # Panics
+    /// If a slice is too short, or a row has several runs.
+    pub fn run_groups(
+        &self,
+        team: &mut Team,
+        (packed, groups): (&[f32], usize),
+        rows: usize,
+        to: RowsMut,
+        from: Windows,
+    ) {
+        let (matrix, outputs, group_stride) = (&self.matrix, self.matrix.columns.units, from.group_stride);
+        assert!(from.runs == [0] && groups > 0 && packed.len() / groups >= matrix.len(), "the operands do not suit it");
+        let (to, from) = (to.checked([rows, groups * outputs]), from.checked([rows, groups, matrix.depth]));
+        assert!(rows < 2 || to.stride >= groups * outputs, "the rows of the result overlap");
+        let _mode = matrix.kernels.mode.enter();
+        for band in Partition::new(rows, BAND).iter().take_while(|band| !band.is_empty()) {
+            share_columns(team, matrix, groups, |group, granules| {
+                let (a, to) = (from.at(band.start, group * group_stride), to.at(band.start, group * outputs));
+                // SAFETY: all were checked, and each thread writes columns of its own.
+                unsafe { self.multiply(Band::new(a, &[0], to, band.len()), &packed[group * matrix.len()..], granules) };
+            });
+        }
     }
 
     fn run_with(&self, packed: &[f32], (rows, backwards): (usize, bool), to: RowsMut, from: Rows, scratch: &mut [f32]) {

@@ -13,4 +13,5 @@ pub(crate) mod program;
 pub(crate) mod special;
 mod standardize;
 pub(crate) mod stencil;
+pub(crate) mod totals;
 pub(crate) mod winograd;

@@ -53,7 +53,8 @@ impl Unary {
     pub const COPY: Self = Self::Activation(Activation::Identity);
 }
 
-/// A function of two values. All of them pass on a NaN in either, except the slope of `PRelu` where it is not used.
+/// A function of two values. A comparison with a NaN is false. The others pass on a NaN in either, except the slope of
+/// `PRelu` where it is not used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Binary {
     /// `a + b`.
@@ -70,11 +71,20 @@ pub enum Binary {
     Max,
     /// `a` from 0 up, and `a * b` below.
     PRelu,
+    /// 1 where `a < b`, and 0 elsewhere.
+    Less,
+    /// 1 where `a <= b`, and 0 elsewhere.
+    AtMost,
+    /// `a b (1 - b)`: the gradient `a`, back through a sigmoid that gave `b`.
+    ThroughSigmoid,
+    /// `a (1 - b²)`: likewise through a tanh.
+    ThroughTanh,
 }
 
 impl Binary {
     #[inline(always)]
     pub(crate) fn apply<V: Vector>(self, a: V, b: V) -> V {
+        let (zero, one) = (V::splat(0.0), V::splat(1.0));
         match self {
             Self::Add => a + b,
             Self::Sub => a - b,
@@ -83,7 +93,11 @@ impl Binary {
             // A bound's NaN is lost, so it is added again: the clamp is zero for any number.
             Self::Min => a.at_most(b) + b.clamp(0.0, 0.0),
             Self::Max => a.at_least(b) + b.clamp(0.0, 0.0),
-            Self::PRelu => a.select_below(V::splat(0.0), a * b, a),
+            Self::PRelu => a.select_below(zero, a * b, a),
+            Self::Less => a.select_below(b, one, zero),
+            Self::AtMost => b.select_below(a, one, a.clamp(0.0, 0.0) + b.clamp(0.0, 0.0)).select_below(one, one, zero),
+            Self::ThroughSigmoid => a * (b * b.complement()),
+            Self::ThroughTanh => a * (b * b).complement(),
         }
     }
 }
@@ -289,7 +303,7 @@ impl Kernel for Zip {
             };
         }
         // SAFETY: the kernel's contract.
-        unsafe { loops!(Add Sub Mul Div Min Max PRelu) }
+        unsafe { loops!(Add Sub Mul Div Min Max PRelu Less AtMost ThroughSigmoid ThroughTanh) }
     }
 }
 

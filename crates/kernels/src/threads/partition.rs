@@ -44,7 +44,7 @@ impl Partition {
 
     /// Every share, from the first or from the last.
     #[inline]
-    pub(crate) fn in_turn(self, backwards: bool) -> impl Iterator<Item = Range<usize>> {
+    pub fn in_turn(self, backwards: bool) -> impl Iterator<Item = Range<usize>> {
         (0..self.count).map(move |turn| self.get(if backwards { self.count - 1 - turn } else { turn }))
     }
 

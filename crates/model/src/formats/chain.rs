@@ -5,6 +5,7 @@ use recurra_kernels::Arithmetic;
 
 use crate::array::{check_count, count, zeros};
 use crate::graph::builder::Builder;
+use crate::graph::default_target;
 use crate::graph::element::Type;
 use crate::graph::filter::{Filter, Plain};
 use crate::graph::ir::{Id, Listing, Setting, ints};
@@ -12,7 +13,6 @@ use crate::graph::operators::recurrent::STACK;
 use crate::graph::tensor::Tensor;
 use crate::graph::{Graph, Input, PackedNode};
 use crate::limits::MAX_HISTORY;
-use crate::network::default_target;
 use crate::recurrent::Recurrent;
 use crate::{Error, Port, Result, SequencePort};
 

@@ -31,8 +31,9 @@ use serde_json::Value;
 
 pub(crate) use self::lookalike::refuse_folder;
 use crate::graph::Graph;
+use crate::graph::default_target;
 use crate::limits::{Allowance, MAX_FILE, check_size};
-use crate::network::{Network, default_target};
+use crate::network::Network;
 use crate::recurrent::Recurrent;
 use crate::{Error, Framing, LoadOptions, Question, Result};
 

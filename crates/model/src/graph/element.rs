@@ -103,6 +103,10 @@ impl Number for f32 {
             Binary::Min | Binary::Max => other,
             Binary::PRelu if self >= 0.0 => self,
             Binary::Mul | Binary::PRelu => self * other,
+            Binary::Less => f32::from(self < other),
+            Binary::AtMost => f32::from(self <= other),
+            Binary::ThroughSigmoid => self * (other * (1.0 - other)),
+            Binary::ThroughTanh => self * (1.0 - other * other),
         }
     }
 }
@@ -117,6 +121,9 @@ impl Number for i64 {
             Binary::Max => self.max(other),
             Binary::PRelu if self >= 0 => self,
             Binary::Mul | Binary::PRelu => self.wrapping_mul(other),
+            Binary::Less => i64::from(self < other),
+            Binary::AtMost => i64::from(self <= other),
+            Binary::ThroughSigmoid | Binary::ThroughTanh => unreachable!("only floats have gradients"),
         })
     }
 }

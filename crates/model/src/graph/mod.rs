@@ -8,6 +8,7 @@
 //! | | [`program`], [`kernel`] | Schedule and fuse the ops, and place their results in one arena |
 //! | On each call | [`plan`] | Runs the programs, and plans the rest where a size depends on the data |
 //! | For a stream | [`pulse`] | Follows time through the ops, and leaves those of one step |
+//! | For a user's cell | [`scan`] | Makes a traced step a loop forward and a loop back |
 //!
 //! It uses `recurrent`, `inputs` and what those do, and knows no format.
 
@@ -28,6 +29,7 @@ pub(crate) mod prepare;
 pub(crate) mod program;
 pub(crate) mod pulse;
 pub(crate) mod quantized_lstm;
+pub(crate) mod scan;
 pub(crate) mod state;
 pub(crate) mod tensor;
 pub(crate) mod trace;
@@ -35,6 +37,8 @@ mod turn;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+
+use recurra_kernels::Target;
 
 use self::cell::Cells;
 use self::element::Type;
@@ -45,12 +49,17 @@ use self::quantized_lstm::QuantizedLstm;
 use self::state::State;
 use self::tensor::{Storage, Tensor};
 use crate::recurrent::Recurrent;
-use crate::{Error, Port, Printable, SequencePort};
+use crate::{Error, Port, Printable, Result, SequencePort};
 
 /// The newest version of ONNX's operators whose changes are known.
 pub(crate) const NEWEST_OPSET: i64 = 29;
 /// The attribute in which a format says what to do about a node that cannot run.
 pub(crate) const ADVICE: &str = "advice";
+
+/// The instruction set that the engine packs for.
+pub(crate) fn default_target() -> Result<Target> {
+    Ok(Target::new(recurra::default_isa()?).expect("the default instruction set is one that the CPU has"))
+}
 
 #[derive(Clone)]
 pub(crate) struct Graph {

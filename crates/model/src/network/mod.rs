@@ -32,11 +32,6 @@ pub(crate) struct Network {
     pub(crate) stateful: Option<(Planned, Vec<Link>)>,
 }
 
-/// The instruction set that the engine packs for.
-pub(crate) fn default_target() -> Result<Target> {
-    Ok(Target::new(recurra::default_isa()?).expect("the default instruction set is one that the CPU has"))
-}
-
 impl Network {
     /// `graph` is prepared, and its layers are in `precision`.
     pub(crate) fn new(mut graph: Graph, open: Option<Graph>, target: Target, precision: &Precision) -> Self {

@@ -62,7 +62,7 @@ impl OpenMp {
     }
 }
 
-/// Gives `call` a workspace with up to `threads` threads.
+/// Gives `call` a workspace with up to `threads` threads, for a call of a stack.
 pub(crate) fn run<T: Send>(
     rnn: &Rnn,
     sequences: &Sequences,
@@ -70,6 +70,15 @@ pub(crate) fn run<T: Send>(
     call: impl FnOnce(&mut Workspace<'static>) -> T + Send,
 ) -> T {
     let useful = backend::threads_for(rnn, sequences.steps, sequences.rows, sequences.tokens.iter().product());
+    with_workspace(threads, useful, call)
+}
+
+/// Likewise, for any call that has work for so many `useful` threads.
+pub(crate) fn with_workspace<T: Send>(
+    threads: usize,
+    useful: usize,
+    call: impl FnOnce(&mut Workspace<'static>) -> T + Send,
+) -> T {
     WORKSPACE.with_borrow_mut(|workspace| {
         let Some(openmp) =
             OPENMP.get().filter(|openmp| threads.min(useful) > 1 && openmp.process == std::process::id())

@@ -15,12 +15,13 @@ use super::version::Dialect;
 use super::weights::Weights;
 use crate::formats::Loaded;
 use crate::formats::json::Field;
+use crate::graph::default_target;
 use crate::graph::element::Type;
 use crate::graph::ir::Setting;
 use crate::graph::operators::recurrent::BACKEND_CHECK;
 use crate::graph::{ADVICE, Graph, Input};
 use crate::limits::Allowance;
-use crate::network::{Network, default_target};
+use crate::network::Network;
 use crate::{Dim, ElementType, Error, Port, Result, SequencePort};
 
 /// The most calls in a model. Models that are nested and called twice at each depth would double them for each.

@@ -16,9 +16,10 @@ use recurra::Precision;
 use self::external::External;
 use self::proto::ModelProto;
 use super::{FormatReader, Loaded, protobuf};
+use crate::graph::default_target;
 use crate::graph::operators::recurrent::{WEIGHT_INPUTS, is_standard};
 use crate::graph::{Graph, Input, NEWEST_OPSET};
-use crate::network::{Network, default_target};
+use crate::network::Network;
 use crate::{LoadOptions, Question, Result};
 
 pub(super) const FORMAT: FormatReader<[u8]> = FormatReader { name: "onnx", recognises, load };

@@ -9,13 +9,13 @@ use recurra_kernels::{PackedDense, Target};
 use super::stack::{read_activation, read_recurrent, write_activation, write_recurrent};
 use super::{damaged, proto, size};
 use crate::array::zeros;
+use crate::graph::default_target;
 use crate::graph::element::Type;
 use crate::graph::filter::{Filter, Form, TYPES};
 use crate::graph::quantized_lstm::QuantizedLstm;
 use crate::graph::state::State;
 use crate::graph::tensor::{Storage, Tensor, check_shape};
 use crate::graph::{Graph, Input, PackedNode, TimeAxis};
-use crate::network::default_target;
 use crate::{Array, Dim, ElementType, Error, Port, Result, SequencePort};
 
 pub(super) fn write(graph: &Graph, precision: &Precision) -> Result<Box<proto::Graph>> {

@@ -13,7 +13,8 @@ use prost::Message;
 
 use self::container::damaged;
 use super::{FormatReader, Loaded, protobuf};
-use crate::network::{Network, default_target};
+use crate::graph::default_target;
+use crate::network::Network;
 use crate::{Error, Framing, LoadOptions, Result};
 
 pub(super) const FORMAT: FormatReader<[u8]> = FormatReader { name: NAME, recognises: container::recognises, load };

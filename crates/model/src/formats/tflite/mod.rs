@@ -29,10 +29,11 @@ use self::schema::File;
 use self::variables::State;
 use super::{FormatReader, Loaded};
 use crate::graph::builder::Builder;
+use crate::graph::default_target;
 use crate::graph::tensor::Tensor;
 use crate::graph::{Graph, Input};
 use crate::limits::Allowance;
-use crate::network::{Network, default_target};
+use crate::network::Network;
 use crate::{LoadOptions, Port, Result};
 
 pub(super) const FORMAT: FormatReader<[u8]> =

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use recurra_kernels::{
-    Coding, IntegerDense, Map, PackedDense, Rows, RowsMut, Target, Team, Unary, Windows, row_stride,
+    Coding, DenseKernel, IntegerDense, Map, PackedDense, Rows, RowsMut, Target, Team, Unary, Windows, row_stride,
 };
 
 use super::{Context, Kernel, Reads};
@@ -24,7 +24,7 @@ const FREE_ROWS: usize = 8;
 /// The layer of one group of channels.
 trait Layer: Send + Sync + 'static {
     /// What it reads besides its windows.
-    type Terms: Copy;
+    type Terms<'a>: Copy;
 
     fn convolve(
         groups: &[Arc<Self>],
@@ -32,12 +32,12 @@ trait Layer: Send + Sync + 'static {
         rows: usize,
         to: RowsMut,
         from: Windows,
-        rest: (Self::Terms, &mut [f32]),
+        rest: (Self::Terms<'_>, &mut [f32]),
     );
 }
 
 impl Layer for PackedDense {
-    type Terms = ();
+    type Terms<'a> = ();
 
     fn convolve(
         groups: &[Arc<Self>],
@@ -52,7 +52,7 @@ impl Layer for PackedDense {
 }
 
 impl Layer for IntegerDense {
-    type Terms = Coding;
+    type Terms<'a> = Coding;
 
     fn convolve(
         groups: &[Arc<Self>],
@@ -63,6 +63,27 @@ impl Layer for IntegerDense {
         rest: (Coding, &mut [f32]),
     ) {
         Self::convolve(groups, team, rows, to, from, rest.0);
+    }
+}
+
+/// A layer whose packed weights are an operand, from `start` on.
+struct LateLayer {
+    kernel: DenseKernel,
+    start: usize,
+}
+
+impl Layer for LateLayer {
+    type Terms<'a> = &'a [f32];
+
+    fn convolve(
+        groups: &[Arc<Self>],
+        team: &mut Team,
+        rows: usize,
+        to: RowsMut,
+        from: Windows,
+        (packed, _): (&[f32], &mut [f32]),
+    ) {
+        groups[0].kernel.run_groups(team, (&packed[groups[0].start..], groups.len()), rows, to, from);
     }
 }
 
@@ -105,7 +126,7 @@ impl WindowLoop {
         self.band.map_or(0, |[rows, pitch]| rows * pitch)
     }
 
-    fn run<L: Layer>(&self, groups: &[Arc<L>], terms: L::Terms, result: &mut [f32], context: Context) {
+    fn run<L: Layer>(&self, groups: &[Arc<L>], terms: L::Terms<'_>, result: &mut [f32], context: Context) {
         let Self { ref starts, runs: (ref runs, len), group_stride, width, .. } = *self;
         let (Context { tokens, reads, scratch, engine }, [stride]) = (context, starts.columns.strides);
         let (x, line, positions) = (reads.get::<f32>(0), starts.columns.turns(tokens), tokens * self.per_token);
@@ -166,6 +187,28 @@ pub(super) fn compile(op: &Op, layers: Arc<[Arc<PackedDense>]>, target: Target) 
     })
     .with_scratch(scratch)
     .with_products(&[per_token, weights])
+}
+
+/// The op reads rows, and then the packed weights of so many `groups`, which are the same for all its tokens.
+pub(crate) fn compile_late(op: &Op, kernel: DenseKernel, groups: usize, target: Target) -> Kernel {
+    let windows = WindowLoop::new(op, groups, None, target);
+    let layers =
+        Vec::from_iter((0..groups).map(|group| Arc::new(LateLayer { kernel, start: group * kernel.packed_len() })));
+    let (scratch, sizes) = (windows.scratch_len(), [windows.per_token, windows.weights]);
+    let is_dense = groups == 1 && windows.band.is_none() && windows.starts.is_line();
+    Kernel::new(move |result: &mut [f32], context| {
+        let packed = context.reads.get(1);
+        if is_dense && context.engine.threads < 2 {
+            let (line, step) = (windows.starts.columns, context.reads.place.step);
+            let (to, from) = (RowsMut::new(result, windows.width), Rows::new(context.reads.get(0), line.strides[0]));
+            kernel.run_in_turn(step, packed, line.turns(context.tokens), to, from);
+        } else {
+            windows.run(&layers, packed, result, context);
+        }
+        Ok(())
+    })
+    .with_scratch(scratch)
+    .with_products(&sizes)
 }
 
 /// The op reads windows of encoded places, and then the zero and the scale of their codes, which each token has.

@@ -25,6 +25,7 @@ mod sample;
 pub(crate) mod sequence;
 mod shape;
 mod signal;
+mod training;
 
 use std::borrow::Cow;
 
@@ -65,6 +66,7 @@ const LISTS: &[&[Operator]] = &[
     sequence::OPERATORS,
     shape::OPERATORS,
     signal::OPERATORS,
+    training::OPERATORS,
 ];
 
 /// Attributes that none of ONNX's operators takes with any other value.

@@ -24,12 +24,15 @@ pub(crate) struct Arena {
     regions: Vec<Region>,
     /// The region of each result and of each state, its start in a token of that, and whether it is a state.
     variables: HashMap<Variable, (usize, usize, bool)>,
+    /// Whether the steps of a chunk are taken from the last. A step's state then lies after its result, not before.
+    pub(super) is_reversed: bool,
 }
 
 impl Arena {
     /// It has no places yet.
     pub(crate) fn new(schedule: &Schedule) -> Self {
-        let (mut arena, mut spans) = (Self { regions: Vec::new(), variables: HashMap::default() }, Vec::new());
+        let (mut arena, mut spans) =
+            (Self { regions: Vec::new(), variables: HashMap::default(), is_reversed: false }, Vec::new());
         for stage in &schedule.stages {
             let (first, ops) = (arena.regions.len(), stage.ops());
             // What a core does not give to other stages needs a place for one step only.
@@ -99,13 +102,18 @@ impl Arena {
 
     /// Where the results of the op of this number start.
     pub(super) fn region(&self, op: usize) -> Address {
-        self.regions[op].address
+        self.placed(op, false)
+    }
+
+    fn placed(&self, region: usize, is_state: bool) -> Address {
+        let address = self.regions[region].address;
+        Address { lead: if is_state == self.is_reversed { address.lead } else { 0 }, ..address }
     }
 
     /// Where a result or a state starts, and how far that is into its region.
     pub(super) fn find(&self, variable: Variable) -> Option<(Address, usize)> {
         let &(index, offset, is_state) = self.variables.get(&variable)?;
-        let region = self.regions[index].address;
-        Some((Address { start: region.start + offset, lead: if is_state { 0 } else { region.lead }, ..region }, offset))
+        let region = self.placed(index, is_state);
+        Some((Address { start: region.start + offset, ..region }, offset))
     }
 }

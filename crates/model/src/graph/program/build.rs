@@ -46,6 +46,12 @@ impl Blueprint {
         Self { arena: Arena::new(&schedule), schedule }
     }
 
+    /// It takes the steps of each chunk from the last to the first. The flow has no taps and no stock cells.
+    pub(crate) fn reversed(mut self, is_reversed: bool) -> Self {
+        self.arena.is_reversed = is_reversed;
+        self
+    }
+
     pub(crate) fn carries(&self) -> &[Carry] {
         &self.schedule.carries
     }
@@ -65,6 +71,11 @@ impl Blueprint {
         let wanted =
             products.filter_map(|(each, steps)| Some(ENOUGH_ROWS.div_ceil((each? * steps * rows).max(1)))).max();
         wanted.unwrap_or(1).min(LARGE_ARENA / growth).max(SMALL_ARENA / growth).max(1)
+    }
+
+    /// As many of the `wanted` steps of one row as an arena has room for.
+    pub(crate) fn steps_with_room(&mut self, wanted: usize) -> usize {
+        wanted.min(LARGE_ARENA / self.growth(&[1], 1)).max(1)
     }
 
     /// A chunk has at most so many `steps` of each clock, and so many `rows`.
@@ -113,8 +124,8 @@ impl Blueprint {
             }
         };
         let outputs = outputs.iter().map(output).collect();
-        let Builder { slots, state_len, needs, .. } = builder;
-        Program { stages, outputs, slots, state_len, arena_len, needs }
+        let Builder { slots, state_len, needs, arena: Arena { is_reversed, .. }, .. } = builder;
+        Program { stages, is_reversed, outputs, slots, state_len, arena_len, needs }
     }
 }
 
@@ -188,8 +199,9 @@ impl Builder<'_> {
         let is_own =
             |carry: &Carry| stage.ops().iter().flat_map(Op::results).any(|own| Some(own) == carry.next.as_variable());
         let carried = carries.iter().zip(&self.slots).filter(|(carry, _)| is_own(carry));
-        let carried = carried
-            .filter_map(|(carry, slot)| Some((slot.start, slot.len, self.arena.find(carry.state.as_variable()?)?.0)));
+        let carried = carried.filter_map(|(carry, slot)| {
+            Some((slot.start, slot.len, Address { lead: 0, ..self.arena.find(carry.state.as_variable()?)?.0 }))
+        });
         Stage { clock, work, flops, cost, carried: carried.collect() }
     }
 

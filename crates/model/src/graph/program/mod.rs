@@ -36,6 +36,8 @@ use crate::{Array, Error, Result};
 
 pub(crate) struct Program {
     stages: Vec<Stage>,
+    /// Whether it takes the steps of a chunk from the last.
+    is_reversed: bool,
     pub(crate) outputs: Vec<Output>,
     /// What each row keeps from chunk to chunk: first for the carries, in their order, and then for the taps.
     pub(crate) slots: Vec<Slot>,
@@ -136,16 +138,21 @@ impl Program {
             if steps == 0 && !matches!(work, Work::Tap(_)) {
                 continue;
             }
+            let [first, last] = if self.is_reversed { [steps, 0] } else { [0, steps] };
             for &(start, len, address) in carried {
                 for row in 0..rows {
-                    copy(&mut frame.arena[address.at(place(0, row))..][..len], &state[row_start(row) + start..][..len]);
+                    copy(
+                        &mut frame.arena[address.at(place(first, row))..][..len],
+                        &state[row_start(row) + start..][..len],
+                    );
                 }
             }
             match work {
                 Work::Batch(step) => step.run_shared(frame, place(0, 0), tokens)?,
                 Work::Core(core) => {
-                    (0..steps)
-                        .try_for_each(|turn| core.iter().try_for_each(|step| step.run(frame, place(turn, 0), rows)))?;
+                    for turn in (0..steps).map(|turn| if self.is_reversed { steps - 1 - turn } else { turn }) {
+                        core.iter().try_for_each(|step| step.run(frame, place(turn, 0), rows))?;
+                    }
                 }
                 Work::Cell(step) => {
                     step.enter(frame, (place(0, 0), tokens), |to, context| {
@@ -170,7 +177,7 @@ impl Program {
                 for row in 0..rows {
                     copy(
                         &mut state[row_start(row) + start..][..len],
-                        &frame.arena[address.at(place(steps, row))..][..len],
+                        &frame.arena[address.at(place(last, row))..][..len],
                     );
                 }
             }
@@ -191,6 +198,12 @@ impl Output {
     #[inline]
     pub(crate) fn write(&self, arguments: &dyn Arguments, arena: &[f32], [steps, rows]: [usize; 2], to: &mut [f32]) {
         self.transfer.run(steps * rows, to, self.reads(arguments, arena, rows).get(0));
+    }
+
+    /// Where the last run of one row left it: its values from the first on, and the `f32` from token to token.
+    #[inline]
+    pub(crate) fn in_place<'a>(&'a self, arguments: &'a dyn Arguments, arena: &'a [f32]) -> (&'a [f32], usize) {
+        (self.reads(arguments, arena, 1).get(0), self.operand[0].1.stride)
     }
 
     #[inline]

@@ -62,6 +62,18 @@ impl Planner {
         }
     }
 
+    /// Has `plan` emit the body of a loop whose turns its caller takes. Returns the ops that change from turn to turn.
+    pub(crate) fn plan_step<T>(&mut self, plan: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, Vec<Op>)> {
+        self.levels.push(Level::default());
+        let outcome = plan(self);
+        Ok((outcome?, self.levels.pop().expect("it was pushed").ops))
+    }
+
+    /// Floats that are new in each turn of that body.
+    pub(crate) fn step_variable(&mut self, shape: &[usize]) -> Result<Tensor> {
+        self.variable_in(self.levels.len() - 1, Type::Float, shape)
+    }
+
     /// The turns, and the body without its ops.
     fn plan_body(&mut self, call: &LoopCall) -> Result<(usize, Flow)> {
         let (depth, open) = (self.levels.len() - 1, |what| Error::unsupported(what, "a stream needs fixed ones"));

@@ -54,9 +54,15 @@ impl Planner {
         let (condition, ty) = (condition.expect_type(Type::Bool)?, no.expect_type(yes.ty)?.ty);
         if ty.is_float() {
             let indicator = self.convert(condition, ty)?;
-            return self.pointwise(Kind::Function(Function::Select), ty, &[&indicator, yes, no]);
+            return self.choose(&indicator, yes, no);
         }
         self.try_each(ty, [condition, yes, no], |flag: i64, yes: i64, no: i64| Ok(if flag != 0 { yes } else { no }))
+    }
+
+    /// [`Planner::select`] of floats, by a flag that is the float 0 or 1.
+    pub(crate) fn choose(&mut self, flag: &Tensor, yes: &Tensor, no: &Tensor) -> Result<Tensor> {
+        let operands = [flag.expect_type(Type::Float)?, yes.expect_type(Type::Float)?, no.expect_type(Type::Float)?];
+        self.pointwise(Kind::Function(Function::Select), Type::Float, &operands)
     }
 
     pub(crate) fn not(&mut self, x: &Tensor) -> Result<Tensor> {

@@ -9,9 +9,9 @@ use super::Planner;
 use crate::array::zeros;
 use crate::graph::element::Type;
 use crate::graph::filter::{Filter, Plain};
-use crate::graph::kernel::Kernel;
+use crate::graph::kernel::{Kernel, product};
 use crate::graph::nest::Nest;
-use crate::graph::op::{Kind, Op};
+use crate::graph::op::{Kind, Meaning, Op};
 use crate::graph::tensor::{Tensor, common_shape, permuted, sort_axes};
 use crate::{Error, Result};
 
@@ -50,8 +50,8 @@ impl Planner {
         self.emit(Op::new(Kind::Product(layers), outer, vec![windows], vec![result]))
     }
 
-    /// `[.., M, K]` by `[.., K, N]`, with the leading axes broadcast. Unless a factor is constant, each matrix of `b`
-    /// is packed in every run.
+    /// `[.., M, K]` by `[.., K, N]`, with the leading axes broadcast. A constant factor is packed now, and one that
+    /// stays the same in a loop before that loop. Otherwise each matrix of `b` is packed whenever it is met.
     pub(crate) fn multiply(&mut self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         let split = |x: &Tensor| x.shape.split_last_chunk().map(|(batch, &matrix)| (batch.to_vec(), matrix));
         let (batch, [rows, depth, width]) =
@@ -74,6 +74,17 @@ impl Planner {
                 ));
             }
             _ => {}
+        }
+        // It has one matrix for all, or one for each. A stream may find that time runs through it.
+        let is_fixed = |x: &Tensor, other: &Tensor| {
+            let matrices = x.shape[..x.rank() - 2].iter().product::<usize>();
+            x.depth() < other.depth() && !self.is_for_stream && [1, batch.iter().product()].contains(&matrices)
+        };
+        if is_fixed(b, a) {
+            return self.multiply_by_fixed(&a.broadcast(&shape([rows, depth]))?, b);
+        }
+        if is_fixed(a, b) {
+            return Ok(swapped(&self.multiply_by_fixed(&swapped(b).broadcast(&shape([width, depth]))?, &swapped(a))?));
         }
         // The packer takes a dense matrix either way round.
         let by_outputs = swapped(b).is_dense();
@@ -114,6 +125,43 @@ impl Planner {
         let x = self.in_rows(&x)?;
         let (result, order) = (self.products(x, rows.len(), layers)?, [rows, grouped, beside, vec![last]].concat());
         Ok(self.reshape(&result, &[&permuted(&a.shape, &order[..last])[..], &[width]].concat())?.unpermute(&order))
+    }
+
+    /// `a` has all the leading axes. `b` is one matrix, or has one for each of those of `a`, which are then groups.
+    fn multiply_by_fixed(&mut self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+        let (last, [depth, width]) = (a.rank() - 1, *b.shape.last_chunk().expect("it is a matrix"));
+        let (groups, kernel) = (b.len() / (depth * width), DenseKernel::new(self.target, [depth, width]));
+        let b = self.reshape(b, &[groups, depth, width])?;
+        let is_by_rows = b.strides[1] != 1;
+        let b = self.contiguous(&if is_by_rows { b } else { b.move_axis(2, 1) })?;
+        let packed = self.variable(Type::Float, &[groups, kernel.packed_len()])?;
+        let packed = self.emit(Op::other(1, vec![b], vec![packed], move |op, _| {
+            let nest = Nest::new(op.outer_shape(), [&op.reads[0].strides, &op.writes[0].strides]);
+            Kernel::new(move |result: &mut [f32], context| {
+                let b = context.reads.get(0);
+                nest.for_each_value(context.tokens, |[i, j]| kernel.pack(&mut result[j..], &b[i..], is_by_rows));
+                Ok(())
+            })
+        }))?;
+
+        let multiply = |planner: &mut Self, rows: Tensor| {
+            let outer = &rows.shape[..rows.rank() - 1];
+            let (packed, result) = (
+                packed.broadcast(&[outer, &packed.shape].concat())?,
+                planner.variable(Type::Float, &[outer, &[groups * width]].concat())?,
+            );
+            let op = Op::other(outer.len(), vec![rows.clone(), packed], vec![result], move |op, target| {
+                product::compile_late(op, kernel, groups, target)
+            });
+            planner.emit(op.meaning(Meaning::Product { weights: groups * depth * width }))
+        };
+        if groups == 1 {
+            return self.along_rows(a, depth, multiply);
+        }
+        let rows = a.move_axis(last - 1, 0);
+        let x = self.reshape(&rows, &[rows.shape[0], groups * depth])?;
+        let result = self.along_rows(&x, groups * depth, multiply)?;
+        Ok(self.reshape(&result, &[&rows.shape[..last], &[width]].concat())?.move_axis(0, last - 1))
     }
 
     /// The same tensor, with no gaps along its last axis.
