@@ -180,11 +180,7 @@ impl Scan {
         let mut parts = self.tape_parts(steps).map(|len| tape.split_off(..len).expect("it has room"));
         let prepared = parts.next().expect("there is a prologue");
         self.with_engine(workspace, |engine| {
-            let arguments = self
-                .arguments(&arrays.fixed, prepared)
-                .chain(arrays.scanned)
-                .chain(parts.map(|part| &part[..]))
-                .collect();
+            let arguments = self.arguments(&arrays.fixed, prepared).chain(arrays.scanned).chain(parts).collect();
             let stacked = arrays.outputs.iter_mut().map(|to| &mut **to).collect();
             let (initial, last, totals) = (&arrays.initial, &mut arrays.last, &mut arrays.totals);
             let memory = scratch.provide(pass.memory_len(engine.threads))?;
