@@ -124,7 +124,7 @@ class Stream:
 # The rest serves `recurra.torch` alone.
 
 _Capsule: TypeAlias = object
-_Sequences: TypeAlias = tuple[_Capsule, bool, _Capsule | None, _Capsule | None, _Capsule | None, _Capsule | None]
+_Sequences: TypeAlias = tuple[_Capsule, _Capsule | None, _Capsule | None, _Capsule | None, _Capsule | None]
 
 def share_openmp_threads() -> bool: ...
 

@@ -9,13 +9,14 @@ from pathlib import Path
 import pytest
 import torch
 from support import KINDS, Forecaster, assert_alike, assert_close, delays, flat, is_ours, pair, results_and_gradients
+from torch import nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import parametrizations, prune
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.checkpoint import checkpoint
 
 import recurra.torch
-from recurra.torch import _autograd
+from recurra.torch import _memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -58,12 +59,12 @@ def test_backward_notices_a_step_of_the_optimiser_since_forward():
 
 
 def test_a_tape_lasts_until_backward_is_done_with_it():
-    layer, before = recurra.torch.LSTM(3, 4), set(_autograd._RECORDINGS)
+    layer, before = recurra.torch.LSTM(3, 4), set(_memory._OWNERS)
     loss = layer(torch.randn(5, 2, 3))[0].sum()
     first = torch.autograd.grad(loss, list(layer.parameters()), retain_graph=True)
-    assert len(set(_autograd._RECORDINGS) - before) == 1
+    assert len(set(_memory._OWNERS) - before) == 1
     assert_close(torch.autograd.grad(loss, list(layer.parameters())), first, 0)
-    assert not set(_autograd._RECORDINGS) - before
+    assert not set(_memory._OWNERS) - before
 
 
 def through_a_file(model):
@@ -80,17 +81,14 @@ def test_a_copy_is_independent(clone):
     assert_alike(theirs, other, x)
 
 
-def test_accelerate_keeps_parameters_and_hooks_and_leaves_subclasses():
-    class Custom(torch.nn.GRU):
-        pass
-
-    model, calls = torch.nn.ModuleList([Forecaster(), torch.nn.RNN(2, 3), Custom(2, 3)]), []
+def test_accelerate_keeps_parameters_and_hooks():
+    model, calls = torch.nn.ModuleList([Forecaster(), torch.nn.RNN(2, 3)]), []
     model[0].rnn.register_forward_hook(lambda _, __, results: calls.append(is_ours(results)))
     parameters = list(map(id, model.parameters()))
     assert recurra.torch.accelerate(model) is model
     model[0](delays(1, 0)[0])
     assert calls == [True] and list(map(id, model.parameters())) == parameters
-    assert [type(model[1]), type(model[2])] == [recurra.torch.RNN, Custom]
+    assert type(model[1]) is recurra.torch.RNN
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -238,3 +236,41 @@ def test_it_starts_no_threads_beside_pytorchs():
     before = set(Path("/proc/self/task").iterdir())
     recurra.torch.LSTM(128, 256)(torch.randn(20, 32, 128))[0].sum().backward()
     assert set(Path("/proc/self/task").iterdir()) <= before
+
+
+class Mixin(nn.RNNBase):
+    def forward(self, x, hx=None, gain=1):
+        output, state = super().forward(gain * x, hx)
+        return output, state
+
+
+class Gained(Mixin, nn.GRU):
+    pass
+
+
+class Explicit(nn.GRU):
+    def forward(self, x):
+        return nn.GRU.forward(self, x)
+
+
+def test_accelerate_takes_subclasses_that_call_their_parent_and_names_the_rest():
+    model, x = nn.ModuleList([Gained(2, 3), Explicit(2, 3), nn.GRUCell(2, 3)]), torch.randn(4, 2, 2)
+    expected = flat(model[0](x, gain=2))
+    with pytest.warns(UserWarning, match="`1` has a `forward` that does not call.*`2` is a single step"):
+        assert recurra.torch.accelerate(model) is model
+    for layer in model[0], pickle.loads(pickle.dumps(model[0])), copy.deepcopy(model[0]):
+        assert isinstance(layer, Gained) and is_ours(layer(x))
+        assert_close(flat(layer(x, gain=2)), expected)
+    assert type(recurra.torch.restore(model)[0]) is Gained
+
+
+def test_a_batch_first_output_has_pytorchs_strides():
+    theirs, ours = pair("LSTM", 2, 3, batch_first=True)
+    assert ours(torch.zeros(4, 5, 2))[0].stride() == theirs(torch.zeros(4, 5, 2))[0].stride()
+
+
+def test_a_missing_private_function_leaves_the_call_to_pytorch(monkeypatch):
+    (theirs, ours), x = pair("GRU", 2, 3), torch.randn(4, 2, 2)
+    monkeypatch.delattr(torch._C, "_has_storage")
+    with pytest.warns(UserWarning, match="lacks `_has_storage`"):
+        assert_close(flat(ours(x)), flat(theirs(x)), 0)

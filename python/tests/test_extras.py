@@ -48,9 +48,26 @@ def test_packed_rows_are_as_they_are_alone():
         assert_close([pad_packed_sequence(output)[0][:length, row], h_n[:, row]], layer(x, attention, resets=resets), 0)
 
 
-def test_they_are_refused_where_pytorch_would_compute():
-    x = torch.zeros(5, 2, 3, dtype=torch.float64)
-    with pytest.raises(NotImplementedError, match="resets.*float64"):
-        recurra.torch.GRU(3, 4).double()(x, resets=x[..., 0].bool())
-    with pytest.raises(NotImplementedError, match="AUGRU.*float64"):
-        recurra.torch.AUGRU(3, 4).double()(x, x[..., 0])
+@pytest.mark.parametrize("kind", [*KINDS, "AUGRU"])
+@pytest.mark.parametrize("form", ["batch first", "packed", "unbatched"])
+def test_pytorchs_operators_give_the_same_in_f64(kind, form):
+    layer = getattr(recurra.torch, kind)(3, 6, 2, batch_first=True, bidirectional=True)
+    arrays, results = [torch.randn(3, 7, 3), torch.rand(3, 7), (torch.rand(3, 7) < 0.3).float()], []
+    for dtype in torch.float32, torch.float64:
+        x, attention, resets = (
+            pack_padded_sequence(own, [4, 7, 2], True, False)
+            if form == "packed"
+            else own[0]
+            if form == "unbatched"
+            else own
+            for own in (array.to(dtype) for array in arrays)
+        )
+        found = layer.to(dtype)(x, *[attention][: kind == "AUGRU"], resets=resets)
+        results.append([own.float() for own in results_and_gradients(found, layer.parameters())])
+    assert_close(*results)
+
+
+def test_resets_can_be_exported():
+    layer, x, resets = recurra.torch.LSTM(3, 6, proj_size=2), torch.randn(5, 2, 3), torch.rand(5, 2) < 0.3
+    program = torch.export.export(layer, (x,), {"resets": ~resets})
+    assert_close(flat(program.module()(x, resets=resets)), flat(layer(x, resets=resets)))

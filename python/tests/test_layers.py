@@ -187,7 +187,6 @@ def test_bad_arguments_name_their_fault():
         (ValueError, r"resets.*\[5, 2\]", lambda: layer(x, resets=flags.T)),
         (ValueError, "lengths", lambda: layer(packed, resets=pack_padded_sequence(flags, [4, 3]))),
         (TypeError, "PackedSequence", lambda: layer(packed, resets=flags)),
-        (TypeError, "bool", lambda: layer(x, resets=flags.float())),
         (TypeError, "pair", lambda: layer(x, state)),
         (TypeError, "ndarray", lambda: layer(x.numpy())),
         (TypeError, "int64", lambda: layer(x.long())),

@@ -1,17 +1,14 @@
 """The engine's forward and backward as one node of PyTorch's autograd."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
-from weakref import WeakValueDictionary
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from recurra._native import Recording
-from recurra.torch._call import Call, Operands, is_in_memory, is_observed
+from recurra.torch._call import Call, Operands
+from recurra.torch._memory import keep, kept
+from recurra.torch._obstacles import mode_obstacle, tensor_obstacle
 
 
 def run(
@@ -23,33 +20,9 @@ def run(
     if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors):
         # Otherwise forward and backward would each copy it, or autograd would refuse to save it.
         input = input.clone() if input.is_inference() else input.contiguous()
-        results: Sequence[Tensor] = Recurrence.apply(call, input, *tensors[1:])  # type: ignore[no-untyped-call]
+        results: Sequence[Tensor] = Recurrence.apply(call, input, *tensors[1:])
         return results
     return call.forward(Operands(input, attention, h_0, c_0, parameters), records=False)[0]
-
-
-class _Owner(np.ndarray[Any, np.dtype[np.int64]]):
-    recording: Recording
-    # A tape goes only with these very values, which a hook on saved tensors may round.
-    input: Tensor
-    attention: Tensor | None
-
-
-_RECORDINGS: WeakValueDictionary[int, _Owner] = WeakValueDictionary()
-_NUMBERS = itertools.count()
-
-
-def _handle(recording: Recording, operands: Operands) -> Tensor:
-    """A tensor that keeps `recording` alive, and holds its key in `_RECORDINGS`.
-
-    Autograd frees saved tensors when it knows that they are done with: after backward unless the graph is retained, and
-    at once under checkpointing. An attribute of the node would last as long as the loss does.
-    """
-    key: NDArray[np.int64] = np.array(next(_NUMBERS), np.int64)
-    owner = _RECORDINGS[int(key)] = key.view(_Owner)
-    owner.recording, owner.input = recording, operands.input.detach()
-    owner.attention = None if operands.attention is None else operands.attention.detach()
-    return torch.from_numpy(owner)
 
 
 class Recurrence(torch.autograd.Function):
@@ -61,7 +34,9 @@ class Recurrence(torch.autograd.Function):
         results, recording = call.forward(operands, records=True)
         assert recording is not None
         ctx.call = call
-        ctx.save_for_backward(_handle(recording, operands), *tensors)
+        # A tape goes only with these very values, which a hook on saved tensors may round.
+        values = [None if own is None else own.detach() for own in (operands.input, operands.attention)]
+        ctx.save_for_backward(keep((recording, *values)), *tensors)
         ctx.set_materialize_grads(False)
         return tuple(results)
 
@@ -70,13 +45,11 @@ class Recurrence(torch.autograd.Function):
         call: Call = ctx.call
         handle, *tensors = ctx.saved_tensors
         operands, wanted = _operands(tensors), ctx.needs_input_grad[1:]
-        are_plain = all(gradient is None or is_in_memory(gradient) for gradient in given)
-        if torch.is_grad_enabled() or is_observed() or not are_plain:
+        present = [gradient for gradient in given if gradient is not None]
+        if torch.is_grad_enabled() or mode_obstacle() or tensor_obstacle(present, (torch.float32, torch.bfloat16)):
             return None, *_backward_in_pytorch(call, tensors, given, wanted)
-        if (owner := _RECORDINGS.get(int(handle))) is not None:
-            operands = operands._replace(input=owner.input, attention=owner.attention)
-            return None, *call.backward(owner.recording, operands, given, wanted)
-        # A hook that stores saved tensors elsewhere returns a copy of the handle, which has kept nothing alive.
+        if (saved := kept(handle)) is not None:
+            return None, *call.backward(saved[0], operands._replace(input=saved[1], attention=saved[2]), given, wanted)
         recording = call.forward(operands, records=True)[1]
         assert recording is not None
         return None, *call.backward(recording, operands, given, wanted)
@@ -120,6 +93,6 @@ def _forward_in_pytorch(call: Call, operands: Operands) -> list[Tensor]:
     kernel = getattr(torch, "gru" if cell == "gru-lbr" else cell.replace("-", "_"))
     arguments = states if cell == "lstm" else states[0], operands.parameters, bias, layers, 0.0, True, bidirectional
     if call.batch_sizes is None:
-        return list(kernel(input, *arguments, call.batch_first))
+        return list(kernel(input, *arguments, False))
     output, *last = kernel(input, call.batch_sizes, *arguments)
     return [output, *(last if order is None else (state.index_select(1, order.argsort()) for state in last))]

@@ -7,10 +7,10 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
-from torch._C import _to_dlpack
 from torch.nn.utils.rnn import PackedSequence
 
 from recurra._native import Recording, Stack, share_openmp_threads
+from recurra.torch._memory import capsule
 
 # Packed weights are kept beside a module, not in it, so that copies and pickles know nothing of them.
 _STACKS: WeakKeyDictionary[nn.Module, Stack] = WeakKeyDictionary()
@@ -18,7 +18,7 @@ _STACKS: WeakKeyDictionary[nn.Module, Stack] = WeakKeyDictionary()
 if hasattr(os, "register_at_fork"):
     # Another thread may have held the lock of one.
     os.register_at_fork(after_in_child=_STACKS.clear)
-if torch._C.has_openmp:
+if torch.backends.openmp.is_available():
     share_openmp_threads()
 
 
@@ -51,7 +51,6 @@ class Call(NamedTuple):
     description: Description
     in_bf16: bool
     types: tuple[torch.dtype, torch.dtype]  # of `h` and of `c`
-    batch_first: bool
     batch_sizes: Tensor | None
     sorted_indices: Tensor | None
     resets: Tensor | None
@@ -64,7 +63,6 @@ class Call(NamedTuple):
         cell: str,
         in_bf16: bool,
         types: tuple[torch.dtype, torch.dtype],
-        batch_first: bool,
         packed: PackedSequence | None,
         resets: Tensor | None,
     ) -> "Call":
@@ -77,14 +75,14 @@ class Call(NamedTuple):
         dropout = module.dropout if module.training and module.num_layers > 1 else 0.0
         seed = int(torch.randint(2**63 - 1, (), device="cpu")) if dropout else 0
         # Backward reads the flags again, by which time a rollout may have written the next ones there.
-        resets = None if resets is None else resets.clone()
-        return Call(stack, description, in_bf16, types, bool(batch_first), counts, order, resets, dropout, seed)
+        resets = None if resets is None else resets != 0
+        return Call(stack, description, in_bf16, types, counts, order, resets, dropout, seed)
 
     def rows(self, input: Tensor) -> int:
         """The size of the batch. The engine names the fault in an input of the wrong rank."""
         if self.batch_sizes is not None:
             return int(self.batch_sizes[0])
-        return input.shape[0 if self.batch_first else 1] if input.dim() == 3 else 0
+        return input.shape[1] if input.dim() == 3 else 0
 
     def forward(self, operands: Operands, records: bool) -> tuple[list[Tensor], Recording | None]:
         """The output and the final states, and what backward needs if it `records`."""
@@ -100,7 +98,7 @@ class Call(NamedTuple):
             self.in_bf16,
             self._sequences(operands),
             (_read_f32(operands.h_0), _read_f32(operands.c_0)),
-            _to_dlpack(output),
+            capsule(output),
             (_read(h_n), _read(c_n)),
             (self.dropout, self.seed) if records or self.dropout else None,
             torch.get_num_threads(),
@@ -120,14 +118,14 @@ class Call(NamedTuple):
             self._sequences(operands),
             [_read_f32(gradient) for gradient in (*given, None)[:3]],
             [_read(gradient) for gradient in gradients],
-            of_parameters and [_to_dlpack(gradient) for gradient in of_parameters],
+            of_parameters and [capsule(gradient) for gradient in of_parameters],
             torch.get_num_threads(),
         )
         return [*gradients, *of_parameters] if of_parameters else gradients + [None] * len(operands.parameters)
 
-    def _sequences(self, operands: Operands) -> tuple[object, bool, object, object, object, object]:
+    def _sequences(self, operands: Operands) -> tuple[object, object, object, object, object]:
         of_rows = _read(self.batch_sizes), _read(self.sorted_indices)
-        return _read(operands.input), self.batch_first, *of_rows, _read(self.resets), _read_f32(operands.attention)
+        return _read(operands.input), *of_rows, _read(self.resets), _read_f32(operands.attention)
 
 
 def forget(module: nn.Module) -> None:
@@ -135,23 +133,8 @@ def forget(module: nn.Module) -> None:
     _STACKS.pop(module, None)
 
 
-def is_observed() -> bool:
-    """Whether a dispatch mode, such as a tracer, expects to see each operator. It would not see the engine's work."""
-    early_modes = torch._ops._len_torch_dispatch_stack_pre_dispatch()  # type: ignore[no-untyped-call]
-    return bool(early_modes or torch._C._len_torch_dispatch_stack())
-
-
-def is_in_memory(tensor: Tensor) -> bool:
-    """Whether its values lie at its strides, with no subclass, batching or sparsity in between."""
-    return type(tensor) in (Tensor, nn.Parameter) and torch._C._has_storage(tensor) and not tensor.is_nested
-
-
 def _read(tensor: Tensor | None) -> object:
-    """A DLPack capsule of the tensor itself if it is contiguous, and otherwise of a copy."""
-    if tensor is None:
-        return None
-    # Autograd's zero tensors have no memory.
-    return _to_dlpack((tensor.clone() if tensor._is_zerotensor() else tensor).resolve_neg().contiguous())
+    return None if tensor is None else capsule(tensor)
 
 
 def _read_f32(tensor: Tensor | None) -> object:

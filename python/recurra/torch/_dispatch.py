@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
-from torch.autograd import forward_ad
 from torch.nn.utils.rnn import PackedSequence
 
 from recurra.torch._autograd import run
-from recurra.torch._call import Call, is_in_memory, is_observed
-from recurra.torch._scan import is_converting, scan_layer
+from recurra.torch._call import Call
+from recurra.torch._loops import parameters_of, run_in_pytorch
+from recurra.torch._obstacles import mode_obstacle, tensor_obstacle
 
 _TYPES = (torch.float32, torch.bfloat16)
 
@@ -29,12 +29,7 @@ def forward(
     if not isinstance(result, str):
         return result
     if pytorch_forward is None or resets is not None:
-        if is_converting.get() and isinstance(input, Tensor):
-            return scan_layer(module, cell, input, _states(cell, hx), resets, attention)
-        extra = "AUGRU" if pytorch_forward is None else "`resets`"
-        raise NotImplementedError(
-            f"{extra} cannot be used with {result}: Recurra leaves that to PyTorch, which lacks it"
-        )
+        return run_in_pytorch(module, cell, input, _states(cell, hx), resets, attention)
     return pytorch_forward(input, hx)
 
 
@@ -49,14 +44,12 @@ def _try_engine(
     module: nn.RNNBase, cell: str, input: object, hx: object, resets: object, attention: object
 ) -> tuple[Any, Any] | str:
     """The results, or what stands in their way."""
-    if isinstance(input, fx.Proxy) or is_observed():
-        return "a tracer or a dispatch mode"
+    if obstacle := "a tracer" if isinstance(input, fx.Proxy) else mode_obstacle():
+        return obstacle
 
     packed = input if isinstance(input, PackedSequence) else None
     data = _tensor("the input", input if packed is None else packed.data)
-    # Pruning and weight norm put new tensors under the parameters' names.
-    module._update_flat_weights()
-    parameters = [_tensor(name, value) for name, value in zip(module._flat_weights_names, module._flat_weights)]
+    parameters = [_tensor("a parameter", value) for value in parameters_of(module)]
     states = _states(cell, hx)
     flags = None if resets is None else _of_tokens("the resets", resets, data, packed)
     scores = None if attention is None else _of_tokens("the attention", attention, data, packed)
@@ -68,8 +61,6 @@ def _try_engine(
     if not autocast and any(tensor.dtype != data.dtype for tensor in floats):
         found = " and ".join(sorted({str(tensor.dtype) for tensor in floats}))
         raise TypeError(f"the input, state and parameters: expected one type, found {found}")
-    if flags is not None and flags.dtype != torch.bool:
-        raise TypeError(f"the resets: expected torch.bool, found {flags.dtype}")
 
     unbatched = packed is None and data.dim() == 2
     if unbatched:
@@ -79,9 +70,14 @@ def _try_engine(
         flags, scores = (None if tensor is None else tensor.unsqueeze(1) for tensor in (flags, scores))
 
     types = _autocast_types(module, (data, *states)[-1].dtype, packed) if autocast else (data.dtype, data.dtype)
-    batch_first = module.batch_first and packed is None and not unbatched
-    call = Call.of(module, cell, autocast or data.dtype == torch.bfloat16, types, batch_first, packed, flags)
+    # As in PyTorch, a batch-first output is a view of a time-major one.
+    batch_first = module.batch_first and packed is None and not unbatched and data.dim() == 3
+    if batch_first:
+        data = data.transpose(0, 1)
+        flags, scores = (own.t() if own is not None and own.dim() == 2 else own for own in (flags, scores))
+    call = Call.of(module, cell, autocast or data.dtype == torch.bfloat16, types, packed, flags)
     output, *last = run(call, data, scores, states, parameters)
+    output = output.transpose(0, 1) if batch_first else output
 
     if unbatched:
         output, last = output.squeeze(1), [state.squeeze(1) for state in last]
@@ -90,22 +86,13 @@ def _try_engine(
 
 def _obstacle(tensors: list[Tensor]) -> str | None:
     """What keeps the engine from a call, if anything does."""
-    if torch._C._is_tracing():
-        return "tracing"
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-        return "a function transform or forward-mode differentiation"
     if torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") != torch.bfloat16:
         return f"autocast to {torch.get_autocast_dtype('cpu')}"
-    for tensor in tensors:
-        if not tensor.is_cpu:
-            return f"a tensor on {tensor.device}"
-        if not is_in_memory(tensor):
-            return f"a {type(tensor).__name__} that is not a plain dense tensor"
-        if tensor.dtype not in _TYPES:
-            if not tensor.is_floating_point() and not tensor.is_complex():
-                raise TypeError(f"the input and state: expected floating-point values, found {tensor.dtype}")
-            return str(tensor.dtype)
-    return None
+    obstacle = tensor_obstacle(tensors, _TYPES)
+    for tensor in tensors if obstacle else ():
+        if not tensor.is_floating_point() and not tensor.is_complex():
+            raise TypeError(f"the input and state: expected floating-point values, found {tensor.dtype}")
+    return obstacle
 
 
 def _autocast_types(

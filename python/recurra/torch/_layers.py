@@ -4,7 +4,6 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, fx, nn
-from torch.nn.utils import parametrize
 from torch.nn.utils.rnn import PackedSequence
 from typing_extensions import Self
 
@@ -12,7 +11,6 @@ from recurra.torch._call import forget
 from recurra.torch._dispatch import forward
 
 Input = TypeVar("Input", Tensor, PackedSequence)
-Module = TypeVar("Module", bound=nn.Module)
 
 
 class _Layer(nn.RNNBase):
@@ -28,9 +26,9 @@ class _Layer(nn.RNNBase):
 
     def __prepare_scriptable__(self) -> nn.Module:
         """TorchScript gets PyTorch's own layer, with the same attributes. A subclass may compute something else."""
-        if type(self) not in _ORIGINALS:
+        if type(self) not in ORIGINALS:
             return self
-        module = object.__new__(_ORIGINALS[type(self)])
+        module = object.__new__(ORIGINALS[type(self)])
         module.__dict__ = self.__dict__
         return module
 
@@ -103,30 +101,5 @@ class AUGRU(_Layer):
         return forward(self, "augru-lbr", None, input, hx, resets, attention)
 
 
-_REPLACEMENTS: dict[type[nn.Module], type[nn.Module]] = {nn.LSTM: LSTM, nn.GRU: GRU, nn.RNN: RNN}
-_ORIGINALS = {ours: theirs for theirs, ours in _REPLACEMENTS.items()}
-
-
-def accelerate(model: Module) -> Module:
-    """Turns each `torch.nn.LSTM`, `GRU` and `RNN` in `model` into Recurra's, in place, and returns `model`.
-
-    Parameters, hooks and optimisers stay as they are. Subclasses are left alone, as they may compute something else.
-    """
-    return _swap_classes(model, _REPLACEMENTS)
-
-
-def restore(model: Module) -> Module:
-    """Undoes `accelerate`, for tools that look for PyTorch's exact classes, such as `quantize_dynamic`."""
-    return _swap_classes(model, _ORIGINALS)
-
-
-def _swap_classes(model: Module, classes: dict[type[nn.Module], type[nn.Module]]) -> Module:
-    for module in model.modules():
-        own = type(module)
-        if own in classes:
-            forget(module)
-            module.__class__ = classes[own]
-        elif parametrize.is_parametrized(module) and own.__bases__[0] in classes:
-            # A parametrisation lives in a generated subclass, which copies of the module share.
-            module.__class__ = type(own.__name__, (classes[own.__bases__[0]],), dict(vars(own)))
-    return model
+REPLACEMENTS: dict[type[nn.Module], type[nn.Module]] = {nn.LSTM: LSTM, nn.GRU: GRU, nn.RNN: RNN}
+ORIGINALS = {ours: theirs for theirs, ours in REPLACEMENTS.items()}

@@ -6,12 +6,10 @@ use recurra::{Batch, Element, Packing, Spec};
 use super::tensor::{Capsule, Loans, Reals, TorchTensor};
 use crate::error::{Result, wrong_value};
 
-/// The input, whether it is batch-first, a packed sequence's batch sizes and sorted indices, the resets and the
-/// attention.
+/// The input, a packed sequence's batch sizes and sorted indices, the resets and the attention.
 #[derive(FromPyObject)]
 pub(crate) struct BatchArguments<'py>(
     Capsule<'py>,
-    bool,
     Option<Capsule<'py>>,
     Option<Capsule<'py>>,
     Option<Capsule<'py>>,
@@ -24,7 +22,6 @@ pub(crate) struct Sequences<'a> {
     pub(crate) tokens: Vec<usize>,
     pub(crate) steps: usize,
     pub(crate) rows: usize,
-    batch_first: bool,
     packing: Option<Packing>,
     state_rows: Option<Vec<usize>>,
     resets: Option<Vec<bool>>,
@@ -33,8 +30,7 @@ pub(crate) struct Sequences<'a> {
 
 impl<'a> Sequences<'a> {
     pub(crate) fn new(given: &'a BatchArguments, spec: &Spec, loans: &'a Loans) -> Result<Self> {
-        let &BatchArguments(ref input, batch_first, ref batch_sizes, ref sorted_indices, ref resets, ref attention) =
-            given;
+        let BatchArguments(input, batch_sizes, sorted_indices, resets, attention) = given;
         let indices = |what, capsule: &'a Option<Capsule>| {
             let values =
                 capsule.as_ref().map(|capsule| loans.read::<i64>(&TorchTensor::new(what, capsule)?)).transpose();
@@ -45,21 +41,9 @@ impl<'a> Sequences<'a> {
         let (input, width) = (TorchTensor::new("the input", input)?, spec.input_size());
         let [steps, rows] = match (&packing, &input.shape[..]) {
             (Some(packing), &[_, found]) if found == width => [packing.steps(), packing.rows()],
-            (None, &[outer, inner, found]) if found == width => {
-                if batch_first {
-                    [inner, outer]
-                } else {
-                    [outer, inner]
-                }
-            }
+            (None, &[steps, rows, found]) if found == width => [steps, rows],
             (_, found) => {
-                let axes = if packing.is_some() {
-                    "tokens"
-                } else if batch_first {
-                    "N, T"
-                } else {
-                    "T, N"
-                };
+                let axes = if packing.is_some() { "tokens" } else { "T, N" };
                 return Err(wrong_value(
                     "the input",
                     format_args!("shape [{axes}, {width}]"),
@@ -77,7 +61,6 @@ impl<'a> Sequences<'a> {
             tokens,
             steps,
             rows,
-            batch_first,
             packing,
         })
     }
@@ -106,7 +89,6 @@ impl<'a> Sequences<'a> {
     fn laid_out<'s>(&'s self, input: &'s [impl Element]) -> Batch<'s> {
         match &self.packing {
             Some(packing) => Batch::packed(input, packing),
-            None if self.batch_first => Batch::batch_first(input, self.rows, self.steps),
             None => Batch::time_major(input, self.steps, self.rows),
         }
     }

@@ -4,7 +4,7 @@
 |---|---|
 | `signature`, `copying`, `quantized`, `state`, `subject` | A private copy, as a function of flat inputs and a state |
 | `samples`, `axes` | Other inputs, and the axes that the module takes at other sizes |
-| `tracing`, `script`, `stacks`, `exporters`, `graph` | PyTorch's exporters, and their graph as a model |
+| `tracing`, `script`, `stacks`, `exporters`, `loops`, `graph` | PyTorch's exporters, and their graph as a model |
 | `rules`, `nodes`, `cells`, `infinities`, `packing`, `pooling`, `projection` | What the exporter of TorchScript lacks or gets wrong |
 | `check`, `search` | The comparison with the module, which picks among those |
 """

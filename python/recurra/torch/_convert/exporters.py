@@ -17,6 +17,7 @@ from recurra.torch._convert import projection
 from recurra.torch._convert.axes import larger
 from recurra.torch._convert.copying import duplicate
 from recurra.torch._convert.errors import ConversionError
+from recurra.torch._convert.loops import close_loops
 from recurra.torch._convert.rules import with_rules
 from recurra.torch._convert.samples import Group, resized, size_of
 from recurra.torch._convert.script import simplify
@@ -104,7 +105,7 @@ def _export_script(subject: Subject, groups: Sequence[Group]) -> Capture:
     outer = [own for own in subject.states if all(own is not other for other in inner)]
     function = _Function(subject, module, outer, lambda: watching(module, replays=False))
     tensors = (*subject.example, *(state.read(module).clone() for state in outer))
-    traced = torch.jit.trace(function, tensors, check_trace=False)  # type: ignore[no-untyped-call]
+    traced = torch.jit.trace(function, tensors, check_trace=False)
     simplify(traced.graph)
     if _reads_values(subject):
         _check_writes(traced, subject.states)
@@ -140,7 +141,7 @@ class _WithAttributes(torch.jit.ScriptModule):
         results = [f"y[{index}]" for index in range(outputs + guards)]
         results[outputs:outputs] = [f"m{index}.{state.place[1]}" for index, state in enumerate(states)]
         lines += [f"y = self.traced({', '.join(given)})", f"return {', '.join(results)}"]
-        self.define("\n    ".join(lines) + "\n")  # type: ignore[no-untyped-call]
+        self.define("\n    ".join(lines) + "\n")
 
 
 def _open_axes(subject: Subject, states: list[State], groups: Sequence[Group]) -> list[list[int]]:
@@ -162,6 +163,7 @@ def _to_onnx(module: nn.Module, subject: Subject, states: list[State], groups: S
             module, tensors, file, dynamo=False, opset_version=_OPSET, input_names=names, dynamic_axes=axes
         )
     model = onnx.load_model_from_string(file.getvalue())
+    close_loops(model)
     model.functions.extend(projection.functions() if has_projections else [])
     return model
 

@@ -1,6 +1,6 @@
 """Turning an exporter's graph into a model: its ports, its guards and its state."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import onnx
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 import recurra
 from recurra.torch._convert.errors import ConversionError
 from recurra.torch._convert.exporters import Capture, input_name
+from recurra.torch._convert.loops import bodies, reads
 from recurra.torch._convert.signature import distinct
 from recurra.torch._convert.subject import Subject
 
@@ -97,10 +98,6 @@ def _port(name: str, example: Tensor, shape: Shape) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, kind, shape)
 
 
-def _bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
-
-
 def _mark_values(graph: onnx.GraphProto, ports: set[str]) -> None:
     """Frees the names of the ports, which the exporter may have given to other values."""
     _rename(graph, {name: f"{name}'" for name in ports})
@@ -112,7 +109,7 @@ def _rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:
     for node in graph.node:
         node.input[:] = [names.get(name, name) for name in node.input]
         node.output[:] = [names.get(name, name) for name in node.output]
-        for body in _bodies(node):
+        for body in bodies(node):
             _rename(body, names)
 
 
@@ -123,13 +120,6 @@ def _prune(graph: onnx.GraphProto, outputs: list[str]) -> None:
             del graph.node[index]
 
 
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
-    yield from node.input
-    for body in _bodies(node):
-        yield from (output.name for output in body.output)
-        yield from (name for inner in body.node for name in _reads(inner))
-
-
 def _sources(graph: onnx.GraphProto, values: Iterable[str], through_shapes: bool = True) -> set[str]:
     """The `values`, and all that they are computed from."""
     found = set(values)
@@ -137,5 +127,5 @@ def _sources(graph: onnx.GraphProto, values: Iterable[str], through_shapes: bool
         if not found.isdisjoint(filter(None, node.output)) and (
             through_shapes or node.op_type not in ("Shape", "Size")
         ):
-            found.update(_reads(node))
+            found.update(reads(node))
     return found

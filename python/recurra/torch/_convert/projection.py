@@ -6,7 +6,7 @@ import onnx
 import onnx.parser
 import torch
 
-from recurra.torch._scan import by_slot
+from recurra.torch._loops import by_slot
 
 _FUNCTION = """
 <domain: "recurra", opset_import: ["" : 20]>

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from recurra.torch._scan import by_slot
+from recurra.torch._loops import by_slot
 
 # For each of PyTorch's functions: the operator, and PyTorch's gates in ONNX's order.
 _OPERATORS = {

@@ -20,7 +20,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from recurra.torch._scan import is_converting
+from recurra.torch._obstacles import is_converting
 
 _READS = {"__bool__", "__int__", "__index__", "__float__", "item", "tolist", "numpy", "__array__", "is_nonzero"}
 _COMPARISONS = {"equal", "allclose", "__contains__"}

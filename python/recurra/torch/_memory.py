@@ -1,0 +1,41 @@
+"""Lending tensors to the engine, and keeping the engine's memory for as long as autograd needs it."""
+
+import itertools
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
+
+
+def capsule(tensor: Tensor) -> object:
+    """A DLPack capsule of the tensor itself if it is contiguous, and otherwise of a copy."""
+    return to_dlpack(tensor.resolve_neg().contiguous())
+
+
+class _Owner(np.ndarray[Any, np.dtype[np.int64]]):
+    kept: object
+
+
+_OWNERS: WeakValueDictionary[int, _Owner] = WeakValueDictionary()
+_NUMBERS = itertools.count()
+
+
+def keep(value: object) -> Tensor:
+    """A tensor that keeps `value` alive, to be saved for backward.
+
+    Autograd frees saved tensors when it knows that they are done with: after backward unless the graph is retained, and
+    at once under checkpointing. An attribute of the node would last as long as the loss does.
+    """
+    key = next(_NUMBERS)
+    owner = _OWNERS[key] = np.array(key, np.int64).view(_Owner)
+    owner.kept = value
+    return torch.from_numpy(owner)
+
+
+def kept(handle: Tensor) -> Any:
+    """That value, or `None`: a hook that stores saved tensors elsewhere returns a copy, which has kept nothing alive."""
+    owner = _OWNERS.get(int(handle))
+    return None if owner is None else owner.kept
