@@ -105,6 +105,7 @@ FUNCTIONS = {
     "a vector": lambda a, w, v: a * (a @ v)[:, None],
     "fast weights": lambda a, w, v: torch.bmm(a[:, :, None] * a[:, None], v.expand(4, 12)[..., None])[..., 0],
     "attention": lambda a, w, v: ((a @ w.T).softmax(-1)[:, None] @ w.expand(4, 12, 12))[:, 0],
+    "a weight like the input": lambda a, w, v: a @ w.type_as(a) + v.expand_as(a) * torch.broadcast_tensors(a, v)[1],
     "no gradient": lambda a, w, v: a + (a.sign() - a).detach() + a.data * v.data,
     "a number in a tensor": lambda a, w, v: a * torch.tensor(0.5) * v.detach()[0].item(),
 }  # fmt: skip
@@ -392,3 +393,11 @@ def test_the_example_learns_and_its_model_streams(tmp_path, monkeypatch, capsys)
     assert after < 0.7 * before
     noisy = np.loadtxt(tmp_path / "noisy.csv", dtype="f4")
     assert recurra.load(tmp_path / "denoiser.recurra").stream().process(noisy).std() < noisy.std()
+
+
+@pytest.mark.filterwarnings("ignore:.*batched gradient")
+def test_batched_gradients():
+    network, x, results = Network(), torch.randn(2, 4, 3), []
+    for network.run in scan, loop:
+        results.append([torch.autograd.functional.jacobian(network, x, vectorize=True)])
+    assert_close(*results)

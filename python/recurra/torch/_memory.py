@@ -12,7 +12,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 def capsule(tensor: Tensor) -> object:
     """A DLPack capsule of the tensor itself if it is contiguous, and otherwise of a copy."""
-    return to_dlpack(tensor.resolve_neg().contiguous())
+    return to_dlpack(tensor if tensor.is_contiguous() and not tensor.is_neg() else tensor.resolve_neg().contiguous())
 
 
 class _Owner(np.ndarray[Any, np.dtype[np.int64]]):

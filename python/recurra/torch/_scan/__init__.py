@@ -4,6 +4,7 @@
 |---|---|
 | `errors`, `tree`, `loop`, `masks` | Nested tensors, the plain loop, and the cell within its lengths and resets |
 | `fingerprint`, `surroundings` | What one real step shows: the functions that it calls, and what it changes in Python |
+| `rehearsal` | That fingerprint alone, without computing the step |
 | `recorder`, `derivative`, `trace` | A step and its gradient as PyTorch's operators |
 | `values`, `rules`, `noise`, `totals`, `program` | Those operators as the engine's graph |
 | `node`, `replay` | The engine's passes in autograd, and second derivatives |

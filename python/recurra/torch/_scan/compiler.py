@@ -1,7 +1,8 @@
 """The way from a call to its program.
 
 The first step is taken in Python, for its fingerprint. If that is new, the second is taken under the recorder. Both are real
-steps, from which the plain loop goes on if the cell is refused. Otherwise the program takes them again.
+steps, from which the plain loop goes on if the cell is refused. Otherwise the program takes them again. A cell that is
+known to have no side effects only rehearses its first step.
 """
 
 import contextlib
@@ -21,21 +22,25 @@ from recurra.torch._scan.errors import ScanError
 from recurra.torch._scan.loop import Cell, Loop
 from recurra.torch._scan.program import Program, program_of
 from recurra.torch._scan.recorder import Recorder
+from recurra.torch._scan.rehearsal import Script
 from recurra.torch._scan.replay import Replay
 from recurra.torch._scan.surroundings import Surroundings, contents
 from recurra.torch._scan.trace import Step
-from recurra.torch._scan.tree import flatten, unflatten
+from recurra.torch._scan.tree import Structure, flatten, stranger, unflatten
 
 _TYPES = {torch.float32, torch.bool, torch.int64, torch.int32, torch.uint8}
-_MOST_FINGERPRINTS = 32
+_ROOT_TYPES = _TYPES | {torch.float64}
+_MOST_KEPT = 32
 
 
 @dataclass
 class Memory:
     """What is known of a cell from earlier calls."""
 
-    # For each fingerprint, the program and the places of its fixed tensors.
-    programs: dict[Hashable, tuple[Program, list[int]]] = field(default_factory=dict)
+    # For each fingerprint, the program, the places of its fixed tensors, and its script.
+    programs: dict[Hashable, tuple[Program, list[int], Script | None]] = field(default_factory=dict)
+    # For the sizes and types of a call, the last step that had them.
+    scripts: dict[Hashable, Script | None] = field(default_factory=dict)
     # The cell's parts, if their code can have no side effect so long as these places for hooks stay empty.
     inert_parts: object = None
     hooks: list[Mapping[Any, Any]] = field(default_factory=list)
@@ -69,12 +74,37 @@ def _parts(cell: Any) -> object:
 
 def run_compiled(cell: Cell, loop: Loop, is_strict: bool) -> tuple[Any, Any]:
     """`cell` is the user's own. It raises `ScanError` with the reason if `loop` must go on in Python."""
-    obstacle = mode_obstacle() or tensor_obstacle(loop.xs + flatten(loop.state)[0], _TYPES)
+    states, structure = flatten(loop.state)
+    obstacle = mode_obstacle() or tensor_obstacle(loop.xs + states, _TYPES)
     if obstacle or torch.is_autocast_enabled("cpu") or torch.get_default_dtype() != torch.float32:
         raise ScanError(obstacle or "autocast, or another default type")
     if loop.steps_left == 0 or any(0 in x.shape for x in loop.xs):
         return loop.finish()
     memory = memory_of(cell)
+    form = _form(loop, states, structure) if memory.inert_parts == _parts(cell) and not any(memory.hooks) else None
+    script = memory.scripts.get(form)
+    if script and (found := script.rehearse(loop, loop.xs + states)) and not tensor_obstacle(found[1], _ROOT_TYPES):
+        replay = Replay(loop.cell, (loop.structure, structure), loop.is_reversed, is_strict, found[1], script.record)
+        results = node.run(script.program, loop.xs, states, found[0], replay)
+        return unflatten(results, script.structures[0]), unflatten(results[len(results) - len(states) :], structure)
+    return _run_from_real_steps(cell, loop, memory, is_strict)
+
+
+def _form(loop: Loop, states: list[Tensor], structure: Structure) -> Hashable:
+    """The sizes and types of a call."""
+    xs = tuple([(x.shape[1:], x.dtype, x.requires_grad) for x in loop.xs])
+    kinds = tuple([(state.shape, state.dtype) for state in states])
+    return (
+        xs,
+        kinds,
+        loop.structure,
+        None if stranger(structure) else structure,
+        loop.is_reversed,
+        torch.is_grad_enabled(),
+    )
+
+
+def _run_from_real_steps(cell: Cell, loop: Loop, memory: Memory, is_strict: bool) -> tuple[Any, Any]:
     for _ in range(2):
         taken, state = len(loop.ys), loop.state
         step, is_quiet = _first_step(cell, loop, memory)
@@ -83,7 +113,7 @@ def run_compiled(cell: Cell, loop: Loop, is_strict: bool) -> tuple[Any, Any]:
             break
     else:
         raise ScanError("a state whose shape or type changes from step to step")
-    if obstacle := tensor_obstacle(step.roots, _TYPES | {torch.float64}):
+    if obstacle := tensor_obstacle(step.roots, _ROOT_TYPES):
         raise ScanError(obstacle)
     if loop.steps_left == 0:
         return loop.finish()
@@ -94,23 +124,30 @@ def run_compiled(cell: Cell, loop: Loop, is_strict: bool) -> tuple[Any, Any]:
         program, fixed = known[0], [step.fingerprint.tensors[place] for place in known[1]]
     else:
         first, following = step, loop.state
-        step, program, fixed, places = _recorded_step(cell, loop, trains)
+        recorder = Recorder()
+        step, program, fixed, places = _recorded_step(cell, loop, recorder, trains)
         if step.key() == first.key():
             if places is not None:
-                memory.programs[key] = program, places
-                if len(memory.programs) > _MOST_FINGERPRINTS:
-                    memory.programs.pop(next(iter(memory.programs)), None)
+                _remember(memory.programs, key, (program, places, Script.of(step, recorder, program, places, trains)))
         elif not is_quiet:
             # The first step has set something up, such as a mask for the whole sequence.
             taken, state = taken + 1, following
         else:
             raise ScanError("steps that do not all call the same functions with the same numbers")
 
+    if known := memory.programs.get(key):
+        _remember(memory.scripts, _form(loop, step.states, step.state_structure), known[2])
     structures = loop.structure, step.state_structure
     replay = Replay(loop.cell, structures, loop.is_reversed, is_strict, step.roots, step.fingerprint.record)
     results = node.run(program, loop.rest(taken), flatten(state)[0], fixed, replay)
     ys = loop.joined(taken, unflatten(results, step.y_structure))
     return ys, unflatten(results[len(step.ys) :], step.state_structure)
+
+
+def _remember(table: dict[Hashable, Any], key: Hashable, value: object) -> None:
+    table[key] = value
+    if len(table) > _MOST_KEPT:
+        table.pop(next(iter(table)), None)
 
 
 def _first_step(cell: Cell, loop: Loop, memory: Memory) -> tuple[Step, bool]:
@@ -126,9 +163,11 @@ def _first_step(cell: Cell, loop: Loop, memory: Memory) -> tuple[Step, bool]:
     return step, not surroundings.change and not surroundings.replaced
 
 
-def _recorded_step(cell: Cell, loop: Loop, trains: bool) -> tuple[Step, Program, list[Tensor], list[int] | None]:
+def _recorded_step(
+    cell: Cell, loop: Loop, recorder: Recorder, trains: bool
+) -> tuple[Step, Program, list[Tensor], list[int] | None]:
     """The step, its program and its fixed tensors. Their places too, if the fingerprint vouches for the program."""
-    surroundings, recorder, generator = Surroundings(cell), Recorder(), torch.get_rng_state()
+    surroundings, generator = Surroundings(cell), torch.get_rng_state()
     with surroundings.watching():
         step = Step(loop, recorder, trains)
     if recorder.obstacle:

@@ -48,6 +48,18 @@ class Derivative:
         """Whether it has the backward of a custom `autograd.Function`."""
         return any(isinstance(node, BackwardCFunction) for node in self._nodes)
 
+    def would_pass_a_stop(self) -> bool:
+        """Whether the history of one stop leads to another."""
+        waiting = [node for node, _ in self._stops]
+        seen = set(waiting)
+        while waiting:
+            edges = [edge for edge in waiting.pop().next_functions if edge[0] is not None]
+            if any(edge in self._stops for edge in edges):
+                return True
+            waiting += {node for node, _ in edges} - seen
+            seen.update(waiting)
+        return False
+
     def pull_back(self, gradients: Sequence[Tensor], mode: AbstractContextManager[object]) -> dict[Edge, Tensor]:
         """From those of the results, the gradients that reach the stops. The nodes are called within the `mode`."""
         found: dict[Edge, Tensor] = {}

@@ -25,8 +25,6 @@ class Fingerprint(TorchFunctionMode):
         self._places: dict[int, int] = {}
         # The places of those that come from outside the step.
         self.roots: list[int] = []
-        # Whether a function is running. An operator that runs at another time is hidden from the fingerprint.
-        self.is_in_function = False
         for tensor in inputs:
             self.record += tensor.shape, tensor.dtype
             self._add(tensor)
@@ -36,11 +34,7 @@ class Fingerprint(TorchFunctionMode):
         self.note(arguments)
         if keywords:
             self.note(keywords.items())
-        self.is_in_function = True
-        try:
-            result = function(*arguments, **keywords) if keywords else function(*arguments)
-        finally:
-            self.is_in_function = False
+        result = self.call(function, arguments, keywords)
         if isinstance(result, Tensor):
             self._add(result)
         elif isinstance(result, (tuple, list)):
@@ -48,6 +42,9 @@ class Fingerprint(TorchFunctionMode):
                 if isinstance(part, Tensor):
                     self._add(part)
         return result
+
+    def call(self, function: Any, arguments: Any, keywords: Any) -> Any:
+        return function(*arguments, **keywords) if keywords else function(*arguments)
 
     def place(self, tensor: Tensor) -> int | None:
         return self._places.get(id(tensor))

@@ -1,10 +1,11 @@
 """A compiled scan as one node of PyTorch's autograd."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from recurra._native import ScanTape
 from recurra.torch._memory import capsule, keep, kept
@@ -43,6 +44,10 @@ def _floats(tensors: Sequence[Tensor]) -> list[object]:
     return [capsule(own if own.dtype is _FLOAT else own.float()) for own in tensors]
 
 
+def _lend(blanks: Iterable[Tensor]) -> list[object]:
+    return list(map(to_dlpack, blanks))
+
+
 def _forward(program: Program, operands: Operands) -> tuple[list[Tensor], ScanTape]:
     (xs, states, fixed, noise), steps = operands, operands.xs[0].shape[0]
     kinds = program.results
@@ -51,7 +56,7 @@ def _forward(program: Program, operands: Operands) -> tuple[list[Tensor], ScanTa
         blank((steps, *shape) if index < count else shape, dtype=_FLOAT) for index, (shape, _) in enumerate(kinds)
     ]
     reads = _floats(fixed), _floats([*xs, *noise]), _floats(states)
-    writes: Any = _floats(results[:count]), _floats(results[count:]), []
+    writes: Any = _lend(results[:count]), _lend(results[count:]), []
     tape = program.native.forward(steps, reads, writes, torch.get_num_threads())
     return [own if dtype is _FLOAT else own.to(dtype) for own, (_, dtype) in zip(results, kinds)], tape
 
@@ -64,7 +69,7 @@ def _backward(program: Program, tape: ScanTape, operands: Operands, given: Seque
     totals = [blank(shape, dtype=_FLOAT) for shape in program.total_shapes]
     of_ys = [own for own, has in zip(given[:count], program.is_differentiable) if has]
     reads = _floats(fixed), _floats([*xs, *noise, *of_ys]), _floats([given[count + index] for index in of_states])
-    writes = _floats([own for own in of_xs if own is not None]), _floats(list(of_states.values())), _floats(totals)
+    writes = _lend(own for own in of_xs if own is not None), _lend(of_states.values()), _lend(totals)
     program.native.backward(tape, xs[0].shape[0], reads, writes, torch.get_num_threads())
     of_fixed = [None if recipe is None else recipe(totals) for recipe in program.recipes]
     return [*of_xs, *map(of_states.get, range(len(states))), *of_fixed, *(None for _ in noise)]

@@ -63,7 +63,7 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self.calls: list[Call] = []
         self.obstacle: str | None = None
-        self.fingerprint: Fingerprint | None = None
+        self.fingerprint: Watcher | None = None
         # Whether an operator ran that the fingerprint did not see.
         self.has_hidden_calls = False
         # The tensors that came from outside, by their calls.
@@ -170,11 +170,21 @@ class Watcher(Fingerprint):
     def __init__(self, inputs: Iterable[Tensor], recorder: Recorder) -> None:
         super().__init__(inputs)
         self._recorder, recorder.fingerprint = recorder, self
+        # Whether a function is running. An operator that runs at another time is hidden from the fingerprint.
+        self.is_in_function = False
+        # Each function, the length of the record with its arguments, those arguments, and its result.
+        self.calls: list[tuple[Any, int, Any, Any]] = []
 
-    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+    def call(self, function: Any, arguments: Any, keywords: Any) -> Any:
         name, recorder = getattr(function, "__name__", ""), self._recorder
         if name in _EFFECTS:
             recorder.obstacle = recorder.obstacle or f"a side effect: `{name}` on a tensor"
         elif name in _READS and recorder.changes(recorder.known_ref(arguments[0])):
             recorder.obstacle = recorder.obstacle or "a branch on data, or another read of a tensor's values"
-        return super().__torch_function__(function, types, arguments, keywords)
+        self.is_in_function = True
+        try:
+            result = super().call(function, arguments, keywords)
+        finally:
+            self.is_in_function = False
+        self.calls.append((function, len(self.record), (arguments, keywords), result))
+        return result

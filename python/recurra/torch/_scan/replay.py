@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from recurra.torch._obstacles import is_in_step
+from recurra.torch._obstacles import is_in_step, tensor_obstacle
 from recurra.torch._scan.derivative import Derivative, edge_of
 from recurra.torch._scan.errors import ScanError
 from recurra.torch._scan.fingerprint import Fingerprint
@@ -41,12 +41,8 @@ class Replay:
         with torch.enable_grad(), torch.autocast("cpu", enabled=False):
             inputs = [own.view_as(own) for own in [*xs, *states]]
             results = self._run(inputs[: len(xs)], inputs[len(xs) :], noise)
-        pairs = [(edge_of(result), gradient) for result, gradient in zip(results, given) if result.requires_grad]
-        edges = [edge_of(own) if own.requires_grad else None for own in inputs + self.roots]
-        stops = {edge for edge in edges if edge is not None}
-        mode = torch.enable_grad() if torch.is_grad_enabled() else torch.no_grad()
-        reached = Derivative([edge for edge, _ in pairs], stops).pull_back([gradient for _, gradient in pairs], mode)
-        found = [None if edge is None else reached.pop(edge, None) for edge in edges]
+        pairs = [pair for pair in zip(results, given) if pair[0].requires_grad]
+        found = _pull_back([own for own, _ in pairs], inputs + self.roots, [own for _, own in pairs])
         return found[: len(inputs)], found[len(inputs) :]
 
     def _run(self, xs: list[Tensor], states: list[Tensor], noise: Sequence[Tensor]) -> list[Tensor]:
@@ -71,6 +67,25 @@ class Replay:
             return flatten(loop.finish())[0]
         finally:
             is_in_step.reset(token)
+
+
+def _pull_back(results: list[Tensor], sources: list[Tensor], gradients: list[Tensor]) -> list[Tensor | None]:
+    wanted = [own for own in sources if own.requires_grad]
+    edges = [edge_of(own) for own in wanted]
+    derivative = Derivative([edge_of(result) for result in results], set(edges))
+    found: Sequence[Tensor | None]
+    if tensor_obstacle(gradients, [torch.float32]) is None:
+        reached = derivative.pull_back(gradients, torch.enable_grad() if torch.is_grad_enabled() else torch.no_grad())
+        found = [reached.pop(edge, None) for edge in edges]
+    elif derivative.would_pass_a_stop():
+        raise NotImplementedError(
+            "batched gradients of a scan whose cell holds a tensor and also one that it came from"
+        )
+    else:
+        # `vmap` allows only this way.
+        found = torch.autograd.grad(results, wanted, gradients, create_graph=torch.is_grad_enabled(), allow_unused=True)
+    remaining = iter(found)
+    return [next(remaining) if own.requires_grad else None for own in sources]
 
 
 class _Substitution(Fingerprint):

@@ -47,7 +47,8 @@ class Step:
         else:
             self.xs, self.states = [_fresh(x, False) for x in self.xs], [_fresh(state, trains) for state in states]
             self.inputs = [recorder.give(own, changes=True) for own in self.xs + self.states]
-            self.fingerprint = Watcher(self.xs + self.states, recorder)
+            self.fingerprint = watcher = Watcher(self.xs + self.states, recorder)
+            self.calls = watcher.calls
 
         state, token = unflatten(self.states, self.state_structure), is_in_step.set(True)
         try:
