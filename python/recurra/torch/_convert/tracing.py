@@ -115,7 +115,7 @@ class ReadFinder(TorchDispatchMode):
     """
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         # Views share a storage. The tensors are kept so that no address is used again.
         self._followed = _by_storage(tensors)
         self.has_found = False

@@ -77,7 +77,7 @@ def unroll(
 
 
 def _run_traced(loop: Loop) -> tuple[Any, Any]:
-    is_marked = not torch.compiler.is_compiling() and is_converting.get() and torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    is_marked = not torch.compiler.is_compiling() and is_converting.get() and torch.jit.is_tracing()  # type: ignore[attr-defined]
     return run_marked(loop) if is_marked else loop.finish()
 
 

@@ -60,7 +60,7 @@ class Recorder(TorchDispatchMode):
     """It never disturbs the step, which is a real one. It only notes the first `obstacle`."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.calls: list[Call] = []
         self.obstacle: str | None = None
         self.fingerprint: Watcher | None = None

@@ -115,7 +115,7 @@ class _Feeder(TorchDispatchMode):
     """Gives the random operators the noise that they had before."""
 
     def __init__(self, noise: Iterator[Tensor]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._noise = noise
 
     def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
