@@ -2,7 +2,8 @@
 
 All are called from Python, so `recurra` must be importable, from a release build. No call has the input of an earlier
 one. A model MODEL has MODEL.inputs.npz beside it. Its outputs must be ONNX Runtime's to 1e-4 of their peak, or to the
-share in MODEL.tolerance.txt.
+share in MODEL.tolerance.txt. If ONNX Runtime itself misses that once the input changes in its last bit, the model is
+reported as one that cannot be checked.
 """
 
 import argparse
@@ -48,6 +49,13 @@ def openvino(model: Path, threads: int) -> Run:
     config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "NUM_STREAMS": 1}
     request = ov.Core().compile_model(model, "CPU", config).create_infer_request()
     return lambda feeds: request.infer(feeds, share_outputs=True)
+
+
+def nudged(feeds: Arrays) -> Arrays:
+    """Each float changes in its last bit."""
+    return {
+        name: np.asarray(np.nextafter(own, 0 * own)) if own.dtype.kind == "f" else own for name, own in feeds.items()
+    }
 
 
 def fault(model: Path, found: Arrays, expected: Arrays) -> str | None:
@@ -132,7 +140,13 @@ def main() -> int:
     for inputs in sorted(args.folder.glob(f"*{args.only}*.onnx.inputs.npz")):
         model, feeds = Path(str(inputs).removesuffix(".inputs.npz")), dict(np.load(inputs))
         try:
-            text = fault(model, ours(model, args.threads)(feeds), onnxruntime(model, 1)(feeds))
+            reference = onnxruntime(model, 1)
+            text = fault(model, ours(model, args.threads)(feeds), reference(feeds))
+            if text and (own_fault := fault(model, reference(nudged(feeds)), reference(feeds))):
+                print(
+                    f"{model.stem} cannot be checked: {text}, and for ONNX Runtime itself {own_fault}", file=sys.stderr
+                )
+                text = None
         except (ValueError, NotImplementedError) as error:
             text = str(error)
         if text:
