@@ -53,6 +53,14 @@ impl Schedule {
         for component in components(&sources) {
             let mut members = Vec::from_iter(component.iter().filter_map(|&index| ops[index].take()));
             if members.len() == 1 && !sources[component[0]].contains(&component[0]) {
+                // Fusing follows only results, so it must not see an op together with one that reads its state.
+                let is_waiting = |carry: &Carry| {
+                    waiting.iter().flat_map(Op::results).any(|own| Some(own) == carry.next.as_variable())
+                };
+                let is_read = |carry: &&Carry| members[0].operands().any(|own| Some(own) == carry.state.as_variable());
+                if carries.iter().filter(is_read).any(is_waiting) {
+                    stages.extend(batch(take(&mut waiting)));
+                }
                 waiting.append(&mut members);
                 continue;
             }
