@@ -126,6 +126,18 @@ impl WindowLoop {
         self.band.map_or(0, |[rows, pitch]| rows * pitch)
     }
 
+    /// Whether the windows are the rows of one plain matrix, for so many `groups`.
+    fn is_matrix(&self, groups: usize) -> bool {
+        groups == 1 && self.band.is_none() && self.runs.0.len() == 1 && self.starts.is_line()
+    }
+
+    /// The rows of that matrix, the place for their results, and the matrix itself.
+    #[inline]
+    fn as_matrix<'a, 'b>(&self, result: &'a mut [f32], context: &Context<'b>) -> (usize, RowsMut<'a>, Rows<'b>) {
+        let line = self.starts.columns;
+        (line.turns(context.tokens), RowsMut::new(result, self.width), Rows::new(context.reads.get(0), line.strides[0]))
+    }
+
     fn run<L: Layer>(&self, groups: &[Arc<L>], terms: L::Terms<'_>, result: &mut [f32], context: Context) {
         let Self { ref starts, runs: (ref runs, len), group_stride, width, .. } = *self;
         let (Context { tokens, reads, scratch, engine }, [stride]) = (context, starts.columns.strides);
@@ -174,12 +186,11 @@ pub(super) fn compile(op: &Op, layers: Arc<[Arc<PackedDense>]>, target: Target) 
     let windows = WindowLoop::new(op, layers.len(), layers[0].shortest_run(), target);
     let (per_token, weights, most) = (windows.per_token, windows.weights, op.outer_shape()[0] * windows.per_token);
     let scratch = windows.scratch_len() + layers[0].scratch_len(most);
-    let is_dense = layers.len() == 1 && windows.band.is_none() && windows.runs.0.len() == 1 && windows.starts.is_line();
+    let is_dense = windows.is_matrix(layers.len());
     Kernel::new(move |result: &mut [f32], context| {
         if is_dense && context.engine.threads < 2 {
-            let (line, step) = (windows.starts.columns, context.reads.place.step);
-            let (to, from) = (RowsMut::new(result, windows.width), Rows::new(context.reads.get(0), line.strides[0]));
-            layers[0].run_in_turn(step, line.turns(context.tokens), to, from, context.scratch);
+            let (rows, to, from) = windows.as_matrix(result, &context);
+            layers[0].run_in_turn(context.reads.place.step, rows, to, from, context.scratch);
         } else {
             windows.run(&layers, (), result, context);
         }
@@ -195,13 +206,12 @@ pub(crate) fn compile_late(op: &Op, kernel: DenseKernel, groups: usize, target: 
     let layers =
         Vec::from_iter((0..groups).map(|group| Arc::new(LateLayer { kernel, start: group * kernel.packed_len() })));
     let (scratch, sizes) = (windows.scratch_len(), [windows.per_token, windows.weights]);
-    let is_dense = groups == 1 && windows.band.is_none() && windows.starts.is_line();
+    let is_dense = windows.is_matrix(groups);
     Kernel::new(move |result: &mut [f32], context| {
         let packed = context.reads.get(1);
         if is_dense && context.engine.threads < 2 {
-            let (line, step) = (windows.starts.columns, context.reads.place.step);
-            let (to, from) = (RowsMut::new(result, windows.width), Rows::new(context.reads.get(0), line.strides[0]));
-            kernel.run_in_turn(step, packed, line.turns(context.tokens), to, from);
+            let (rows, to, from) = windows.as_matrix(result, &context);
+            kernel.run_in_turn(context.reads.place.step, packed, rows, to, from);
         } else {
             windows.run(&layers, packed, result, context);
         }

@@ -83,7 +83,7 @@ impl Chain {
         let kernel = Kernel::for_each_token(move |result, Context { reads, scratch, engine, .. }| {
             engine.share(units, result, scratch, &|own, result, memory, engine| {
                 Partition::new(own.len(), band).iter().try_for_each(|lines| {
-                    let arguments = AtTurn { reads, strides: &strides, turn: own.start + lines.start };
+                    let arguments = AtTurn { reads: &reads, strides: &strides, turn: own.start + lines.start };
                     let to = &mut result[lines.start * len..lines.end * len];
                     program.run_band(lines.len(), &mut program.frame(&arguments, memory, engine), to)
                 })

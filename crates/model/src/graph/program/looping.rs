@@ -3,19 +3,19 @@
 use recurra_kernels::Target;
 
 use super::{Argument, Blueprint, Chunk, Tick};
-use crate::graph::kernel::{Arguments, Context, Kernel, Move, Needs, Reads};
+use crate::graph::kernel::{Arguments, Context, Kernel, Move, Needs};
 use crate::graph::op::{Loop, Op};
 use crate::graph::tensor::{Tensor, Variable};
 
-/// The loop's operands, as the chunk that starts at `turn` sees them.
-pub(super) struct AtTurn<'a> {
-    pub(super) reads: Reads<'a>,
+/// A loop's operands, as the chunk that starts at `turn` sees them.
+pub(crate) struct AtTurn<'a, A> {
+    pub(crate) reads: &'a A,
     /// The `f32` by which each moves on in a turn.
-    pub(super) strides: &'a [usize],
-    pub(super) turn: usize,
+    pub(crate) strides: &'a [usize],
+    pub(crate) turn: usize,
 }
 
-impl Arguments for AtTurn<'_> {
+impl<A: Arguments> Arguments for AtTurn<'_, A> {
     fn get(&self, index: usize) -> &[f32] {
         &self.reads.get(index)[self.turn * self.strides[index]..]
     }
@@ -64,7 +64,7 @@ pub(crate) fn compile(op: &Op, all: &Loop, target: Target) -> Kernel {
             transfer.run(1, slot.overwrite(state), reads.get(*index));
         }
         for turn in (0..turns).step_by(steps) {
-            let (arguments, steps) = (AtTurn { reads, strides: &strides, turn }, steps.min(turns - turn));
+            let (arguments, steps) = (AtTurn { reads: &reads, strides: &strides, turn }, steps.min(turns - turn));
             let chunk = Chunk { ticks: &[Tick { done: turn, steps }], ..Chunk::SINGLE };
             program.run(chunk, state, &mut program.frame(&arguments, memory, engine))?;
             for (output, start) in program.outputs.iter().zip(&starts) {

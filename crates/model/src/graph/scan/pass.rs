@@ -4,8 +4,9 @@ use recurra_kernels::{LINE, Partition, Target, copy};
 
 use super::total::{Terms, Total};
 use crate::Result;
-use crate::graph::kernel::{Arguments, Engine};
+use crate::graph::kernel::Engine;
 use crate::graph::op::Flow;
+use crate::graph::program::looping::AtTurn;
 use crate::graph::program::{Argument, Blueprint, Chunk, Program, Tick};
 use crate::graph::tensor::Variable;
 
@@ -28,19 +29,6 @@ pub(super) struct Operands<'a, 'b> {
     pub(super) stacked: Vec<&'a mut [f32]>,
     pub(super) last: &'a mut [&'b mut [f32]],
     pub(super) totals: &'a mut [&'b mut [f32]],
-}
-
-/// The arguments, as the chunk that starts at `step` sees them.
-struct AtStep<'a> {
-    arguments: &'a [&'a [f32]],
-    strides: &'a [usize],
-    step: usize,
-}
-
-impl Arguments for AtStep<'_> {
-    fn get(&self, index: usize) -> &[f32] {
-        &self.arguments[index][self.step * self.strides[index]..]
-    }
 }
 
 impl Pass {
@@ -92,7 +80,7 @@ impl Pass {
 
         for (number, range) in Partition::new(operands.steps, self.chunk).in_turn(self.is_reversed).enumerate() {
             let (arguments, steps) =
-                (&AtStep { arguments: &operands.arguments, strides: &self.strides, step: range.start }, range.len());
+                (&AtTurn { reads: &operands.arguments, strides: &self.strides, turn: range.start }, range.len());
             let chunk = Chunk { ticks: &[Tick { done: range.start, steps }], ..Chunk::SINGLE };
             program.run(chunk, state, &mut program.frame(arguments, own, engine))?;
 
