@@ -60,7 +60,7 @@ def main() -> None:
     for _ in range(args.updates):
         noisy, clean = tones(100, 16)
         optimizer.zero_grad()
-        nn.functional.mse_loss(network(noisy), clean).backward()
+        nn.functional.mse_loss(network(noisy), clean).backward()  # type: ignore[no-untyped-call]
         optimizer.step()
 
     noisy, clean = tones(1000, 1)

@@ -193,7 +193,7 @@ class LIF(Base):
     def forward(self, x: Tensor, state: tuple[Tensor, Tensor]) -> tuple[Tensor, tuple[Tensor, Tensor]]:
         s, v = state
         v = self.beta.clamp(0, 1) * v + self.fc(x) + self.rec(s) - s.detach()
-        s = Spike.apply(v - 1.0)
+        s = Spike.apply(v - 1.0)  # type: ignore[no-untyped-call]
         return s, (s, v)
 
 

@@ -20,7 +20,7 @@ def run(
     if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors):
         # Otherwise forward and backward would each copy it, or autograd would refuse to save it.
         input = input.clone() if input.is_inference() else input.contiguous()
-        results: Sequence[Tensor] = Recurrence.apply(call, input, *tensors[1:])
+        results: Sequence[Tensor] = Recurrence.apply(call, input, *tensors[1:])  # type: ignore[no-untyped-call]
         return results
     return call.forward(Operands(input, attention, h_0, c_0, parameters), records=False)[0]
 

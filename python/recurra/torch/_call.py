@@ -18,7 +18,7 @@ _STACKS: WeakKeyDictionary[nn.Module, Stack] = WeakKeyDictionary()
 if hasattr(os, "register_at_fork"):
     # Another thread may have held the lock of one.
     os.register_at_fork(after_in_child=_STACKS.clear)
-if torch.backends.openmp.is_available():
+if torch.backends.openmp.is_available():  # type: ignore[no-untyped-call]
     share_openmp_threads()
 
 

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import PackedSequence
 from recurra.torch._autograd import run
 from recurra.torch._call import Call
 from recurra.torch._loops import parameters_of, run_in_pytorch
-from recurra.torch._obstacles import mode_obstacle, tensor_obstacle
+from recurra.torch._obstacles import mode_obstacle, tensor_obstacle, untraced
 
 _TYPES = (torch.float32, torch.bfloat16)
 
@@ -33,13 +33,7 @@ def forward(
     return pytorch_forward(input, hx)
 
 
-# A decorator without types would erase the signature.
-_untraced: Callable[[Callable[..., tuple[Any, Any] | str]], Callable[..., tuple[Any, Any] | str]] = (
-    torch.compiler.disable
-)
-
-
-@_untraced
+@untraced
 def _try_engine(
     module: nn.RNNBase, cell: str, input: object, hx: object, resets: object, attention: object
 ) -> tuple[Any, Any] | str:

@@ -5,8 +5,9 @@ Much of that only PyTorch's private functions can tell. A release that lacks one
 
 import functools
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,11 +17,16 @@ from torch.autograd import forward_ad
 is_converting = ContextVar("is_converting", default=False)
 is_in_step = ContextVar("is_in_step", default=False)
 
+# Keeps `torch.compile` out of an attempt at a call. A decorator without types would erase the signature.
+untraced: Callable[[Callable[..., tuple[Any, Any] | str]], Callable[..., tuple[Any, Any] | str]] = (
+    torch.compiler.disable
+)
+
 
 def mode_obstacle() -> str | None:
     """What expects to see each operator, and would not see the engine's work."""
     try:
-        early_modes = torch._ops._len_torch_dispatch_stack_pre_dispatch()
+        early_modes = torch._ops._len_torch_dispatch_stack_pre_dispatch()  # type: ignore[no-untyped-call]
         if early_modes or torch._C._len_torch_dispatch_stack() or is_in_step.get():
             return "a tracer or a dispatch mode"
         if torch._C._is_tracing():

@@ -105,7 +105,7 @@ def _export_script(subject: Subject, groups: Sequence[Group]) -> Capture:
     outer = [own for own in subject.states if all(own is not other for other in inner)]
     function = _Function(subject, module, outer, lambda: watching(module, replays=False))
     tensors = (*subject.example, *(state.read(module).clone() for state in outer))
-    traced = torch.jit.trace(function, tensors, check_trace=False)
+    traced = torch.jit.trace(function, tensors, check_trace=False)  # type: ignore[no-untyped-call]
     simplify(traced.graph)
     if _reads_values(subject):
         _check_writes(traced, subject.states)
@@ -141,7 +141,7 @@ class _WithAttributes(torch.jit.ScriptModule):
         results = [f"y[{index}]" for index in range(outputs + guards)]
         results[outputs:outputs] = [f"m{index}.{state.place[1]}" for index, state in enumerate(states)]
         lines += [f"y = self.traced({', '.join(given)})", f"return {', '.join(results)}"]
-        self.define("\n    ".join(lines) + "\n")
+        self.define("\n    ".join(lines) + "\n")  # type: ignore[no-untyped-call]
 
 
 def _open_axes(subject: Subject, states: list[State], groups: Sequence[Group]) -> list[list[int]]:

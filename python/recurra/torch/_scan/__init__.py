@@ -13,13 +13,13 @@
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from recurra.torch._obstacles import is_converting, is_in_step
+from recurra.torch._obstacles import is_converting, is_in_step, untraced
 from recurra.torch._scan.compiler import memory_of, run_compiled
 from recurra.torch._scan.errors import ScanError
 from recurra.torch._scan.export import run_marked
@@ -77,17 +77,11 @@ def unroll(
 
 
 def _run_traced(loop: Loop) -> tuple[Any, Any]:
-    is_marked = not torch.compiler.is_compiling() and is_converting.get() and torch.jit.is_tracing()  # type: ignore[attr-defined]
+    is_marked = not torch.compiler.is_compiling() and is_converting.get() and torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
     return run_marked(loop) if is_marked else loop.finish()
 
 
-# A decorator without types would erase the signature.
-_untraced: Callable[[Callable[..., tuple[Any, Any] | str]], Callable[..., tuple[Any, Any] | str]] = (
-    torch.compiler.disable
-)
-
-
-@_untraced
+@untraced
 def _try_compiled(cell: Cell, loop: Loop, is_strict: bool) -> tuple[Any, Any] | str:
     """The results, or what stands in their way."""
     try:

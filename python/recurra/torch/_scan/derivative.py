@@ -70,8 +70,8 @@ class Derivative:
 
         # Within `autograd.grad`, a node skips the gradients that this call does not want. A `backward` wants all.
         seed = torch.zeros((), requires_grad=True)
-        seed.register_hook(run)
-        seed.backward()
+        seed.register_hook(run)  # type: ignore[no-untyped-call]
+        seed.backward()  # type: ignore[no-untyped-call]
         return found
 
     def _pull_back(self, gradients: Sequence[Tensor]) -> dict[Edge, Tensor]:

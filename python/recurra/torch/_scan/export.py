@@ -53,7 +53,7 @@ def run_marked(loop: Loop) -> tuple[Any, Any]:
 
 
 def _mark(name: str, values: Sequence[Tensor], operands: Sequence[Tensor], **attributes: int) -> Sequence[Tensor]:
-    results: Sequence[Tensor] = _Mark.apply((name, values, attributes), *operands)
+    results: Sequence[Tensor] = _Mark.apply((name, values, attributes), *operands)  # type: ignore[no-untyped-call]
     return results
 
 

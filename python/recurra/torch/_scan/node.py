@@ -37,7 +37,7 @@ def run(program: Program, xs: list[Tensor], states: list[Tensor], fixed: list[Te
     # Autograd refuses to save a tensor that was made in inference mode.
     tensors = [own.clone() if own.is_inference() else own for own in xs + states + fixed + noise]
     counts = list(map(len, operands))
-    return list(Scanned.apply((program, counts, replay), *tensors, *replay.roots))
+    return list(Scanned.apply((program, counts, replay), *tensors, *replay.roots))  # type: ignore[no-untyped-call]
 
 
 def _floats(tensors: Sequence[Tensor]) -> list[object]:

@@ -74,7 +74,7 @@ class Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
         self.has_hidden_calls |= self.fingerprint is not None and not self.fingerprint.is_in_function
-        with torch._C.DisableTorchFunction():
+        with torch._C.DisableTorchFunction():  # type: ignore[no-untyped-call]
             if torch.is_inference_mode_enabled():
                 # Autograd would have taken an operator such as `linear` apart.
                 with self:
