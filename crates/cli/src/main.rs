@@ -25,7 +25,7 @@ Examples:
 
 Environment:
   RECURRA_ISA  Forces an instruction set: portable, avx2, avx2-vnni, avx512, avx512-vnni,
-               avx512-bf16, neon, neon-dot or neon-bf16
+               avx512-bf16, amx, neon, neon-dot or neon-bf16
 
 Exit status is 0 for success, 1 for a failure and 2 for wrong usage.";
 

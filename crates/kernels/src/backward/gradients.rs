@@ -2,8 +2,9 @@
 
 use crate::gemm::matrix::Matrix;
 use crate::gemm::parallel::partition_columns;
+use crate::gemm::select::gradient_kernel;
 use crate::gemm::tiling::Gemm;
-use crate::gemm::weight_gradient::{self, OVERREAD, WeightGradientArgs, weight_gradient_kernel};
+use crate::gemm::weight_gradient::{self, OVERREAD, WeightGradientArgs};
 use crate::layer::packed::PackedLayer;
 use crate::layer::weights::WeightRole;
 use crate::memory::buffer::LINE;
@@ -76,16 +77,16 @@ impl PackedLayer {
         let input =
             wanted(WeightRole::Input).then(|| checked(factors.input, self.shape.features(), factors.input_stride));
 
-        let _mode = self.mode().enter();
+        let _mode = self.mode.enter();
         let (gradient, scratch) = (Strided::writing(gradient, 0), Strided::writing(scratch, scratch_len));
-        let kernel = weight_gradient_kernel(self.target, self.shape.arithmetic);
         let mut find = |matrix: &Matrix, plane: usize, operand: Option<Strided>, bias: bool| {
             if operand.is_none() && !bias {
                 return;
             }
+            let kernel = gradient_kernel(self.target, self.shape.arithmetic, matrix.depth);
             let matrix = matrix.gradient(self.target);
             let parts = partition_columns(&matrix.columns, operand.map_or(1, |_| matrix.depth), tokens, team.size());
-            self.mode().spread(team, parts.count, |part| {
+            self.mode.spread(team, parts.count, |part| {
                 let (blocks, scratch) = (matrix.columns.blocks_of(parts.get(part)), scratch.at(part, 0));
                 let deltas = planes.at(0, plane);
                 // SAFETY: the slices were checked, and each part has its own panels of the gradient, and its own
@@ -135,12 +136,12 @@ impl PackedLayer {
         let scratch_len = self.gradient_scratch_len(deltas.tokens);
         assert_holds(scratch, team.size(), scratch_len, scratch_len);
 
-        let _mode = self.mode().enter();
+        let _mode = self.mode.enter();
         let (gradient, scratch) = (Strided::writing(gradient, stride), Strided::writing(scratch, scratch_len));
         let stages = || training.stages.iter().filter_map(|stage| Some((stage.input_deltas, stage.input.as_ref()?)));
         let (_, first) = stages().next().expect("the layer has features");
         let parts = partition_columns(first.columns(), first.depth(), deltas.tokens, team.size());
-        self.mode().spread(team, parts.count, |part| {
+        self.mode.spread(team, parts.count, |part| {
             let blocks = first.columns().blocks_of(parts.get(part));
             for tokens in Partition::new(deltas.tokens, INPUT_TOKENS).iter() {
                 let c = gradient.at(tokens.start, first.columns().span(blocks.start));

@@ -61,7 +61,7 @@ impl PackedLayer {
         assert_holds(deltas, tokens, training.delta_stride, training.delta_stride);
         assert_holds(scratch, 1, self.backward_scratch_len(rows), 0);
 
-        let _mode = self.mode().enter();
+        let _mode = self.mode.enter();
         // From here on each step adds its share to the gradient of the `h` before it, wherever that is.
         for (last, after) in output[(tokens - rows) * state_stride..].iter_mut().zip(&mut hidden[..rows * state_stride])
         {
@@ -153,7 +153,7 @@ impl BackwardLoop<'_> {
             // SAFETY: an earlier round wrote the deltas, and the scratch has room for a step's.
             (step, unsafe { stage.recurrent.encode(self.deltas.at(step * rows, stage.deltas), rows, self.encoded) })
         });
-        self.layer.mode().spread(team, parts.count, |part| {
+        self.layer.mode.spread(team, parts.count, |part| {
             let blocks = stage.recurrent.columns().blocks_of(parts.get(part));
             let unit = blocks.start * self.layer.target.lanes();
             // SAFETY: each part writes its own units, and reads only deltas that an earlier round wrote.

@@ -1,4 +1,4 @@
-//! Whole layers on a [mock matrix unit](crate::gemm::schemes::mock_unit), against the vector kernels.
+//! Whole layers on the [model of a matrix unit](crate::gemm::matrix_unit::model), against the vector kernels.
 
 use recurra_cells::{Activation, CellKind, Options};
 
@@ -6,6 +6,7 @@ use crate::arithmetic::Arithmetic;
 use crate::backward::gradients::Deltas;
 use crate::backward::time_loop::BackwardBlock;
 use crate::forward::block::ForwardBlock;
+use crate::gemm::matrix_unit::model::ModelUnit;
 use crate::layer::packed::PackedLayer;
 use crate::layer::shape::{LayerInput, LayerShape};
 use crate::layer::weights::{Placement, WeightRole};
@@ -21,6 +22,19 @@ const STEPS: usize = 3;
 fn noise(seed: u64, len: usize) -> Vec<f32> {
     let mut random = fastrand::Rng::with_seed(seed);
     (0..len).map(|_| (random.f32() - 0.5) / 4.0).collect()
+}
+
+/// Rows that are the same in a batch of any size.
+fn tokens(steps: usize, rows: usize, features: usize) -> Vec<f32> {
+    (0..steps * rows).flat_map(|token| noise((token / rows + STEPS * (1 + token % rows)) as u64, features)).collect()
+}
+
+/// Integer sums are exact. In `bf16` they may differ by this `share` of their peak.
+#[track_caller]
+fn assert_close([found, expected]: [&[f32]; 2], arithmetic: Arithmetic, share: f32, label: std::fmt::Arguments) {
+    let peak = expected.iter().fold(0.0, |peak, value| value.abs().max(peak));
+    let bound = if arithmetic.is_integer() { 0.0 } else { share * peak };
+    assert!(peak > 0.0 && found.iter().zip(expected).all(|(a, b)| (a - b).abs() <= bound), "{label}");
 }
 
 /// The output and, if the layer can be trained, the gradient of the input. Scratch starts as NaN, so that padding which
@@ -42,7 +56,7 @@ fn run(target: Target, shape: LayerShape, rows: usize) -> [Vec<f32>; 2] {
     let block = ForwardBlock {
         steps: STEPS,
         rows,
-        input: &noise(2, tokens * features),
+        input: &self::tokens(STEPS, rows, features),
         input_stride: features,
         attention: &[],
         hidden: &mut vec![0.0; rows * stride],
@@ -53,6 +67,7 @@ fn run(target: Target, shape: LayerShape, rows: usize) -> [Vec<f32>; 2] {
         backwards: false,
     };
     layer.run(block, &mut unset(2 * layer.scratch_len(STEPS, rows)), team);
+    team.spread(2, &|_| assert!(ModelUnit::is_released(), "a thread has kept the unit"));
     let Some(records) = records else { return [states, Vec::new()] };
 
     let (mut deltas, input_stride) = (unset(tokens * layer.delta_stride()), features.next_multiple_of(LINE));
@@ -83,12 +98,17 @@ pub fn recurrent_layers_fit_a_matrix_unit() {
             let (input, options) = (LayerInput::Features(features), Options::STANDARD);
             let shape = LayerShape { kind, options, input, hidden, projection: None, arithmetic };
             let [[output, gradient], [expected, exact]] =
-                [Target::MOCK_UNIT, Target::PORTABLE].map(|target| run(target, shape, rows));
-            assert!(output == expected, "{shape:?} on {rows} rows");
-            // The unit rounds the deltas to `bf16`.
-            let bound = exact.iter().fold(0.0, |peak, value| value.abs().max(peak)) / 64.0;
-            let is_close = gradient.iter().zip(&exact).all(|(found, exact)| (found - exact).abs() <= bound);
-            assert!(is_close && (bound > 0.0 || arithmetic.is_integer()), "the gradient of {shape:?} on {rows} rows");
+                [Target::MODEL_UNIT, Target::PORTABLE].map(|target| run(target, shape, rows));
+            // A sum that differs in its last bit may round `h` the other way, and the unit rounds the deltas too.
+            assert_close([&output, &expected], arithmetic, 1.0 / 1024.0, format_args!("{shape:?} on {rows} rows"));
+            if !arithmetic.is_integer() {
+                let label = format_args!("the gradient of {shape:?} on {rows} rows");
+                assert_close([&gradient, &exact], arithmetic, 1.0 / 64.0, label);
+            }
+            let [alone, _] = run(Target::MODEL_UNIT, shape, 1);
+            let stride = alone.len() / (STEPS + 1);
+            let first_rows = output.chunks(stride).step_by(rows);
+            assert!(first_rows.eq(alone.chunks(stride)), "the first of {rows} rows of {shape:?} has other bits alone");
         }
     }
 }
@@ -96,8 +116,10 @@ pub fn recurrent_layers_fit_a_matrix_unit() {
 /// Below, at and above the unit's rows and its depth step.
 pub fn dense_layers_fit_a_matrix_unit() {
     for arithmetic in ARITHMETICS {
-        for [inputs, outputs, rows] in [[1, 1, 1], [31, 20, 15], [64, 16, 16], [65, 7, 17], [300, 33, 40]] {
-            let [found, expected] = [Target::MOCK_UNIT, Target::PORTABLE].map(|target| {
+        for [inputs, outputs, rows] in
+            [[1, 1, 1], [31, 20, 15], [64, 16, 16], [65, 7, 17], [300, 33, 40], [2100, 16, 33]]
+        {
+            let [found, expected] = [Target::MODEL_UNIT, Target::PORTABLE].map(|target| {
                 let mut dense = PackedDense::zeroed(target, arithmetic, [inputs, outputs], Activation::Tanh).unwrap();
                 dense.pack(&noise(1, inputs * outputs), Some(&noise(2, outputs)));
                 let (input, mut output) = (noise(3, rows * inputs), vec![0.0; rows * outputs]);
@@ -105,7 +127,8 @@ pub fn dense_layers_fit_a_matrix_unit() {
                 dense.run(rows, RowsMut::new(&mut output, outputs), Rows::new(&input, inputs), scratch);
                 output
             });
-            assert!(found == expected, "{arithmetic:?}: {rows} rows of {inputs} to {outputs}");
+            let label = format_args!("{arithmetic:?}: {rows} rows of {inputs} to {outputs}");
+            assert_close([&found, &expected], arithmetic, 1e-6, label);
         }
     }
 }

@@ -6,9 +6,9 @@
 use crate::arithmetic::{Affine, Arithmetic, WeightType};
 use crate::gemm::contract::{GemmKernels, MAX_WIDTH, MicroKernelArgs, PanelHeader};
 use crate::gemm::matrix::{Columns, Matrix, Offsets};
-use crate::gemm::select::gemm_kernels;
+use crate::gemm::select::{f32_kernels, gemm_kernels, gradient_kernel};
 use crate::gemm::table::MAX_ROWS;
-use crate::gemm::weight_gradient::{self, OVERREAD, WeightGradientArgs, weight_gradient_kernel};
+use crate::gemm::weight_gradient::{self, OVERREAD, WeightGradientArgs};
 use crate::memory::strided::Strided;
 use crate::pack::narrow::Strip;
 use crate::pack::plain::PlainLayout;
@@ -19,15 +19,31 @@ const CODES: Affine = Affine { scale: 1.0, shift: 8.0, signed: false };
 const BF16: Arithmetic = Arithmetic::Bf16 { hidden: false, cell: false };
 /// Below, at and above a group of terms, a vector of them, and a turn of the unrolled loop.
 const DEPTHS: [usize; 12] = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 35];
+/// Likewise for one, two and three instructions of a matrix unit, in pairs of terms and in quads.
+const UNIT_DEPTHS: [usize; 10] = [1, 31, 32, 33, 63, 64, 65, 128, 150, 200];
+/// A depth for which a matrix unit is chosen, if there is one.
+const DEEP: usize = 1 << 10;
 /// What must stay in a place that a kernel has no business with.
 const UNTOUCHED: f32 = 12_345.0;
 
 fn targets() -> impl Iterator<Item = Target> {
-    Isa::available().filter_map(Target::new).chain([Target::MOCK_UNIT])
+    Isa::available().filter_map(Target::new).chain([Target::MODEL_UNIT])
 }
 
-fn whole_numbers(random: &mut fastrand::Rng, len: usize) -> Vec<f32> {
-    (0..len).map(|_| f32::from(random.i8(-7..=7))).collect()
+/// Seeded whole numbers, from `lowest` to 7.
+struct WholeNumbers {
+    random: fastrand::Rng,
+    lowest: i8,
+}
+
+impl WholeNumbers {
+    fn new(lowest: i8) -> Self {
+        Self { random: fastrand::Rng::with_seed(1), lowest }
+    }
+
+    fn take(&mut self, len: usize) -> Vec<f32> {
+        (0..len).map(|_| f32::from(self.random.i8(self.lowest..=7))).collect()
+    }
 }
 
 /// A matrix of `panels` panels of `width` vectors, at the start of its buffer.
@@ -38,10 +54,10 @@ fn matrix(kernels: &'static GemmKernels, [panels, width, depth]: [usize; 3]) -> 
 }
 
 /// Runs `count` tiles of `rows` rows over all of `matrix`. The sums are paused after `pause` groups, if it has more.
-fn check_product(matrix: &Matrix, [rows, count, pause]: [usize; 3], random: &mut fastrand::Rng) {
+fn check_product(matrix: &Matrix, [rows, count, pause]: [usize; 3], numbers: &mut WholeNumbers) {
     let Matrix { kernels, columns: Columns { units, width, lanes, blocks, .. }, depth, words, .. } = *matrix;
     let (layout, all_rows, stride) = (kernels.layout, rows * count, units + 1);
-    let [weights, bias, operand] = [units * depth, units, all_rows * depth].map(|len| whole_numbers(random, len));
+    let [weights, bias, operand] = [units * depth, units, all_rows * depth].map(|len| numbers.take(len));
     let mut packed = vec![0.0; matrix.len()];
     let scales = (layout.weight == WeightType::I8).then_some(&[1.0][..]);
     Strip::all(matrix, PlainLayout::dense(false))
@@ -78,45 +94,65 @@ fn check_product(matrix: &Matrix, [rows, count, pause]: [usize; 3], random: &mut
     );
 }
 
-/// Below, at and above each of its block sizes.
-pub fn every_micro_kernel_gives_the_plain_product() {
-    let (mut random, mut tested) = (fastrand::Rng::with_seed(1), Vec::<&GemmKernels>::new());
-    let arithmetics = [Arithmetic::F32, Arithmetic::F16, BF16, Arithmetic::Int8, Arithmetic::StaticInt8(CODES)];
-    for kernels in targets().flat_map(|target| arithmetics.map(|arithmetic| gemm_kernels(target, arithmetic))) {
-        if tested.iter().any(|&other| std::ptr::eq(other, kernels)) {
-            continue;
-        }
-        tested.push(kernels);
-        let step = kernels.layout.depth_step * kernels.layout.word_terms;
-        for (width, rows) in
-            (1..=MAX_WIDTH).flat_map(|width| (1..=kernels.for_width(width).max_rows()).map(move |rows| (width, rows)))
-        {
-            for panels in 1..=kernels.for_width(width).max_panels(rows) {
-                for depth in
-                    DEPTHS.into_iter().chain([step - 1, step, step + 1, 3 * step].into_iter().filter(|_| step > 4))
-                {
-                    let count = if rows > 1 && panels == 1 { random.usize(1..=3) } else { 1 };
-                    let pause = if random.bool() { depth } else { random.usize(1..=5) };
-                    check_product(&matrix(kernels, [panels, width, depth]), [rows, count, pause], &mut random);
-                }
+/// Every tile of `kernels`, below, at and above each of its block sizes.
+fn check_table(kernels: &'static GemmKernels, numbers: &mut WholeNumbers) {
+    let depths = if kernels.mode.tear_down.is_some() { &UNIT_DEPTHS[..] } else { &DEPTHS };
+    for width in 1..=MAX_WIDTH {
+        let table = kernels.for_width(width);
+        for (rows, &depth) in (1..=table.max_rows()).flat_map(|rows| depths.iter().map(move |depth| (rows, depth))) {
+            for panels in 1..=table.max_panels(rows) {
+                let count = if rows > 1 && panels == 1 { numbers.random.usize(1..=3) } else { 1 };
+                let pause = if numbers.random.bool() { depth } else { numbers.random.usize(1..=1 + depth / 7) };
+                check_product(&matrix(kernels, [panels, width, depth]), [rows, count, pause], numbers);
             }
+        }
+    }
+}
+
+/// On every instruction set of this CPU, and on the model of a matrix unit.
+pub fn every_micro_kernel_gives_the_plain_product() {
+    let mut tested = Vec::<&GemmKernels>::new();
+    let arithmetics = [Arithmetic::F32, Arithmetic::F16, BF16, Arithmetic::Int8, Arithmetic::StaticInt8(CODES)];
+    for kernels in targets().flat_map(|target| arithmetics.map(|arithmetic| gemm_kernels(target, arithmetic, DEEP))) {
+        if !tested.iter().any(|&other| std::ptr::eq(other, kernels)) {
+            tested.push(kernels);
+            check_table(kernels, &mut WholeNumbers::new(-7));
         }
     }
     assert!(tested.len() >= 4, "every instruction set has a scheme for each type of weights");
 }
 
+/// AMX's own instructions, on the numbers that Bochs multiplies rightly: it takes signed bytes as unsigned. Returns
+/// whether the unit was there to test.
+pub fn amx_gives_the_plain_product() -> bool {
+    let Some(target) = Target::new(Isa::Amx) else { return false };
+    [(BF16, -7), (Arithmetic::Int8, 0)].into_iter().all(|(arithmetic, lowest)| {
+        let kernels = gemm_kernels(target, arithmetic, DEEP);
+        check_table(kernels, &mut WholeNumbers::new(lowest));
+        kernels.mode.tear_down.is_some()
+    })
+}
+
 /// Likewise for the kernels of the gradient of the weights.
 pub fn every_gradient_tile_gives_the_plain_outer_product() {
-    let mut random = fastrand::Rng::with_seed(2);
+    let mut numbers = WholeNumbers::new(-7);
     for (target, arithmetic) in targets().flat_map(|target| [(target, Arithmetic::F32), (target, BF16)]) {
-        // A tile has a row for each input, so these depths take every tile alone, and then two at once.
-        for (width, depth) in (1..=MAX_WIDTH).flat_map(|width| (1..=MAX_ROWS + 1).map(move |depth| (width, depth))) {
-            for (tokens, adds) in [1, 2, 3, 4, 5, 7, 8, 9].map(|tokens| (tokens, random.bool())) {
-                let matrix = matrix(gemm_kernels(target, Arithmetic::F32), [1, width, depth]);
+        // A tile has a row for each input, so these depths take every tile alone, and then two at once. A matrix unit
+        // has larger ones, and its last sizes pass those of the copies.
+        let mode = gemm_kernels(target, arithmetic, DEEP).mode;
+        let sizes = match mode.tear_down {
+            None => Vec::from_iter((1..=MAX_ROWS + 1).flat_map(|depth| [1, 2, 3, 4, 5, 7, 8, 9].map(|n| [depth, n]))),
+            Some(_) => vec![[1, 1], [15, 31], [16, 32], [17, 33], [32, 2], [50, 65], [200, 5], [3, 700]],
+        };
+        let _mode = mode.enter();
+        for width in 1..=MAX_WIDTH {
+            for &[depth, tokens] in &sizes {
+                let (matrix, adds) = (matrix(f32_kernels(target), [1, width, depth]), numbers.random.bool());
                 let units = matrix.columns.units;
-                let [operand, deltas, before] = [tokens * depth + OVERREAD, tokens * units, matrix.len()]
-                    .map(|len| whole_numbers(&mut random, len));
-                let (mut found, mut scratch) = (before.clone(), vec![0.0; weight_gradient::scratch_len(tokens, depth)]);
+                let [operand, deltas, before] =
+                    [tokens * depth + OVERREAD, tokens * units, matrix.len()].map(|len| numbers.take(len));
+                let (mut found, mut scratch) =
+                    (before.clone(), vec![f32::NAN; weight_gradient::scratch_len(tokens, depth)]);
                 let args = WeightGradientArgs {
                     matrix,
                     blocks: 0..width,
@@ -128,7 +164,7 @@ pub fn every_gradient_tile_gives_the_plain_outer_product() {
                     scratch: Strided::writing(&mut scratch, 0),
                 };
                 // SAFETY: the target vouched for the CPU, and the buffers are as the arguments' contract asks.
-                unsafe { weight_gradient_kernel(target, arithmetic)(&args) };
+                unsafe { gradient_kernel(target, arithmetic, DEEP)(&args) };
 
                 // Row 0 of the panel is the bias, whose input is 1.
                 let input = |token: usize, row: usize| if row == 0 { 1.0 } else { operand[token * depth + row - 1] };

@@ -8,5 +8,6 @@ mod micro_kernels;
 
 pub use matrix_unit::{dense_layers_fit_a_matrix_unit, recurrent_layers_fit_a_matrix_unit};
 pub use micro_kernels::{
-    every_gradient_tile_gives_the_plain_outer_product, every_micro_kernel_gives_the_plain_product,
+    amx_gives_the_plain_product, every_gradient_tile_gives_the_plain_outer_product,
+    every_micro_kernel_gives_the_plain_product,
 };

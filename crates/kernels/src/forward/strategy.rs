@@ -60,7 +60,7 @@ impl TimeLoop<'_> {
     /// # Safety
     /// The matrices must hold the steps, and the scratch must be sized for them and for `team`.
     pub(crate) unsafe fn run(&self, team: &mut Team) {
-        let (&Self { steps, rows, .. }, _mode) = (self, self.layer.mode().enter());
+        let (&Self { steps, rows, .. }, _mode) = (self, self.layer.mode.enter());
         // SAFETY: the caller's promise.
         unsafe { self.round_state(self.operands.hidden) };
         let hoists = steps > 1 && rows < HOIST_ROWS;

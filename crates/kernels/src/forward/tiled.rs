@@ -62,7 +62,7 @@ impl TimeLoop<'_> {
             let prefetch = if number == 0 && cut.parts.count == 1 { self.prefetch(index) } else { None };
             let backwards = self.backwards ^ (index % 2 == 1);
             let step = StageStep { input, operand, operands, kernel, rows, tiling: cut.tiling, backwards, prefetch };
-            layer.mode().spread(team, cut.parts.count, |part| {
+            layer.mode.spread(team, cut.parts.count, |part| {
                 // SAFETY: each part has its own columns of the carry and the result, and its own tiles. The result is
                 // not the operand, and is not read until every part has finished.
                 unsafe {

@@ -72,7 +72,7 @@ impl TimeLoop<'_> {
         for stage in &self.layer.stages {
             let (Some(side), columns) = (&stage.input, stage.columns()) else { continue };
             let parts = partition_columns(columns, side.matrix.depth, rows, team.size());
-            self.layer.mode().spread(team, parts.count, |part| {
+            self.layer.mode.spread(team, parts.count, |part| {
                 let blocks = columns.blocks_of(parts.get(part));
                 let product = Gemm::new(a, sums.at(0, columns.span(blocks.start)), rows);
                 // SAFETY: each part writes its own columns of the hoisted tokens.

@@ -6,7 +6,7 @@
 //! | The packing of the weights | A [`TermLayout`] | Put each weight where this drawing says |
 //! | The packing of the operand | Their [encoders](EncodeArgs) | Encode each row once, before its products |
 //! | The block sizes | The tiles in their table, and [`GemmKernels::slice`] | Cut a product into those |
-//! | The set-up of a thread | A [`ThreadMode`] | Enter it on each thread, around any number of calls |
+//! | The state of a thread | A [`ThreadMode`] | Enter it on each thread, around any number of calls |
 //!
 //! # Layout
 //! Everything is counted in *words* of 32 bits. Pointers are to `f32`, and only carry the bits of other types.
@@ -28,8 +28,7 @@
 //!
 //! # Results
 //! A micro-kernel leaves `f32`. An output must have the same bits whichever tile computes it, and wherever its sum is
-//! paused, since both depend on the batch. It reads and writes only the rows that it is given, so a matrix unit takes a
-//! short tile through memory of its own.
+//! paused, since both depend on the batch. It reads and writes only the rows that it is given.
 
 use crate::arithmetic::{Affine, WeightType};
 use crate::gemm::thread_mode::ThreadMode;

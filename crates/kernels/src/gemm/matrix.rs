@@ -12,9 +12,9 @@
 
 use std::ops::Range;
 
-use crate::arithmetic::{Affine, Arithmetic};
+use crate::arithmetic::Affine;
 use crate::gemm::contract::{EncodeArgs, GemmKernels, TRAILER};
-use crate::gemm::select::gemm_kernels;
+use crate::gemm::select::f32_kernels;
 use crate::memory::strided::Strided;
 use crate::simd::isa::Target;
 
@@ -34,7 +34,7 @@ pub(crate) struct Columns {
 
 impl Columns {
     pub(crate) fn new(target: Target, gates: usize, units: usize) -> Self {
-        let GemmKernels { lanes, panel, .. } = *gemm_kernels(target, Arithmetic::F32);
+        let GemmKernels { lanes, panel, .. } = *f32_kernels(target);
         let width = panel_width(gates, panel);
         let granule = (1..width).find(|blocks| (blocks * gates).is_multiple_of(width)).unwrap_or(width);
         Self { lanes, gates, units, blocks: units.div_ceil(lanes), width, granule }
@@ -124,7 +124,7 @@ impl Matrix {
     /// Its gradient: the same matrix in `f32`, in a buffer of its own.
     pub(crate) fn gradient(&self, target: Target) -> Self {
         let mut offsets = Offsets { packed: self.gradient_offset, gradient: self.gradient_offset };
-        Self::place(gemm_kernels(target, Arithmetic::F32), self.columns, self.depth, &mut offsets)
+        Self::place(f32_kernels(target), self.columns, self.depth, &mut offsets)
     }
 
     /// The same matrix with only some `words` of each sum, which start and end where a sum may be paused.

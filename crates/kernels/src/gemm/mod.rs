@@ -5,12 +5,14 @@
 //!
 //! A [scheme](scheme::Scheme) is one way to multiply a word of `A` by a vector of `B`. The [micro-kernel](micro_kernel)
 //! repeats that over a tile of `C` in registers, a [table] lists its instances, and [`select`] picks a table.
+//! `matrix_unit` has the tables for AMX.
 //!
 //! It knows no cells, and uses `arithmetic`, `memory`, `simd` and `threads`.
 
 pub(crate) mod contract;
 pub(crate) mod encode;
 pub(crate) mod matrix;
+pub(crate) mod matrix_unit;
 pub(crate) mod micro_kernel;
 pub(crate) mod parallel;
 pub(crate) mod scheme;

@@ -51,8 +51,8 @@ const fn by_rows<S: Scheme, const WIDTH: usize>() -> TileTable {
 }
 
 /// Only the tiles that end up in the table are compiled.
-const fn by_panels<S: Scheme, const ROWS: usize, const WIDTH: usize>() -> &'static [Option<EntryPoint<MicroKernelArgs>>]
-{
+pub(crate) const fn by_panels<S: Scheme, const ROWS: usize, const WIDTH: usize>()
+-> &'static [Option<EntryPoint<MicroKernelArgs>>] {
     macro_rules! by_panels {
         ($($panels:literal)*) => {
             const {

@@ -3,28 +3,31 @@
 use crate::simd::float_mode::FlushSubnormals;
 use crate::threads::pool::Team;
 
-/// The kernels' floating-point mode, and any set-up of their own, such as the configuration of a matrix unit.
+/// The kernels' floating-point mode, and the end of any set-up that they do for themselves.
 #[derive(Clone, Copy)]
 pub(crate) struct ThreadMode {
-    /// Sets the thread up, and returns what undoes that. It returns `None` if the thread was set up already.
-    pub(crate) set_up: Option<fn() -> Option<TearDown>>,
+    /// Releases a matrix unit, which its kernels configure when they first need it.
+    pub(crate) tear_down: Option<fn()>,
 }
-
-type TearDown = fn();
 
 /// While this lives, its thread is in a [`ThreadMode`].
 pub(crate) struct ModeGuard {
-    undo: Option<TearDown>,
+    mode: ThreadMode,
     _floats: FlushSubnormals,
 }
 
 impl ThreadMode {
     /// That of kernels which use only vector instructions.
-    pub(crate) const VECTORS: Self = Self { set_up: None };
+    pub(crate) const VECTORS: Self = Self { tear_down: None };
+
+    /// The mode that serves the kernels of both.
+    pub(crate) fn and(self, other: Self) -> Self {
+        Self { tear_down: self.tear_down.or(other.tear_down) }
+    }
 
     #[inline(always)]
     pub(crate) fn enter(self) -> ModeGuard {
-        ModeGuard { _floats: FlushSubnormals::new(), undo: self.set_up.and_then(|set_up| set_up()) }
+        ModeGuard { mode: self, _floats: FlushSubnormals::new() }
     }
 
     /// [`Team::spread`] for a thread that is already in this mode. Every part runs in it.
@@ -43,8 +46,8 @@ impl ThreadMode {
 impl Drop for ModeGuard {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(undo) = self.undo {
-            undo();
+        if let Some(tear_down) = self.mode.tear_down {
+            tear_down();
         }
     }
 }

@@ -18,21 +18,19 @@ use std::ops::Range;
 
 use recurra_cells::Real;
 
-use crate::arithmetic::Arithmetic;
 use crate::gemm::matrix::Matrix;
 use crate::gemm::micro_kernel::{LANE_OF_ROW, add_lanes, add_word};
-use crate::gemm::scheme::{Float, Scheme};
+use crate::gemm::scheme::Scheme;
 use crate::gemm::table::{MAX_ROWS, max_rows};
 use crate::memory::buffer::LINE;
 use crate::memory::strided::Strided;
-use crate::simd::isa::{Isa, Target, with_vector};
 use crate::simd::vector::{EntryPoint, Kernel, Vector};
 use crate::threads::partition::Partition;
 
 /// The most inputs that are copied at once.
-const INPUTS: usize = 192;
+pub(super) const INPUTS: usize = 192;
 /// The most deltas that are copied at once.
-const SLICE: usize = 6144;
+pub(super) const SLICE: usize = 6144;
 /// Words in one turn of a tile's loop.
 const UNROLL: usize = 4;
 /// Values that may be read, though not used, after the end of a row of the operand.
@@ -58,25 +56,25 @@ pub(crate) struct WeightGradientArgs {
     pub(crate) scratch: Strided,
 }
 
-/// The scratch for up to `tokens` tokens of a matrix of up to `depth` inputs.
-pub(crate) fn scratch_len(tokens: usize, depth: usize) -> usize {
-    (tokens.saturating_mul(depth.min(INPUTS)).saturating_add(SLICE + OVERREAD)).div_ceil(LINE).saturating_mul(LINE)
+impl WeightGradientArgs {
+    /// The inputs that get a gradient, and the vectors of the blocks. A debug build also checks the memory for those.
+    #[inline(always)]
+    pub(super) fn extent(&self) -> (usize, Range<usize>) {
+        let Self { ref matrix, ref blocks, tokens, .. } = *self;
+        let (depth, gates) = (if self.operand.is_some() { matrix.depth } else { 0 }, matrix.columns.gates);
+        self.gradient.at(0, matrix.offset).debug_assert_spans(1, matrix.len());
+        self.operand.filter(|_| depth > 0).inspect(|operand| operand.debug_assert_spans(tokens, depth + OVERREAD));
+        self.deltas.debug_assert_spans(tokens, matrix.columns.span(blocks.end));
+        self.scratch.debug_assert_spans(1, scratch_len(tokens, depth));
+        (depth, blocks.start * gates..blocks.end * gates)
+    }
 }
 
-/// The kernel for the gradient of a matrix. Both its factors are `f32`, and are rounded only where that is faster.
-#[inline(never)] // Or each crate that trains would compile these kernels again.
-pub(crate) fn weight_gradient_kernel(target: Target, arithmetic: Arithmetic) -> EntryPoint<WeightGradientArgs> {
-    match (arithmetic, target.isa()) {
-        #[cfg(target_arch = "x86_64")]
-        (Arithmetic::Bf16 { .. }, Isa::Avx512Bf16) => {
-            super::schemes::avx512::Bf16::enter::<WeightGradient<super::schemes::avx512::Bf16>>
-        }
-        #[cfg(target_arch = "aarch64")]
-        (Arithmetic::Bf16 { .. }, Isa::NeonBf16) => {
-            super::schemes::neon::Bfdot::enter::<WeightGradient<super::schemes::neon::Bfdot>>
-        }
-        (_, isa) => with_vector!(isa, V => V::enter::<WeightGradient<Float<V>>>),
-    }
+/// The scratch for up to `tokens` tokens of a matrix of up to `depth` inputs.
+pub(crate) fn scratch_len(tokens: usize, depth: usize) -> usize {
+    // A matrix unit pads its pairs of tokens to whole lines.
+    let words = tokens.max(LINE);
+    (words.saturating_mul(depth.min(INPUTS)).saturating_add(SLICE + OVERREAD)).div_ceil(LINE).saturating_mul(LINE)
 }
 
 /// `S` is not of integers, and has a word for each group.
@@ -88,12 +86,7 @@ impl<S: Scheme> Kernel for WeightGradient<S> {
     #[inline(always)]
     unsafe fn run<V: Vector>(args: &WeightGradientArgs) {
         let WeightGradientArgs { ref matrix, tokens, .. } = *args;
-        let (columns, depth) = (&matrix.columns, if args.operand.is_some() { matrix.depth } else { 0 });
-        let vectors = args.blocks.start * columns.gates..args.blocks.end * columns.gates;
-        args.gradient.at(0, matrix.offset).debug_assert_spans(1, matrix.len());
-        args.operand.filter(|_| depth > 0).inspect(|operand| operand.debug_assert_spans(tokens, depth + OVERREAD));
-        args.deltas.debug_assert_spans(tokens, vectors.end * V::LANES);
-        args.scratch.debug_assert_spans(1, scratch_len(tokens, depth));
+        let (columns, (depth, vectors)) = (&matrix.columns, args.extent());
         for inputs in Partition::new(depth, INPUTS).iter() {
             let tiles = Partition::new(inputs.len(), max_rows::<S>(columns.width));
             let operand = args.scratch.at(0, SLICE);
@@ -146,7 +139,7 @@ unsafe fn copy_operand<S: Scheme>(to: Strided, from: Strided, tokens: usize, til
 /// # Safety
 /// `from` must have `tokens` rows of a vector, and the word's first must be among them.
 #[inline(always)]
-unsafe fn load_terms<S: Scheme>(from: Strided, word: usize, tokens: usize) -> [S::Vector; 2] {
+pub(super) unsafe fn load_terms<S: Scheme>(from: Strided, word: usize, tokens: usize) -> [S::Vector; 2] {
     let token = word * S::LAYOUT.word_terms;
     let paired = S::LAYOUT.word_terms == 2 && token + 1 < tokens;
     // SAFETY: the caller's promise.
@@ -199,7 +192,11 @@ impl GradientPanel {
 /// # Safety
 /// They must be readable in `from`, and writable in `to`.
 #[inline(always)]
-unsafe fn copy_deltas<S: Scheme, const WIDTH: usize>(to: Strided, from: Strided, tokens: usize) -> [S::Vector; WIDTH] {
+pub(super) unsafe fn copy_deltas<S: Scheme, const WIDTH: usize>(
+    to: Strided,
+    from: Strided,
+    tokens: usize,
+) -> [S::Vector; WIDTH] {
     let (lanes, terms) = (S::Vector::LANES, S::LAYOUT.word_terms);
     let mut sums = [S::Vector::splat(0.0); WIDTH];
     for word in 0..tokens.div_ceil(terms) {
@@ -225,7 +222,7 @@ unsafe fn copy_deltas<S: Scheme, const WIDTH: usize>(to: Strided, from: Strided,
 /// # Safety
 /// Those must be writable.
 #[inline(always)]
-unsafe fn put<V: Vector, const WIDTH: usize>(to: Strided, sums: [V; WIDTH], adds: bool) {
+pub(super) unsafe fn put<V: Vector, const WIDTH: usize>(to: Strided, sums: [V; WIDTH], adds: bool) {
     for (vector, sum) in sums.into_iter().enumerate() {
         let to = to.at(0, vector * V::LANES).start;
         // SAFETY: the caller's promise.

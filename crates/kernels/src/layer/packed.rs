@@ -7,7 +7,7 @@ use crate::gates::forward::gate_kernel;
 use crate::gates::fused::{FusedArgs, blocks_in_a_tile, fused_kernel};
 use crate::gates::rounding::Rounding;
 use crate::gemm::matrix::{Columns, Matrix, Offsets};
-use crate::gemm::select::gemm_kernels;
+use crate::gemm::select::{f32_kernels, gemm_kernels};
 use crate::gemm::thread_mode::ThreadMode;
 use crate::layer::shape::{LayerInput, LayerShape, PhaseVisitor};
 use crate::layer::stage::{InputSide, Stage};
@@ -23,6 +23,8 @@ pub struct PackedLayer {
     pub(crate) target: Target,
     /// The cell's phases, then the projection if there is one: at most two in all.
     pub(crate) stages: Vec<Stage>,
+    /// What all their products need.
+    pub(crate) mode: ThreadMode,
     /// Does the work of the only stage, for a few rows.
     pub(crate) fused: Option<EntryPoint<FusedArgs>>,
     /// A matrix of depth 0, whose "bias" is three vectors for each block.
@@ -58,9 +60,10 @@ impl PackedLayer {
         let StageBuilder { stages, fused, mut offsets, .. } = builder;
         let Columns { gates, width, .. } = *stages[0].columns();
         let fused = fused.filter(|_| stages.len() == 1 && blocks_in_a_tile(&stages[0].recurrent, gates, width) > 0);
-        let peepholes = shape.options.peepholes.then(|| {
-            Matrix::place(gemm_kernels(target, Arithmetic::F32), Columns::new(target, 3, shape.hidden), 0, &mut offsets)
-        });
+        let peepholes = shape
+            .options
+            .peepholes
+            .then(|| Matrix::place(f32_kernels(target), Columns::new(target, 3, shape.hidden), 0, &mut offsets));
         let encoded_strides = [
             stages[0].input.map_or(0, |side| side.matrix.encoded_stride()),
             stages.iter().map(|stage| stage.recurrent.encoded_stride()).max().unwrap_or(0),
@@ -75,6 +78,10 @@ impl PackedLayer {
         Ok(Self {
             shape,
             target,
+            mode: stages
+                .iter()
+                .flat_map(Stage::matrices)
+                .fold(ThreadMode::VECTORS, |mode, own| mode.and(own.kernels.mode)),
             stages,
             fused,
             peepholes,
@@ -95,12 +102,6 @@ impl PackedLayer {
             copy.enable_training()?;
         }
         Ok(copy)
-    }
-
-    /// The mode that its products need.
-    #[inline(always)]
-    pub(crate) fn mode(&self) -> ThreadMode {
-        self.stages[0].recurrent.kernels.mode
     }
 
     /// Three vectors for each block, if the cell has peepholes.
@@ -196,21 +197,24 @@ struct StageBuilder {
     offsets: Offsets,
 }
 
+impl StageBuilder {
+    fn place(&mut self, columns: Columns, depth: usize) -> Matrix {
+        let arithmetic = if depth == 0 { Arithmetic::F32 } else { self.shape.arithmetic };
+        Matrix::place(gemm_kernels(self.target, arithmetic, depth), columns, depth, &mut self.offsets)
+    }
+}
+
 impl PhaseVisitor for StageBuilder {
     fn phase<P: Backward>(&mut self) {
         let Self { target, shape, .. } = *self;
         if let Some(outputs) = shape.projection.filter(|_| !P::USES.input) {
             let columns = Columns::new(target, P::GATES.len(), outputs);
-            let recurrent =
-                Matrix::place(gemm_kernels(target, shape.arithmetic), columns, shape.hidden, &mut self.offsets);
+            let recurrent = self.place(columns, shape.hidden);
             let (kernel, options) = (gate_kernel::<P, false>(target, &Options::STANDARD), Options::STANDARD);
             return self.stages.push(Stage { gates: P::GATES, input: None, recurrent, kernel, options });
         }
         let columns = Columns::new(target, P::GATES.len(), shape.hidden);
-        let recurrent =
-            Matrix::place(gemm_kernels(target, shape.arithmetic), columns, shape.state_size(), &mut self.offsets);
-        let kernels = gemm_kernels(target, if shape.features() == 0 { Arithmetic::F32 } else { shape.arithmetic });
-        let matrix = Matrix::place(kernels, columns, shape.features(), &mut self.offsets);
+        let (recurrent, matrix) = (self.place(columns, shape.state_size()), self.place(columns, shape.features()));
         let premultiplied = match shape.input {
             LayerInput::Features(_) => None,
             LayerInput::Premultiplied { mut places } => {

@@ -49,7 +49,7 @@ impl DenseKernel {
     fn place(target: Target, arithmetic: Arithmetic, [inputs, outputs]: [usize; 2], activation: Activation) -> Self {
         assert!(inputs > 0 && outputs > 0, "a size is zero");
         let columns = Columns::new(target, 1, outputs);
-        let matrix = Matrix::place(gemm_kernels(target, arithmetic), columns, inputs, &mut Offsets::default());
+        let matrix = Matrix::place(gemm_kernels(target, arithmetic, inputs), columns, inputs, &mut Offsets::default());
         let is_direct = activation == Activation::Identity && columns.span(columns.blocks) == outputs;
         Self { matrix, activation: Map::new(target, Unary::Activation(activation)), is_direct }
     }

@@ -75,7 +75,8 @@ impl IntegerDense {
         (weights, bias): (&[f32], &[f32]),
         activation: Activation,
     ) -> Result<Option<Self>, OutOfMemory> {
-        let kernels = gemm_kernels(target, Arithmetic::StaticInt8(Affine { scale: 1.0, shift: 0.0, signed: false }));
+        let arithmetic = Arithmetic::StaticInt8(Affine { scale: 1.0, shift: 0.0, signed: false });
+        let kernels = gemm_kernels(target, arithmetic, taps * channels);
         let (depth, padded) = (taps * channels, kernels.layout.words(channels) * kernels.layout.word_terms);
         let grids = weights[..outputs * depth].chunks_exact(depth).map(Grid::of).collect::<Option<Vec<_>>>();
         let Some(grids) = grids.filter(|_| depth <= MAX_DEPTH) else { return Ok(None) };

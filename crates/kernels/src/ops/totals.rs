@@ -4,8 +4,8 @@
 use crate::arithmetic::Arithmetic;
 use crate::gemm::matrix::{Columns, Matrix, Offsets};
 use crate::gemm::parallel::partition_columns;
-use crate::gemm::select::gemm_kernels;
-use crate::gemm::weight_gradient::{self, OVERREAD, WeightGradientArgs, weight_gradient_kernel};
+use crate::gemm::select::{f32_kernels, gradient_kernel};
+use crate::gemm::weight_gradient::{self, OVERREAD, WeightGradientArgs};
 use crate::memory::rows::Rows;
 use crate::memory::strided::{Strided, assert_holds};
 use crate::pack::plain::PlainLayout;
@@ -30,9 +30,9 @@ impl OuterSum {
     /// If a size is zero.
     pub fn new(target: Target, [height, width]: [usize; 2]) -> Self {
         assert!(height > 0 && width > 0, "a size is zero");
-        let (kernels, columns) = (gemm_kernels(target, Arithmetic::F32), Columns::new(target, 1, width));
+        let (kernels, columns) = (f32_kernels(target), Columns::new(target, 1, width));
         let matrix = Matrix::place(kernels, columns, height, &mut Offsets::default());
-        Self { matrix, kernel: weight_gradient_kernel(target, Arithmetic::F32) }
+        Self { matrix, kernel: gradient_kernel(target, Arithmetic::F32, height) }
     }
 
     /// The values that the packed sum takes.

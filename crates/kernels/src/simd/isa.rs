@@ -20,6 +20,9 @@ pub enum Isa {
     Avx512Vnni,
     /// [`Isa::Avx512Vnni`] with the dot product for bf16.
     Avx512Bf16,
+    /// [`Isa::Avx512Bf16`] with AMX's matrix unit for bf16 and int8. If the system refuses a process the unit, this
+    /// runs the kernels of that set.
+    Amx,
     /// AArch64's NEON.
     Neon,
     /// [`Isa::Neon`] with the dot product for int8.
@@ -44,6 +47,7 @@ impl Isa {
         Self::Avx512,
         Self::Avx512Vnni,
         Self::Avx512Bf16,
+        Self::Amx,
     ];
 
     /// Those that this build can run on this CPU, the fastest last.
@@ -68,6 +72,8 @@ impl Isa {
             Self::Avx512Vnni => has!("avx512vnni") && Self::Avx512.is_available(),
             #[cfg(target_arch = "x86_64")]
             Self::Avx512Bf16 => has!("avx512bf16") && Self::Avx512Vnni.is_available(),
+            #[cfg(target_arch = "x86_64")]
+            Self::Amx => Self::Avx512Bf16.is_available() && *HAS_AMX,
             #[cfg(target_arch = "aarch64")]
             Self::NeonDot => has!("dotprod"),
             #[cfg(all(target_arch = "aarch64", not(target_vendor = "apple")))]
@@ -87,6 +93,7 @@ impl Isa {
             Self::Avx512 => "avx512",
             Self::Avx512Vnni => "avx512-vnni",
             Self::Avx512Bf16 => "avx512-bf16",
+            Self::Amx => "amx",
             Self::Neon => "neon",
             Self::NeonDot => "neon-dot",
             Self::NeonBf16 => "neon-bf16",
@@ -94,6 +101,17 @@ impl Isa {
         }
     }
 }
+
+/// Whether a CPU with AVX-512 has AMX, and the system has turned it on. Stable Rust has no test for that, and `cpuid`
+/// takes microseconds in a virtual machine.
+#[cfg(target_arch = "x86_64")]
+static HAS_AMX: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+    use std::arch::x86_64::{__cpuid_count, _xgetbv};
+    // AMX-BF16, AMX-TILE and AMX-INT8; and the state of the configuration and of the registers.
+    let (features, states) = (1 << 22 | 1 << 24 | 1 << 25, 1 << 17 | 1 << 18);
+    // SAFETY: AVX-512 is found through the same instruction.
+    __cpuid_count(7, 0).edx & features == features && unsafe { _xgetbv(0) } & states == states
+});
 
 impl fmt::Display for Isa {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -108,7 +126,9 @@ macro_rules! with_vector {
             #[cfg(target_arch = "x86_64")]
             Isa::Avx2 | Isa::Avx2Vnni => with_vector!(@ $V = $crate::simd::avx2::F32x8, $body),
             #[cfg(target_arch = "x86_64")]
-            Isa::Avx512 | Isa::Avx512Vnni | Isa::Avx512Bf16 => with_vector!(@ $V = $crate::simd::avx512::F32x16, $body),
+            Isa::Avx512 | Isa::Avx512Vnni | Isa::Avx512Bf16 | Isa::Amx => {
+                with_vector!(@ $V = $crate::simd::avx512::F32x16, $body)
+            }
             #[cfg(target_arch = "aarch64")]
             Isa::Neon | Isa::NeonDot | Isa::NeonBf16 => with_vector!(@ $V = $crate::simd::neon::F32x4, $body),
             #[cfg(target_arch = "wasm32")]
@@ -128,13 +148,13 @@ pub(crate) use with_vector;
 pub struct Target {
     isa: Isa,
     #[cfg(feature = "conformance")]
-    pub(crate) has_mock_unit: bool,
+    pub(crate) has_model_unit: bool,
 }
 
 #[cfg(feature = "conformance")]
 impl Target {
-    pub(crate) const PORTABLE: Self = Self { isa: Isa::Portable, has_mock_unit: false };
-    pub(crate) const MOCK_UNIT: Self = Self { has_mock_unit: true, ..Self::PORTABLE };
+    pub(crate) const PORTABLE: Self = Self { isa: Isa::Portable, has_model_unit: false };
+    pub(crate) const MODEL_UNIT: Self = Self { has_model_unit: true, ..Self::PORTABLE };
 }
 
 impl Target {
@@ -143,7 +163,7 @@ impl Target {
         isa.is_available().then_some(Self {
             isa,
             #[cfg(feature = "conformance")]
-            has_mock_unit: false,
+            has_model_unit: false,
         })
     }
 

@@ -100,7 +100,7 @@ fn bf16_runs_everywhere_and_matches_f32_on_the_rounded_values() {
             // The dot product adds the second of each pair first.
             assert!(
                 largest_difference(&bf32, &wide)
-                    <= if matches!(isa, Isa::Avx512Bf16 | Isa::NeonBf16) { 1e-6 } else { 0.0 },
+                    <= if matches!(isa, Isa::Avx512Bf16 | Isa::Amx | Isa::NeonBf16) { 1e-6 } else { 0.0 },
                 "{cell} on {isa}"
             );
             assert_eq!(bf16, Vec::from_iter(bf32.into_iter().map(|value| bf16::from_f32(value).to_f32())));

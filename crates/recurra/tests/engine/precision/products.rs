@@ -56,6 +56,20 @@ fn sums_are_those_of_the_rounded_factors() {
     }
 }
 
+/// A matrix unit takes these, and rounds otherwise than vectors do.
+#[test]
+fn deep_sums_in_bf16_keep_their_bits_in_any_batch() {
+    let (spec, values) = (Spec::new(Cell::lstm(), 300, 70), noise(3 * 35 * 300));
+    for isa in tiers() {
+        let rnn = pack(&spec, &initial_weights(&spec), &Precision::Bf32, isa);
+        let run = |rows: usize| rnn.run(&Batch::batch_first(&values[..rows * 3 * 300], rows, 3)).unwrap().0;
+        let all = run(35);
+        for rows in [1, 2, 3, 16, 17] {
+            assert_same_bits(&run(rows), &all[..rows * 3 * 70], format_args!("{rows} rows on {isa}"));
+        }
+    }
+}
+
 /// `W x` for `[inputs, outputs]` integers, from an LSTM whose gates are 1, so that `c` is the candidate's sum.
 pub fn integer_sums(weights: &[f32], x: &[f32], [inputs, outputs]: [usize; 2], precision: &Precision) -> Vec<f32> {
     let one = Activation::Affine { alpha: 0.0, beta: 1.0 };

@@ -62,6 +62,16 @@ fn gradients_across_slabs_spans_and_threads() {
 }
 
 #[test]
+fn gradients_of_deep_sums_on_one_thread() {
+    let rng = &mut Rng::with_seed(52);
+    for (kind, inputs, hidden, steps, rows) in [(CellKind::Lstm, 65, 70, 3, 19), (CellKind::Gru, 5, 64, 4, 1)] {
+        let spec = recurra_reference::Spec::new(recurra_reference::Cell::new(kind), inputs, hidden);
+        let (model, sequences) = (Model::random(rng, spec), Sequences::random(rng, spec, steps, rows, Irregular::NONE));
+        compare(&model, &sequences, Step::PLAIN);
+    }
+}
+
+#[test]
 fn a_loop_on_bf16_arrays_learns_and_allocates_nothing() {
     let spec = Spec::new(Cell::lstm(), 4, 16);
     let mut weights = initial_weights(&spec);

@@ -46,7 +46,7 @@ pub fn tiers() -> Vec<Isa> {
 /// Those of the [`tiers`] whose f32 kernels differ.
 pub fn isas() -> Vec<Isa> {
     let mut isas = tiers();
-    isas.dedup_by_key(|isa| isa.name().split('-').next());
+    isas.dedup_by_key(|isa| if *isa == Isa::Amx { Some("avx512") } else { isa.name().split('-').next() });
     isas
 }
 
