@@ -22,7 +22,7 @@ class Fingerprint(TorchFunctionMode):
         self.record: list[object] = []
         # Each tensor has a *place*: first the inputs, and then the others as they appear.
         self.tensors: list[Tensor] = []
-        self._places: dict[int, int] = {}
+        self.places: dict[int, int] = {}
         # The places of those that come from outside the step.
         self.roots: list[int] = []
         for tensor in inputs:
@@ -34,20 +34,21 @@ class Fingerprint(TorchFunctionMode):
         self.note(arguments)
         if keywords:
             self.note(keywords.items())
-        result = self.call(function, arguments, keywords)
-        if isinstance(result, Tensor):
-            self._add(result)
-        elif isinstance(result, (tuple, list)):
-            for part in result:
-                if isinstance(part, Tensor):
-                    self._add(part)
-        return result
+        return self.call(function, arguments, keywords)
 
     def call(self, function: Any, arguments: Any, keywords: Any) -> Any:
-        return function(*arguments, **keywords) if keywords else function(*arguments)
+        result = function(*arguments, **keywords) if keywords else function(*arguments)
+        for tensor in self.tensors_in(result):
+            self._add(tensor)
+        return result
+
+    @staticmethod
+    def tensors_in(result: object) -> list[Tensor]:
+        parts = result if isinstance(result, (tuple, list)) else [result]
+        return [part for part in parts if isinstance(part, Tensor)]
 
     def place(self, tensor: Tensor) -> int | None:
-        return self._places.get(id(tensor))
+        return self.places.get(id(tensor))
 
     def note(self, values: Iterable[Any]) -> None:
         record = self.record
@@ -56,11 +57,11 @@ class Fingerprint(TorchFunctionMode):
             if kind in _PLAIN:
                 record += kind, value
             elif isinstance(value, Tensor):
-                if id(value) not in self._places:
+                if id(value) not in self.places:
                     record += kind, value.shape, value.dtype, value.requires_grad
                     self.roots.append(len(self.tensors))
                     self._add(value)
-                record.append(self._places[id(value)])
+                record.append(self.places[id(value)])
             elif isinstance(value, (tuple, list)):
                 record += kind, len(value)
                 self.note(value)
@@ -74,5 +75,5 @@ class Fingerprint(TorchFunctionMode):
                 record += kind, value if isinstance(value, (numbers.Number, type)) else object()
 
     def _add(self, tensor: Tensor) -> None:
-        self._places[id(tensor)] = len(self.tensors)
+        self.places[id(tensor)] = len(self.tensors)
         self.tensors.append(tensor)

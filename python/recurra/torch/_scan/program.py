@@ -18,6 +18,7 @@ from recurra.torch._scan.values import Graph, Shape, Source, Value
 
 # Keywords that say no more than the type of the result does.
 NEUTRAL = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"}
+_PRODUCTS = {"mm", "addmm"}
 _COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne", "bitwise_and", "bitwise_or", "bitwise_not", "bernoulli"}
 
 
@@ -28,10 +29,14 @@ class Program:
         lowering = _Lowering(trace)
         graph, value, count = lowering.graph, lowering.value, len(trace.xs) + len(trace.states)
         self.noise, self.used = lowering.noise, lowering.used
-        self.results = [lowering.kind(ref) for ref in trace.ys + trace.nexts]
+        self.results = [(tuple(shape), dtype) for shape, dtype in map(lowering.kind, trace.ys + trace.nexts)]
+        # Among a call's operands, where the sequence ends, and then the noise and the states.
+        self.ends = len(trace.xs), len(trace.xs) + len(self.noise), count + len(self.noise)
+        self.y_count = len(trace.ys)
         if any(dtype not in (torch.float32, torch.bool) for _, dtype in self.results):
             raise ScanError("a state or a result that is neither float32 nor bool")
         self.is_differentiable = [ref is not None for ref in trace.given]
+        self.trains = any(self.is_differentiable)
 
         def ids(refs: Iterable[Ref | None]) -> list[int]:
             return [value(ref).id for ref in refs if ref is not None]
@@ -41,9 +46,9 @@ class Program:
 
         # Every float state has a gradient that is carried, though the step may ignore it or give zeros for it.
         of_xs, of_states = trace.found[: len(trace.xs)], trace.found[len(trace.xs) : count]
-        self.has_gradient = [ref is not None for ref in of_xs]
+        self.wanted = [index for index, ref in enumerate(of_xs) if ref is not None]
         floats = [index for index, ref in enumerate(trace.states) if lowering.kind(ref)[1].is_floating_point]
-        self.carried = floats if any(self.is_differentiable) else []
+        self.carried = floats if self.trains else []
         carried = []
         for index in self.carried:
             shape, given, found = value(trace.states[index]).shape, trace.given[len(trace.ys) + index], of_states[index]
@@ -88,7 +93,9 @@ class _Lowering:
         self.noise: list[tuple[Draw, Shape]] = []
         self.noise_inputs: list[Value] = []
         first_gradient = min((ref.call for ref in trace.given if ref is not None), default=len(trace.calls))
-        for index in reversed(calls):
+        self._weights = _shared_products(trace, [index for index in reversed(calls) if index < first_gradient])
+        # What is fixed comes first, so that a product finds the weights of its siblings.
+        for index in sorted(calls, key=lambda index: (trace.calls[index].changes, index)):
             if index > first_gradient and _is_random(trace.calls[index]):
                 raise ScanError("random numbers on the way back")
             self._lower(index)
@@ -129,6 +136,8 @@ class _Lowering:
         name = call.operator.overloadpacket.__name__.removesuffix("_")
         arguments = self._decode(call.arguments)
         keywords = {key: self._decode(own) for key, own in call.keywords if key not in NEUTRAL}
+        if name in _PRODUCTS and (weights := self._weights.get(call.arguments[-2])):
+            self.graph.siblings[arguments[-2]] = list(map(self.value, weights))
         try:
             results = self._rule(call)(*arguments, **keywords)
         except (TypeError, AttributeError, IndexError, ZeroDivisionError, OverflowError) as error:
@@ -148,6 +157,17 @@ class _Lowering:
                 value = 1 - value.equals(0)
             value = value.reshape(shape) if math.prod(value.shape) == math.prod(shape) else value.expand(shape)
             self._values.setdefault(Ref(index, number), value)
+
+
+def _shared_products(trace: Trace, calls: Iterable[int]) -> dict[Ref, list[Ref]]:
+    """For each matrix that several of these `calls` multiply by fixed weights, those weights."""
+    weights: dict[Ref, dict[Ref, None]] = {}
+    for call in (trace.calls[index] for index in calls):
+        if call.operator.overloadpacket.__name__ in _PRODUCTS:
+            left, right = call.arguments[-2:]
+            if trace.calls[left.call].changes and not trace.calls[right.call].changes:
+                weights.setdefault(left, {})[right] = None
+    return {left: list(rights) for left, rights in weights.items() if len(rights) > 1}
 
 
 def _is_random(call: Call) -> bool:

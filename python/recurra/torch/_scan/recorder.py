@@ -172,8 +172,8 @@ class Watcher(Fingerprint):
         self._recorder, recorder.fingerprint = recorder, self
         # Whether a function is running. An operator that runs at another time is hidden from the fingerprint.
         self.is_in_function = False
-        # Each function, the length of the record with its arguments, those arguments, and its result.
-        self.calls: list[tuple[Any, int, Any, Any]] = []
+        # Each function, the lengths of the record and of the tensors with its arguments, those, and its result.
+        self.calls: list[tuple[Any, int, int, Any, Any]] = []
 
     def call(self, function: Any, arguments: Any, keywords: Any) -> Any:
         name, recorder = getattr(function, "__name__", ""), self._recorder
@@ -181,10 +181,10 @@ class Watcher(Fingerprint):
             recorder.obstacle = recorder.obstacle or f"a side effect: `{name}` on a tensor"
         elif name in _READS and recorder.changes(recorder.known_ref(arguments[0])):
             recorder.obstacle = recorder.obstacle or "a branch on data, or another read of a tensor's values"
-        self.is_in_function = True
+        self.is_in_function, lengths = True, (len(self.record), len(self.tensors))
         try:
             result = super().call(function, arguments, keywords)
         finally:
             self.is_in_function = False
-        self.calls.append((function, len(self.record), (arguments, keywords), result))
+        self.calls.append((function, *lengths, (arguments, keywords), result))
         return result

@@ -2,6 +2,7 @@
 
 A few rewrites here decide how much of a step leaves the loop. They follow from joins: a product of `cat([x, h])` is two
 products, of which only one waits for the state, and the gradient of a slice is a join with zeros, which cost nothing.
+Products of one value with several weights are one product, and so is the sum of their gradients.
 """
 
 import enum
@@ -31,6 +32,8 @@ class Graph:
         self.native = StepGraph()
         # Equal nodes are one, so the way back finds what the way forward has computed.
         self._known: dict[Hashable, Value] = {}
+        # For a matrix, the weights that all multiply it.
+        self.siblings: dict[Value, list[Value]] = {}
 
     def input(self, shape: Sequence[int], source: Source) -> "Value":
         return Value(self, self.native.input(shape), tuple(shape), source)
@@ -96,7 +99,31 @@ class Value:
             ends = sorted({end for own in (self, other) for end in own.ends()})
             spans = zip([0, *ends], ends)
             return join([self.slice(axis, *span) + other.slice(axis, *span) for span in spans], axis)
+        if isinstance(other, Value) and self.shape == other.shape and (merged := self._plus_product(other)):
+            return merged
         return self.zip("Add", other)
+
+    def _plus_product(self, other: "Value") -> "Value | None":
+        """`g W + h V` is `[g h] [W; V]`, on the way back. One of the products may be within a sum already."""
+        for total, term in (self, other), (other, self):
+            if term._is_product_of_gradient() and total._is_product_of_gradient():
+                pairs = sorted(total._factors() + term._factors(), key=lambda pair: pair[0].id)
+                return join([left for left, _ in pairs], 1) @ join([right for _, right in pairs], 0)
+            if term._is_product_of_gradient() and total.operator == "Add":
+                for inner, rest in itertools.permutations(total.operands):
+                    if inner.shape == term.shape and inner._is_product_of_gradient():
+                        return rest.zip("Add", inner + term)
+        return None
+
+    def _is_product_of_gradient(self) -> bool:
+        is_by_weights = self.operator == "MatMul" and self.rank == 2 and not self.operands[1].source
+        return is_by_weights and all(left.source & Source.GRADIENT for left, _ in self._factors())
+
+    def _factors(self) -> list[tuple["Value", "Value"]]:
+        """The pairs of matrices whose products add up to this one."""
+        left, right = self.operands
+        are_joins = left.operator == right.operator == "Concat" and left.attributes["axis"] > right.attributes["axis"]
+        return list(zip(left.operands, right.operands)) if are_joins and left.ends() == right.ends() else [(left, right)]
 
     def _is_padded_like(self, other: "Value") -> bool:
         are_joins = self.operator == other.operator == "Concat" and self.attributes == other.attributes
@@ -142,6 +169,9 @@ class Value:
 
     def __matmul__(self, other: "Value") -> "Value":
         """Of two matrices, or of two equal batches of them."""
+        if other in (weights := self.graph.siblings.get(self, [])):
+            start = sum(own.shape[1] for own in weights[: weights.index(other)])
+            return (self @ _side_by_side(weights)).slice(1, start, start + other.shape[1])
         if self.operator == "Concat" and self.attributes["axis"] == self.rank - 1 and not other.source:
             waits = [bool(part.source & (Source.STATE | Source.GRADIENT)) for part in self.operands]
             cut = next((end for end, pair in zip(self.ends(), itertools.pairwise(waits)) if pair[0] != pair[1]), None)
@@ -211,6 +241,13 @@ class Value:
         shapes = [(*self.shape[:axis], size, *self.shape[axis + 1 :]) for size in (before, after)]
         first, last = ([self.graph.lift(fill).expand(shape)] if shape[axis] > 0 else [] for shape in shapes)
         return join([*first, inner, *last], axis)
+
+
+def _side_by_side(weights: Sequence[Value]) -> Value:
+    """They are joined as they are stored, which is a plain copy."""
+    if all(own.operator == "Transpose" for own in weights):
+        return join([own.swap() for own in weights], 0).swap()
+    return join(weights, 1)
 
 
 def join(parts: Sequence[Value], axis: int) -> Value:

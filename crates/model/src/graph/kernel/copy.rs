@@ -14,6 +14,9 @@ use crate::graph::tensor::{Tensor, dense_strides};
 /// No threads share a copy of fewer values.
 const LEAST_SHARED: usize = 1 << 17;
 
+/// Fewer rows do not repay the call of a kernel.
+const FEW_ROWS: usize = 8;
+
 pub(crate) struct Move {
     /// Over the destination and the source, unless there is nothing to copy.
     nest: Option<Nest<2>>,
@@ -31,6 +34,8 @@ impl Move {
             let mut nest = Nest::new(&shape, [&words(strides), &words(&source.strides)]);
             if nest.columns.strides[1] > 1 {
                 nest.prefer_rows(|axis| axis.strides[1] == 1 && axis.strides[0] > 0);
+            } else if nest.rows.size < FEW_ROWS {
+                nest.prefer_rows(|axis| axis.size >= FEW_ROWS);
             }
             nest
         });

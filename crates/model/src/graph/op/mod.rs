@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use recurra::Padding;
-use recurra_kernels::{Function, Instruction, PackedDense, Target};
+use recurra_kernels::{Function, Instruction, PackedDense, Target, Unary};
 
 pub(crate) use self::flow::{Carry, Flow, Loop};
 pub(crate) use self::tap::{Reach, Tap};
@@ -139,6 +139,12 @@ impl Op {
             Kind::Other(Meaning::Product { weights }, _) => Some(*weights),
             _ => None,
         }
+    }
+
+    /// Whether it is pointwise, and takes less time than storing its result and reading that back from beyond L1.
+    pub(crate) fn is_cheap(&self) -> bool {
+        let Kind::Function(function) = self.kind else { return false };
+        matches!(function, Function::Zip(_) | Function::Select | Function::Map(Unary::Clip(..) | Unary::Abs))
     }
 
     pub(crate) fn outer_shape(&self) -> &[usize] {

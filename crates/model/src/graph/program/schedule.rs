@@ -9,6 +9,9 @@ use super::fuse::{Uses, fuse};
 use crate::graph::op::{Carry, Flow, Kind, Op, Recurrence, Substitution};
 use crate::graph::tensor::{Tensor, Variable};
 
+/// The values in a step from which a pointwise op takes longer than its dispatch, so that batching it gains nothing.
+const LONG_VALUE: usize = 256;
+
 pub(crate) struct Schedule {
     /// Each comes after those whose results or states it reads.
     pub(super) stages: Vec<Stage>,
@@ -64,11 +67,11 @@ impl Schedule {
                 waiting.append(&mut members);
                 continue;
             }
-            stages.extend(batch(take(&mut waiting)));
-            stages.push(match cell_carries(&members, &carries, &uses) {
+            let stage = match cell_carries(&members, &carries, &uses) {
                 Some(states) => Stage::Cell(members.remove(0), states),
-                None => Stage::Core(fuse(members, &uses)),
-            });
+                None => Stage::Core(fuse(with_cheap_sources(members, &mut waiting, &uses), &uses)),
+            };
+            stages.extend(batch(take(&mut waiting)).chain([stage]));
         }
         stages.extend(batch(waiting));
         Self { stages, carries, outputs }
@@ -87,6 +90,30 @@ impl Schedule {
         }
         fewest
     }
+}
+
+/// A `core`, with those of the ops `before` it that are cheap and long, and that only it reads. There they fuse with their
+/// readers, and their results need not pass through memory. Each comes just before its first reader.
+fn with_cheap_sources(mut core: Vec<Op>, before: &mut Vec<Op>, uses: &Uses) -> Vec<Op> {
+    for index in (0..before.len()).rev() {
+        let (op, result) = (&before[index], before[index].results().next());
+        let reads = |reader: &Op| reader.operands().filter(|&operand| Some(operand) == result).count();
+        let is_private = result.is_some_and(|result| uses[&result] == core.iter().map(reads).sum::<usize>());
+        // Those would have to be stored in its place.
+        let is_operand = |other: &&Op| op.operands().any(|operand| other.results().next() == Some(operand));
+        let temporaries = before.iter().filter(|other| matches!(other.kind, Kind::Function(_))).filter(is_operand);
+        let first = core.iter().position(|reader| reads(reader) > 0);
+        if let Some(first) = first.filter(|&first| matches!(core[first].kind, Kind::Function(_)))
+            && is_private
+            && temporaries.count() < 2
+            && op.is_cheap()
+            && op.writes[0].len() >= LONG_VALUE
+            && op.clock == core[first].clock
+        {
+            core.insert(first, before.remove(index));
+        }
+    }
+    core
 }
 
 /// A copy that puts a sequence in another order may move nothing within one step.

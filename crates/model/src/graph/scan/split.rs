@@ -58,9 +58,9 @@ impl Split {
         // An op that only the way back needs runs there, even if it follows from the way forward.
         forward.flow.ops.clone_from(&ops);
         forward.flow.prune();
-        let made = forward.made();
-        backward.flow.ops = ops.into_iter().filter(|op| op.results().all(|result| !made.contains(&result))).collect();
-        backward.flow.prune();
+        let mut made = forward.made();
+        backward.take_ops(&ops, &made);
+        backward.repeat_cheap_ops(&ops, &mut made);
 
         let saved = Vec::from_iter(backward.needs().filter(|variable| made.contains(variable)));
         let is_missing = |half: &Half, given: &[&[Variable]]| {
@@ -118,6 +118,24 @@ impl Half {
         }
         let scanned = ports.scanned.iter().map(|&id| tensor(planner, id)).collect::<Result<Vec<_>>>()?;
         Ok(Self { flow, scanned: scanned.iter().filter_map(Tensor::as_variable).collect(), totals })
+    }
+
+    /// Takes those of `ops` that it needs, apart from any whose results are `given`.
+    fn take_ops(&mut self, ops: &[Op], given: &HashSet<Variable>) {
+        self.flow.ops = ops.iter().filter(|op| op.results().all(|result| !given.contains(&result))).cloned().collect();
+        self.flow.prune();
+    }
+
+    /// Shortens the tape: it computes again each of the `given` values that follows cheaply from others that it reads.
+    fn repeat_cheap_ops(&mut self, ops: &[Op], given: &mut HashSet<Variable>) {
+        let mut known = HashSet::from_iter(self.needs());
+        for op in ops.iter().filter(|op| op.is_cheap()) {
+            if op.operands().all(|operand| operand.depth == 0 || known.contains(&operand)) {
+                known.extend(op.results());
+                op.results().for_each(|result| _ = given.remove(&result));
+            }
+        }
+        self.take_ops(ops, given);
     }
 
     /// Its states, and the results of its ops.

@@ -34,6 +34,12 @@ def _with_axis(x: Value, axis: int) -> Value:
     return x.reshape((*x.shape[:axis], 1, *x.shape[axis:]))
 
 
+def _stack(parts: Sequence[Value], dim: int = 0) -> Value:
+    """A join along the axis that follows has the same values, and is what a later reshape usually asks for."""
+    axis = dim % (parts[0].rank + 1)
+    return join(parts if axis < parts[0].rank else [_with_axis(part, axis) for part in parts], axis)
+
+
 def _slice_backward(gradient: Value, sizes: Sequence[int], dim: int, start: int, end: int, step: int) -> Value:
     dim, places = dim % len(sizes), range(sizes[dim])[start:end:step]
     if step > 1:
@@ -92,7 +98,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "slice_backward": _slice_backward,
     "select_backward": _select_backward,
     "cat": lambda parts, dim=0: join(parts, dim),
-    "stack": lambda parts, dim=0: join([_with_axis(part, dim) for part in parts], dim),
+    "stack": _stack,
     "constant_pad_nd": _pad,
     "flip": _flip,
     "roll": _roll,
