@@ -1,11 +1,12 @@
 """Times the Python package beside torch.nn and ONNX Runtime, in one process.
 
-python bench/bindings.py train ragged --threads 1 2
+python bench/bindings.py train ragged steps --threads 1 2
 python bench/bindings.py silero --model silero_vad.onnx
 """
 
 import argparse
 import copy
+import itertools
 import statistics
 from collections.abc import Callable
 from typing import Any
@@ -66,6 +67,39 @@ def race_training(arguments: argparse.Namespace, ragged: bool, threads: int) -> 
     print(f"{'geometric mean':<36} {statistics.geometric_mean(speedups):>8.2f}")
 
 
+def unrolled(module: torch.nn.Module, xs: torch.Tensor, trains: bool) -> Callable[[], None]:
+    """A call for each step of `xs`, as a policy or a decoder makes them. Training goes back through all."""
+    steps, is_layer = list(xs), isinstance(module, torch.nn.RNNBase)
+    steps = [x[None] for x in steps] if is_layer else steps
+
+    def call() -> None:
+        state = None
+        with torch.set_grad_enabled(trains):
+            for x in steps:
+                state = module(x, state)[1] if is_layer else module(x, state)
+        if trains:
+            h: Any = state[0] if isinstance(state, tuple) else state
+            torch.autograd.grad(h.sum(), list(module.parameters()))
+
+    return call
+
+
+def race_steps(arguments: argparse.Namespace, threads: int) -> None:
+    torch.set_num_threads(threads)
+    print(f"\nSpeedups over torch.nn's cell ({threads} threads)\n{'':<18} {'inference':>20} {'training':>20}")
+    print(f"{'units, rows':<18}" + f" {'us':>8}  cell layer" * 2)
+    for kind, units, rows in itertools.product(["LSTM", "GRU", "RNN"], [8, 64, 256, 1024], [1, 16, 64]):
+        makers = [
+            getattr(*own) for own in [(torch.nn, f"{kind}Cell"), (recurra.torch, f"{kind}Cell"), (recurra.torch, kind)]
+        ]
+        modules, xs, line = [make(units, units) for make in makers], torch.randn(8, rows, units), ""
+        for trains in False, True:
+            calls = [unrolled(module, xs, trains) for module in modules]
+            peer, cell, layer = timing.race(calls, arguments.rounds, arguments.seconds / 10)
+            line += f" {peer / len(xs):>8.1f} {peer / cell:>5.2f} {peer / layer:>5.2f}"
+        print(f"{f'{kind} {units}, {rows}':<18}{line}", flush=True)
+
+
 def frames(run: Callable[[dict[str, Any]], Any]) -> Callable[[], None]:
     """One frame a call, through a function from Silero's inputs to its next state."""
     audio = np.random.default_rng(0).uniform(-0.1, 0.1, (1, 576)).astype(np.float32)
@@ -117,7 +151,7 @@ def race_silero(arguments: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("races", nargs="+", choices=["train", "ragged", "silero"])
+    parser.add_argument("races", nargs="+", choices=["train", "ragged", "steps", "silero"])
     parser.add_argument("--only", nargs="+", default=["train"], help="cases or groups of shapes.tsv")
     parser.add_argument("--threads", nargs="+", type=int, default=[1])
     parser.add_argument("--optimiser", choices=OPTIMISERS, default="sgd")
@@ -130,6 +164,9 @@ def main() -> None:
     for race in arguments.races:
         if race == "silero":
             race_silero(arguments)
+        elif race == "steps":
+            for threads in arguments.threads:
+                race_steps(arguments, threads)
         else:
             for threads in arguments.threads:
                 race_training(arguments, race == "ragged", threads)

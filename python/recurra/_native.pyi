@@ -144,6 +144,28 @@ class Stack:
         threads: int,
     ) -> Recording | None: ...
 
+_ShortOperands: TypeAlias = tuple[int, int, _Capsule, _Capsule | None, Sequence[_Capsule]]
+
+@final
+class UnpackedStack:
+    def __new__(cls, cell: str, input_size: int, hidden_size: int, layers: int, has_bias: bool) -> UnpackedStack: ...
+    def tape_len(self, tokens: int) -> int: ...
+    def forward(
+        self,
+        operands: _ShortOperands,
+        initial: Sequence[_Capsule],
+        last: Sequence[_Capsule],
+        others: Sequence[_Capsule | None],
+        threads: int,
+    ) -> None: ...
+    def backward(
+        self,
+        recorded: tuple[_ShortOperands, _Capsule],
+        given: Sequence[_Capsule | None],
+        wanted: tuple[_Capsule | None, Sequence[_Capsule], Sequence[_Capsule]],
+        threads: int,
+    ) -> None: ...
+
 @final
 class Recording:
     def backward(

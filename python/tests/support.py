@@ -25,7 +25,8 @@ def flat(results):
 def is_ours(results):
     """Whether the engine computed them, which shows only where they need gradients."""
     node = flat(results)[0].grad_fn
-    return any("Recurrence" in type(one).__name__ for one in [node, *(before for before, _ in node.next_functions)])
+    names = {type(one).__name__ for one in [node, *(before for before, _ in node.next_functions)]}
+    return not names.isdisjoint({"RecurrenceBackward", "ShortBackward"})
 
 
 def results_and_gradients(results, leaves):

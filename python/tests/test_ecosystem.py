@@ -18,7 +18,10 @@ from torch.utils.checkpoint import checkpoint
 import recurra.torch
 from recurra.torch import _memory
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning"),
+    pytest.mark.usefixtures("either_path"),
+]
 
 
 def forecasters(kind="LSTM"):
@@ -58,6 +61,7 @@ def test_backward_notices_a_step_of_the_optimiser_since_forward():
         output.sum().backward()
 
 
+@pytest.mark.parametrize("either_path", ["packed"], indirect=True)
 def test_a_tape_lasts_until_backward_is_done_with_it():
     layer, before = recurra.torch.LSTM(3, 4), set(_memory._OWNERS)
     loss = layer(torch.randn(5, 2, 3))[0].sum()
@@ -254,9 +258,9 @@ class Explicit(nn.GRU):
 
 
 def test_accelerate_takes_subclasses_that_call_their_parent_and_names_the_rest():
-    model, x = nn.ModuleList([Gained(2, 3), Explicit(2, 3), nn.GRUCell(2, 3)]), torch.randn(4, 2, 2)
+    model, x = nn.ModuleList([Gained(2, 3), Explicit(2, 3), nn.RNNCell(2, 3)]), torch.randn(4, 2, 2)
     expected = flat(model[0](x, gain=2))
-    with pytest.warns(UserWarning, match="`1` has a `forward` that does not call.*`2` is a single step"):
+    with pytest.warns(UserWarning, match="`1` has a `forward` that does not call.*`2` is an `RNNCell`"):
         assert recurra.torch.accelerate(model) is model
     for layer in model[0], pickle.loads(pickle.dumps(model[0])), copy.deepcopy(model[0]):
         assert isinstance(layer, Gained) and is_ours(layer(x))
@@ -269,6 +273,7 @@ def test_a_batch_first_output_has_pytorchs_strides():
     assert ours(torch.zeros(4, 5, 2))[0].stride() == theirs(torch.zeros(4, 5, 2))[0].stride()
 
 
+@pytest.mark.parametrize("either_path", ["packed"], indirect=True)
 def test_a_missing_private_function_leaves_the_call_to_pytorch(monkeypatch):
     (theirs, ours), x = pair("GRU", 2, 3), torch.randn(4, 2, 2)
     monkeypatch.delattr(torch._C, "_has_storage")

@@ -7,6 +7,8 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import recurra.torch
 
+pytestmark = pytest.mark.usefixtures("either_path")
+
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_reset_zeroes_the_state_before_its_token(kind):

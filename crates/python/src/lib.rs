@@ -17,7 +17,7 @@ mod _native {
     #[pymodule_export]
     use crate::stream::Stream;
     #[pymodule_export]
-    use crate::torch::{Recording, Scan, ScanTape, Stack, StepGraph, share_openmp_threads};
+    use crate::torch::{Recording, Scan, ScanTape, Stack, StepGraph, UnpackedStack, share_openmp_threads};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -9,18 +9,22 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from recurra.torch._call import forget
-from recurra.torch._layers import AUGRU, ORIGINALS, REPLACEMENTS
+from recurra.torch._cells import GRUCell, LSTMCell
+from recurra.torch._layers import GRU, LSTM, RNN
+from recurra.torch._replacement import ORIGINALS, Replacement
 
 Module = TypeVar("Module", bound=nn.Module)
 Class = type[nn.Module]
 
 # PyTorch's `forward` calls these, and Recurra's does not.
 _SKIPPED = "permute_hidden", "check_forward_args"
+_REPLACEMENTS: dict[Class, Class] = {nn.LSTM: LSTM, nn.GRU: GRU, nn.RNN: RNN}
+_REPLACEMENTS |= {nn.LSTMCell: LSTMCell, nn.GRUCell: GRUCell}
 _SUBCLASSES: dict[Class, Class] = {}
 
 
 def accelerate(model: Module) -> Module:
-    """Turns each `torch.nn.LSTM`, `GRU` and `RNN` in `model` into Recurra's, in place, and returns `model`.
+    """Turns each `torch.nn.LSTM`, `GRU`, `RNN`, `LSTMCell` and `GRUCell` in `model` into Recurra's, and returns `model`.
 
     Parameters, hooks and optimisers stay as they are. A subclass keeps its own code, and runs on Recurra where that calls
     `super().forward`. A warning names each recurrent layer that is left as it is, with the reason.
@@ -39,7 +43,7 @@ def restore(model: Module) -> Module:
 
 
 def _swap_classes(model: nn.Module, swap: Callable[[Class], Class]) -> None:
-    for module in (own for own in model.modules() if isinstance(own, nn.RNNBase)):
+    for module in (own for own in model.modules() if isinstance(own, (nn.RNNBase, nn.RNNCellBase))):
         own = type(module)
         # A parametrisation lives in a generated subclass, which copies of the module share.
         plain = own.__bases__[0] if parametrize.is_parametrized(module) else own
@@ -50,8 +54,8 @@ def _swap_classes(model: nn.Module, swap: Callable[[Class], Class]) -> None:
 
 def _base(own: Class) -> Class | None:
     """PyTorch's layer that it derives from, unless it is one of Recurra's already."""
-    is_ours = issubclass(own, (*ORIGINALS, AUGRU))
-    return None if is_ours else next((base for base in REPLACEMENTS if issubclass(own, base)), None)
+    bases = () if issubclass(own, Replacement) else _REPLACEMENTS
+    return next((base for base in bases if issubclass(own, base)), None)
 
 
 def _accelerated(own: Class) -> Class:
@@ -59,7 +63,7 @@ def _accelerated(own: Class) -> Class:
     if base is None or _obstacle(own, base):
         return own
     if own is base:
-        return REPLACEMENTS[base]
+        return _REPLACEMENTS[base]
     if own in _SUBCLASSES:
         return _SUBCLASSES[own]
 
@@ -70,7 +74,7 @@ def _accelerated(own: Class) -> Class:
     # Recurra's layer comes between the subclass and PyTorch's, so `super()` finds it first.
     members = {"__module__": own.__module__, "__reduce_ex__": reduce, "_unaccelerated": own}
     metaclass: Any = type(own)
-    return _SUBCLASSES.setdefault(own, metaclass(own.__name__, (own, REPLACEMENTS[base]), members))
+    return _SUBCLASSES.setdefault(own, metaclass(own.__name__, (own, _REPLACEMENTS[base]), members))
 
 
 def _new(own: Class) -> nn.Module:
@@ -79,7 +83,7 @@ def _new(own: Class) -> nn.Module:
 
 def _obstacle(own: Class, base: Class) -> str | None:
     for name in _SKIPPED:
-        if getattr(own, name) is not getattr(base, name):
+        if getattr(own, name, None) is not getattr(base, name, None):
             return f"has a `{name}` of its own"
     for subclass in own.__mro__[: own.__mro__.index(base)]:
         codes = [member.__code__ for member in vars(subclass).values() if isinstance(member, FunctionType)]
@@ -90,12 +94,14 @@ def _obstacle(own: Class, base: Class) -> str | None:
 
 def _why_left(module: nn.Module) -> str | None:
     own = type(module)
-    if isinstance(module, nn.RNNBase) and not issubclass(own, (*ORIGINALS, AUGRU)):
+    if isinstance(module, Replacement):
+        return None
+    if isinstance(module, nn.RNNCell):
+        return "is an `RNNCell`, which gains from Recurra's only on large batches"
+    if isinstance(module, (nn.RNNBase, nn.RNNCellBase)):
         base = _base(own)
-        return _obstacle(own, base) if base else "is not an `nn.LSTM`, `GRU` or `RNN`"
-    if isinstance(module, nn.RNNCellBase):
-        return "is a single step, whose loop `recurra.torch.scan` can run"
+        return _obstacle(own, base) if base else "is not an LSTM, a GRU or an RNN of `torch.nn`"
     # Scripted and quantised layers derive from none of those.
     name = getattr(module, "original_name", own.__name__)
     is_library = own.__module__.startswith(("torch.jit", "torch.ao"))
-    return "is scripted or quantised" if is_library and name in ("LSTM", "GRU", "RNN") else None
+    return "is scripted or quantised" if is_library and name.removesuffix("Cell") in ("LSTM", "GRU", "RNN") else None

@@ -1,6 +1,7 @@
 """The engine's forward and backward as one node of PyTorch's autograd."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -45,9 +46,8 @@ class Recurrence(torch.autograd.Function):
         call: Call = ctx.call
         handle, *tensors = ctx.saved_tensors
         operands, wanted = _operands(tensors), ctx.needs_input_grad[1:]
-        present = [gradient for gradient in given if gradient is not None]
-        if torch.is_grad_enabled() or mode_obstacle() or tensor_obstacle(present, (torch.float32, torch.bfloat16)):
-            return None, *_backward_in_pytorch(call, tensors, given, wanted)
+        if needs_pytorch(given):
+            return None, *backward_in_pytorch(functools.partial(_forward_in_pytorch, call), tensors, given, wanted)
         if (saved := kept(handle)) is not None:
             return None, *call.backward(saved[0], operands._replace(input=saved[1], attention=saved[2]), given, wanted)
         recording = call.forward(operands, records=True)[1]
@@ -60,20 +60,24 @@ def _operands(tensors: Sequence[Any]) -> Operands:
     return Operands(input, attention, h_0, c_0, parameters)
 
 
-def _backward_in_pytorch(
-    call: Call, tensors: Sequence[Tensor | None], given: Sequence[Tensor | None], wanted: Sequence[bool]
+def needs_pytorch(given: Sequence[Tensor | None]) -> bool:
+    """Whether the gradients that follow from these must be differentiable, or are batched."""
+    present = [gradient for gradient in given if gradient is not None]
+    return bool(torch.is_grad_enabled() or mode_obstacle() or tensor_obstacle(present, (torch.float32, torch.bfloat16)))
+
+
+def backward_in_pytorch(
+    forward: Callable[[Sequence[Tensor | None]], list[Tensor]],
+    tensors: Sequence[Tensor | None],
+    given: Sequence[Tensor | None],
+    wanted: Sequence[bool],
 ) -> list[Tensor | None]:
-    """Gradients that are differentiable, or batched. PyTorch's own code computes the call again, and then them."""
-    if call.dropout or call.resets is not None or tensors[1] is not None:
-        raise NotImplementedError(
-            "second derivatives and batched gradients are left to PyTorch, which cannot repeat a call that had dropout, "
-            "resets or attention"
-        )
+    """`forward` computes the call again in PyTorch's own operators, and autograd goes back through those."""
     creates_graph = torch.is_grad_enabled()
     with torch.enable_grad(), torch.autocast("cpu", enabled=False):
         # Aliases, as a gradient must not also follow the history of `h_0` back to the same parameters.
         aliases = [None if tensor is None else tensor.view_as(tensor).float() for tensor in tensors]
-        results = _forward_in_pytorch(call, _operands(aliases))
+        results = forward(aliases)
     pairs = [(result, gradient.float()) for result, gradient in zip(results, given) if gradient is not None]
     leaves = [alias for alias, want in zip(aliases, wanted) if want and alias is not None]
     outputs, of_outputs = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
@@ -81,7 +85,13 @@ def _backward_in_pytorch(
     return [next(found) if want else None for want in wanted]
 
 
-def _forward_in_pytorch(call: Call, operands: Operands) -> list[Tensor]:
+def _forward_in_pytorch(call: Call, tensors: Sequence[Tensor | None]) -> list[Tensor]:
+    operands = _operands(tensors)
+    if call.dropout or call.resets is not None or operands.attention is not None:
+        raise NotImplementedError(
+            "second derivatives and batched gradients are left to PyTorch, which cannot repeat a call that had dropout, "
+            "resets or attention"
+        )
     cell, _, hidden_size, layers, bias, bidirectional, proj_size = call.description
     input, order = operands.input, call.sorted_indices
     sizes = [proj_size or hidden_size, hidden_size] if cell == "lstm" else [hidden_size]

@@ -11,6 +11,7 @@ from recurra.torch._autograd import run
 from recurra.torch._call import Call
 from recurra.torch._loops import parameters_of, run_in_pytorch
 from recurra.torch._obstacles import mode_obstacle, tensor_obstacle, untraced
+from recurra.torch._short import MOST_STEPS, MOST_TOKENS, ShortCall, is_barred, stack_of
 
 _TYPES = (torch.float32, torch.bfloat16)
 
@@ -25,12 +26,43 @@ def forward(
     attention: object = None,
 ) -> tuple[Any, Any]:
     """The module's results: the engine's if it can give them, and otherwise PyTorch's."""
+    if attention is None and (results := _try_short(module, cell, input, hx, resets)):
+        return results
     result = "export" if torch.compiler.is_exporting() else _try_engine(module, cell, input, hx, resets, attention)
     if not isinstance(result, str):
         return result
     if pytorch_forward is None or resets is not None:
         return run_in_pytorch(module, cell, input, _states(cell, hx), resets, attention)
     return pytorch_forward(input, hx)
+
+
+def _try_short(module: nn.RNNBase, cell: str, input: Any, hx: Any, resets: Any) -> tuple[Any, Any] | None:
+    """The results of a plain call that has too few tokens to repay packing the weights."""
+    if is_barred() or type(input) is not Tensor or module.bidirectional or module.proj_size:
+        return None
+    shape, layers, size = input.shape, module.num_layers, module.hidden_size
+    batch_first = module.batch_first and len(shape) == 3
+    if not 1 < len(shape) < 4 or shape[-1] != module.input_size or module.dropout and module.training and layers > 1:
+        return None
+    steps, *batch = (shape[1], shape[0]) if batch_first else shape[:-1]
+    rows = batch[0] if batch else 1
+    if steps * rows > MOST_TOKENS or steps > (MOST_STEPS if torch.is_grad_enabled() else 1):
+        return None
+    if resets is not None:
+        flags = _of_tokens("the resets", resets, input, None)
+        if flags.shape != shape[:-1]:
+            return None
+        # Backward reads the flags again, by which time a rollout may have written the next ones there.
+        resets = (flags.t() if batch_first else flags) != 0
+    stack, has_bias = stack_of(cell, module.input_size, size, layers, bool(module.bias)), bool(module.bias)
+    call = ShortCall(cell, stack, has_bias, steps, rows, (layers, *batch, size), (steps, *batch, size), resets)
+    results = call.run(
+        input.transpose(0, 1) if batch_first and steps > 1 else input, _states(cell, hx), parameters_of(module)
+    )
+    if results is None:
+        return None
+    output = results[-1].transpose(0, 1) if batch_first else results[-1]
+    return output, (results[0], results[1]) if cell == "lstm" else results[0]
 
 
 @untraced
@@ -113,7 +145,7 @@ def _states(cell: str, hx: object) -> list[Tensor]:
     if cell != "lstm":
         return [_tensor("the state", hx)]
     # PyTorch indexes it, so a tensor that stacks the two serves as well.
-    if not isinstance(hx, tuple | list | Tensor) or len(hx) != 2:
+    if not isinstance(hx, (tuple, list, Tensor)) or len(hx) != 2:
         raise TypeError(f"an LSTM's state: expected the pair (h_0, c_0), found {type(hx).__name__}")
     return [_tensor("h_0", hx[0]), _tensor("c_0", hx[1])]
 

@@ -1,37 +1,20 @@
-"""The modules. Each inherits its constructor and parameters from PyTorch's, and adds nothing to its state."""
+"""The layers. Each inherits its constructor and parameters from PyTorch's, and adds nothing to its state."""
 
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 from typing_extensions import Self
 
 from recurra.torch._call import forget
 from recurra.torch._dispatch import forward
+from recurra.torch._replacement import Replacement
 
 Input = TypeVar("Input", Tensor, PackedSequence)
 
 
-class _Layer(nn.RNNBase):
-    """What the layers need in order to pass for PyTorch's."""
-
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        # `torch.fx` takes only PyTorch's own modules for leaves.
-        for value in (*arguments, *keywords.values()) if type(self) in (LSTM, GRU, RNN, AUGRU) else ():
-            first = value[0] if isinstance(value, tuple | list) and len(value) > 0 else value
-            if isinstance(first, fx.Proxy) and isinstance(tracer := first.tracer, fx.Tracer):
-                return tracer.create_proxy("call_module", tracer.path_of_module(self), arguments, keywords)
-        return super().__call__(*arguments, **keywords)
-
-    def __prepare_scriptable__(self) -> nn.Module:
-        """TorchScript gets PyTorch's own layer, with the same attributes. A subclass may compute something else."""
-        if type(self) not in ORIGINALS:
-            return self
-        module = object.__new__(ORIGINALS[type(self)])
-        module.__dict__ = self.__dict__
-        return module
-
+class _Layer(Replacement, nn.RNNBase):
     def train(self, mode: bool = True) -> Self:
         """As PyTorch's. The end of training also frees the memory that is kept from step to step."""
         if self.training and not mode:
@@ -99,7 +82,3 @@ class AUGRU(_Layer):
         if attention is None:
             raise TypeError("the attention: expected a tensor, found None")
         return forward(self, "augru-lbr", None, input, hx, resets, attention)
-
-
-REPLACEMENTS: dict[type[nn.Module], type[nn.Module]] = {nn.LSTM: LSTM, nn.GRU: GRU, nn.RNN: RNN}
-ORIGINALS = {ours: theirs for theirs, ours in REPLACEMENTS.items()}

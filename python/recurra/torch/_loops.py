@@ -20,10 +20,15 @@ def by_slot(parameters: Sequence[Tensor], has_bias: bool, has_projection: bool) 
 
 def parameters_of(module: nn.RNNBase) -> list[Any]:
     """That flat list. Pruning and weight norm put new tensors under the parameters' names."""
-    stems, ends = _stems(module.bias, module.proj_size > 0), ["", "_reverse"] if module.bidirectional else [""]
-    return [
-        getattr(module, f"{stem}_l{layer}{end}") for layer in range(module.num_layers) for end in ends for stem in stems
-    ]
+    own, shadows = module._parameters, vars(module)
+    names = _names(module.bias, module.proj_size > 0, module.num_layers, module.bidirectional)
+    return [own[name] if name in own and name not in shadows else getattr(module, name) for name in names]
+
+
+@functools.cache
+def _names(has_bias: bool, has_projection: bool, layers: int, is_bidirectional: bool) -> list[str]:
+    stems, ends = _stems(has_bias, has_projection), ["", "_reverse"] if is_bidirectional else [""]
+    return [f"{stem}_l{layer}{end}" for layer in range(layers) for end in ends for stem in stems]
 
 
 def _stems(has_bias: bool, has_projection: bool) -> list[str]:
@@ -50,24 +55,31 @@ def _step(cell: str, slot: dict[str, Tensor], token: tuple[Tensor, Any], states:
     return h, [h]
 
 
-def _run(
-    module: nn.RNNBase, cell: str, x: Tensor, states: Sequence[Tensor], tokens: Sequence[Any], lengths: Tensor | None
+def run_slots(
+    cell: str,
+    slots: list[dict[str, Tensor]],
+    x: Tensor,
+    states: Sequence[Tensor],
+    tokens: Sequence[Any],
+    lengths: Tensor | None = None,
+    directions: int = 1,
+    dropout_rate: float = 0,
 ) -> tuple[Tensor, list[Tensor]]:
     """The sequence is time-major. `tokens` are its resets and its attention."""
-    slots, directions = by_slot(parameters_of(module), module.bias, module.proj_size > 0), 1 + module.bidirectional
-    sizes = [module.proj_size or module.hidden_size] + [module.hidden_size] * (cell == "lstm")
+    outputs, size = slots[0]["weight_hh"].shape
+    sizes = [size, outputs // 4] if cell == "lstm" else [size]
     states, last = states or [x.new_zeros(len(slots), x.size(1), size) for size in sizes], []
     for first in range(0, len(slots), directions):
-        x, outputs = dropout(x, module.dropout, module.training) if first and module.dropout else x, []
+        x, halves = dropout(x, dropout_rate) if first and dropout_rate else x, []
         for index in range(first, first + directions):
             slot, initial = slots[index], [state[index] for state in states]
             given = linear(x, slot["weight_ih"], slot.get("bias_ih")), tokens[1]
             output, final = unroll(
                 functools.partial(_step, cell, slot), given, initial, index > first, lengths, tokens[0]
             )
-            outputs.append(output)
+            halves.append(output)
             last.append(final)
-        x = torch.cat(outputs, 2) if outputs[1:] else outputs[0]
+        x = torch.cat(halves, 2) if halves[1:] else halves[0]
     return x, [torch.stack(state) for state in zip(*last)]
 
 
@@ -90,7 +102,8 @@ def run_in_pytorch(
         x, tokens = x.transpose(0, 1), [None if own is None else own.transpose(0, 1) for own in tokens]
 
     output: Any
-    output, last = _run(module, cell, x, states, tokens, lengths)
+    slots, rate = by_slot(parameters_of(module), module.bias, module.proj_size > 0), module.training * module.dropout
+    output, last = run_slots(cell, slots, x, states, tokens, lengths, 1 + module.bidirectional, rate)
     if lengths is not None:
         order = input.sorted_indices
         in_order = (output, lengths) if order is None else (output.index_select(1, order), lengths[order.cpu()])

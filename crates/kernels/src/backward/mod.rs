@@ -3,4 +3,5 @@
 //! It uses `layer` and what that does, and nothing of `forward`.
 
 pub(crate) mod gradients;
+pub(crate) mod single_step;
 pub(crate) mod time_loop;

@@ -3,31 +3,17 @@
 
 use std::ops::Range;
 
-use recurra_cells::{Backward, CellKind, Options};
-
-use crate::arithmetic::Arithmetic;
-use crate::gates::forward::{GateArgs, GateOperands, gate_kernel};
+use crate::gates::forward::{GateArgs, GateOperands};
+use crate::gates::records::Records;
+use crate::gemm::parallel::{FREE_ROWS, PART_WORK};
+use crate::gemm::thread_mode::ThreadMode;
 use crate::gemm::unpacked::{UnpackedArgs, UnpackedGemm};
-use crate::layer::shape::{LayerInput, LayerShape, PhaseVisitor};
-use crate::memory::buffer::{LINE, copy};
-use crate::memory::rows::Rows;
+use crate::layer::unpacked::{PhaseKernels, SingleStep};
+use crate::memory::rows::{Rows, RowsMut};
 use crate::memory::strided::Strided;
 use crate::ops::pointwise::{Map, Unary};
-use crate::simd::float_mode::FlushSubnormals;
-use crate::simd::isa::Target;
-use crate::simd::vector::EntryPoint;
-
-/// A cell, with its kernels for one instruction set.
-#[derive(Clone)]
-pub struct SingleStep {
-    target: Target,
-    kind: CellKind,
-    options: Options,
-    hidden: usize,
-    /// Canonical gate `g` has run `places[g]` of the weights, the biases and the arguments.
-    places: [usize; 4],
-    phases: [Option<(Range<usize>, EntryPoint<GateArgs>)>; 2],
-}
+use crate::threads::partition::Partition;
+use crate::threads::pool::Team;
 
 /// The operands of `bias + W v`.
 #[derive(Clone, Copy)]
@@ -50,41 +36,11 @@ pub struct StepResults<'a> {
     pub cell: Option<(&'a [f32], &'a mut [f32])>,
     /// `[rows, G H]`: what each gate's activation is given, before any clip.
     pub arguments: Option<&'a mut [f32]>,
-}
-
-impl PhaseVisitor for SingleStep {
-    fn phase<P: Backward>(&mut self) {
-        let phase = (P::GATES, gate_kernel::<P, false>(self.target, &self.options));
-        self.phases[usize::from(P::GATES.start > 0)] = Some(phase);
-    }
+    /// Each row's [record](SingleStep::record_len), in a cell of one phase.
+    pub records: Option<&'a mut [f32]>,
 }
 
 impl SingleStep {
-    /// # Panics
-    /// If the cell has peepholes or attention, `hidden` is zero, or a place is not that of a gate.
-    pub fn new(target: Target, kind: CellKind, options: Options, hidden: usize, places: [usize; 4]) -> Self {
-        assert!(
-            !options.peepholes && !kind.has_attention() && hidden > 0,
-            "the cell needs more operands, or has no units"
-        );
-        assert!(places[..kind.gates()].iter().all(|&place| place < kind.gates()), "a gate lies outside the weights");
-        let mut step = Self { target, kind, options, hidden, places, phases: [None, None] };
-        let input = LayerInput::Premultiplied { places };
-        LayerShape { kind, options, input, hidden, projection: None, arithmetic: Arithmetic::F32 }
-            .visit_phases(&mut step);
-        step
-    }
-
-    /// The hidden size in whole vectors.
-    fn padded(&self) -> usize {
-        self.hidden.next_multiple_of(self.target.lanes())
-    }
-
-    /// The scratch for `rows` rows: both products, the old `h`, the carry and the result, and room to align them.
-    pub fn scratch_len(&self, rows: usize) -> usize {
-        self.padded().saturating_mul(rows).saturating_mul(2 * self.kind.gates() + 3).saturating_add(LINE)
-    }
-
     /// Takes `rows` rows through the step. Only in an LSTM may the recurrent side's depth differ from `H`.
     ///
     /// # Panics
@@ -95,67 +51,97 @@ impl SingleStep {
         [input, recurrent]: [AffineOperands; 2],
         mut results: StepResults,
         scratch: &mut [f32],
+        team: &mut Team,
     ) {
-        assert!(rows > 0 && scratch.len() >= self.scratch_len(rows), "there are no rows, or too little scratch");
         assert!(results.cell.is_some() == self.kind.has_cell_state(), "only an LSTM has a cell state");
+        assert!(results.records.is_none() || self.phases[1].is_none(), "a cell of two phases keeps no records");
         let (hidden, padded, lanes) = (self.hidden, self.padded(), self.target.lanes());
-        let misalignment = scratch.as_ptr().addr() / size_of::<f32>() % LINE;
-        let (products, states) = scratch[LINE - misalignment..].split_at_mut(2 * self.kind.gates() * rows * padded);
-        let (old, states) = states.split_at_mut(rows * padded);
-        let (carry, result) = states.split_at_mut(rows * padded);
-        let transfer = |to: &mut [f32], to_stride: usize, from: &[f32], from_stride: usize| {
-            (0..rows).for_each(|row| copy(&mut to[row * to_stride..][..hidden], &from[row * from_stride..][..hidden]));
-        };
+        let (products, [old, carry, result, _]) = self.split_scratch(rows, scratch);
         match &results.cell {
-            Some((cell, _)) => transfer(carry, padded, cell, hidden),
+            Some((cell, _)) => self.copy_rows(rows, (carry, padded), (cell, hidden)),
             None => {
                 assert!(recurrent.depth == hidden, "only an LSTM takes an h of another size");
-                transfer(old, padded, recurrent.values, hidden);
+                self.copy_rows(rows, (old, padded), (recurrent.values, hidden));
             }
         }
 
-        let _mode = FlushSubnormals::new();
-        for (gates, kernel) in self.phases.iter().flatten() {
+        let _mode = ThreadMode::VECTORS.enter();
+        for &PhaseKernels { ref gates, forward, saved, .. } in self.phases.iter().flatten() {
             // A second phase multiplies the result of the first, which is `r h`.
             let (values, stride) =
                 if gates.start > 0 { (&*result, padded) } else { (recurrent.values, recurrent.depth) };
             let width = gates.len() * padded;
             let (first, second) = products[..2 * rows * width].split_at_mut(rows * width);
-            self.multiply(first, rows, gates, input, input.depth);
-            self.multiply(second, rows, gates, AffineOperands { values, ..recurrent }, stride);
+            let sides = [
+                self.product(first, rows, gates, input, input.depth),
+                self.product(second, rows, gates, AffineOperands { values, ..recurrent }, stride),
+            ];
+            // SAFETY: all were checked, and the sums are borrowed exclusively.
+            unsafe { self.multiply(&sides, gates, team) };
+            let records = results.records.as_deref_mut().map(|records| {
+                let values = RowsMut::new(records, self.record_len()).checked([rows, self.record_len()]);
+                Records { values, saved, units: hidden }
+            });
             let operands = GateOperands {
                 input: Strided::reading(first, width),
                 recurrent: Strided::reading(second, width),
                 hidden: Strided::reading(old, padded),
                 carry: Strided::writing(carry, padded),
                 result: Strided::writing(result, padded),
+                records: records.unwrap_or(Records::UNUSED),
                 ..GateOperands::UNUSED
             };
+            let args = GateArgs { operands, rows, blocks: padded / lanes, options: &raw const self.options };
             // SAFETY: each operand has `rows` rows of whole blocks, and the phase uses no others.
-            unsafe { kernel(&GateArgs { operands, rows, blocks: padded / lanes, options: &raw const self.options }) };
+            unsafe { forward[usize::from(records.is_some())](&args) };
             if let Some(arguments) = &mut results.arguments {
                 self.write_arguments(arguments, gates, first, second);
             }
         }
-        transfer(results.hidden, hidden, result, padded);
-        results.cell.into_iter().for_each(|(_, cell)| transfer(cell, hidden, carry, padded));
+        self.copy_rows(rows, (results.hidden, hidden), (result, padded));
+        results.cell.into_iter().for_each(|(_, cell)| self.copy_rows(rows, (cell, hidden), (carry, padded)));
     }
 
-    /// Fills `sums`, in which each block has a vector for each of `gates`. The side's rows are `stride` apart.
-    fn multiply(&self, sums: &mut [f32], rows: usize, gates: &Range<usize>, side: AffineOperands, stride: usize) {
-        let (units, depth, lanes, outputs) =
-            (self.hidden, side.depth, self.target.lanes(), self.kind.gates() * self.hidden);
-        let width = gates.len() * self.padded();
+    /// Checks a side, whose rows are `stride` apart. In its `sums` each block has a vector for each of `gates`.
+    fn product(
+        &self,
+        sums: &mut [f32],
+        rows: usize,
+        gates: &Range<usize>,
+        side: AffineOperands,
+        stride: usize,
+    ) -> UnpackedArgs {
+        let (units, depth, outputs) = (self.hidden, side.depth, self.kind.gates() * self.hidden);
+        let (width, block_stride) = (gates.len() * self.padded(), gates.len() * self.target.lanes());
         assert!(depth > 0 && sums.len() >= rows * width, "a side has no terms, or too little room");
         let (a, bias) = (Rows::new(side.values, stride).checked([rows, depth]), side.bias.checked([rows, outputs]));
-        let (weights, sums) = (Rows::new(side.weights, depth).checked([outputs, depth]), Strided::writing(sums, width));
-        for (index, place) in self.places[gates.clone()].iter().enumerate() {
-            let (weights, bias, c) =
-                (weights.at(place * units, 0), bias.at(0, place * units), sums.at(0, index * lanes));
-            let args = UnpackedArgs { a, weights, bias, c, block_stride: gates.len() * lanes, rows, units, depth };
-            // SAFETY: the target vouched for the CPU, all were checked, and `sums` is borrowed exclusively.
-            unsafe { self.target.entry::<UnpackedGemm>()(&args) };
-        }
+        let (weights, c) = (Rows::new(side.weights, depth).checked([outputs, depth]), Strided::writing(sums, width));
+        UnpackedArgs { a, weights, bias, c, block_stride, rows, units, depth }
+    }
+
+    /// Computes the `gates` of both sides. The team divides the blocks.
+    ///
+    /// # Safety
+    /// The sides must be what [`SingleStep::product`] gave for those gates, and their memory must still be borrowed.
+    unsafe fn multiply(&self, sides: &[UnpackedArgs; 2], gates: &Range<usize>, team: &mut Team) {
+        let (hidden, lanes, kernel) = (self.hidden, self.target.lanes(), self.target.entry::<UnpackedGemm>());
+        let work =
+            (gates.len() * hidden * (sides[0].depth + sides[1].depth)).saturating_mul(sides[0].rows.max(FREE_ROWS));
+        let blocks = self.padded() / lanes;
+        let parts = Partition::among(blocks, (work / PART_WORK).clamp(1, team.size().min(blocks)));
+        ThreadMode::VECTORS.spread(team, parts.count, |part| {
+            let blocks = parts.get(part);
+            let units = blocks.start * lanes..hidden.min(blocks.end * lanes);
+            for side in sides {
+                for (index, place) in self.places[gates.clone()].iter().enumerate() {
+                    let (first, column) =
+                        (place * hidden + units.start, blocks.start * side.block_stride + index * lanes);
+                    let (weights, bias, c) = (side.weights.at(first, 0), side.bias.at(0, first), side.c.at(0, column));
+                    // SAFETY: the target vouched for the CPU, and each part writes blocks of its own.
+                    unsafe { kernel(&UnpackedArgs { weights, bias, c, units: units.len(), ..*side }) };
+                }
+            }
+        });
     }
 
     /// Adds the two products of `gates` up, into their runs of `arguments`.

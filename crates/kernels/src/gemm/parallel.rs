@@ -4,7 +4,7 @@ use crate::gemm::matrix::Columns;
 use crate::threads::partition::Partition;
 
 /// The fewest multiply-adds in a step that repay handing them to another thread.
-pub(crate) const PART_WORK: usize = 100_000;
+pub const PART_WORK: usize = 100_000;
 /// With fewer rows than this, a product takes as long as with this many: its time is that of reading the weights.
 pub const FREE_ROWS: usize = 3;
 

@@ -7,4 +7,5 @@ pub(crate) mod shape;
 pub(crate) mod stage;
 pub(crate) mod stored;
 pub(crate) mod training;
+pub(crate) mod unpacked;
 pub(crate) mod weights;

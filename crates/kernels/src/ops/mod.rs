@@ -2,6 +2,7 @@
 //!
 //! It uses `pack`, `gemm` and what those do.
 
+pub(crate) mod combine;
 pub(crate) mod dense;
 mod direct;
 pub(crate) mod fold;

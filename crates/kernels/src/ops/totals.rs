@@ -150,26 +150,17 @@ impl ColumnSumArgs {
             for row in 0..self.size[0] {
                 for (vector, sum) in sums.iter_mut().enumerate() {
                     let column = column + vector * V::LANES;
-                    let a = load::<V>(self.a.at(row, column), lanes);
+                    let a = V::load_up_to(self.a.at(row, column).start, lanes);
                     *sum = match self.b {
-                        Some(b) => a.mul_add(load(b.at(row, column), lanes), *sum),
+                        Some(b) => a.mul_add(V::load_up_to(b.at(row, column).start, lanes), *sum),
                         None => a + *sum,
                     };
                 }
             }
             for (vector, sum) in sums.into_iter().enumerate() {
                 let to = self.to.at(0, column + vector * V::LANES);
-                let total = load::<V>(to, lanes) + sum;
-                if lanes == V::LANES { total.store(to.start) } else { total.store_first(to.start, lanes) }
+                (V::load_up_to(to.start, lanes) + sum).store_up_to(to.start, lanes);
             }
         }
     }
-}
-
-/// # Safety
-/// So many `lanes`, which are at most a vector's, must be readable.
-#[inline(always)]
-unsafe fn load<V: Vector>(from: Strided, lanes: usize) -> V {
-    // SAFETY: the caller's promise.
-    unsafe { if lanes == V::LANES { V::load(from.start) } else { V::load_first(from.start, lanes) } }
 }

@@ -89,6 +89,26 @@ pub(crate) trait Vector: Real {
         pieces!(8 4 2 1);
     }
 
+    /// Reads `count` values, which may be all `LANES`, and sets the rest to zero.
+    ///
+    /// # Safety
+    /// They must be readable.
+    #[inline(always)]
+    unsafe fn load_up_to(from: *const f32, count: usize) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { if count >= Self::LANES { Self::load(from) } else { Self::load_first(from, count) } }
+    }
+
+    /// Likewise writes them.
+    ///
+    /// # Safety
+    /// They must be writable.
+    #[inline(always)]
+    unsafe fn store_up_to(self, to: *mut f32, count: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { if count >= Self::LANES { self.store(to) } else { self.store_first(to, count) } }
+    }
+
     /// The first lane.
     #[inline(always)]
     fn first(self) -> f32 {

@@ -6,8 +6,10 @@ mod sequences;
 mod stack;
 mod tensor;
 mod threads;
+mod unpacked;
 
 pub(crate) use recording::Recording;
 pub(crate) use scan::{Scan, ScanTape, StepGraph};
 pub(crate) use stack::Stack;
 pub(crate) use threads::share_openmp_threads;
+pub(crate) use unpacked::UnpackedStack;

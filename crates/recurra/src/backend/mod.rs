@@ -3,14 +3,16 @@
 //! It may use any other module.
 
 mod schedule;
+mod unpacked;
 
 use std::fmt::Display;
 use std::sync::Arc;
 
-pub use recurra_kernels::GuestWorker;
 use recurra_kernels::{Arithmetic, LayerShape, OutOfMemory, ThreadPool};
+pub use recurra_kernels::{GuestWorker, Team};
 
 pub use self::schedule::{ArraySizes, DeviceSchedule, Token};
+pub use self::unpacked::{LayerArrays, UnpackedCall, UnpackedGradients, UnpackedStack};
 use crate::batch::layout::Extent;
 use crate::driver::useful_threads;
 use crate::error::{Error, Result};

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use recurra_cells::CellKind;
-use recurra_kernels::{self as kernels, AffineOperands, Isa, Rows, StepResults};
+use recurra_kernels::{self as kernels, AffineOperands, Isa, Rows, StepResults, Team};
 
 use crate::error::{Error, Result, check_len, volume};
 use crate::spec::cell::Cell;
@@ -246,8 +246,9 @@ impl SingleStep {
         self.kernels.run(
             rows,
             sides,
-            StepResults { hidden: h_new, cell: inputs.cx.zip(c_new), arguments: gates },
+            StepResults { hidden: h_new, cell: inputs.cx.zip(c_new), arguments: gates, records: None },
             scratch,
+            &mut { Team::ALONE },
         );
         Ok(())
     }

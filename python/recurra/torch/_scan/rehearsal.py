@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from recurra.torch._obstacles import is_in_step
 from recurra.torch._scan.fingerprint import Fingerprint
 from recurra.torch._scan.loop import Loop
 from recurra.torch._scan.program import Program
@@ -79,13 +80,15 @@ class Script:
 
     def rehearse(self, loop: Loop, inputs: list[Tensor]) -> tuple[list[Tensor], list[Tensor]] | None:
         """The fixed tensors and the roots of the loop's next step, if that computes the same."""
-        mode = _Prompter(self)
+        mode, token = _Prompter(self), is_in_step.set(True)
         try:
             with mode:
                 y, state = loop.call(self.xs, unflatten(self.states, self.structures[1]))
         except (_Departure, Exception):  # noqa: BLE001
             # If the fault is not the script's, the real step raises it again.
             return None
+        finally:
+            is_in_step.reset(token)
         (ys, y_structure), (nexts, state_structure) = flatten(y), flatten(state)
         is_same = mode.ends_with(ys + nexts, self.ending) and (y_structure, state_structure) == self.structures
         roots = [mode.tensors[place] for place in mode.roots]

@@ -123,7 +123,9 @@ class Value:
         """The pairs of matrices whose products add up to this one."""
         left, right = self.operands
         are_joins = left.operator == right.operator == "Concat" and left.attributes["axis"] > right.attributes["axis"]
-        return list(zip(left.operands, right.operands)) if are_joins and left.ends() == right.ends() else [(left, right)]
+        return (
+            list(zip(left.operands, right.operands)) if are_joins and left.ends() == right.ends() else [(left, right)]
+        )
 
     def _is_padded_like(self, other: "Value") -> bool:
         are_joins = self.operator == other.operator == "Concat" and self.attributes == other.attributes

@@ -194,8 +194,7 @@ unsafe fn copy_padded<V: Vector>(to: Strided, size: [usize; 2], from: Strided, k
             unsafe {
                 let words = match known[1].saturating_sub(word) {
                     count if row >= known[0] || count == 0 => V::splat(0.0),
-                    count if count < V::LANES => V::load_first(from.at(row, word).start, count),
-                    _ => V::load(from.at(row, word).start),
+                    count => V::load_up_to(from.at(row, word).start, count),
                 };
                 words.store(to.at(row, word).start);
             }
