@@ -3,6 +3,8 @@
 import copy
 import io
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -279,3 +281,17 @@ def test_a_missing_private_function_leaves_the_call_to_pytorch(monkeypatch):
     monkeypatch.delattr(torch._C, "_has_storage")
     with pytest.warns(UserWarning, match="lacks `_has_storage`"):
         assert_close(flat(ours(x)), flat(theirs(x)), 0)
+
+
+@pytest.mark.parametrize("either_path", ["short"], indirect=True)
+def test_the_package_works_without_dispatch_modes():
+    program = """
+import torch
+del torch.utils._python_dispatch
+import recurra.torch
+x = torch.ones(3, 1, 2)
+assert recurra.torch.scan(lambda x, h: (x, h + x), x, x[0])[1].tolist() == [[4, 4]]
+assert recurra.torch.GRU(2, 5)(x)[0].shape == (3, 1, 5)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert "lacks `TorchDispatchMode`" in done.stderr

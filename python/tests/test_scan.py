@@ -1,6 +1,7 @@
 """`scan` against the plain loop."""
 
 import copy
+import logging
 import random
 import re
 import runpy
@@ -401,3 +402,38 @@ def test_batched_gradients():
     for network.run in scan, loop:
         results.append([torch.autograd.functional.jacobian(network, x, vectorize=True)])
     assert_close(*results)
+
+
+@pytest.mark.filterwarnings("ignore:`scan` runs")
+def test_every_step_logs_and_writes(caplog, tmp_path):
+    logger, path, xs, h = logging.getLogger("cell"), tmp_path / "steps", torch.randn(6, 2, 3), torch.zeros(2, 3)
+
+    def logs(x, h):
+        logger.debug("a step")
+        return x, h + x
+
+    def writes(x, h):
+        with open(path, "a") as file:
+            print("a step", file=file)
+        return x, h + x
+
+    for _ in range(3):
+        recurra.torch.scan(logs, xs, h, strict=True)
+    with caplog.at_level(logging.DEBUG, "cell"):
+        recurra.torch.scan(logs, xs, h)
+    recurra.torch.scan(writes, xs, h)
+    assert len(caplog.records) == len(path.read_text().splitlines()) == 6
+
+
+def test_a_converted_scan_streams_along_its_steps_though_it_remembers_no_input():
+    class Ramp(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.dense = nn.Linear(3, 2)
+
+        def forward(self, x):
+            return recurra.torch.scan(lambda x, h: (self.dense(x), h + 1), x.transpose(0, 1), x[:, 0])[0]
+
+    model, x = recurra.torch.convert(Ramp(), torch.randn(4, 5, 3)), torch.randn(2, 7, 3)
+    assert model.inputs[0].shape == ("N", "T", 3)
+    assert model.stream(2).process(x.transpose(0, 1).numpy()).shape == (7, 2, 2)

@@ -7,15 +7,24 @@ import functools
 import warnings
 from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
+if TYPE_CHECKING:
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    DispatchMode = TorchDispatchMode
+else:
+    DispatchMode = getattr(getattr(torch.utils, "_python_dispatch", None), "TorchDispatchMode", object)
+
 # Whether a module is being traced for its conversion, and whether a cell's step is being traced for `scan`.
 is_converting = ContextVar("is_converting", default=False)
 is_in_step = ContextVar("is_in_step", default=False)
+# While `convert` looks for a module's axis of time, each scan adds its length.
+scanned_lengths: ContextVar[list[object] | None] = ContextVar("scanned_lengths", default=None)
 
 # Keeps `torch.compile` out of an attempt at a call. A decorator without types would erase the signature.
 untraced: Callable[[Callable[..., tuple[Any, Any] | str]], Callable[..., tuple[Any, Any] | str]] = (
@@ -26,6 +35,8 @@ untraced: Callable[[Callable[..., tuple[Any, Any] | str]], Callable[..., tuple[A
 def mode_obstacle() -> str | None:
     """What expects to see each operator, and would not see the engine's work."""
     try:
+        if DispatchMode is object:
+            return _notice("TorchDispatchMode")
         early_modes = torch._ops._len_torch_dispatch_stack_pre_dispatch()  # type: ignore[no-untyped-call]
         if early_modes or torch._C._len_torch_dispatch_stack() or is_in_step.get():
             return "a tracer or a dispatch mode"

@@ -91,7 +91,7 @@ class ShortCall(NamedTuple):
             ),
             torch.get_num_threads(),
         )
-        return [of_input, *of_states[:states], *(of_parameters or [None] * len(parameters))]
+        return [of_input, *of_states[:states], *of_parameters, *[None] * (len(parameters) - len(of_parameters))]
 
     def _operands(self, input: object, parameters: list[object]) -> Any:
         return self.steps, self.rows, input, None if self.resets is None else capsule(self.resets), parameters

@@ -21,11 +21,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 import recurra
-from recurra.torch._convert.copying import for_inference
 from recurra.torch._convert.errors import ConversionError
-from recurra.torch._convert.quantized import dequantized
-from recurra.torch._convert.signature import Signature
-from recurra.torch._convert.subject import Subject
 
 __all__ = ["ConversionError", "convert"]
 
@@ -65,7 +61,12 @@ def convert(
         raise ValueError(f"the tolerance: expected a number from 0 to below 1, found {tolerance}")
     if importlib.util.find_spec("onnx") is None:
         raise ModuleNotFoundError("`convert` needs the packages `onnx` and `onnxscript`", name="onnx")
+    # These need ONNX and private parts of PyTorch, without which the rest of the package still works.
+    from recurra.torch._convert.copying import for_inference
+    from recurra.torch._convert.quantized import dequantized
     from recurra.torch._convert.search import Search
+    from recurra.torch._convert.signature import Signature
+    from recurra.torch._convert.subject import Subject
 
     with _isolated():
         signature = Signature(module, arguments, kwargs or {})

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from recurra.torch._convert.copying import duplicate
 from recurra.torch._convert.samples import Group, is_count, resized, size_of
 from recurra.torch._convert.subject import Inputs, Subject
+from recurra.torch._obstacles import scanned_lengths
 
 # The most sets of axes that are tried along with one axis.
 _TRIALS = 32
@@ -48,7 +49,10 @@ def find_axes(subject: Subject) -> Axes:
     mixed = [group for group in groups if group not in apart]
     likely = [group for group in mixed if _is_causal(subject, group)] or [own for own in mixed if own[0][0] == 0]
     likely = likely or [group for group in ignored if _is_unrolled(subject, group)]
-    return Axes(groups, max(likely, key=lambda own: size_of(own, example), default=None), next(iter(apart), None))
+    # A cell need not remember its input.
+    likely = likely or [group for group in apart if _reaches_a_layer(subject, group, is_scanned=True)]
+    time = max(likely, key=lambda own: size_of(own, example), default=None)
+    return Axes(groups, time, next((group for group in apart if group != time), None))
 
 
 def _companions(example: Inputs, index: int, axis: int, taken: set[tuple[int, int]]) -> Iterator[Group]:
@@ -166,15 +170,19 @@ def _ignores_more(subject: Subject, group: Group) -> bool:
     return all(is_same for is_same, _ in alike) and any(is_float for _, is_float in alike)
 
 
-def _reaches_a_layer(subject: Subject, group: Group) -> bool:
-    """Whether a recurrent layer gets the whole axis, even if only the start of its output is used."""
+def _reaches_a_layer(subject: Subject, group: Group, is_scanned: bool = False) -> bool:
+    """Whether a recurrent layer or a scan gets the whole axis, even if only the start of its output is used."""
 
     def shapes(inputs: Inputs) -> list[object]:
         module, seen = duplicate(subject.module), list[object]()
         for own in module.modules():
-            if isinstance(own, nn.RNNBase):
+            if isinstance(own, nn.RNNBase) and not is_scanned:
                 own.register_forward_pre_hook(lambda _, given: seen.extend(x.data.shape for x in given[:1]))
-        subject.signature.call(module, inputs)
+        token = scanned_lengths.set(seen)
+        try:
+            subject.signature.call(module, inputs)
+        finally:
+            scanned_lengths.reset(token)
         return seen
 
     return shapes(subject.example) != shapes(resized(subject.example, group, larger(size_of(group, subject.example))))

@@ -19,7 +19,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from recurra.torch._obstacles import is_converting, is_in_step, untraced
+from recurra.torch._obstacles import is_converting, is_in_step, scanned_lengths, untraced
 from recurra.torch._scan.compiler import memory_of, run_compiled
 from recurra.torch._scan.errors import ScanError
 from recurra.torch._scan.export import run_marked
@@ -84,6 +84,8 @@ def _run_traced(loop: Loop) -> tuple[Any, Any]:
 @untraced
 def _try_compiled(cell: Cell, loop: Loop, is_strict: bool) -> tuple[Any, Any] | str:
     """The results, or what stands in their way."""
+    if (seen := scanned_lengths.get()) is not None:
+        seen.append(loop.steps_left)
     try:
         return run_compiled(cell, loop, is_strict)
     except ScanError as error:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from recurra.torch._obstacles import DispatchMode
 from recurra.torch._scan.errors import ScanError
 from recurra.torch._scan.fingerprint import Fingerprint
 
@@ -56,7 +56,7 @@ def _overlaps(a: Tensor, b: Tensor) -> bool:
     return a.dtype != b.dtype or bool(marks.as_strided(b.shape, b.stride(), b.storage_offset()).any())
 
 
-class Recorder(TorchDispatchMode):
+class Recorder(DispatchMode):
     """It never disturbs the step, which is a real one. It only notes the first `obstacle`."""
 
     def __init__(self) -> None:

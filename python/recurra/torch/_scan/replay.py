@@ -8,9 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from recurra.torch._obstacles import is_in_step, tensor_obstacle
+from recurra.torch._obstacles import DispatchMode, is_in_step, tensor_obstacle
 from recurra.torch._scan.derivative import Derivative, edge_of
 from recurra.torch._scan.errors import ScanError
 from recurra.torch._scan.fingerprint import Fingerprint
@@ -111,7 +110,7 @@ class _Substitution(Fingerprint):
         return self._substitutes.get(id(value), (value, value))[1]
 
 
-class _Feeder(TorchDispatchMode):
+class _Feeder(DispatchMode):
     """Gives the random operators the noise that they had before."""
 
     def __init__(self, noise: Iterator[Tensor]) -> None:

@@ -10,7 +10,10 @@ import dis
 import functools
 import io
 import itertools
+import logging
+import queue
 import random
+import socket
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -26,24 +29,23 @@ _STORES = {
     f"{verb}_{place}" for verb in ("STORE", "DELETE") for place in ("ATTR", "GLOBAL", "DEREF", "SUBSCR", "SLICE")
 }
 _IMPURE = {
-    *[
-        "append",
-        "appendleft",
-        "extend",
-        "insert",
-        "add",
-        "update",
-        "pop",
-        "popleft",
-        "clear",
-        "remove",
-        "setdefault",
-        "setattr",
-    ]
+    "append",
+    "appendleft",
+    "extend",
+    "insert",
+    "add",
+    "update",
+    "pop",
+    "popleft",
+    "clear",
+    "remove",
+    "setdefault",
 }
-_IMPURE |= {
-    *["next", "print", "write", "random", "rand", "randn", "randint", "uniform", "normal", "gauss", "choice", "shuffle"]
-}
+_IMPURE |= {"random", "rand", "randn", "randint", "uniform", "normal", "gauss", "choice", "shuffle"}
+_IMPURE |= {"setattr", "next", "print", "write", "put"}
+# Code with one of these names may send something out, which leaves nothing to compare.
+_OUTPUTS = {"open", "stderr", "writerow", "write_text", "write_bytes"}
+_LEVELS = {name.lower(): getattr(logging, name) for name in ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")}
 # Of a longer container, only the length and so many items are watched.
 _MOST_ITEMS = 256
 
@@ -73,9 +75,11 @@ class Surroundings:
             self._values: list[tuple[str, Callable[[], object]]] = []
             # Whether the code could have a side effect on another day, and the places where a hook would give it one.
             self.is_suspect = False
+            self._outputs: set[str] = set()
             self.hooks: list[Mapping[Any, Any]] = []
             self._visit(cell, "the cell")
         self._values += ("Python's generator", random.getstate), ("NumPy's generator", _numpy_state)
+        self._values += [(f"a file or a socket, by `{name}`", object) for name in self._outputs]
         self.replaced: list[tuple[str, Tensor | None, Tensor]] = []
         self.change: str | None = None
 
@@ -108,6 +112,13 @@ class Surroundings:
             items = value.values() if isinstance(value, dict) else value
             self._values.append((name, value.__len__))
             self._watch(name, lambda: list(itertools.islice(items, _MOST_ITEMS)))
+        elif value is logging or isinstance(value, (logging.Logger, logging.LoggerAdapter)):
+            self._visit_logger(logging.root if value is logging else value)
+        elif isinstance(value, (io.IOBase, socket.socket)):
+            self._outputs.add(name.strip("`"))
+            self.is_suspect = True
+        elif isinstance(value, (queue.Queue, queue.SimpleQueue)):
+            self._values.append((name, value.qsize))
         elif isinstance(value, np.ndarray):
             self._values.append((name, value.tobytes))
         elif isinstance(value, (random.Random, np.random.RandomState, np.random.Generator, itertools.count)):
@@ -129,10 +140,17 @@ class Surroundings:
         if not _is_library(function.__globals__.get("__name__")):
             names, is_suspect = _read(function.__code__)
             self._names |= names
-            self.is_suspect |= is_suspect
+            self._outputs |= _OUTPUTS.intersection(function.__code__.co_names)
+            self.is_suspect |= is_suspect or bool(self._outputs)
             self._visit((function.__defaults__, function.__kwdefaults__), "a default argument")
             self._visit_names(function.__globals__, names)
             self._visit_names(vars(function))
+
+    def _visit_logger(self, logger: Any) -> None:
+        # A line that is not logged today may be after a change of level.
+        self.is_suspect = True
+        if any(name in self._names and logger.isEnabledFor(level) for name, level in _LEVELS.items()):
+            self._values.append(("a log", object))
 
     def _visit_instance(self, value: object) -> None:
         attributes = getattr(value, "__dict__", {})
