@@ -137,10 +137,7 @@ mod tests {
 
     #[test]
     fn a_kernel_that_does_not_compile_gives_way_to_the_next() {
-        let Ok(gpu) = Gpu::new() else {
-            assert!(std::env::var_os("RECURRA_TEST_GPU").is_none(), "there is no adapter");
-            return drop(std::io::Write::write_all(&mut std::io::stderr(), b"skipped the fallback: no adapter\n"));
-        };
+        let Some(gpu) = crate::device::for_test("the fallback") else { return };
         let (spec, input) = (Spec::new(Cell::lstm(), 1, 2), [0.5_f32, -1.0, 0.25]);
         let weights = Weights::from_fn(&spec, Convention::PyTorch, || 0.3).unwrap();
         let context = Context::new(&gpu, &spec, &weights, Options::new()).unwrap();

@@ -298,3 +298,14 @@ impl fmt::Display for Gpu {
         write!(f, "{} on {}", adapter.name, adapter.backend)
     }
 }
+
+/// The default device. Without one, it says that `test` was skipped.
+#[cfg(test)]
+pub(crate) fn for_test(test: &str) -> Option<Gpu> {
+    let report = |error: &Error| {
+        assert!(std::env::var_os("RECURRA_TEST_GPU").is_none(), "{error}");
+        // The test harness would swallow `eprintln!`.
+        std::io::Write::write_all(&mut std::io::stderr(), format!("skipped {test}: {error}\n").as_bytes()).unwrap();
+    };
+    Gpu::new().inspect_err(report).ok()
+}

@@ -18,6 +18,9 @@ const PERSISTENT_ROWS: usize = 4;
 /// The rows up to which reading the weights for each is faster than leaving most of a tile idle.
 const SUBGROUP_ROWS: usize = 4;
 
+pub(crate) const TRANSFER_SOURCE: &str =
+    concat!(include_str!("shaders/workspace.wgsl"), include_str!("shaders/transfer.wgsl"));
+
 /// A way to take a layer through time. The input's product is always a tiled one, over many steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -248,39 +251,4 @@ fn persistent_source(geometry: &Geometry) -> String {
          fn keep(column: u32) {{\n{keep}}}\n\
          fn multiply_kept(start: u32) -> f32 {{\nvar sum = 0.0;\n{multiply}return sum;\n}}\n"
     )
-}
-
-#[cfg(test)]
-mod tests {
-    use recurra::{Cell, Convention, Spec, backend};
-    use wgpu::naga::{self, Expression, TypeInner};
-
-    use super::*;
-
-    /// FXC, the default compiler on DX12, fails to compile such a write.
-    #[test]
-    fn no_shader_points_into_a_vector_by_a_variable_index() {
-        let variants = [Variant::PersistentAlone, Variant::PersistentShared, Variant::Subgroup, Variant::Step];
-        let programs = variants.map(Program::Recurrence).into_iter().chain([Program::Product]);
-        for (program, &(name, cell)) in programs.flat_map(|program| Cell::NAMED.iter().map(move |cell| (program, cell)))
-        {
-            let shape = backend::shapes(&Spec::new(cell, 3, 8), Convention::PyTorch).next().unwrap();
-            let module = naga::front::wgsl::parse_str(&program.source(&Geometry { shape, weight: 4 })).unwrap();
-            let mut validator =
-                naga::valid::Validator::new(naga::valid::ValidationFlags::all(), naga::valid::Capabilities::all());
-            let types = validator.validate(&module).unwrap();
-            for (handle, function) in module.functions.iter() {
-                let is_vector = |ty: &TypeInner| {
-                    matches!(
-                        ty.pointer_base_type().as_ref().map(|base| base.inner_with(&module.types)),
-                        Some(TypeInner::Vector { .. })
-                    )
-                };
-                let points = function.expressions.iter().any(|(_, expression)| {
-                    matches!(expression, Expression::Access { base, .. } if is_vector(types[handle][*base].ty.inner_with(&module.types)))
-                });
-                assert!(!points, "{:?} of {name}", function.name);
-            }
-        }
-    }
 }

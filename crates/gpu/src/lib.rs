@@ -34,6 +34,9 @@ mod layer;
 mod lstm_stages;
 mod offload;
 mod options;
+mod race;
+#[cfg(test)]
+mod translation;
 mod tuning;
 mod workspace;
 

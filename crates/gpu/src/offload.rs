@@ -1,5 +1,6 @@
 //! Taking the engine's own calls, and so the recurrent layers of whole models.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use recurra::backend::{self, Backend, Load, Request, WeakRnn};
@@ -10,16 +11,9 @@ use crate::device::Gpu;
 use crate::error::{Error, Result};
 use crate::kernel::Kernel;
 use crate::options::Options;
+use crate::race::{self, SizeClass, Standing};
 use crate::tuning::Tuning;
 use crate::workspace::Workspace;
-
-// The multiply-adds that a core does, at 50 a nanosecond, in about the time that a GPU is expected to lose on:
-/// the dispatches of a step (40 us),
-const STEP_WORK: f64 = (1u64 << 21) as f64;
-/// the transfers and the wait of a call (3 ms),
-const CALL_WORK: f64 = (1u64 << 27) as f64;
-/// and being opened, and compiling its kernels (0.7 s).
-const START_WORK: f64 = (1u64 << 35) as f64;
 
 /// Runs the inference calls of a [`recurra::Workspace`], a stream or a model on a GPU, with their arrays on the host.
 ///
@@ -46,14 +40,19 @@ struct OffloadBackend {
 struct OffloadState {
     /// Once it has been looked for, the device if there is one.
     gpu: Option<Option<Gpu>>,
-    /// For each thread, the multiply-adds that a GPU could have taken before that.
-    passed_up: f64,
     workspace: Option<Workspace>,
-    /// `None` for a stack that the device cannot run.
-    contexts: Vec<(WeakRnn, Option<Context>)>,
+    stacks: Vec<KnownStack>,
     kernel: Option<Kernel>,
     tuning: Option<Tuning>,
     used: Vec<Kernel>,
+}
+
+#[derive(Debug)]
+struct KnownStack {
+    identity: WeakRnn,
+    /// It stays packed on the device once it has run there.
+    context: Option<Context>,
+    standings: HashMap<SizeClass, Standing>,
 }
 
 impl Offload {
@@ -63,8 +62,8 @@ impl Offload {
         Self(Arc::new(OffloadBackend { is_forced: true, inner: Mutex::new(inner) }))
     }
 
-    /// Takes only calls that are large enough to gain, and only for a GPU that is not a software adapter. It looks for
-    /// one when there has been enough such work to pay for that. A failure of the device is still an error.
+    /// Takes only calls that a GPU is faster at. Once a stack's calls of some size add up to enough work to pay for
+    /// that, it opens a GPU and times both. It passes over a software adapter. A failure of the device is still an error.
     pub fn auto() -> Self {
         Self(Arc::new(OffloadBackend { is_forced: false, inner: Mutex::default() }))
     }
@@ -119,14 +118,12 @@ impl Backend for OffloadBackend {
         if self.is_forced {
             return Ok(true);
         }
-        let Some(work) = gainful_work(rnn, load) else { return Ok(false) };
+        let Some(work) = race::contestable_work(rnn, load) else { return Ok(false) };
         let mut inner = self.lock();
-        inner.passed_up += work;
-        if inner.passed_up < START_WORK {
-            return Ok(false);
+        if inner.standing(rnn, load).is_due(work) {
+            *inner.standing(rnn, load) = inner.race(rnn, load)?;
         }
-        inner.gpu.get_or_insert_with(|| Gpu::new().ok().filter(|gpu| !gpu.is_software()));
-        Ok(inner.context(rnn, false)?.is_some())
+        Ok(*inner.standing(rnn, load) == Standing::Gpu)
     }
 
     fn run(&self, request: Request) -> Result<(), recurra::Error> {
@@ -134,43 +131,58 @@ impl Backend for OffloadBackend {
     }
 }
 
-/// A call's multiply-adds for each thread of the CPU, if a GPU can be expected to do them sooner.
-fn gainful_work(rnn: &Rnn, Load { steps, rows, threads, token_work }: Load) -> Option<f64> {
-    let spec = rnn.spec();
-    let work = token_work as f64 * steps as f64 * rows as f64 / threads.max(1) as f64;
-    let step_work = work / (steps as f64 * (spec.layers() * spec.direction().count()) as f64);
-    let values = steps as f64 * rows as f64 * spec.input_size().max(spec.output_size()) as f64;
-    let can_run = Options::new().with_precision(rnn.precision().clone()).check().is_ok() && values < u32::MAX.into();
-    (work >= CALL_WORK && step_work >= STEP_WORK && can_run).then_some(work)
-}
-
 impl OffloadState {
-    /// `rnn` on the device. If that cannot run it, this is an error if `is_needed`, and otherwise `None`.
-    fn context(&mut self, rnn: &Rnn, is_needed: bool) -> Result<Option<Context>> {
-        let Some(Some(gpu)) = &self.gpu else { return Ok(None) };
-        if let Some((_, context)) = self.contexts.iter().find(|(identity, _)| identity.is(rnn)) {
-            return Ok(context.clone());
-        }
-        self.contexts.retain(|(identity, _)| identity.is_alive());
-        let options = Options::new().with_precision(rnn.precision().clone());
-        let context = match Context::from_rnn(gpu, rnn, self.kernel.into_iter().fold(options, Options::with_kernel)) {
-            Err(Error::Engine(recurra::Error::Unsupported { .. })) if !is_needed => None,
-            context => Some(context?),
-        };
-        self.contexts.push((WeakRnn::of(rnn), context.clone()));
-        Ok(context)
+    fn stack(&mut self, rnn: &Rnn) -> &mut KnownStack {
+        let place = self.stacks.iter().position(|stack| stack.identity.is(rnn)).unwrap_or_else(|| {
+            self.stacks.retain(|stack| stack.identity.is_alive());
+            self.stacks.push(KnownStack { identity: WeakRnn::of(rnn), context: None, standings: HashMap::new() });
+            self.stacks.len() - 1
+        });
+        &mut self.stacks[place]
     }
 
-    fn run(&mut self, request: Request) -> Result<()> {
-        let Request { rnn, batch, load: Load { steps, rows, .. }, .. } = request;
-        let mut context = self.context(rnn, true)?.expect("the call was taken");
+    fn standing(&mut self, rnn: &Rnn, load: Load) -> &mut Standing {
+        self.stack(rnn).standings.entry(race::size_class(load)).or_insert(Standing::Untimed(0.0))
+    }
+
+    fn race(&mut self, rnn: &Rnn, load: Load) -> Result<Standing> {
+        if self.gpu.get_or_insert_with(|| Gpu::new().ok().filter(|gpu| !gpu.is_software())).is_none() {
+            return Ok(Standing::Cpu);
+        }
+        let was_packed = self.stack(rnn).context.is_some();
+        let outcome = self.prepare(rnn, load).and_then(|(context, scratch)| race::winner(rnn, load, &context, scratch));
+        let winner = match outcome {
+            Err(Error::Engine(recurra::Error::Unsupported { .. }) | Error::OutOfMemory) => Standing::Cpu,
+            outcome => outcome?,
+        };
+        if winner == Standing::Cpu && !was_packed {
+            self.stack(rnn).context = None;
+        }
+        Ok(winner)
+    }
+
+    /// `rnn` on the open device, for a call of this size, and the scratch for that.
+    fn prepare(&mut self, rnn: &Rnn, load: Load) -> Result<(Context, &mut Workspace)> {
+        let gpu = self.gpu.clone().flatten().expect("the device is open");
+        let options = Options::new().with_precision(rnn.precision().clone());
+        let options = self.kernel.into_iter().fold(options, Options::with_kernel);
+        let mut context = match &mut self.stack(rnn).context {
+            Some(context) => context.clone(),
+            none => none.insert(Context::from_rnn(&gpu, rnn, options)?).clone(),
+        };
         if let (Some(tuning), None) = (&mut self.tuning, self.kernel) {
-            context = context.tune(steps, rows, tuning)?;
+            context = context.tune(load.steps, load.rows, tuning)?;
         }
         let workspace = match &mut self.workspace {
             Some(workspace) => workspace,
-            none => none.insert(Workspace::new(context.gpu())?),
+            none => none.insert(Workspace::new(&gpu)?),
         };
+        Ok((context, workspace))
+    }
+
+    fn run(&mut self, request: Request) -> Result<()> {
+        let Request { rnn, batch, load: load @ Load { rows, .. }, .. } = request;
+        let (context, workspace) = self.prepare(rnn, load)?;
         context.forward(batch).like(request).run(workspace)?;
         if !self.used.contains(&context.kernel(rows)) {
             self.used.push(context.kernel(rows));
@@ -195,21 +207,33 @@ mod tests {
     }
 
     #[test]
-    fn only_wide_and_long_calls_in_a_type_of_the_gpu_gain() {
-        let rnn = lstm(Precision::F32);
-        assert!(gainful_work(&rnn, load(100, 64, 1)).is_some());
-        for small in [load(1 << 20, 1, 1), load(1, 64, 1), load(100, 64, 16), load(0, 64, 1), load(1 << 20, 64, 1)] {
-            assert_eq!(gainful_work(&rnn, small), None, "{small:?}");
+    fn auto_opens_no_gpu_for_little_work_or_for_other_types() {
+        let (offload, rnn) = (Offload::auto(), lstm(Precision::F32));
+        for small in [load(100, 64, 1), load(10_000, 64, 16), load(0, 64, 1)] {
+            assert!(!offload.0.takes(&rnn, small).unwrap());
         }
-        assert_eq!(gainful_work(&lstm(Precision::Bf16), load(100, 64, 1)), None);
+        assert!((0..1 << 20).all(|_| !offload.0.takes(&rnn, load(1, 1, 1)).unwrap()));
+        assert!(!offload.0.takes(&lstm(Precision::Bf16), load(10_000, 64, 1)).unwrap());
+        assert!(offload.0.lock().gpu.is_none());
     }
 
     #[test]
-    fn auto_looks_for_a_gpu_only_after_much_work_and_never_takes_a_software_one() {
-        let (offload, rnn) = (Offload::auto(), lstm(Precision::F32));
-        assert!(!offload.0.takes(&rnn, load(100, 64, 1)).unwrap() && offload.0.lock().gpu.is_none());
-        let has_hardware = Gpu::new().is_ok_and(|gpu| !gpu.is_software());
-        assert_eq!(offload.0.takes(&rnn, load(10_000, 64, 1)).unwrap(), has_hardware);
-        assert!(offload.0.lock().gpu.is_some() && !offload.0.takes(&rnn, load(1, 1, 1)).unwrap());
+    fn auto_races_once_the_work_adds_up_and_keeps_the_winner() {
+        let Some(gpu) = crate::device::for_test("the race") else { return };
+        let (offload, rnn, call) = (Offload::auto(), lstm(Precision::F32), load(4, 16, 1));
+        offload.0.lock().gpu = Some(Some(gpu.clone()));
+        let calls = (1..).find(|_| {
+            offload.0.takes(&rnn, call).unwrap();
+            !matches!(offload.0.lock().standing(&rnn, call), Standing::Untimed(_))
+        });
+        assert_eq!(calls, Some(1 << 13));
+        let has_won = *offload.0.lock().standing(&rnn, call) == Standing::Gpu;
+        assert_eq!(offload.0.lock().stack(&rnn).context.is_some(), has_won);
+
+        for (winner, is_taken) in [(Standing::Gpu, true), (Standing::Cpu, false)] {
+            *offload.0.lock().standing(&rnn, call) = winner;
+            assert_eq!(offload.0.takes(&rnn, load(7, 20, 1)).unwrap(), is_taken);
+            assert!(!offload.0.takes(&rnn, load(8, 20, 1)).unwrap());
+        }
     }
 }

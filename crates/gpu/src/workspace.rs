@@ -8,6 +8,7 @@ use wgpu::{BindGroup, Buffer, BufferBinding, BufferUsages, ComputePipeline};
 use crate::array::Mirror;
 use crate::device::{Gpu, Group, STAGING_BYTES};
 use crate::error::{Result, invalid, unsupported};
+use crate::kernel::TRANSFER_SOURCE;
 
 /// The most dispatches in one submission.
 const DISPATCHES: usize = 512;
@@ -95,10 +96,9 @@ impl Dispatches {
     fn new(gpu: &Gpu) -> Result<Self> {
         let parameters = gpu.buffer(DISPATCHES * PARAMETER_WORDS, BufferUsages::UNIFORM)?;
         let buffers = [parameters, gpu.storage(ENTRIES * size_of::<TokenEntry>() / 4)?, gpu.storage(0)?];
-        let source = concat!(include_str!("shaders/workspace.wgsl"), include_str!("shaders/transfer.wgsl"));
         Ok(Self {
             gpu: gpu.clone(),
-            transfer: gpu.pipeline(source, "main", Group::Window)?,
+            transfer: gpu.pipeline(TRANSFER_SOURCE, "main", Group::Window)?,
             no_window: gpu.bind(Group::Window, [gpu.storage(0)?.as_entire_buffer_binding()]),
             bindings: bind(gpu, &buffers),
             buffers,

@@ -14,7 +14,7 @@ pub use self::gpu::Device;
 #[group(id = "placement")]
 #[command(next_help_heading = "Back end")]
 pub struct Args {
-    /// Where the recurrent layers run; auto takes a real GPU only for work that is large enough to gain
+    /// Where the recurrent layers run; auto times a real GPU once there is enough work, and keeps the faster
     #[arg(long, default_value = "cpu")]
     device: Choice,
 
