@@ -17,6 +17,9 @@ import recurra.torch
 from recurra.torch import ConversionError, convert
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore:.*trace.*")
+needs_onnx_ops = pytest.mark.skipif(
+    torch.__version__ < "2.8", reason="converting through torch.export needs PyTorch 2.8"
+)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -139,6 +142,7 @@ def test_a_layer_alone_with_a_norm_of_its_weight(norm):
     assert_runs(model, module, torch.randn(9, 1, 3))
 
 
+@needs_onnx_ops
 def test_what_only_torch_export_captures():
     def forward(m, x):
         return torch.special.erfc(m.rnn(m.gru(m.lstm(x)[0])[0])[0])
@@ -148,6 +152,7 @@ def test_what_only_torch_export_captures():
     assert_runs(convert(module, (torch.randn(5, 1, 3),)), module, torch.randn(9, 3, 3))
 
 
+@needs_onnx_ops
 def test_a_spectrum_of_complex_numbers():
     def forward(m, x):
         return m.rnn(torch.stft(x, 16, 4, window=m.window, return_complex=True).abs().transpose(1, 2))[0]

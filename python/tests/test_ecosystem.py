@@ -295,3 +295,11 @@ assert recurra.torch.GRU(2, 5)(x)[0].shape == (3, 1, 5)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert "lacks `TorchDispatchMode`" in done.stderr
+
+
+def test_a_parameters_hook_runs_under_checkpointing():
+    layer, x, seen = recurra.torch.GRU(2, 3), torch.randn(4, 2, 2), []
+    layer.weight_hh_l0.register_hook(seen.append)
+    for _ in range(2):
+        checkpoint(layer, x, use_reentrant=False)[0].sum().backward()
+    assert len(seen) == 2

@@ -1,5 +1,6 @@
 """Swapping the classes of a model's layers, in place."""
 
+import itertools
 import warnings
 from collections.abc import Callable
 from types import FunctionType
@@ -89,6 +90,10 @@ def _obstacle(own: Class, base: Class) -> str | None:
         codes = [member.__code__ for member in vars(subclass).values() if isinstance(member, FunctionType)]
         if "forward" in vars(subclass) and not any({"super", "forward"} <= set(code.co_names) for code in codes):
             return "has a `forward` that does not call `super().forward`"
+        # Under a new class, `super(type(self), self)` would find the same method again.
+        pairs = {pair for code in codes if code.co_name != "__init__" for pair in itertools.pairwise(code.co_names)}
+        if not pairs.isdisjoint({("super", "__class__"), ("super", "type")}):
+            return "passes its own type to `super`"
     return None
 
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from recurra.torch._call import Call, Operands
-from recurra.torch._memory import keep, kept
-from recurra.torch._obstacles import mode_obstacle, tensor_obstacle
+from recurra.torch._memory import keep, kept, savable
+from recurra.torch._obstacles import needs_pytorch
 
 
 def run(
@@ -19,9 +19,9 @@ def run(
     h_0, c_0, *_ = *states, None, None
     tensors = (input, attention, h_0, c_0, *parameters)
     if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors):
-        # Otherwise forward and backward would each copy it, or autograd would refuse to save it.
-        input = input.clone() if input.is_inference() else input.contiguous()
-        results: Sequence[Tensor] = Recurrence.apply(call, input, *tensors[1:])  # type: ignore[no-untyped-call]
+        # Otherwise forward and backward would each copy it.
+        saved = savable([input.contiguous(), *tensors[1:]])
+        results: Sequence[Tensor] = Recurrence.apply(call, *saved)  # type: ignore[no-untyped-call]
         return results
     return call.forward(Operands(input, attention, h_0, c_0, parameters), records=False)[0]
 
@@ -58,12 +58,6 @@ class Recurrence(torch.autograd.Function):
 def _operands(tensors: Sequence[Any]) -> Operands:
     input, attention, h_0, c_0, *parameters = tensors
     return Operands(input, attention, h_0, c_0, parameters)
-
-
-def needs_pytorch(given: Sequence[Tensor | None]) -> bool:
-    """Whether the gradients that follow from these must be differentiable, or are batched."""
-    present = [gradient for gradient in given if gradient is not None]
-    return bool(torch.is_grad_enabled() or mode_obstacle() or tensor_obstacle(present, (torch.float32, torch.bfloat16)))
 
 
 def backward_in_pytorch(

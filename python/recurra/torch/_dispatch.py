@@ -31,7 +31,9 @@ def forward(
     result = "export" if torch.compiler.is_exporting() else _try_engine(module, cell, input, hx, resets, attention)
     if not isinstance(result, str):
         return result
-    if pytorch_forward is None or resets is not None:
+    # A strict export cannot follow the `forward` of PyTorch's layer from within a subclass.
+    is_strict_export = result == "export" and torch.compiler.is_dynamo_compiling()
+    if pytorch_forward is None or resets is not None or is_strict_export:
         return run_in_pytorch(module, cell, input, _states(cell, hx), resets, attention)
     return pytorch_forward(input, hx)
 

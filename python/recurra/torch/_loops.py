@@ -20,7 +20,7 @@ def by_slot(parameters: Sequence[Tensor], has_bias: bool, has_projection: bool) 
 
 def parameters_of(module: nn.RNNBase) -> list[Any]:
     """That flat list. Pruning and weight norm put new tensors under the parameters' names."""
-    own, shadows = module._parameters, vars(module)
+    own, shadows = module._parameters, module.__dict__
     names = _names(module.bias, module.proj_size > 0, module.num_layers, module.bidirectional)
     return [own[name] if name in own and name not in shadows else getattr(module, name) for name in names]
 

@@ -1,6 +1,7 @@
 """Lending tensors to the engine, and keeping the engine's memory for as long as autograd needs it."""
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -39,3 +40,17 @@ def kept(handle: Tensor) -> Any:
     """That value, or `None`: a hook that stores saved tensors elsewhere returns a copy, which has kept nothing alive."""
     owner = _OWNERS.get(int(handle))
     return None if owner is None else owner.kept
+
+
+def savable(tensors: Iterable[Any]) -> list[Any]:
+    """Tensors that stand for these, and that a node of autograd can save. `None` stays.
+
+    Autograd refuses one that was made in inference mode. Under checkpointing, PyTorch 2.7 drops the hooks of a saved leaf.
+    """
+    return [own if own is None else _savable(own) for own in tensors]
+
+
+def _savable(tensor: Tensor) -> Tensor:
+    if tensor.is_inference():
+        return tensor.clone()
+    return tensor.view_as(tensor) if getattr(tensor, "_backward_hooks", None) else tensor

@@ -65,6 +65,12 @@ def tensor_obstacle(tensors: Iterable[Tensor], types: Collection[torch.dtype]) -
     return None
 
 
+def needs_pytorch(given: Iterable[Tensor | None]) -> bool:
+    """Whether the gradients that follow from these must be differentiable, or are batched."""
+    present = [gradient for gradient in given if gradient is not None]
+    return bool(torch.is_grad_enabled() or mode_obstacle() or tensor_obstacle(present, (torch.float32, torch.bfloat16)))
+
+
 def lack(error: AttributeError) -> str:
     """The obstacle that a missing private function is. The user is told of each once."""
     return _notice(error.name or str(error))

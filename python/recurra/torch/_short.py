@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from recurra._native import UnpackedStack
-from recurra.torch._autograd import backward_in_pytorch, needs_pytorch
+from recurra.torch._autograd import backward_in_pytorch
 from recurra.torch._loops import by_slot, run_slots
-from recurra.torch._memory import capsule
-from recurra.torch._obstacles import mode_obstacle
+from recurra.torch._memory import capsule, savable
+from recurra.torch._obstacles import mode_obstacle, needs_pytorch
 
 # Beyond these, packing the weights repays its cost.
 MOST_TOKENS, MOST_STEPS = 64, 16
@@ -47,7 +47,10 @@ class ShortCall(NamedTuple):
                 if state.shape != self.state_shape:
                     return None
             if torch.is_grad_enabled() and any(own.requires_grad for own in tensors):
-                results: Sequence[Tensor] = Short.apply(self, len(states), *tensors)  # type: ignore[no-untyped-call]
+                if not any(own.requires_grad for own in parameters):
+                    # PyTorch would not keep these for frozen weights, so the caller may write to them.
+                    tensors[: 1 + len(states)] = map(torch.clone, tensors[: 1 + len(states)])
+                results: Sequence[Tensor] = Short.apply(self, len(states), *savable(tensors))  # type: ignore[no-untyped-call]
                 return results
             return self.forward(tensors, len(states), None) if self.steps == 1 else None
         except (TypeError, ValueError, RuntimeError, BufferError):

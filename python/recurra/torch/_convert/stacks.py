@@ -42,6 +42,8 @@ def _stack(name: str, x: Tensor, hx: Any, parameters: list[Tensor], has_bias: bo
         gates = (slot[stem].chunk(len(order)) for slot in slots[first : first + directions])
         return torch.stack([torch.cat([own[gate] for gate in order]) for own in gates])
 
+    if not hasattr(torch.onnx, "ops"):
+        raise NotImplementedError("a recurrent layer needs PyTorch 2.8 here")
     x, last = x.transpose(0, 1) if batch_first else x, []
     for first in range(0, len(slots), directions):
         bias = torch.cat([stacked(first, "bias_ih"), stacked(first, "bias_hh")], 1) if has_bias else None

@@ -3,10 +3,10 @@
 | File | Job |
 |---|---|
 | `errors`, `tree`, `loop`, `masks` | Nested tensors, the plain loop, and the cell within its lengths and resets |
-| `fingerprint`, `surroundings` | What one real step shows: the functions that it calls, and what it changes in Python |
+| `fingerprint`, `surroundings`, `overrides` | What one real step shows: the functions that it calls, and what it changes in Python |
 | `rehearsal` | That fingerprint alone, without computing the step |
 | `recorder`, `derivative`, `trace` | A step and its gradient as PyTorch's operators |
-| `values`, `rules`, `noise`, `totals`, `program` | Those operators as the engine's graph |
+| `values`, `rules`, `noise`, `totals`, `silence`, `program` | Those operators as the engine's graph |
 | `node`, `replay` | The engine's passes in autograd, and second derivatives |
 | `compiler` | The way from a call to its program, or to the reason why it has none |
 | `export` | The loop in a trace for `convert` |

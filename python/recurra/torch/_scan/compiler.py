@@ -7,7 +7,7 @@ known to have no side effects only rehearses its first step.
 
 import contextlib
 import functools
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from types import FunctionType, MethodType
 from typing import Any
@@ -24,7 +24,7 @@ from recurra.torch._scan.program import Program, program_of
 from recurra.torch._scan.recorder import Recorder
 from recurra.torch._scan.rehearsal import Script
 from recurra.torch._scan.replay import Replay
-from recurra.torch._scan.surroundings import Surroundings, contents
+from recurra.torch._scan.surroundings import Inertness, Surroundings, contents
 from recurra.torch._scan.trace import Step
 from recurra.torch._scan.tree import Structure, flatten, stranger, unflatten
 
@@ -41,9 +41,7 @@ class Memory:
     programs: dict[Hashable, tuple[Program, list[int], Script | None]] = field(default_factory=dict)
     # For the sizes and types of a call, the last step that had them.
     scripts: dict[Hashable, Script | None] = field(default_factory=dict)
-    # The cell's parts, if their code can have no side effect so long as these places for hooks stay empty.
-    inert_parts: object = None
-    hooks: list[Mapping[Any, Any]] = field(default_factory=list)
+    inertness: Inertness | None = None
     notices: set[str] = field(default_factory=set)
 
 
@@ -81,7 +79,7 @@ def run_compiled(cell: Cell, loop: Loop, is_strict: bool) -> tuple[Any, Any]:
     if loop.steps_left == 0 or any(0 in x.shape for x in loop.xs):
         return loop.finish()
     memory = memory_of(cell)
-    form = _form(loop, states, structure) if memory.inert_parts == _parts(cell) and not any(memory.hooks) else None
+    form = _form(loop, states, structure) if memory.inertness and memory.inertness.holds(_parts(cell)) else None
     script = memory.scripts.get(form)
     if script and (found := script.rehearse(loop, loop.xs + states)) and not tensor_obstacle(found[1], _ROOT_TYPES):
         replay = Replay(loop.cell, (loop.structure, structure), loop.is_reversed, is_strict, found[1], script.record)
@@ -153,11 +151,11 @@ def _remember(table: dict[Hashable, Any], key: Hashable, value: object) -> None:
 def _first_step(cell: Cell, loop: Loop, memory: Memory) -> tuple[Step, bool]:
     """The step, and whether it has changed nothing in Python."""
     parts = _parts(cell)
-    if memory.inert_parts == parts and not any(memory.hooks):
+    if memory.inertness and memory.inertness.holds(parts):
         return Step(loop), True
     surroundings = Surroundings(cell)
     is_inert = not surroundings.is_suspect and not any(surroundings.hooks)
-    memory.inert_parts, memory.hooks = (parts, surroundings.hooks) if is_inert else (None, [])
+    memory.inertness = Inertness(parts, surroundings) if is_inert else None
     with surroundings.watching():
         step = Step(loop)
     return step, not surroundings.change and not surroundings.replaced

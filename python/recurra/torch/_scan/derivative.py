@@ -24,6 +24,18 @@ def edge_of(tensor: Tensor) -> Edge:
     return edge.node, edge.output_nr
 
 
+def follows_python(edge: Edge, stops: Collection[Edge]) -> bool:
+    """Whether a custom `autograd.Function` lies between it and the `stops`."""
+    waiting, seen = [edge], set(stops)
+    while waiting:
+        if (edge := waiting.pop()) not in seen and edge[0] is not None:
+            if isinstance(edge[0], BackwardCFunction):
+                return True
+            seen.add(edge)
+            waiting += edge[0].next_functions
+    return False
+
+
 class Derivative:
     """The nodes between some `results` and the `stops`."""
 

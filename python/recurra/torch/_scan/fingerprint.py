@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
 _PLAIN = {int, float, bool, str, type(None), type(...), torch.dtype, torch.device, torch.layout, torch.memory_format}
@@ -30,7 +31,8 @@ class Fingerprint(TorchFunctionMode):
             self._add(tensor)
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        self.record.append(function)
+        # The forward of a custom `autograd.Function` shows only in that it runs without gradients.
+        self.record.append((function, torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")))
         self.note(arguments)
         if keywords:
             self.note(keywords.items())
@@ -58,7 +60,7 @@ class Fingerprint(TorchFunctionMode):
                 record += kind, value
             elif isinstance(value, Tensor):
                 if id(value) not in self.places:
-                    record += kind, value.shape, value.dtype, value.requires_grad
+                    record += kind, None if is_lazy(value) else value.shape, value.dtype, value.requires_grad
                     self.roots.append(len(self.tensors))
                     self._add(value)
                 record.append(self.places[id(value)])

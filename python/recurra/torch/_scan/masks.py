@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from recurra.torch._scan.loop import Cell
-from recurra.torch._scan.tree import flatten, mapped
+from recurra.torch._scan.tree import flatten, mapped, stranger
 
 
 def with_masks(
@@ -19,6 +19,8 @@ def with_masks(
     leaves = flatten(xs)[0]
     if not leaves or any(x.dim() < 2 for x in leaves) or state is None:
         raise ValueError("lengths and resets: expected a sequence of [steps, rows, ...], and a state of tensors")
+    if other := stranger(flatten(state)[1]):
+        raise TypeError(f"lengths and resets: expected a state of tensors in tuples, lists or dicts, found {other}")
     is_real = None if lengths is None else _real_tokens(lengths, leaves[0])
     is_fresh = None if resets is None else _flags(resets, leaves[0])
     if is_real is not None:
@@ -30,15 +32,16 @@ def with_masks(
         # A flag parts its token from the one before, whichever way the cell goes.
         is_fresh = torch.cat([is_fresh[1:], torch.zeros_like(is_fresh[:1])])
 
-    def step(token: tuple[Any, Tensor | None, Tensor | None], state: Any) -> tuple[Any, Any]:
+    def step(token: tuple[Any, Any, Any], state: Any) -> tuple[Any, Any]:
         x, is_real, is_fresh = token
         if is_fresh is not None:
             state = mapped(lambda own: _choose(is_fresh, None, own), state)
-        y, following = cell(x, state)
-        if is_real is not None:
-            y = mapped(lambda own: _choose(is_real, own, None), y)
-            following = mapped(lambda new, old: _choose(is_real, new, old), following, state)
-        return y, following
+        if is_real is None:
+            return cell(x, state)
+        # The cell may update its state in place.
+        y, following = cell(x, mapped(torch.clone, state))
+        following = mapped(lambda new, old: _choose(is_real, new, old), following, state)
+        return mapped(lambda own: _choose(is_real, own, None), y), following
 
     return step, (xs, is_real, is_fresh)
 

@@ -11,7 +11,8 @@ from recurra._native import Scan
 from recurra.torch._scan.errors import ScanError
 from recurra.torch._scan.noise import RANDOM, Draw
 from recurra.torch._scan.recorder import Call, Ref, refs_in
-from recurra.torch._scan.rules import MOVES, RULES
+from recurra.torch._scan.rules import MOVES, PICKS, RULES
+from recurra.torch._scan.silence import silent_values
 from recurra.torch._scan.totals import Totals
 from recurra.torch._scan.trace import Trace
 from recurra.torch._scan.values import Graph, Shape, Source, Value
@@ -25,8 +26,11 @@ _COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne", "bitwise_and", "bitwise_or",
 class Program:
     """The engine takes flags and integers as floats."""
 
-    def __init__(self, trace: Trace) -> None:
-        lowering = _Lowering(trace)
+    def __init__(self, trace: Trace, silent: frozenset[Ref] = frozenset()) -> None:
+        self._trace, self._variants = trace, dict[tuple[bool, ...], Program]()
+        # The variant that the last way back took. A way forward fills its tape.
+        self.expected = self
+        lowering = _Lowering(trace, silent)
         graph, value, count = lowering.graph, lowering.value, len(trace.xs) + len(trace.states)
         self.noise, self.used = lowering.noise, lowering.used
         self.results = [(tuple(shape), dtype) for shape, dtype in map(lowering.kind, trace.ys + trace.nexts)]
@@ -37,6 +41,8 @@ class Program:
             raise ScanError("a state or a result that is neither float32 nor bool")
         self.is_differentiable = [ref is not None for ref in trace.given]
         self.trains = any(self.is_differentiable)
+        given, found = ([None if ref in silent else ref for ref in refs] for refs in (trace.given, trace.found))
+        self.takes_gradient = [ref is not None for ref in given[: len(trace.ys)]]
 
         def ids(refs: Iterable[Ref | None]) -> list[int]:
             return [value(ref).id for ref in refs if ref is not None]
@@ -45,23 +51,31 @@ class Program:
         forward: Any = ids(trace.xs) + [own.id for own in lowering.noise_inputs], carried, ids(trace.ys), []
 
         # Every float state has a gradient that is carried, though the step may ignore it or give zeros for it.
-        of_xs, of_states = trace.found[: len(trace.xs)], trace.found[len(trace.xs) : count]
+        of_xs, of_states = found[: len(trace.xs)], found[len(trace.xs) : count]
         self.wanted = [index for index, ref in enumerate(of_xs) if ref is not None]
         floats = [index for index, ref in enumerate(trace.states) if lowering.kind(ref)[1].is_floating_point]
-        self.carried = floats if self.trains else []
+        self.carried = [index for index in floats if self.trains and trace.given[len(trace.ys) + index] not in silent]
         carried = []
         for index in self.carried:
-            shape, given, found = value(trace.states[index]).shape, trace.given[len(trace.ys) + index], of_states[index]
-            state = graph.input(shape, Source.GRADIENT) if given is None else value(given)
-            carried.append((state.id, (graph.lift(0).expand(shape) if found is None else value(found)).id))
-        totals, of_fixed = Totals(), [trace.found[count + index] for index in self.used]
+            shape, after, before = value(trace.states[index]).shape, given[len(trace.ys) + index], of_states[index]
+            state = graph.input(shape, Source.GRADIENT) if after is None else value(after)
+            carried.append((state.id, (graph.lift(0).expand(shape) if before is None else value(before)).id))
+        totals, of_fixed = Totals(), [found[count + index] for index in self.used]
         self.recipes = [None if ref is None else totals.of(value(ref)) for ref in of_fixed]
         self.total_shapes = totals.shapes
-        backward = ids(trace.given[: len(trace.ys)]), carried, ids(of_xs), totals.terms
+        backward = ids(given[: len(trace.ys)]), carried, ids(of_xs), totals.terms
         try:
             self.native = Scan(graph.native, forward, backward, trace.is_reversed)
         except ValueError as error:
             raise ScanError(f"a step that the engine refuses: {error}") from error
+
+    def for_gradients(self, is_absent: tuple[bool, ...]) -> "Program":
+        """The variant for a way back on which some results get no gradient. It takes the same operands."""
+        if is_absent not in self._variants:
+            silent = silent_values(self._trace, [place for place, own in enumerate(is_absent) if own])
+            self._variants[is_absent] = Program(self._trace, silent) if silent else self
+        self.expected = self._variants[is_absent]
+        return self.expected
 
 
 @functools.lru_cache(maxsize=64)
@@ -72,7 +86,7 @@ def program_of(trace: Trace) -> Program:
 class _Lowering:
     """The values of the calls that the results need."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, silent: frozenset[Ref]) -> None:
         self.graph, self._calls = Graph(), trace.calls
         self._values: dict[Ref, Value | None] = {}
         needed, fixed = {ref for ref in trace.ys + trace.nexts + trace.found if ref is not None}, set(trace.fixed)
@@ -89,7 +103,10 @@ class _Lowering:
         inputs = [(Source.NONE, [trace.fixed[index] for index in self.used]), (Source.INPUT, list(trace.xs))]
         inputs += (Source.STATE, list(trace.states)), (Source.GRADIENT, [ref for ref in trace.given if ref is not None])
         for source, refs in inputs:
-            self._values |= {ref: self.graph.input(self.kind(ref)[0], source) for ref in refs}
+            self._values |= {ref: self.graph.input(self.kind(ref)[0], source) for ref in refs if ref not in silent}
+        tensors = (ref for ref in silent if trace.calls[ref.call].results[ref.result] is not None)
+        self._values |= {ref: self.graph.lift(0).expand(self.kind(ref)[0]) for ref in sorted(tensors)}
+        calls = [index for index in calls if Ref(index, 0) not in silent]
         self.noise: list[tuple[Draw, Shape]] = []
         self.noise_inputs: list[Value] = []
         first_gradient = min((ref.call for ref in trace.given if ref is not None), default=len(trace.calls))
@@ -150,7 +167,7 @@ class _Lowering:
                 continue
             (shape, dtype), value = kind, self.graph.lift(result)
             # Floats count flags exactly.
-            is_exact = name in MOVES or types == {torch.bool} or dtype == torch.bool
+            is_exact = name in MOVES or name in PICKS or types == {torch.bool} or dtype == torch.bool
             if dtype != torch.float32 and (not is_exact or dtype.is_floating_point and len(shape) > 0):
                 raise ScanError(f"`{call.operator}` in {dtype}")
             if dtype == torch.bool and name not in MOVES and name not in _COMPARISONS:

@@ -24,7 +24,8 @@ from recurra.torch._scan.tree import Structure, flatten, mapped, unflatten
 class Cue(NamedTuple):
     """A call of the recorded step."""
 
-    function: Any
+    # Its function, and the modes that it ran in.
+    function: object
     # What its arguments added to the fingerprint's record.
     record: list[object]
     # Those very objects, if all are the script's own tensors or cannot change. Then nothing else need be compared.
@@ -61,7 +62,7 @@ class Script:
 
         xs, states = (list(map(detach, tensors)) for tensors in (step.xs, step.states))
         cues, record, start = [], step.fingerprint.record, 2 * len(xs + states)
-        for function, end, count, (arguments, keywords), result in step.calls:
+        for _, end, count, (arguments, keywords), result in step.calls:
             is_own = not keywords and all(id(own) in detached or type(own) in _IMMUTABLE for own in arguments)
             same = tuple(detached.get(id(own), own) for own in arguments) if is_own else None
             # A fixed result may have an operand that changes, as in `weight.type_as(x)`.
@@ -73,7 +74,7 @@ class Script:
             if all(results) if results else any(given):
                 tensors = list(map(detach, Fingerprint.tensors_in(result)))
                 answer = mapped(detach, result), tensors, {id(own): at for at, own in enumerate(tensors, count)}
-            cues.append(Cue(function, record[start + 1 : end], same, answer))
+            cues.append(Cue(record[start], record[start + 1 : end], same, answer))
             start = end
         structures = step.y_structure, step.state_structure
         return Script(program, places, trains, xs, states, structures, record, cues, record[start:])
@@ -112,7 +113,7 @@ class _Prompter(Fingerprint):
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         expected, record, same, answer = next(self._cues, _NO_CUE)
-        if function != expected:
+        if (function, torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")) != expected:
             raise _Departure
         if same is None or keywords or len(arguments) != len(same) or not all(map(is_, arguments, same)):
             self.record = []

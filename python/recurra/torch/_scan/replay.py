@@ -31,7 +31,7 @@ class Replay:
     record: list[object]
 
     def gradients(
-        self, xs: Sequence[Tensor], states: Sequence[Tensor], noise: Sequence[Tensor], given: Sequence[Tensor]
+        self, xs: Sequence[Tensor], states: Sequence[Tensor], noise: Sequence[Tensor], given: Sequence[Tensor | None]
     ) -> tuple[list[Tensor | None], list[Tensor | None]]:
         """Those of the sequence and the states, and those of the roots."""
         if self.is_strict:
@@ -40,7 +40,7 @@ class Replay:
         with torch.enable_grad(), torch.autocast("cpu", enabled=False):
             inputs = [own.view_as(own) for own in [*xs, *states]]
             results = self._run(inputs[: len(xs)], inputs[len(xs) :], noise)
-        pairs = [pair for pair in zip(results, given) if pair[0].requires_grad]
+        pairs = [(own, gradient) for own, gradient in zip(results, given) if own.requires_grad and gradient is not None]
         found = _pull_back([own for own, _ in pairs], inputs + self.roots, [own for _, own in pairs])
         return found[: len(inputs)], found[len(inputs) :]
 

@@ -15,12 +15,16 @@ import queue
 import random
 import socket
 import sys
+import threading
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
+
+from recurra.torch._scan.overrides import echoed_output
 
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "torch"} - {"__main__"}
 _CALLED = {"forward", "backward", "setup_context", "__call__", "__getattr__", "__getitem__", "training"}
@@ -77,6 +81,7 @@ class Surroundings:
             self.is_suspect = False
             self._outputs: set[str] = set()
             self.hooks: list[Mapping[Any, Any]] = []
+            self.modules: list[nn.Module] = []
             self._visit(cell, "the cell")
         self._values += ("Python's generator", random.getstate), ("NumPy's generator", _numpy_state)
         self._values += [(f"a file or a socket, by `{name}`", object) for name in self._outputs]
@@ -87,8 +92,8 @@ class Surroundings:
     def watching(self) -> Iterator[None]:
         """Finds the `change` that is made within it, apart from the tensors that are `replaced`."""
         views, values = [view() for _, view in self._views], [value() for _, value in self._values]
-        printed = _Echo(sys.stdout)
-        with contextlib.redirect_stdout(printed):
+        with echoed_output() as output:
+            writes = output.writes[threading.get_ident()]
             yield
         changes = [name for (name, value), old in zip(self._values, values) if value() != old]
         for (name, view), before in zip(self._views, views):
@@ -97,7 +102,7 @@ class Surroundings:
                     self.replaced.append((name, old, new))
                 elif old is not new:
                     changes.append(name)
-        self.change = "the standard output" if printed.has_text else next(iter(changes), None)
+        self.change = next(iter(changes), None) if output.writes[threading.get_ident()] == writes else "the output"
 
     def _visit(self, value: Any, name: str) -> None:
         if value is None or isinstance(value, (Tensor, int, float, str)) or id(value) in self._seen:
@@ -159,7 +164,9 @@ class Surroundings:
         for slot in self._names.intersection(getattr(value, "__slots__", ())):
             self._watch(f"`{slot}`", functools.partial(_entry, functools.partial(getattr, value), slot))
         if isinstance(value, nn.Module):
-            for hooks in (attributes[name] for name in _HOOKS if name in attributes):
+            shared = [] if self.modules else [getattr(nn.modules.module, f"_global{name}", {}) for name in _HOOKS]
+            self.modules.append(value)
+            for hooks in [*shared, *(attributes[name] for name in _HOOKS if name in attributes)]:
                 self.hooks.append(hooks)
                 self._visit(hooks or None, "a hook")
             takes_all = _is_library(type(value).__module__) or not self._names.isdisjoint({"children", "modules"})
@@ -180,17 +187,30 @@ class Surroundings:
             self._visit(value, name)
 
 
-class _Echo(io.StringIO):
-    """Passes text on, and notes that there was some."""
+class Inertness:
+    """The finding that a cell's code can have no side effect. It lasts while no hook or other code is put in its way."""
 
-    def __init__(self, stream: Any) -> None:
-        super().__init__()
-        self.stream, self.has_text = stream, False
+    def __init__(self, parts: object, surroundings: Surroundings) -> None:
+        self._parts, self._hooks = parts, surroundings.hooks
+        functions = ([name for name, own in vars(module).items() if callable(own)] for module in surroundings.modules)
+        self._modules = [
+            (weakref.ref(module), names, _code_in(module, names))
+            for module, names in zip(surroundings.modules, functions)
+        ]
 
-    def write(self, text: str) -> int:
-        self.has_text = True
-        print(text, end="", file=self.stream or io.StringIO())
-        return len(text)
+    def holds(self, parts: object) -> bool:
+        if parts != self._parts or any(self._hooks):
+            return False
+        for reference, names, code in self._modules:
+            if (module := reference()) is None or _code_in(module, names) != code:
+                return False
+        return True
+
+
+def _code_in(module: nn.Module, functions: list[str]) -> list[int]:
+    """What changes when a module is given another child, or another attribute that it can call."""
+    attributes = module.__dict__
+    return [len(attributes), *map(id, attributes["_modules"].values()), *map(id, map(attributes.get, functions))]
 
 
 def _entry(get: Callable[[str, None], object], name: str) -> list[object]:

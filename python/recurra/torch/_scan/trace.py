@@ -2,16 +2,17 @@
 
 import contextlib
 from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from recurra.torch._obstacles import is_in_step
-from recurra.torch._scan.derivative import Derivative, Edge, edge_of
+from recurra.torch._scan.derivative import Derivative, Edge, edge_of, follows_python
 from recurra.torch._scan.errors import ScanError
 from recurra.torch._scan.fingerprint import Fingerprint
 from recurra.torch._scan.loop import Loop
+from recurra.torch._scan.overrides import without_onednn
 from recurra.torch._scan.recorder import Call, Recorder, Ref, Watcher
 from recurra.torch._scan.tree import flatten, stranger, unflatten
 
@@ -91,6 +92,11 @@ class Step:
             gradients = [torch.ones(results[index].shape) for index in wanted]
             for index, gradient in zip(wanted, gradients):
                 given[index] = recorder.give(gradient, changes=True)
+            # A custom backward need not be linear, so it must see the gradient of each step, and not their sum.
+            outside = {edge_of(own) for own in recorder.given.values() if own.requires_grad}
+            for ref, own in fixed.items():
+                if own.requires_grad and follows_python(edge_of(own), outside):
+                    fixed[ref] = own.detach()
             sources: dict[Edge, Tensor] = {
                 edge_of(own): own for own in [*fixed.values(), *self.xs, *self.states] if own.requires_grad
             }
@@ -129,16 +135,12 @@ def _own_saved_tensors() -> contextlib.AbstractContextManager[object]:
 
 
 def _recording(recorder: Recorder | None) -> contextlib.AbstractContextManager[object]:
-    return contextlib.nullcontext() if recorder is None else _without_fused_layers(recorder)
+    # TorchScript's optimiser would call other functions in one step than in the next.
+    return torch.jit.optimized_execution(False) if recorder is None else _without_fused_layers(recorder)  # type: ignore[attr-defined]
 
 
 @contextlib.contextmanager
 def _without_fused_layers(recorder: Recorder) -> Iterator[None]:
     """oneDNN would make one opaque operator of an `nn.LSTM` within the cell, as TorchScript would of its own graph."""
-    mkldnn: Any = torch.backends.mkldnn
-    was_enabled, mkldnn.enabled = mkldnn.enabled, False
-    try:
-        with torch.jit.optimized_execution(False), recorder:  # type: ignore[attr-defined]
-            yield
-    finally:
-        mkldnn.enabled = was_enabled
+    with without_onednn(), torch.jit.optimized_execution(False), recorder:  # type: ignore[attr-defined]
+        yield

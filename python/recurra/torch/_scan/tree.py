@@ -46,11 +46,21 @@ def _build(leaves: Iterator[Tensor], structure: Structure) -> Any:
 def stranger(structure: Structure) -> str | None:
     """The type of something in it that is neither a tensor nor `None`."""
     if isinstance(structure, tuple):
-        return next(filter(None, map(stranger, structure[2])), None)
+        names = [name for part in structure[2] if (name := stranger(part))]
+        return names[0] if names else None
     return type(structure[0]).__name__ if isinstance(structure, list) else None
 
 
 def mapped(function: Callable[..., Tensor], tree: object, *others: object) -> Any:
     leaves, structure = flatten(tree)
-    columns = zip(leaves, *(flatten(other)[0] for other in others), strict=True)
+    columns = zip(leaves, *(_leaves_like(other, structure) for other in others), strict=True)
     return unflatten([function(*column) for column in columns], structure)
+
+
+def _leaves_like(tree: Any, structure: Structure) -> list[Tensor]:
+    """Its leaves, with those of each dict in the order of the structure's keys."""
+    if not isinstance(structure, tuple) or not isinstance(tree, (tuple, list, dict)):
+        return flatten(tree)[0]
+    _, keys, parts = structure
+    values = tree if keys is None else [tree[key] for key in keys]
+    return [leaf for value, part in zip(values, parts, strict=True) for leaf in _leaves_like(value, part)]

@@ -34,6 +34,8 @@ class Graph:
         self._known: dict[Hashable, Value] = {}
         # For a matrix, the weights that all multiply it.
         self.siblings: dict[Value, list[Value]] = {}
+        # For an index that the step has found, the size of its axis.
+        self.bounds: dict[Value, int] = {}
 
     def input(self, shape: Sequence[int], source: Source) -> "Value":
         return Value(self, self.native.input(shape), tuple(shape), source)

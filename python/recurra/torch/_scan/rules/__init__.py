@@ -7,8 +7,10 @@ values: the caller reshapes or broadcasts it to the shape that PyTorch gave.
 from collections.abc import Callable
 from typing import Any
 
-from recurra.torch._scan.rules import layout, pointwise, sums
+from recurra.torch._scan.rules import layout, picks, pointwise, sums
 
-RULES: dict[str, Callable[..., Any]] = layout.RULES | pointwise.RULES | sums.RULES
+RULES: dict[str, Callable[..., Any]] = layout.RULES | picks.RULES | pointwise.RULES | sums.RULES
 # Those that only move values, and so are exact on integers.
 MOVES = set(layout.RULES)
+# Those whose integers are places along an axis.
+PICKS = set(picks.RULES)

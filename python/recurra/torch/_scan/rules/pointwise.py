@@ -140,6 +140,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: 1 / x.map("Sqrt"),
     "pow": _power,
+    "exp2": lambda x: (x * math.log(2)).map("Exp"),
     "log2": lambda x: x.map("Log") / math.log(2),
     "log10": lambda x: x.map("Log") / math.log(10),
     "addcmul": lambda x, a, b, value=1: x + a * value * b,

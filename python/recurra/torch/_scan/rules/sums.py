@@ -23,13 +23,6 @@ def _reduction(operator: str) -> Callable[..., Value]:
     return lambda x, dim=None, keepdim=False: x.reduce(operator, dim)
 
 
-def _extreme(operator: str) -> Callable[..., Any]:
-    """Along an axis it also gives indices, which have no value here."""
-    return lambda x, dim=None, keepdim=False: (
-        x.reduce(operator, dim) if dim is None else (x.reduce(operator, dim), None)
-    )
-
-
 def _variance(x: Value, dim: Axes = None, correction: float | None = None, keepdim: bool = False) -> Value:
     centred = x - x.mean(dim)
     return (centred * centred).mean(dim, 1 if correction is None else correction)
@@ -127,8 +120,6 @@ RULES: dict[str, Callable[..., Any]] = {
     "amin": _reduction("ReduceMin"),
     "sum": _reduction("ReduceSum"),
     "logsumexp": _reduction("ReduceLogSumExp"),
-    "max": _extreme("ReduceMax"),
-    "min": _extreme("ReduceMin"),
     "mean": lambda x, dim=None, keepdim=False: x.mean(dim),
     "var": _variance,
     "std": lambda x, dim=None, **options: _variance(x, dim, **options).map("Sqrt"),
