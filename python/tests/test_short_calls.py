@@ -129,3 +129,10 @@ def test_accelerate_swaps_cells_and_they_still_trace_scan_and_convert():
         assert_close([ys[2]], [expected])
     assert_close([torch.from_numpy(recurra.torch.convert(model, (x,)).run({"x": x.numpy()})["output"])], [expected])
     assert type(recurra.torch.restore(model).second) is nn.GRUCell
+
+
+def test_large_gradients_that_are_kept_share_no_memory():
+    (theirs, ours), xs = pair("GRUCell", 160, 160), torch.randn(6, 3, 1, 160)
+    found, expected = ([gradients(unrolled(cell, x), list(cell.parameters())) for x in xs] for cell in (ours, theirs))
+    for own, other in zip(found, expected):
+        assert_close(own, other)

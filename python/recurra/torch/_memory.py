@@ -1,6 +1,9 @@
 """Lending tensors to the engine, and keeping the engine's memory for as long as autograd needs it."""
 
+import collections
+import contextlib
 import itertools
+import weakref
 from collections.abc import Iterable
 from typing import Any
 from weakref import WeakValueDictionary
@@ -54,3 +57,33 @@ def _savable(tensor: Tensor) -> Tensor:
     if tensor.is_inference():
         return tensor.clone()
     return tensor.view_as(tensor) if getattr(tensor, "_backward_hooks", None) else tensor
+
+
+# The values from which a gradient's memory is used again, and the most idle blocks of it.
+_LEAST_RECYCLED, _SPARE_BLOCKS = 1 << 16, 4
+_spare: collections.deque[np.ndarray[Any, Any]] = collections.deque(maxlen=_SPARE_BLOCKS)
+
+
+def blank_gradient(parameter: Tensor) -> Tensor:
+    """Room for its gradient in one step of an unrolled loop.
+
+    Autograd adds that to a total and frees it. The system would take large blocks back, and the next step would spend
+    most of its time on faulting in new pages.
+    """
+    if (size := parameter.numel()) < _LEAST_RECYCLED:
+        return parameter.new_empty(*parameter.shape)
+    block = _take_spare(size)
+    block = parameter.new_empty(size).numpy() if block is None else block
+    view = block.reshape(parameter.shape)
+    weakref.finalize(view, _spare.append, block)
+    return torch.from_numpy(view)
+
+
+def _take_spare(size: int) -> np.ndarray[Any, Any] | None:
+    """Each step is atomic, so it needs no lock."""
+    with contextlib.suppress(IndexError):
+        for _ in range(len(_spare)):
+            if (block := _spare.popleft()).size == size:
+                return block
+            _spare.append(block)
+    return None

@@ -14,7 +14,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from recurra._native import UnpackedStack
 from recurra.torch._autograd import backward_in_pytorch
 from recurra.torch._loops import by_slot, run_slots
-from recurra.torch._memory import capsule, savable
+from recurra.torch._memory import blank_gradient, capsule, savable
 from recurra.torch._obstacles import mode_obstacle, needs_pytorch
 
 # Beyond these, packing the weights repays its cost.
@@ -83,7 +83,7 @@ class ShortCall(NamedTuple):
         blank, read = input.new_empty, [None if own is None else capsule(own) for own in given]
         of_input = blank(*input.shape) if wanted[0] else None
         of_states = [blank(*self.state_shape) for _ in range(count)]
-        of_parameters = [blank(*own.shape) for own in parameters] if any(wanted[1 + states :]) else []
+        of_parameters = list(map(blank_gradient, parameters)) if any(wanted[1 + states :]) else []
         self.stack.backward(
             (self._operands(capsule(input), list(map(capsule, parameters))), capsule(tape)),
             (read[count] if self.output_shape else None, read[0], read[1] if count > 1 else None),
