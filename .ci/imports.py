@@ -15,7 +15,7 @@ ORDERS = {
     "model": "text error array limits options encoding file framing layer_info port sequence inputs recurrent graph network"
     " formats model calibration stream session tuning",
     "gpu": "error device array equations geometry kernel layer options workspace context driver forward tuning"
-    " offload lstm_stages",
+    " race offload lstm_stages translation",
 }
 # A graph's operators call back into their planner, so the files of `model` are not held to this.
 WITHOUT_CIRCLES = {"kernels", "recurra", "gpu"}

@@ -2,7 +2,7 @@
 
 use crate::gemm::matrix::Matrix;
 use crate::gemm::parallel::partition_columns;
-use crate::gemm::select::gradient_kernel;
+use crate::gemm::select_gradient::gradient_kernel;
 use crate::gemm::tiling::Gemm;
 use crate::gemm::weight_gradient::{self, OVERREAD, WeightGradientArgs};
 use crate::layer::packed::PackedLayer;

@@ -6,7 +6,8 @@
 use crate::arithmetic::{Affine, Arithmetic, WeightType};
 use crate::gemm::contract::{GemmKernels, MAX_WIDTH, MicroKernelArgs, PanelHeader};
 use crate::gemm::matrix::{Columns, Matrix, Offsets};
-use crate::gemm::select::{f32_kernels, gemm_kernels, gradient_kernel};
+use crate::gemm::select::{f32_kernels, gemm_kernels};
+use crate::gemm::select_gradient::gradient_kernel;
 use crate::gemm::table::MAX_ROWS;
 use crate::gemm::weight_gradient::{self, OVERREAD, WeightGradientArgs};
 use crate::memory::strided::Strided;

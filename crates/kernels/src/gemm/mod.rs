@@ -18,6 +18,7 @@ pub(crate) mod parallel;
 pub(crate) mod scheme;
 pub(crate) mod schemes;
 pub(crate) mod select;
+pub(crate) mod select_gradient;
 pub(crate) mod table;
 pub(crate) mod thread_mode;
 pub(crate) mod tiling;

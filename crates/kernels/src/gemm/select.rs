@@ -5,19 +5,17 @@ use super::matrix_unit::amx::{self, Amx};
 #[cfg(feature = "conformance")]
 use super::matrix_unit::model::ModelUnit;
 #[cfg(any(target_arch = "x86_64", feature = "conformance"))]
-use super::matrix_unit::{gradient::UnitGradient, product::UnitKernels};
+use super::matrix_unit::product::UnitKernels;
 use super::schemes::*;
 use crate::arithmetic::Arithmetic;
 use crate::gemm::contract::GemmKernels;
-use crate::gemm::scheme::{Float, Scheme, WidenedBf16, WidenedF16};
+use crate::gemm::scheme::{Float, WidenedBf16, WidenedF16};
 use crate::gemm::table::vector_kernels;
-use crate::gemm::weight_gradient::{WeightGradient, WeightGradientArgs};
 use crate::simd::isa::{Isa, Target, with_vector};
-use crate::simd::vector::EntryPoint;
 
 /// The fewest terms in a sum that repay the latency of AMX's registers.
 #[cfg(target_arch = "x86_64")]
-const AMX_DEPTH: usize = 64;
+pub(super) const AMX_DEPTH: usize = 64;
 
 /// The fastest way to multiply in `arithmetic`, for sums of `depth` terms.
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
@@ -69,25 +67,4 @@ pub(crate) fn gemm_kernels(target: Target, arithmetic: Arithmetic, depth: usize)
 /// The way to multiply in `f32`, which is the same for sums of any length.
 pub(crate) fn f32_kernels(target: Target) -> &'static GemmKernels {
     gemm_kernels(target, Arithmetic::F32, 0)
-}
-
-/// The kernel for the gradient of a matrix of `depth` inputs, which runs in the mode of that matrix's own kernels. Both
-/// its factors are `f32`, and are rounded only where that is faster.
-#[inline(never)] // Or each crate that trains would compile these kernels again.
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-pub(crate) fn gradient_kernel(target: Target, arithmetic: Arithmetic, depth: usize) -> EntryPoint<WeightGradientArgs> {
-    const fn entry<S: Scheme>() -> EntryPoint<WeightGradientArgs> {
-        S::enter::<WeightGradient<S>>
-    }
-    match (arithmetic, target.isa()) {
-        #[cfg(feature = "conformance")]
-        (Arithmetic::Bf16 { .. }, _) if target.has_model_unit => UnitGradient::<ModelUnit>::ENTRY,
-        #[cfg(target_arch = "x86_64")]
-        (Arithmetic::Bf16 { .. }, Isa::Amx) if depth >= AMX_DEPTH && amx::is_permitted() => UnitGradient::<Amx>::ENTRY,
-        #[cfg(target_arch = "x86_64")]
-        (Arithmetic::Bf16 { .. }, Isa::Avx512Bf16 | Isa::Amx) => entry::<avx512::Bf16>(),
-        #[cfg(target_arch = "aarch64")]
-        (Arithmetic::Bf16 { .. }, Isa::NeonBf16) => entry::<neon::Bfdot>(),
-        (_, isa) => with_vector!(isa, V => entry::<Float<V>>()),
-    }
 }

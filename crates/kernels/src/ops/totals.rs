@@ -4,7 +4,8 @@
 use crate::arithmetic::Arithmetic;
 use crate::gemm::matrix::{Columns, Matrix, Offsets};
 use crate::gemm::parallel::partition_columns;
-use crate::gemm::select::{f32_kernels, gradient_kernel};
+use crate::gemm::select::f32_kernels;
+use crate::gemm::select_gradient::gradient_kernel;
 use crate::gemm::weight_gradient::{self, OVERREAD, WeightGradientArgs};
 use crate::memory::rows::Rows;
 use crate::memory::strided::{Strided, assert_holds};
