@@ -98,50 +98,58 @@ impl PackedLayer {
     ///
     /// # Panics
     /// If the block is empty, or a slice is too short.
+    #[inline]
     pub fn run(&self, block: ForwardBlock, scratch: &mut [f32], team: &mut Team) {
         let ForwardBlock { steps, rows, input, input_stride, attention, hidden, carry, output, records, .. } = block;
         let (state_stride, carry_stride) = (self.state_stride(), self.carry_stride());
         let tokens = steps.saturating_mul(rows);
-        let parts = self.scratch(steps, rows);
         assert!(tokens > 0, "the block is empty");
         assert_holds(input, tokens, self.shape.token_size(), input_stride);
         assert_holds(attention, tokens * usize::from(self.shape.kind.has_attention()), 1, 1);
         assert_holds(hidden, rows, state_stride, state_stride);
         assert_holds(carry, rows, carry_stride, carry_stride);
         assert_holds(output, tokens, state_stride, state_stride);
-        assert_holds(scratch, 1, parts.len(team.size()), 0);
-
-        let mut scratch = Strided::writing(scratch, 0);
         let records = records.map(|records| {
             assert_holds(records, tokens, self.record_len(), self.record_len());
             Strided::writing(records, self.record_len())
         });
-        let time_loop = TimeLoop {
-            layer: self,
-            steps,
-            rows,
-            input: Strided::reading(input, input_stride),
-            operands: GateOperands {
-                hidden: Strided::writing(hidden, state_stride),
-                carry: Strided::writing(carry, carry_stride),
-                result: Strided::writing(output, state_stride),
-                peepholes: self.peephole_vectors(),
-                attention: Strided::reading(attention, 1),
-                ..GateOperands::UNUSED
-            },
-            records,
-            hoisted: scratch.split_off(parts.hoisted, self.hoisted_stride()),
-            between: scratch.split_off(parts.between, carry_stride),
-            encoded: [
-                scratch.split_off(parts.encoded[0], self.encoded_strides[0]),
-                scratch.split_off(parts.encoded[1], self.encoded_strides[1]),
-            ],
-            tiles: scratch.split_off(parts.tiles * team.size(), parts.tiles),
-            destination: block.destination,
-            backwards: block.backwards,
+        let input = Strided::reading(input, input_stride);
+        let operands = GateOperands {
+            hidden: Strided::writing(hidden, state_stride),
+            carry: Strided::writing(carry, carry_stride),
+            result: Strided::writing(output, state_stride),
+            peepholes: self.peephole_vectors(),
+            attention: Strided::reading(attention, 1),
+            ..GateOperands::UNUSED
         };
-        // SAFETY: every slice was checked above, and the writable ones are borrowed exclusively.
-        unsafe { time_loop.run(team) };
+
+        if let Some(kernels) = self.tiny_kernels(rows) {
+            // SAFETY: every slice was checked above, and the writable ones are borrowed exclusively.
+            unsafe { self.run_tiny(kernels, [steps, rows], input, operands, records) };
+        } else {
+            let parts = self.scratch(steps, rows);
+            assert_holds(scratch, 1, parts.len(team.size()), 0);
+            let mut scratch = Strided::writing(scratch, 0);
+            let time_loop = TimeLoop {
+                layer: self,
+                steps,
+                rows,
+                input,
+                operands,
+                records,
+                hoisted: scratch.split_off(parts.hoisted, self.hoisted_stride()),
+                between: scratch.split_off(parts.between, carry_stride),
+                encoded: [
+                    scratch.split_off(parts.encoded[0], self.encoded_strides[0]),
+                    scratch.split_off(parts.encoded[1], self.encoded_strides[1]),
+                ],
+                tiles: scratch.split_off(parts.tiles * team.size(), parts.tiles),
+                destination: block.destination,
+                backwards: block.backwards,
+            };
+            // SAFETY: likewise, with the scratch.
+            unsafe { time_loop.run(team) };
+        }
         copy(&mut hidden[..rows * state_stride], &output[(tokens - rows) * state_stride..][..rows * state_stride]);
     }
 }

@@ -1,11 +1,17 @@
-//! The choice of how a block is run, and the loop over its steps. Every strategy gives the same bits.
+//! The choice of how a block is run, and the loop over its steps. Every strategy that a layer may
+//! take gives it the same bits.
 
 use super::cached_calls::CachedCalls;
 use super::tiled::StagePartition;
 use super::time_loop::{HOIST_TOKENS, TimeLoop};
+use crate::gates::forward::GateOperands;
 use crate::gates::fused::FusedArgs;
+use crate::gates::tiny::TinyArgs;
+use crate::gemm::matrix::Matrix;
 use crate::gemm::tiling::Tiling;
+use crate::layer::packed::PackedLayer;
 use crate::layer::stage::Stage;
+use crate::memory::strided::Strided;
 use crate::simd::vector::EntryPoint;
 use crate::threads::partition::Partition;
 use crate::threads::pool::Team;
@@ -40,11 +46,11 @@ impl Strategy {
         };
         let first = partition(&layer.stages[0]);
         let stages = || [first, layer.stages.get(1).map_or(first, partition)];
-        let is_bound_by_latency = first.parts.count == 1 && (rows == 1 || rows * layer.shape.hidden <= FUSED_UNITS);
         let saving = |plain| if records.is_some() { layer.training().stages[0].fused } else { Some(plain) };
 
         if hoists
-            && is_bound_by_latency
+            && first.parts.count == 1
+            && is_bound_by_latency(layer, rows)
             && let Some(kernel) = layer.fused.and_then(saving)
         {
             Self::Fused(kernel)
@@ -54,6 +60,45 @@ impl Strategy {
             Self::Tiled(stages())
         }
     }
+}
+
+impl PackedLayer {
+    /// Those of a [tiny](crate::gates::tiny) layer, if they take so many `rows`. That needs no [`TimeLoop`].
+    #[inline(always)]
+    pub(super) fn tiny_kernels(&self, rows: usize) -> Option<[EntryPoint<TinyArgs>; 2]> {
+        self.tiny.filter(|_| self.stages[0].columns().blocks == 1 || is_bound_by_latency(self, rows))
+    }
+
+    /// # Safety
+    /// The `kernels` must be its own, and the matrices must hold so many steps and rows.
+    #[inline(always)]
+    pub(super) unsafe fn run_tiny(
+        &self,
+        kernels: [EntryPoint<TinyArgs>; 2],
+        [steps, rows]: [usize; 2],
+        tokens: Strided,
+        mut operands: GateOperands,
+        records: Option<Strided>,
+    ) {
+        let Stage { input: Some(side), recurrent, .. } = &self.stages[0] else { unreachable!("it has an input") };
+        let panels = |matrix: &Matrix| {
+            let stride = matrix.height * matrix.columns.width * matrix.columns.lanes;
+            Strided::reading(&self.packed, stride).at(0, matrix.offset)
+        };
+        if let Some(records) = records {
+            operands.records = self.training().stages[0].records(records, self.shape.hidden);
+        }
+        let (panels, depths) = ([panels(&side.matrix), panels(recurrent)], [side.matrix.depth, recurrent.depth]);
+        let (blocks, _mode) = (recurrent.columns.blocks, self.mode.enter());
+        let args = TinyArgs { operands, tokens, panels, depths, blocks, rows, steps };
+        // SAFETY: the caller's promise.
+        unsafe { kernels[usize::from(records.is_some())](&args) }
+    }
+}
+
+#[inline(always)]
+fn is_bound_by_latency(layer: &PackedLayer, rows: usize) -> bool {
+    rows == 1 || rows * layer.shape.hidden <= FUSED_UNITS
 }
 
 impl TimeLoop<'_> {

@@ -6,6 +6,7 @@ use crate::arithmetic::Arithmetic;
 use crate::gates::forward::gate_kernel;
 use crate::gates::fused::{FusedArgs, blocks_in_a_tile, fused_kernel};
 use crate::gates::rounding::Rounding;
+use crate::gates::tiny::{TinyArgs, tiny_kernels};
 use crate::gemm::matrix::{Columns, Matrix, Offsets};
 use crate::gemm::select::{f32_kernels, gemm_kernels};
 use crate::gemm::thread_mode::ThreadMode;
@@ -27,11 +28,15 @@ pub struct PackedLayer {
     pub(crate) mode: ThreadMode,
     /// Does the work of the only stage, for a few rows.
     pub(crate) fused: Option<EntryPoint<FusedArgs>>,
+    /// Likewise with its input product, without and with records.
+    pub(crate) tiny: Option<[EntryPoint<TinyArgs>; 2]>,
     /// A matrix of depth 0, whose "bias" is three vectors for each block.
     pub(crate) peepholes: Option<Matrix>,
     pub(crate) packed: Buffer,
     /// The largest [stride](Matrix::encoded_stride) of the input matrices, and of the recurrent ones.
     pub(crate) encoded_strides: [usize; 2],
+    /// From row to row of `h`, and of the carry.
+    strides: [usize; 2],
     /// Whether `h` is encoded for its product. It is not, if that would only round it again.
     pub(crate) encodes_hidden: bool,
     /// Of `h` and of the carry.
@@ -55,9 +60,10 @@ impl PackedLayer {
             assert!(places[..gates].iter().all(|&place| place < gates), "a gate lies outside the token");
         }
 
-        let mut builder = StageBuilder { target, shape, stages: Vec::new(), fused: None, offsets: Offsets::default() };
+        let mut builder =
+            StageBuilder { target, shape, stages: Vec::new(), fused: None, tiny: None, offsets: Offsets::default() };
         shape.visit_phases(&mut builder);
-        let StageBuilder { stages, fused, mut offsets, .. } = builder;
+        let StageBuilder { stages, fused, tiny, mut offsets, .. } = builder;
         let Columns { gates, width, .. } = *stages[0].columns();
         let fused = fused.filter(|_| stages.len() == 1 && blocks_in_a_tile(&stages[0].recurrent, gates, width) > 0);
         let peepholes = shape
@@ -82,11 +88,13 @@ impl PackedLayer {
                 .iter()
                 .flat_map(Stage::matrices)
                 .fold(ThreadMode::VECTORS, |mode, own| mode.and(own.kernels.mode)),
+            tiny: tiny.filter(|_| stages.len() == 1),
             stages,
             fused,
             peepholes,
             packed,
             encoded_strides,
+            strides: [shape.state_size(), shape.hidden].map(|size| row_stride(size.next_multiple_of(target.lanes()))),
             encodes_hidden,
             roundings,
             gradient_len,
@@ -120,13 +128,15 @@ impl PackedLayer {
     }
 
     /// Values from one row of `h` to the next, in a [`ForwardBlock`](crate::ForwardBlock).
+    #[inline]
     pub fn state_stride(&self) -> usize {
-        row_stride(self.shape.state_size().next_multiple_of(self.target.lanes()))
+        self.strides[0]
     }
 
     /// Values from one row of the carry to the next.
+    #[inline]
     pub fn carry_stride(&self) -> usize {
-        row_stride(self.shape.hidden.next_multiple_of(self.target.lanes()))
+        self.strides[1]
     }
 
     /// Names the kernel: its instruction set and type, the rows by columns of its largest tile, and whether a few rows
@@ -194,6 +204,7 @@ struct StageBuilder {
     shape: LayerShape,
     stages: Vec<Stage>,
     fused: Option<EntryPoint<FusedArgs>>,
+    tiny: Option<[EntryPoint<TinyArgs>; 2]>,
     offsets: Offsets,
 }
 
@@ -224,6 +235,7 @@ impl PhaseVisitor for StageBuilder {
         };
         let (input, kernel) =
             (Some(InputSide { matrix, premultiplied }), gate_kernel::<P, false>(target, &shape.options));
+        self.tiny = tiny_kernels::<P>(target, &shape.options, [&matrix, &recurrent]);
         self.fused = fused_kernel::<P, false>(target, &shape.options);
         self.stages.push(Stage { gates: P::GATES, input, recurrent, kernel, options: shape.options });
     }

@@ -14,6 +14,7 @@ use crate::memory::prefetch::Prefetch;
 use crate::memory::rows::{Rows, RowsMut};
 use crate::memory::strided::Strided;
 use crate::ops::direct::DirectTiles;
+use crate::ops::head::Head;
 use crate::ops::pointwise::{Map, Unary};
 use crate::ops::product::{BAND, Band, Block, LONG_RUN, Windows, share_columns};
 use crate::pack::narrow::Strip;
@@ -166,6 +167,8 @@ pub struct PackedDense {
     activation: Activation,
     packed: Buffer,
     direct: Option<DirectTiles>,
+    /// It takes the place of the packed product.
+    head: Option<Head>,
 }
 
 impl PackedDense {
@@ -183,7 +186,8 @@ impl PackedDense {
         assert!(!arithmetic.is_integer() || sizes[0] <= Arithmetic::MAX_INTEGER_DEPTH, "a sum could overflow");
         let multiplier = DenseKernel::place(target, arithmetic, sizes, activation);
         let direct = (arithmetic == Arithmetic::F32).then(|| DirectTiles::new(target));
-        Ok(Self { multiplier, arithmetic, activation, direct, packed: Buffer::zeroed(multiplier.packed_len())? })
+        let head = Head::new(target, sizes).filter(|_| arithmetic == Arithmetic::F32);
+        Ok(Self { multiplier, arithmetic, activation, direct, head, packed: Buffer::zeroed(multiplier.packed_len())? })
     }
 
     /// Takes `weights` of `[outputs, inputs]`, and a `bias` of `[outputs]` if there is one.
@@ -198,6 +202,26 @@ impl PackedDense {
         }
         if let Some(bias) = bias {
             PlainLayout::dense(true).pack(matrix, &mut self.packed, bias);
+        }
+        self.refresh_head();
+    }
+
+    fn refresh_head(&mut self) {
+        if let Some(mut head) = self.head.take() {
+            self.unpack(&mut head.weights, std::slice::from_mut(&mut head.bias));
+            self.head = Some(head);
+        }
+    }
+
+    /// # Safety
+    /// `head` must be its own, and the matrices must have so many `rows` of its inputs and of one output.
+    #[inline]
+    unsafe fn run_head(&self, head: &Head, rows: usize, to: Strided, from: Strided) {
+        let size = if to.stride == 1 { [1, rows] } else { [rows, 1] };
+        // SAFETY: the caller's promise.
+        unsafe {
+            head.run(rows, to, from);
+            activate(self.multiplier.activation, Block { first: 0, size, sums: to, to });
         }
     }
 
@@ -241,6 +265,7 @@ impl PackedDense {
         for (section, plain) in Self::sections(self.arithmetic, [self.inputs(), self.outputs()]) {
             section.restore(Strip::all(&self.multiplier.matrix, plain), &mut self.packed, &mut bytes)?;
         }
+        self.refresh_head();
         Ok(())
     }
 
@@ -281,18 +306,24 @@ impl PackedDense {
     ///
     /// # Panics
     /// If a slice is too short.
+    #[inline]
     pub fn run_in_turn(&self, turn: usize, rows: usize, to: RowsMut, from: Rows, scratch: &mut [f32]) {
+        if let Some(head) = &self.head {
+            let _mode = self.multiplier.matrix.kernels.mode.enter();
+            // SAFETY: both are checked.
+            return unsafe { self.run_head(head, rows, to.checked([rows, 1]), from.checked([rows, self.inputs()])) };
+        }
         self.multiplier.run_with(&self.packed, (rows, turn % 2 == 1), to, from, scratch);
     }
 
     /// The fewest terms in a run for which [`PackedDense::convolve`] is faster on several runs than on a gathered copy.
-    /// A layer that encodes its operand takes only one run.
+    /// A layer that encodes its operand, or that is a head, takes only one run.
     pub fn shortest_run(&self) -> Option<usize> {
         self.takes_runs().then_some(if self.direct.is_some() { 1 } else { LONG_RUN })
     }
 
     fn takes_runs(&self) -> bool {
-        !self.multiplier.matrix.kernels.layout.encodes()
+        !self.multiplier.matrix.kernels.layout.encodes() && self.head.is_none()
     }
 
     /// Applies each of `groups` to its part of so many windows. Their outputs lie side by side. The team divides those.
@@ -323,6 +354,10 @@ impl PackedDense {
                 let a = unsafe { matrix.encode(from.at(band.start, start * group_stride), rows, scratch, None) };
                 share_columns(team, matrix, set.len(), |group, granules| {
                     let (a, to, layer) = (a.at(0, group * group_stride), to.at(0, group * outputs), &set[group]);
+                    if let Some(head) = &layer.head {
+                        // SAFETY: all were checked.
+                        return unsafe { layer.run_head(head, rows, to, a) };
+                    }
                     let direct =
                         layer.direct.as_ref().filter(|_| runs.len() > 1 && matrix.depth < runs.len() * SHORT_RUN);
                     let next = set

@@ -6,6 +6,7 @@ pub(crate) mod combine;
 pub(crate) mod dense;
 mod direct;
 pub(crate) mod fold;
+mod head;
 pub(crate) mod instruction;
 pub(crate) mod integer;
 pub(crate) mod pointwise;
