@@ -151,6 +151,8 @@ def test_tuples_flags_and_captured_tensors_with_a_history():
 def test_scripted_cells_and_weight_norm():
     cell, xs = LNLSTM(3, 8), randn(5, 2, 3)
     assert_as_loop(torch.jit.script(cell), xs, cell.init(2), [xs, *cell.parameters()])
+    with torch.autograd.graph.save_on_cpu():
+        assert_as_loop(torch.jit.script(cell), xs, cell.init(2), [xs, *cell.parameters()])
     nn.utils.parametrizations.weight_norm(cell.wh)
     with pytest.warns(FutureWarning):
         nn.utils.weight_norm(cell.wx)

@@ -131,7 +131,13 @@ def _own_saved_tensors() -> contextlib.AbstractContextManager[object]:
     hooks_in_force = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
     if hooks_in_force is not None and hooks_in_force(False) is None:
         return contextlib.nullcontext()
-    return torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
+    return torch.autograd.graph.saved_tensors_hooks(_detach_unseen, lambda tensor: tensor)
+
+
+def _detach_unseen(tensor: Tensor) -> Tensor:
+    """It is no call of the cell's, so it stays out of the fingerprint."""
+    with torch._C.DisableTorchFunction():  # type: ignore[no-untyped-call]
+        return tensor.detach()
 
 
 def _recording(recorder: Recorder | None) -> contextlib.AbstractContextManager[object]:
