@@ -67,7 +67,7 @@ fn run(target: Target, shape: LayerShape, rows: usize) -> [Vec<f32>; 2] {
         backwards: false,
     };
     layer.run(block, &mut unset(2 * layer.scratch_len(STEPS, rows)), team);
-    team.spread(2, &|_| assert!(ModelUnit::is_released(), "a thread has kept the unit"));
+    team.spread(team.size(), &|_| assert!(ModelUnit::is_released(), "a thread has kept the unit"));
     let Some(records) = records else { return [states, Vec::new()] };
 
     let (mut deltas, input_stride) = (unset(tokens * layer.delta_stride()), features.next_multiple_of(LINE));
