@@ -14,6 +14,7 @@ __all__ = [
     "Stack",
     "StepGraph",
     "Stream",
+    "UnpackedStack",
     "layer",
     "load",
     "share_openmp_threads",
