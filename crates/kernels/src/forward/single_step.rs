@@ -5,14 +5,13 @@ use std::ops::Range;
 
 use crate::gates::forward::{GateArgs, GateOperands};
 use crate::gates::records::Records;
-use crate::gemm::parallel::{FREE_ROWS, PART_WORK};
+use crate::gemm::parallel::{FREE_ROWS, partition_work};
 use crate::gemm::thread_mode::ThreadMode;
 use crate::gemm::unpacked::{UnpackedArgs, UnpackedGemm};
 use crate::layer::unpacked::{PhaseKernels, SingleStep};
 use crate::memory::rows::{Rows, RowsMut};
 use crate::memory::strided::Strided;
 use crate::ops::pointwise::{Map, Unary};
-use crate::threads::partition::Partition;
 use crate::threads::pool::Team;
 
 /// The operands of `bias + W v`.
@@ -127,8 +126,7 @@ impl SingleStep {
         let (hidden, lanes, kernel) = (self.hidden, self.target.lanes(), self.target.entry::<UnpackedGemm>());
         let work =
             (gates.len() * hidden * (sides[0].depth + sides[1].depth)).saturating_mul(sides[0].rows.max(FREE_ROWS));
-        let blocks = self.padded() / lanes;
-        let parts = Partition::among(blocks, (work / PART_WORK).clamp(1, team.size().min(blocks)));
+        let parts = partition_work(self.padded() / lanes, work, team.size());
         ThreadMode::VECTORS.spread(team, parts.count, |part| {
             let blocks = parts.get(part);
             let units = blocks.start * lanes..hidden.min(blocks.end * lanes);

@@ -11,5 +11,11 @@ pub const FREE_ROWS: usize = 3;
 /// The granules of each thread that a product of `rows` rows and `depth` terms has work for.
 pub(crate) fn partition_columns(columns: &Columns, depth: usize, rows: usize, threads: usize) -> Partition {
     let work = (columns.span(columns.blocks) * depth).saturating_mul(rows.max(FREE_ROWS));
-    Partition::among(columns.granules(), (work / PART_WORK).clamp(1, threads.min(columns.granules())))
+    partition_work(columns.granules(), work, threads)
+}
+
+/// Divides some `units` among as many of the `threads` as `work` multiply-adds repay.
+#[inline]
+pub(crate) fn partition_work(units: usize, work: usize, threads: usize) -> Partition {
+    Partition::among(units, (work / PART_WORK).clamp(1, threads.min(units)))
 }

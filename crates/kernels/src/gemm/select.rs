@@ -13,9 +13,13 @@ use crate::gemm::scheme::{Float, WidenedBf16, WidenedF16};
 use crate::gemm::table::vector_kernels;
 use crate::simd::isa::{Isa, Target, with_vector};
 
-/// The fewest terms in a sum that repay the latency of AMX's registers.
+/// Whether a matrix of `depth` terms, and so its gradient, takes AMX on a CPU that has it.
 #[cfg(target_arch = "x86_64")]
-pub(super) const AMX_DEPTH: usize = 64;
+pub(super) fn takes_amx(depth: usize) -> bool {
+    /// The fewest terms in a sum that repay the latency of AMX's registers.
+    const AMX_DEPTH: usize = 64;
+    depth >= AMX_DEPTH && amx::is_permitted()
+}
 
 /// The fastest way to multiply in `arithmetic`, for sums of `depth` terms.
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
@@ -33,7 +37,7 @@ pub(crate) fn gemm_kernels(target: Target, arithmetic: Arithmetic, depth: usize)
         #[cfg(feature = "conformance")]
         _ if target.has_model_unit => &UnitKernels::<ModelUnit, true>::TABLE,
         #[cfg(target_arch = "x86_64")]
-        (_, Isa::Amx) if depth >= AMX_DEPTH && amx::is_permitted() => match arithmetic.is_integer() {
+        (_, Isa::Amx) if takes_amx(depth) => match arithmetic.is_integer() {
             true => &UnitKernels::<Amx, true>::TABLE,
             false => &UnitKernels::<Amx, false>::TABLE,
         },

@@ -7,7 +7,7 @@ use super::matrix_unit::model::ModelUnit;
 #[cfg(target_arch = "aarch64")]
 use super::schemes::neon;
 #[cfg(target_arch = "x86_64")]
-use super::{matrix_unit::amx, schemes::avx512, select::AMX_DEPTH};
+use super::{matrix_unit::amx::Amx, schemes::avx512, select::takes_amx};
 use crate::arithmetic::Arithmetic;
 use crate::gemm::scheme::{Float, Scheme};
 use crate::gemm::weight_gradient::{WeightGradient, WeightGradientArgs};
@@ -26,9 +26,7 @@ pub(crate) fn gradient_kernel(target: Target, arithmetic: Arithmetic, depth: usi
         #[cfg(feature = "conformance")]
         (Arithmetic::Bf16 { .. }, _) if target.has_model_unit => UnitGradient::<ModelUnit>::ENTRY,
         #[cfg(target_arch = "x86_64")]
-        (Arithmetic::Bf16 { .. }, Isa::Amx) if depth >= AMX_DEPTH && amx::is_permitted() => {
-            UnitGradient::<amx::Amx>::ENTRY
-        }
+        (Arithmetic::Bf16 { .. }, Isa::Amx) if takes_amx(depth) => UnitGradient::<Amx>::ENTRY,
         #[cfg(target_arch = "x86_64")]
         (Arithmetic::Bf16 { .. }, Isa::Avx512Bf16 | Isa::Amx) => entry::<avx512::Bf16>(),
         #[cfg(target_arch = "aarch64")]

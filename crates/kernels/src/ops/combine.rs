@@ -3,7 +3,7 @@
 //! It takes a few tokens back through [unpacked](crate::gemm::unpacked) weights, and gives the gradient of those in
 //! their own layout. Either way the large matrix is passed over once, in order.
 
-use crate::gemm::parallel::{FREE_ROWS, PART_WORK};
+use crate::gemm::parallel::{FREE_ROWS, partition_work};
 use crate::gemm::thread_mode::ThreadMode;
 use crate::memory::rows::{Rows, RowsMut};
 use crate::memory::strided::Strided;
@@ -66,7 +66,7 @@ impl RowCombination {
         let work = rows.max(depth).saturating_mul(columns).saturating_mul(rows.min(depth).max(FREE_ROWS));
         let (by_rows, _mode) = (rows > depth, ThreadMode::VECTORS.enter());
         let units = if by_rows { rows } else { columns.div_ceil(STRIP) };
-        let parts = Partition::among(units, (work / PART_WORK).clamp(1, team.size().min(units)));
+        let parts = partition_work(units, work, team.size());
         ThreadMode::VECTORS.spread(team, parts.count, |part| {
             let own = parts.get(part);
             let (rows, columns) =

@@ -172,8 +172,8 @@ class Watcher(Fingerprint):
         self._recorder, recorder.fingerprint = recorder, self
         # Whether a function is running. An operator that runs at another time is hidden from the fingerprint.
         self.is_in_function = False
-        # Each function, the lengths of the record and of the tensors with its arguments, those, and its result.
-        self.calls: list[tuple[Any, int, int, Any, Any]] = []
+        # For each call, the lengths of the record and of the tensors with its arguments, those, and its result.
+        self.calls: list[tuple[int, int, Any, Any]] = []
 
     def call(self, function: Any, arguments: Any, keywords: Any) -> Any:
         name, recorder = getattr(function, "__name__", ""), self._recorder
@@ -186,5 +186,5 @@ class Watcher(Fingerprint):
             result = super().call(function, arguments, keywords)
         finally:
             self.is_in_function = False
-        self.calls.append((function, *lengths, (arguments, keywords), result))
+        self.calls.append((*lengths, (arguments, keywords), result))
         return result

@@ -62,7 +62,7 @@ class Script:
 
         xs, states = (list(map(detach, tensors)) for tensors in (step.xs, step.states))
         cues, record, start = [], step.fingerprint.record, 2 * len(xs + states)
-        for _, end, count, (arguments, keywords), result in step.calls:
+        for end, count, (arguments, keywords), result in step.calls:
             is_own = not keywords and all(id(own) in detached or type(own) in _IMMUTABLE for own in arguments)
             same = tuple(detached.get(id(own), own) for own in arguments) if is_own else None
             # A fixed result may have an operand that changes, as in `weight.type_as(x)`.
