@@ -17,6 +17,9 @@ pub fn tanh<T: Real>(x: T) -> T {
         return piecewise::tanh(x);
     }
     let square = (x * x).at_most(T::splat(TANH_SQUARE_LIMIT));
+    if const { T::SHORT_CHAINS } {
+        return short_quotient(x, square, TANH_P, TANH_Q).clamp(-1.0, 1.0);
+    }
     (x * (polynomial(square, TANH_P) / polynomial(square, TANH_Q))).clamp(-1.0, 1.0)
 }
 
@@ -30,7 +33,18 @@ pub fn sigmoid<T: Real>(x: T) -> T {
         return piecewise::sigmoid(x);
     }
     let square = (x * x).at_most(T::splat(4.0 * TANH_SQUARE_LIMIT));
+    if const { T::SHORT_CHAINS } {
+        return (short_quotient(x, square, P, Q) + T::splat(0.5)).clamp(0.0, 1.0);
+    }
     x.mul_add(polynomial(square, P) / polynomial(square, Q), T::splat(0.5)).clamp(0.0, 1.0)
+}
+
+/// `x P(s) / Q(s)`, in three more operations but a chain of two fewer: each quartic is summed in halves, which `x` joins.
+#[inline(always)]
+fn short_quotient<T: Real>(x: T, s: T, [p0, p1, p2, p3, p4]: [f32; 5], [q0, q1, q2, q3, q4]: [f32; 5]) -> T {
+    let square = s * s;
+    let numerator = polynomial(s, [p2, p3, p4]).mul_add(x * square, x * polynomial(s, [p0, p1]));
+    numerator / polynomial(s, [q2, q3, q4]).mul_add(square, polynomial(s, [q0, q1]))
 }
 
 /// The derivative of the hyperbolic tangent where its value is `y`.

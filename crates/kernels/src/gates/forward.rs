@@ -143,17 +143,18 @@ impl<P: Phase, const STANDARD: bool, const SAVE: bool> Kernel for Gates<P, STAND
     }
 }
 
-/// `N` vectors of hidden units, each at the corner of its operands, as phase `P` sees them.
+/// `N` vectors of hidden units, each at the corner of its operands, as phase `P` sees them. Their activations
+/// have [short chains](Real::SHORT_CHAINS) if `SHORT`.
 ///
 /// The equations are safe code. So each method checks, when it is compiled, that `P` has declared what it asks for.
-pub(crate) struct GateUnits<'a, V, P, const N: usize, const SAVE: bool> {
+pub(crate) struct GateUnits<'a, V, P, const N: usize, const SAVE: bool, const SHORT: bool = false> {
     sites: [GateOperands; N],
-    saved: [Interleaved<V, N>; MAX_SAVED],
+    saved: [Interleaved<V, N, SHORT>; MAX_SAVED],
     options: &'a Options,
     phase: PhantomData<P>,
 }
 
-impl<'a, V: Vector, P: Phase, const N: usize, const SAVE: bool> GateUnits<'a, V, P, N, SAVE> {
+impl<'a, V: Vector, P: Phase, const N: usize, const SAVE: bool, const SHORT: bool> GateUnits<'a, V, P, N, SAVE, SHORT> {
     /// # Safety
     /// For as long as the result lives, each site must have one row and one block of whatever `P` uses, as
     /// [`GateOperands`] describes. That includes peepholes only if `options` have them.
@@ -184,46 +185,48 @@ macro_rules! load {
     };
 }
 
-impl<V: Vector, P: Phase, const N: usize, const SAVE: bool> Unit<Interleaved<V, N>> for GateUnits<'_, V, P, N, SAVE> {
+impl<V: Vector, P: Phase, const N: usize, const SAVE: bool, const SHORT: bool> Unit<Interleaved<V, N, SHORT>>
+    for GateUnits<'_, V, P, N, SAVE, SHORT>
+{
     #[inline(always)]
-    fn input<const GATE: usize>(&self, _: Slot<GATE>) -> Interleaved<V, N> {
+    fn input<const GATE: usize>(&self, _: Slot<GATE>) -> Interleaved<V, N, SHORT> {
         const { assert!(P::USES.input && P::GATES.start + GATE < P::GATES.end) };
         load!(self.input[GATE])
     }
 
     #[inline(always)]
-    fn recurrent<const GATE: usize>(&self, _: Slot<GATE>) -> Interleaved<V, N> {
+    fn recurrent<const GATE: usize>(&self, _: Slot<GATE>) -> Interleaved<V, N, SHORT> {
         const { assert!(P::GATES.start + GATE < P::GATES.end) };
         load!(self.recurrent[GATE])
     }
 
     #[inline(always)]
-    fn hidden(&self) -> Interleaved<V, N> {
+    fn hidden(&self) -> Interleaved<V, N, SHORT> {
         const { assert!(P::USES.hidden) };
         load!(self.hidden[0])
     }
 
     #[inline(always)]
-    fn carry(&self) -> Interleaved<V, N> {
+    fn carry(&self) -> Interleaved<V, N, SHORT> {
         const { assert!(P::USES.carry) };
         load!(self.carry[0])
     }
 
     #[inline(always)]
-    fn set_carry(&mut self, value: Interleaved<V, N>) {
+    fn set_carry(&mut self, value: Interleaved<V, N, SHORT>) {
         const { assert!(P::USES.carry) };
         // SAFETY: promised to `new`.
         unrolled!(i from 0 => unsafe { value.0[i].store(self.sites[i].carry.start) });
     }
 
     #[inline(always)]
-    fn peephole<const INDEX: usize>(&self, _: Slot<INDEX>) -> Option<Interleaved<V, N>> {
+    fn peephole<const INDEX: usize>(&self, _: Slot<INDEX>) -> Option<Interleaved<V, N, SHORT>> {
         const { assert!(INDEX < PEEPHOLES) };
         if const { P::USES.peepholes } && self.options.peepholes { Some(load!(self.peepholes[INDEX])) } else { None }
     }
 
     #[inline(always)]
-    fn attention(&self) -> Option<Interleaved<V, N>> {
+    fn attention(&self) -> Option<Interleaved<V, N, SHORT>> {
         if const { P::USES.attention } {
             // SAFETY: promised to `new`.
             Some(each!(i => V::splat(unsafe { *self.sites[i].attention.start })))
@@ -233,7 +236,7 @@ impl<V: Vector, P: Phase, const N: usize, const SAVE: bool> Unit<Interleaved<V, 
     }
 
     #[inline(always)]
-    fn save<const INDEX: usize>(&mut self, _: Slot<INDEX>, value: Interleaved<V, N>) {
+    fn save<const INDEX: usize>(&mut self, _: Slot<INDEX>, value: Interleaved<V, N, SHORT>) {
         const { assert!(INDEX < P::SAVED) };
         self.saved[INDEX] = value;
     }

@@ -1,11 +1,12 @@
-//! Whole calls of a layer of up to three vectors of units, in one kernel.
+//! Whole calls of a layer of a few dozen units, in one kernel.
 //!
 //! A step is then one chain of dependent instructions, which leaves most of the core idle. So the input product is
 //! done within the step, where it fills those gaps, and a call has nothing to set up.
 //!
 //! One vector of units has too few sums to hide the latency of a multiply-add. Its even and odd terms are therefore
-//! summed apart. That changes the bits, so such a layer takes this kernel for every batch.
+//! summed apart, and its activations have short chains. That changes the bits, so such a layer takes this kernel for every batch.
 
+use std::hint::black_box;
 use std::marker::PhantomData;
 
 use recurra_cells::{Options, Phase};
@@ -18,7 +19,10 @@ use crate::simd::interleaved::unrolled;
 use crate::simd::isa::Target;
 use crate::simd::vector::{EntryPoint, Kernel, Vector};
 
-const MOST_BLOCKS: usize = 3;
+/// The weights of a larger layer do not stay in the L1 cache.
+const MOST_UNITS: usize = 48;
+/// The most blocks that are summed together: twelve sums for an LSTM.
+const GROUP: usize = 3;
 /// The most multiply-adds of vectors for each gate of the input product. More would not fit the gaps.
 const MOST_INPUT_TERMS: usize = 32;
 
@@ -46,7 +50,7 @@ pub(crate) fn tiny_kernels<P: Phase>(
         let blocks = recurrent.columns.blocks;
         // One block takes large batches too, where a longer input is faster in a product of its own.
         let most_terms = if blocks == 1 { target.lanes() } else { MOST_INPUT_TERMS };
-        let fits = blocks <= MOST_BLOCKS && (1..=most_terms).contains(&(blocks * input.depth));
+        let fits = blocks * target.lanes() <= MOST_UNITS && (1..=most_terms).contains(&(blocks * input.depth));
         match recurrent.kernels.layout.weight {
             _ if !fits || *options != Options::STANDARD => None,
             WeightType::F32 => Some([target.entry::<Tiny<P, false, false>>(), target.entry::<Tiny<P, true, false>>()]),
@@ -71,50 +75,75 @@ impl<P: Phase, const SAVE: bool, const HALF: bool> Kernel for Tiny<P, SAVE, HALF
         tokens.debug_assert_spans(steps * rows, args.depths[0]);
         operands.result.debug_assert_spans(steps * rows, blocks * V::LANES);
         hidden.debug_assert_spans(rows, blocks * V::LANES);
-        for first in (0..steps).map(|step| step * rows) {
-            let GateOperands { result, attention, records, .. } = operands.at(first, 0, gates);
-            let (step, mut row) = (GateOperands { result, attention, records, hidden, ..operands }, 0);
-            while row < rows {
-                let (site, x) = (step.at(row, 0, gates), tokens.at(first + row, 0));
-                // SAFETY: the rows are within the step.
-                unsafe {
-                    row += match blocks {
-                        1 if V::ACCUMULATORS >= 4 * MAX_GATES && row + 1 < rows => {
-                            Self::advance::<V, 2, true>(args, site, x)
-                        }
-                        1 => Self::advance::<V, 1, true>(args, site, x),
-                        2 => Self::advance::<V, 2, false>(args, site, x),
-                        _ => Self::advance::<V, 3, false>(args, site, x),
-                    };
+        // Each kind of layer has a loop of its own, which then has few addresses to keep.
+        macro_rules! each_row {
+            (|$site:ident, $x:ident, $left:pat_param| $taken:expr) => {
+                for first in (0..steps).map(|step| step * rows) {
+                    let GateOperands { result, attention, records, .. } = operands.at(first, 0, gates);
+                    let (step, mut row) = (GateOperands { result, attention, records, hidden, ..operands }, 0);
+                    while row < rows {
+                        let ($site, $x, $left) = (step.at(row, 0, gates), tokens.at(first + row, 0), rows - row);
+                        // SAFETY: the rows are within the step, and the groups within the blocks.
+                        row += unsafe { $taken };
+                    }
+                    hidden = result;
                 }
+            };
+        }
+        match blocks {
+            1 => each_row!(|site, x, left| match V::ACCUMULATORS >= 4 * MAX_GATES && left > 1 {
+                true => Self::advance::<V, 2, true>(args, site, x, 0),
+                false => Self::advance::<V, 1, true>(args, site, x, 0),
+            }),
+            2 => each_row!(|site, x, _| Self::advance::<V, 2, false>(args, site, x, 0)),
+            3 => each_row!(|site, x, _| Self::advance::<V, 3, false>(args, site, x, 0)),
+            _ if const { MOST_UNITS / V::LANES <= GROUP } => unreachable!("a tiny layer is one group"),
+            _ => {
+                let in_threes = blocks - [0, 4, 2][blocks % GROUP];
+                each_row!(|site, x, _| {
+                    for group in 0..in_threes / GROUP {
+                        Self::advance::<V, GROUP, false>(args, site, x, group * GROUP);
+                    }
+                    for pair in 0..(blocks - in_threes) / 2 {
+                        Self::advance::<V, 2, false>(args, site, x, in_threes + 2 * pair);
+                    }
+                    1
+                });
             }
-            hidden = result;
         }
     }
 }
 
 impl<P: Phase, const SAVE: bool, const HALF: bool> Tiny<P, SAVE, HALF> {
-    /// Takes `N` rows of a `NARROW` layer, which has one block, or else the `N` blocks of one row. Returns the rows.
+    /// Takes `N` rows of a `NARROW` layer, which has one block, or else `N` blocks of one row, from the `first` on.
+    /// Returns the rows.
     ///
     /// # Safety
-    /// `site` and `x` must be at the first of those.
+    /// `site` and `x` must be at the start of the first row, and the layer must have the blocks.
     #[inline(always)]
     unsafe fn advance<V: Vector, const N: usize, const NARROW: bool>(
         args: &TinyArgs,
         site: GateOperands,
         x: Strided,
+        first: usize,
     ) -> usize {
         let (gates, mut sites) = (P::GATES.end - P::GATES.start, [site; N]);
+        let panel = first * (gates / panel_width(gates, V::PANEL));
         // SAFETY: the caller's promise, and each site's products are its own sums.
         unsafe {
-            let input = Self::multiply::<V, N, NARROW, false>(x, args.panels[0], args.depths[0]);
-            let recurrent = Self::multiply::<V, N, NARROW, NARROW>(site.hidden, args.panels[1], args.depths[1]);
+            let mut input = Self::multiply::<V, N, NARROW, false>(x, args.panels[0].at(panel, 0), args.depths[0]);
+            if const { !NARROW && 2 * N * (P::GATES.end - P::GATES.start) > V::ACCUMULATORS } {
+                // These wait in memory. Otherwise the compiler may keep one of them, and spill a running sum.
+                black_box(&mut input);
+            }
+            let recurrent =
+                Self::multiply::<V, N, NARROW, NARROW>(site.hidden, args.panels[1].at(panel, 0), args.depths[1]);
             let view = |sums: &[V; MAX_GATES]| Strided::new(sums.as_ptr().cast_mut().cast(), MAX_GATES * V::LANES, 0);
             unrolled!(i from 0 => {
-                let own = if NARROW { site.at(i, 0, gates) } else { site.at(0, i * V::LANES, gates) };
+                let own = if NARROW { site.at(i, 0, gates) } else { site.at(0, (first + i) * V::LANES, gates) };
                 sites[i] = GateOperands { input: view(&input[i]), recurrent: view(&recurrent[i]), ..own };
             });
-            GateUnits::<V, P, N, SAVE>::new(sites, &Options::STANDARD).apply();
+            GateUnits::<V, P, N, SAVE, NARROW>::new(sites, &Options::STANDARD).apply();
         }
         if NARROW { N } else { 1 }
     }

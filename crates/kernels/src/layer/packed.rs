@@ -139,12 +139,13 @@ impl PackedLayer {
         self.strides[1]
     }
 
-    /// Names the kernel: its instruction set and type, the rows by columns of its largest tile, and whether a few rows
-    /// are fused.
+    /// Names the kernel: its instruction set and type, the rows by columns of its largest tile, and whether one
+    /// kernel takes all the steps of a row.
     pub fn kernel(&self) -> String {
         let Matrix { kernels, columns: Columns { width, .. }, .. } = self.stages[0].recurrent;
-        let (rows, fused) = (kernels.for_width(width).max_rows(), if self.fused.is_some() { " fused" } else { "" });
-        format!("{} {} {rows}x{}{fused}", self.target.isa(), kernels.layout.name, width * kernels.lanes)
+        let whole = self.tiny.map(|_| " tiny").or(self.fused.map(|_| " fused")).unwrap_or("");
+        let rows = kernels.for_width(width).max_rows();
+        format!("{} {} {rows}x{}{whole}", self.target.isa(), kernels.layout.name, width * kernels.lanes)
     }
 }
 

@@ -53,23 +53,42 @@ impl Kernel for Head {
     unsafe fn run<V: Vector>(&HeadArgs { weights, bias, size: [rows, depth], from, to }: &HeadArgs) {
         from.debug_assert_spans(rows, depth);
         to.debug_assert_spans(rows, 1);
-        for first in (0..rows.div_ceil(ROWS)).map(|tile| tile * ROWS) {
-            let (count, mut sums) = (ROWS.min(rows - first), [V::splat(0.0); ROWS]);
-            // SAFETY: every term is within the depth. Beyond the last row it takes that again.
-            unsafe {
-                for term in (0..depth.div_ceil(V::LANES)).map(|vector| vector * V::LANES) {
-                    let weights = V::load_up_to(weights.at(0, term).start, depth - term);
-                    for (row, sum) in sums.iter_mut().enumerate() {
-                        let values = V::load_up_to(from.at(first + row.min(count - 1), term).start, depth - term);
-                        *sum = values.mul_add(weights, *sum);
-                    }
+        // SAFETY: the rows are within the matrices. One that is left over fills a whole tile.
+        unsafe {
+            for first in (0..rows / ROWS).map(|tile| tile * ROWS) {
+                for (row, total) in dot::<V>(weights, from.at(first, 0), depth).into_iter().enumerate() {
+                    to.at(first + row, 0).start.write(bias + total);
                 }
-                for (row, total) in V::totals(sums).into_iter().enumerate() {
-                    if row < count {
-                        to.at(first + row, 0).start.write(bias + total);
-                    }
-                }
+            }
+            for row in rows - rows % ROWS..rows {
+                let [total, ..] = dot::<V>(weights, Strided { stride: 0, ..from.at(row, 0) }, depth);
+                to.at(row, 0).start.write(bias + total);
             }
         }
     }
+}
+
+/// `w · x` for the first rows of `from`.
+///
+/// # Safety
+/// Those and the `weights` must have `depth` values.
+#[inline(always)]
+unsafe fn dot<V: Vector>(weights: Strided, from: Strided, depth: usize) -> [f32; ROWS] {
+    let (mut sums, rest) = ([V::splat(0.0); ROWS], depth % V::LANES);
+    // SAFETY: the caller's promise.
+    unsafe {
+        for term in (0..depth / V::LANES).map(|vector| vector * V::LANES) {
+            let weights = V::load(weights.at(0, term).start);
+            for (row, sum) in sums.iter_mut().enumerate() {
+                *sum = V::load(from.at(row, term).start).mul_add(weights, *sum);
+            }
+        }
+        if rest > 0 {
+            let weights = V::load_first(weights.at(0, depth - rest).start, rest);
+            for (row, sum) in sums.iter_mut().enumerate() {
+                *sum = V::load_first(from.at(row, depth - rest).start, rest).mul_add(weights, *sum);
+            }
+        }
+    }
+    V::totals(sums)
 }

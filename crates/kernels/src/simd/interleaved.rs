@@ -9,10 +9,10 @@ use crate::simd::vector::{Kernel, Vector, compile_once};
 /// `N` vectors, with each operation issued for all of them before the next.
 ///
 /// The gate equations are long dependency chains, and a core's scheduler holds little more than one of them.
-/// Interleaving gives it independent work.
+/// Interleaving gives it independent work. Where there is none, [`Real::SHORT_CHAINS`] helps instead.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(crate) struct Interleaved<V, const N: usize>(pub(crate) [V; N]);
+pub(crate) struct Interleaved<V, const N: usize, const SHORT_CHAINS: bool = false>(pub(crate) [V; N]);
 
 /// Evaluates `$body` for each `$i` below `N`, in straight code. A closure would risk losing the target features, and
 /// a loop for every operation multiplies the time that the kernels take to compile.
@@ -43,7 +43,7 @@ pub(crate) use each;
 
 macro_rules! operators {
     ($($operator:ident $method:ident),*) => {$(
-        impl<V: Vector, const N: usize> $operator for Interleaved<V, N> {
+        impl<V: Vector, const N: usize, const SHORT_CHAINS: bool> $operator for Interleaved<V, N, SHORT_CHAINS> {
             type Output = Self;
 
             #[inline(always)]
@@ -55,7 +55,7 @@ macro_rules! operators {
 }
 operators!(Add add, Sub sub, Mul mul, Div div);
 
-impl<V: Vector, const N: usize> Interleaved<V, N> {
+impl<V: Vector, const N: usize, const SHORT_CHAINS: bool> Interleaved<V, N, SHORT_CHAINS> {
     #[inline(always)]
     fn sigmoid(self) -> Self {
         compile_once!(V, math::sigmoid(self))
@@ -67,8 +67,9 @@ impl<V: Vector, const N: usize> Interleaved<V, N> {
     }
 }
 
-impl<V: Vector, const N: usize> Real for Interleaved<V, N> {
+impl<V: Vector, const N: usize, const SHORT_CHAINS: bool> Real for Interleaved<V, N, SHORT_CHAINS> {
     const LOOKS_UP: bool = V::LOOKS_UP;
+    const SHORT_CHAINS: bool = SHORT_CHAINS;
 
     #[inline(always)]
     fn splat(value: f32) -> Self {

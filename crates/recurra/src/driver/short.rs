@@ -101,9 +101,25 @@ impl ShortCalls {
                 }
             }
         }
-        for token in (0..steps * rows).take_while(|_| !has_no_padding) {
-            copy(&mut output[token * widths[0]..][..widths[0]], &above[token * strides[0]..][..widths[0]]);
+        if !has_no_padding {
+            drop_padding(&mut output[..steps * rows * widths[0]], widths[0], above, strides[0]);
         }
         Ok(())
+    }
+}
+
+/// Fills `to` with the first `width` values of each row of `from`.
+#[inline]
+fn drop_padding(to: &mut [f32], width: usize, from: &[f32], stride: usize) {
+    const PIECE: usize = 8;
+    if (PIECE..=8 * PIECE).contains(&width) && to.len() > width {
+        // Short rows go a column of pieces at a time, so that the loop has nothing to decide. The last two may overlap.
+        for start in (0..width.div_ceil(PIECE)).map(|piece| (piece * PIECE).min(width - PIECE)) {
+            for (to, from) in to.chunks_exact_mut(width).zip(from.chunks_exact(stride)) {
+                to[start..][..PIECE].copy_from_slice(&from[start..][..PIECE]);
+            }
+        }
+    } else {
+        (0..).zip(to.chunks_mut(width)).for_each(|(row, to)| copy(to, &from[row * stride..][..width]));
     }
 }

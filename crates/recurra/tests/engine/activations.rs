@@ -13,6 +13,21 @@ fn apply(isa: Isa, activation: Activation, input: &[f32]) -> Vec<f32> {
     rnn.unwrap().run(&Batch::time_major(input, 1, input.len())).unwrap().0
 }
 
+/// As a tiny layer has the sigmoid or tanh: with its other gates saturated, an LSTM's first `c` is one of them.
+fn apply_in_lstm(isa: Isa, activation: Activation, input: &[f32]) -> Vec<f32> {
+    let (weights, bias) = match activation {
+        Activation::Sigmoid => ([1.0, 0.0, 0.0, 0.0], [0.0, 0.0, 100.0, 0.0]),
+        _ => ([0.0, 0.0, 1.0, 0.0], [100.0, 0.0, 0.0, 0.0]),
+    };
+    let weights = Weights::new(Convention::PyTorch)
+        .with(Role::Input, weights.to_vec())
+        .with(Role::Recurrent, vec![0.0; 4])
+        .with(Role::Bias, bias.to_vec())
+        .with(Role::RecurrentBias, vec![0.0; 4]);
+    let rnn = Rnn::with_options(&Spec::new(Cell::lstm(), 1, 1), &weights, PackOptions::new().with_isa(isa));
+    rnn.unwrap().run(&Batch::time_major(input, 1, input.len())).unwrap().1.cell().to_vec()
+}
+
 /// Every 1009th normal number, of both signs.
 fn sweep() -> Vec<f32> {
     (f32::MIN_POSITIVE.to_bits()..=f32::MAX.to_bits()).step_by(1009).map(f32::from_bits).flat_map(|x| [x, -x]).collect()
@@ -21,7 +36,7 @@ fn sweep() -> Vec<f32> {
 #[test]
 fn sigmoid_and_tanh_are_within_their_bounds_everywhere() {
     let input = sweep();
-    for isa in isas() {
+    for (isa, apply) in isas().into_iter().flat_map(|isa| [(isa, apply as fn(_, _, &_) -> _), (isa, apply_in_lstm)]) {
         let (sigmoid, tanh) = (apply(isa, Activation::Sigmoid, &input), apply(isa, Activation::Tanh, &input));
         for ((&x, sigmoid), tanh) in input.iter().zip(sigmoid).zip(tanh) {
             let [x, sigmoid, tanh] = [x, sigmoid, tanh].map(f64::from);
@@ -48,6 +63,9 @@ fn a_dense_layers_sigmoid_keeps_its_relative_error() {
 fn sigmoid_and_tanh_saturate_exactly() {
     let input = [20.0, 100.0, 1e30, f32::MAX, f32::INFINITY];
     for isa in isas() {
+        for (activation, least) in [(Activation::Sigmoid, 0.0), (Activation::Tanh, -1.0)] {
+            assert_eq!(apply_in_lstm(isa, activation, &[20.0, f32::MAX, -20.0, f32::MIN]), [1.0, 1.0, least, least]);
+        }
         assert_eq!(apply(isa, Activation::Sigmoid, &input), [1.0; 5]);
         assert_eq!(apply(isa, Activation::Tanh, &input), [1.0; 5]);
         assert_eq!(apply(isa, Activation::Sigmoid, &input.map(|x| -x)), [0.0; 5]);
