@@ -1,6 +1,6 @@
 """Runs the examples in the README and in docs/, on the tests' build and with stand-ins for the user's files.
 
-A page's blocks of Rust make one program, as do those of Python and of C. Of its shell lines, those that start `recurra` or an
+A page's blocks of Rust make one program, as do those of Python, of C and of C++. Of its shell lines, those that start `recurra` or an
 example are run. The rest build, install or time something. It needs NumPy, onnx, PyTorch and the package itself.
 """
 
@@ -129,10 +129,16 @@ def commands(page: str, folder: Path, built: dict[str, Path]) -> list[list[objec
             ["rustc", "--edition=2024", "-Aunused_variables", "-Cstrip=debuginfo", "page.rs", search, *crates],
             ["./page"],
         ]
+    library = [built["recurra_c.so"], f"-Wl,-rpath,{built['recurra_c.so'].parent}"]
+    if source("cpp", "page.cpp", "CODE"):
+        found += [
+            ["c++", "-std=c++17", "-Werror", "-Wall", f"-I{ROOT}/crates/c/include", "page.cpp", *library],
+            ["./a.out"],
+        ]
     includes = "#include <stdio.h>\n#include <stdlib.h>\n#include <recurra.h>\n"
     if source("c", "page.c", includes + "int main(void) {\nCODE}"):
         found += [
-            ["cc", "-Werror", "-Wall", f"-I{ROOT}/crates/c/include", "page.c", built["recurra_c.so"]],
+            ["cc", "-Werror", "-Wall", f"-I{ROOT}/crates/c/include", "page.c", *library],
             ["./a.out"],
         ]
     return found

@@ -2,6 +2,8 @@
 
 import copy
 import io
+import multiprocessing
+import pickle
 import signal
 from pathlib import Path
 
@@ -89,3 +91,69 @@ def test_the_rows_are_not_taken_for_time_where_time_does_not_stream():
     }""")
     with pytest.raises(ValueError, match="streaming"):
         model.stream()
+
+
+ACCUMULATOR = "g (float[N, 2] x, float[N, 2] s) => (float[N, 2] y) { y = Add(x, s) }"
+
+
+def streams_and_blocks():
+    tone = np.sin(np.arange(600, dtype="f4") / 9)
+    yield recurra.load(AMP, dtype="int8", threads=2).stream(), tone
+    yield recurra.load(AMP).stream(2, sample_rate=22050), tone.reshape(-1, 2)
+    yield from_text(ACCUMULATOR).stream(feedback={"y": "s"}), tone[:6].reshape(3, 2)
+    yield from_text(ACCUMULATOR).stream(feedback={"y": "s"}, window=2, sample_rate=8000, model_rate=16000), tone
+
+
+@pytest.mark.parametrize(("stream", "block"), list(streams_and_blocks()))
+def test_a_pickled_stream_goes_on_with_the_same_bits(stream, block):
+    assert_array_equal(pickle.loads(pickle.dumps(stream)).process(block), stream.process(block))
+    twin = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(stream))))
+    assert_array_equal(twin.copy().finish(), stream.copy().finish(), strict=True)
+    assert_array_equal(twin.process(block), stream.process(block), strict=True)
+
+
+def test_models_and_streams_go_to_other_processes():
+    model, block = recurra.load(AMP, dtype="bf16"), np.full((9, 1, 1), 0.5, "f4")
+    twin, stream = pickle.loads(pickle.dumps(model)), model.stream()
+    assert (repr(twin), twin.sample_rate, twin.metadata) == (repr(model), model.sample_rate, model.metadata)
+    assert copy.deepcopy(model) is model
+    stream.process(block)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert_array_equal(pool.apply(model.run, [block])["output"], model.run(block)["output"])
+        assert_array_equal(pool.apply(stream.process, [block]), stream.process(block))
+
+
+def test_one_row_is_read_set_and_saved():
+    block = np.full((1, 1, 1), 0.5, "f4")
+    for make, x in (
+        (lambda: recurra.load(AMP).stream(3), block),
+        (
+            lambda: from_text(ACCUMULATOR).stream(feedback={"y": "s"}),
+            np.ones((1, 2), "f4"),
+        ),
+    ):
+        stream, other = make(), make()
+        stream.process(x, rows=[1])
+        other.set_state(stream.get_state(1), 2)
+        other.load_state(stream.save_state(1), 0)
+        other.load_state(stream.save_state(), 1, source=1)
+        expected = stream.process(x, rows=[1])
+        for row in range(3):
+            assert_array_equal(other.process(x, rows=[row]), expected)
+        with pytest.raises(ValueError, match="row"):
+            stream.get_state(3)
+
+
+def test_a_stream_at_another_rate_has_a_delay_and_a_model_its_metadata():
+    model = parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 18]> g (float[T, 1] x) => (float[T, 1] y) { y = Neg(x) }'
+    )
+    model.metadata_props.add(key="sample_rate", value="16000")
+    model = recurra.load(model.SerializeToString())
+    assert model.metadata == {"sample_rate": "16000"}
+    stream, tone = model.stream(sample_rate=44100), np.sin(np.arange(3000, dtype="f4") / 9)
+    assert (stream.rows, stream.input_size, stream.output_size, stream.rate) == (1, 1, 1, (1, 1))
+    found = np.concatenate([stream.process(tone), stream.finish()])[stream.delay :]
+    assert_allclose(found[200:-200], -tone[200:-200], atol=1e-3)
+    with pytest.raises(ValueError, match="window"):
+        from_text(ACCUMULATOR).stream(feedback={"y": "s"}, sample_rate=8000)

@@ -119,6 +119,20 @@ typedef struct RecurraOptions {
   size_t reserved[3];
 } RecurraOptions;
 
+// What is known of an array before there is one: an input, an output, or one row of a stream's state.
+typedef struct RecurraPort {
+  // The model's name for it.
+  const char *name;
+  // A RecurraType.
+  uint32_t element_type;
+  // The size of each axis, or -1 where a run chooses it. It is null if even the number of axes is open.
+  const ptrdiff_t *shape;
+  // The number of axes.
+  size_t rank;
+  // Whether a run must be given it.
+  bool required;
+} RecurraPort;
+
 // An output that becomes an input of the next run. That input starts as zeros.
 typedef struct RecurraFeedback {
   // The name of the output.
@@ -155,9 +169,47 @@ typedef struct RecurraOutput {
   size_t length;
 } RecurraOutput;
 
+// An input that has one number for all its values, such as Silero VAD's "sr".
+typedef struct RecurraConstant {
+  // The number.
+  double value;
+  // The name of the input.
+  const char *input;
+} RecurraConstant;
+
+// How to open a stream. Zeros are the defaults.
+typedef struct RecurraStreamOptions {
+  // Optional: the host's sample rate in hertz. The stream resamples its input to the model's, and any audio output back.
+  double sample_rate;
+  // Optional: the model's own rate, in place of that of its file or its "sr" constant.
+  double model_rate;
+  // Optional: the independent sequences, such as channels.
+  size_t rows;
+  // Optional: the most threads that it uses. With more than one it is not real-time safe.
+  size_t threads;
+  // Optional: cuts the input into frames of so many steps, and runs the model on each. With feedback or constants the
+  // default is 1, where each step is all of the model's main input.
+  size_t window;
+  // Optional: starts a frame every so many steps. The default is the window.
+  size_t hop;
+  // Optional: what each frame hands to the next.
+  const struct RecurraFeedback *feedback;
+  // How many of those there are.
+  size_t feedback_count;
+  // Optional: the model's other inputs.
+  const struct RecurraConstant *constants;
+  // How many of those there are.
+  size_t constant_count;
+  // Zeros: room for later options.
+  size_t reserved[8];
+} RecurraStreamOptions;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// The version of the library, such as "0.1.0".
+const char *recurra_version(void);
 
 // Packs a copy of the weights. The model's inputs are "input" [T, N, I], an AUGRU's "attention" [T, N], and the optional
 // "h_0", "c_0" and "lengths". Its outputs are "output", "h_n" and an LSTM's "c_n".
@@ -178,15 +230,33 @@ enum RecurraStatus recurra_model_from_bytes(const void *bytes,
 // The rate that it runs at, in hertz, or 0 if its file does not say and its format has no usual one.
 double recurra_model_sample_rate(const struct RecurraModel *model);
 
-// What the user should know about the load, such as tensors that are not run: a line for each, or "". Like the names
-// below, it lasts as long as the model.
+// What the user should know about the load, such as tensors that are not run: a line for each, or "". Like all that
+// describes a model below, it lasts as long as the model.
 const char *recurra_model_warnings(const struct RecurraModel *model);
+
+// Its file's format, such as "onnx" or "nam".
+const char *recurra_model_format(const struct RecurraModel *model);
+
+// Whether it models an amplifier or a pedal: its first input is audio, and any others are knobs.
+bool recurra_model_is_amp(const struct RecurraModel *model);
+
+// An input's name, type and shape, or null after the last.
+const struct RecurraPort *recurra_model_input(const struct RecurraModel *model, size_t index);
 
 // The name of an input, or null after the last.
 const char *recurra_model_input_name(const struct RecurraModel *model, size_t index);
 
+// An output's name, type and shape, or null after the last.
+const struct RecurraPort *recurra_model_output(const struct RecurraModel *model, size_t index);
+
 // The name of an output, or null after the last.
 const char *recurra_model_output_name(const struct RecurraModel *model, size_t index);
+
+// What its file says under this key, such as a .nam file's "loudness", or null. A value that is not text there is JSON.
+const char *recurra_model_metadata(const struct RecurraModel *model, const char *key);
+
+// A key of its metadata, or null after the last.
+const char *recurra_model_metadata_key(const struct RecurraModel *model, size_t index);
 
 // Frees a model. Its streams and sessions keep the weights that they need.
 void recurra_model_free(struct RecurraModel *model);
@@ -199,7 +269,7 @@ enum RecurraStatus recurra_session_new(const struct RecurraModel *model,
                                        struct RecurraSession **session);
 
 // Runs the model, and writes the outputs that are listed. An output's size is known only after the run, so an error
-// about one comes when feedback has advanced, and gives the right shape.
+// about one comes when feedback has advanced, and gives the right shape. If you cannot know it, use recurra_session_result.
 //
 // On one thread and with up to 64 inputs, it is real-time safe once two runs have had inputs of the same shapes.
 enum RecurraStatus recurra_session_run(struct RecurraSession *session,
@@ -208,11 +278,56 @@ enum RecurraStatus recurra_session_run(struct RecurraSession *session,
                                        const struct RecurraOutput *outputs,
                                        size_t output_count);
 
+// An output of the last run, with its shape, or null after the last output. It lasts until the session is next run, reset or
+// freed, so copy it before you give it to the same session as an input.
+const struct RecurraInput *recurra_session_result(const struct RecurraSession *session,
+                                                  size_t index);
+
 // Forgets what feedback has carried. It is real-time safe.
 enum RecurraStatus recurra_session_reset(struct RecurraSession *session);
 
 // Frees a session.
 void recurra_session_free(struct RecurraSession *session);
+
+// Sets `length` to the bytes of the stream's state. If `bytes` is not null, it must have room for that many in
+// `capacity`, and gets them.
+enum RecurraStatus recurra_stream_save(const struct RecurraStream *stream,
+                                       uint8_t *bytes,
+                                       size_t capacity,
+                                       size_t *length);
+
+// Continues from the bytes that a stream of the same model and number of rows saved.
+enum RecurraStatus recurra_stream_restore(struct RecurraStream *stream, const uint8_t *bytes, size_t length);
+
+// As recurra_stream_save, for one row.
+enum RecurraStatus recurra_stream_save_row(const struct RecurraStream *stream,
+                                           size_t row,
+                                           uint8_t *bytes,
+                                           size_t capacity,
+                                           size_t *length);
+
+// Has `row` continue from row `source` of the bytes that any stream of the same model and sample rate saved. If it saved one
+// row, that is row 0.
+enum RecurraStatus recurra_stream_restore_row(struct RecurraStream *stream,
+                                              size_t row,
+                                              const uint8_t *bytes,
+                                              size_t length,
+                                              size_t source);
+
+// The name, type and shape of an array of one row's state, or null after the last. It lasts as long as the stream.
+const struct RecurraPort *recurra_stream_state(const struct RecurraStream *stream, size_t index);
+
+// Copies out the listed arrays of a row's state.
+enum RecurraStatus recurra_stream_get_state(const struct RecurraStream *stream,
+                                            size_t row,
+                                            const struct RecurraOutput *arrays,
+                                            size_t count);
+
+// Replaces the listed arrays of a row's state. The others stay as they are.
+enum RecurraStatus recurra_stream_set_state(struct RecurraStream *stream,
+                                            size_t row,
+                                            const struct RecurraInput *arrays,
+                                            size_t count);
 
 // Why the last call that failed on this thread did so, or "". It is valid until the next one fails.
 const char *recurra_error_message(void);
@@ -222,6 +337,9 @@ enum RecurraStatus recurra_stream_new(const struct RecurraModel *model, size_t r
 
 // Creates another stream that goes on from where `stream` is.
 enum RecurraStatus recurra_stream_copy(const struct RecurraStream *stream, struct RecurraStream **copy);
+
+// Its rows, or 0 for null.
+size_t recurra_stream_rows(const struct RecurraStream *stream);
 
 // The values that a row takes at each step, or 0 for null. In an amp model the first is audio, and the rest are knobs.
 size_t recurra_stream_input_size(const struct RecurraStream *stream);
@@ -233,14 +351,18 @@ size_t recurra_stream_output_size(const struct RecurraStream *stream);
 // many, unless the model has strides or frames, or gives only its last step.
 size_t recurra_stream_output_steps(const struct RecurraStream *stream, size_t row, size_t steps);
 
-// The steps by which the output lags, as the model looks ahead, or 0 for null. It begins with so many steps of zeros.
+// Sets the steps that it gives, and the steps of input that it gives them for. Both are 0 if it gives only a last step.
+enum RecurraStatus recurra_stream_rate(const struct RecurraStream *stream, size_t *steps, size_t *inputs);
+
+// The steps by which the output lags, as the model or a resampler looks ahead, or 0 for null. That is the latency to report
+// to a host. The output begins with so many steps of zeros.
 size_t recurra_stream_delay(const struct RecurraStream *stream);
 
 // Advances by any number of steps, from [steps, rows, input size] to [steps, rows, output size]. Lengths count floats.
 // The output may be the input itself, but must not overlap it otherwise.
 //
-// It is real-time safe: a call that succeeds allocates nothing, locks nothing and makes no system call. One that fails
-// changes nothing.
+// On one thread it is real-time safe: a call that succeeds allocates nothing, locks nothing and makes no system call. One
+// that fails changes nothing.
 enum RecurraStatus recurra_stream_run(struct RecurraStream *stream,
                                       const float *input,
                                       size_t input_length,
@@ -266,18 +388,13 @@ enum RecurraStatus recurra_stream_run_rows(struct RecurraStream *stream,
 // room for that many in `capacity`: it gets them, and the stream starts again.
 enum RecurraStatus recurra_stream_finish(struct RecurraStream *stream, float *output, size_t capacity, size_t *length);
 
-// Sets `length` to the bytes of the stream's state. If `bytes` is not null, it must have room for that many in
-// `capacity`, and gets them.
-enum RecurraStatus recurra_stream_save(const struct RecurraStream *stream,
-                                       uint8_t *bytes,
-                                       size_t capacity,
-                                       size_t *length);
-
-// Continues from the bytes that a stream of the same model and number of rows saved.
-enum RecurraStatus recurra_stream_restore(struct RecurraStream *stream, const uint8_t *bytes, size_t length);
-
 // Frees a stream.
 void recurra_stream_free(struct RecurraStream *stream);
+
+// As recurra_stream_new, with options.
+enum RecurraStatus recurra_stream_open(const struct RecurraModel *model,
+                                       const struct RecurraStreamOptions *options,
+                                       struct RecurraStream **stream);
 
 #ifdef __cplusplus
 }  // extern "C"

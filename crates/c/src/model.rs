@@ -1,26 +1,35 @@
 //! Loading and describing models.
 
-use std::ffi::{CString, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::ptr;
 
-use recurra_model::{LoadOptions, Model, Port};
+use recurra_model::{LoadOptions, Model};
 
+use crate::array::{OwnedPort, RecurraPort};
 use crate::pointer::{create, free, optional_text, slice, text};
 use crate::status::{RecurraStatus, Result, c_string, check_reserved};
 
 /// Packed weights, which never change.
 pub struct RecurraModel {
     pub(crate) model: Model,
-    inputs: Vec<CString>,
-    outputs: Vec<CString>,
+    inputs: Vec<OwnedPort>,
+    outputs: Vec<OwnedPort>,
+    /// Keys and values.
+    metadata: Vec<[CString; 2]>,
+    format: CString,
     warnings: CString,
 }
 
 impl RecurraModel {
     pub(crate) fn new(model: Model) -> Self {
-        let names = |ports: &[Port]| ports.iter().map(|port| c_string(port.name())).collect();
-        let warnings = c_string(&model.warnings().join("\n"));
-        Self { inputs: names(model.inputs()), outputs: names(model.outputs()), warnings, model }
+        Self {
+            inputs: model.inputs().iter().map(OwnedPort::of).collect(),
+            outputs: model.outputs().iter().map(OwnedPort::of).collect(),
+            metadata: model.metadata().iter().map(|(key, value)| [c_string(key), c_string(value)]).collect(),
+            format: c_string(model.format()),
+            warnings: c_string(&model.warnings().join("\n")),
+            model,
+        }
     }
 }
 
@@ -118,26 +127,71 @@ pub unsafe extern "C" fn recurra_model_sample_rate(model: *const RecurraModel) -
     unsafe { model.as_ref() }.and_then(|model| model.model.sample_rate()).unwrap_or(0.0)
 }
 
-/// What the user should know about the load, such as tensors that are not run: a line for each, or "". Like the names
-/// below, it lasts as long as the model.
+/// What the user should know about the load, such as tensors that are not run: a line for each, or "". Like all that
+/// describes a model below, it lasts as long as the model.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn recurra_model_warnings(model: *const RecurraModel) -> *const c_char {
     // SAFETY: the header's contract.
     unsafe { model.as_ref() }.map_or(c"", |model| &model.warnings).as_ptr()
 }
 
+/// Its file's format, such as "onnx" or "nam".
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn recurra_model_format(model: *const RecurraModel) -> *const c_char {
+    // SAFETY: the header's contract.
+    unsafe { model.as_ref() }.map_or(c"", |model| &model.format).as_ptr()
+}
+
+/// Whether it models an amplifier or a pedal: its first input is audio, and any others are knobs.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn recurra_model_is_amp(model: *const RecurraModel) -> bool {
+    // SAFETY: the header's contract.
+    unsafe { model.as_ref() }.is_some_and(|model| model.model.is_amp())
+}
+
+/// An input's name, type and shape, or null after the last.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn recurra_model_input(model: *const RecurraModel, index: usize) -> *const RecurraPort {
+    // SAFETY: the header's contract.
+    OwnedPort::pick(unsafe { model.as_ref() }.map(|model| &model.inputs[..]), index)
+}
+
 /// The name of an input, or null after the last.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn recurra_model_input_name(model: *const RecurraModel, index: usize) -> *const c_char {
     // SAFETY: the header's contract.
-    unsafe { model.as_ref() }.and_then(|model| model.inputs.get(index)).map_or(ptr::null(), |name| name.as_ptr())
+    unsafe { recurra_model_input(model, index).as_ref() }.map_or(ptr::null(), |port| port.name)
+}
+
+/// An output's name, type and shape, or null after the last.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn recurra_model_output(model: *const RecurraModel, index: usize) -> *const RecurraPort {
+    // SAFETY: the header's contract.
+    OwnedPort::pick(unsafe { model.as_ref() }.map(|model| &model.outputs[..]), index)
 }
 
 /// The name of an output, or null after the last.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn recurra_model_output_name(model: *const RecurraModel, index: usize) -> *const c_char {
     // SAFETY: the header's contract.
-    unsafe { model.as_ref() }.and_then(|model| model.outputs.get(index)).map_or(ptr::null(), |name| name.as_ptr())
+    unsafe { recurra_model_output(model, index).as_ref() }.map_or(ptr::null(), |port| port.name)
+}
+
+/// What its file says under this key, such as a .nam file's "loudness", or null. A value that is not text there is JSON.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn recurra_model_metadata(model: *const RecurraModel, key: *const c_char) -> *const c_char {
+    // SAFETY: the header's contract.
+    let Some((model, key)) = (unsafe { model.as_ref().zip((!key.is_null()).then(|| CStr::from_ptr(key))) }) else {
+        return ptr::null();
+    };
+    model.metadata.iter().find(|[own, _]| **own == *key).map_or(ptr::null(), |[_, value]| value.as_ptr())
+}
+
+/// A key of its metadata, or null after the last.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn recurra_model_metadata_key(model: *const RecurraModel, index: usize) -> *const c_char {
+    // SAFETY: the header's contract.
+    unsafe { model.as_ref() }.and_then(|model| model.metadata.get(index)).map_or(ptr::null(), |[key, _]| key.as_ptr())
 }
 
 /// Frees a model. Its streams and sessions keep the weights that they need.

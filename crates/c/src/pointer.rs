@@ -77,3 +77,25 @@ pub(crate) unsafe fn free<T>(object: *mut T) {
         Ok(())
     });
 }
+
+/// Reports that there are `needed` values, and writes them unless the buffer is null.
+///
+/// # Safety
+/// Each pointer must be null or writable: `length` for one value, and the buffer for its capacity.
+pub(crate) unsafe fn hand_out<T: Copy>(
+    needed: usize,
+    (buffer, capacity): (*mut T, usize),
+    length: *mut usize,
+    values: impl FnOnce() -> Result<Vec<T>>,
+) -> Result {
+    // SAFETY: the caller's promise.
+    unsafe {
+        *exclusive("the length", length)? = needed;
+        match (buffer.is_null(), capacity >= needed) {
+            (true, _) => {}
+            (false, true) => slice_mut("the buffer", buffer, needed)?.copy_from_slice(&values()?),
+            (false, false) => return Err(invalid("the capacity", format_args!("at least {needed}"), capacity)),
+        }
+    }
+    Ok(())
+}

@@ -1,13 +1,15 @@
 //! Running any model over named arrays.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{CString, c_char};
+use std::ptr;
 
-use recurra_model::{Array, ArrayView, Session};
+use recurra_model::Session;
 use smallvec::SmallVec;
 
+use crate::array::{RecurraInput, RecurraOutput};
 use crate::model::RecurraModel;
-use crate::pointer::{create, exclusive, free, shared, slice, slice_mut, text};
-use crate::status::{RecurraStatus, Result, guard, invalid};
+use crate::pointer::{create, exclusive, free, shared, slice, text};
+use crate::status::{RecurraStatus, Result, c_string, guard, invalid};
 
 /// The most inputs that a call can list without allocating.
 const INPUTS: usize = 64;
@@ -15,7 +17,9 @@ const INPUTS: usize = 64;
 /// The memory to run a model, and whatever its feedback carries from run to run.
 pub struct RecurraSession {
     session: Session,
-    outputs: Vec<String>,
+    outputs: Vec<CString>,
+    /// Views of the last run's outputs, in the session's memory.
+    results: Vec<RecurraInput>,
 }
 
 /// An output that becomes an input of the next run. That input starts as zeros.
@@ -27,87 +31,11 @@ pub struct RecurraFeedback {
     pub input: *const c_char,
 }
 
-/// The type of an array's values.
-#[repr(C)]
-pub enum RecurraType {
-    /// float.
-    F32 = 0,
-    /// int64_t, for integers and flags of any width.
-    I64 = 1,
-}
-
-/// An array for a run to read.
-#[repr(C)]
-pub struct RecurraInput {
-    /// The model's name for it.
-    pub name: *const c_char,
-    /// A RecurraType.
-    pub element_type: u32,
-    /// The size of each axis.
-    pub shape: *const usize,
-    /// The number of axes, which is 0 for a scalar.
-    pub rank: usize,
-    /// The values, in row-major order.
-    pub data: *const c_void,
-    /// How many there are.
-    pub length: usize,
-}
-
-/// An array for a run to write.
-#[repr(C)]
-pub struct RecurraOutput {
-    /// The model's name for it.
-    pub name: *const c_char,
-    /// A RecurraType.
-    pub element_type: u32,
-    /// Where its values go, in row-major order. It may be the memory of an input.
-    pub data: *mut c_void,
-    /// How many there are.
-    pub length: usize,
-}
-
-const F32: u32 = RecurraType::F32 as u32;
-const I64: u32 = RecurraType::I64 as u32;
-
-impl RecurraInput {
+impl RecurraFeedback {
     /// Its pointers must keep the header's contract.
-    unsafe fn view<'a>(&self) -> Result<(&'a str, ArrayView<'a>)> {
+    pub(crate) unsafe fn names<'a>(&self) -> Result<(&'a str, &'a str)> {
         // SAFETY: the caller's promise.
-        unsafe {
-            let (name, shape) =
-                (text("an input's name", self.name)?, slice("an input's shape", self.shape, self.rank)?);
-            let view = match self.element_type {
-                F32 => ArrayView::from_f32(shape, slice(name, self.data.cast(), self.length)?),
-                I64 => ArrayView::from_i64(shape, slice(name, self.data.cast(), self.length)?),
-                other => return Err(invalid(format_args!("the type of input `{name}`"), "a RecurraType", other)),
-            };
-            let expected = format_args!("the values of shape {shape:?}");
-            Ok((name, view.map_err(|_| invalid(format_args!("input `{name}`"), expected, self.length))?))
-        }
-    }
-}
-
-impl RecurraOutput {
-    /// Its pointers must keep the header's contract, and nothing else may be using its values.
-    unsafe fn fill(&self, name: &str, array: &Array) -> Result {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match (self.element_type, array.as_f32(), array.as_i64()) {
-                (F32, Some(values), _) if values.len() == self.length => {
-                    slice_mut(name, self.data.cast(), self.length)?.copy_from_slice(values);
-                }
-                (I64, _, Some(values)) if values.len() == self.length => {
-                    slice_mut(name, self.data.cast(), self.length)?.copy_from_slice(values);
-                }
-                _ => {
-                    let expected =
-                        format_args!("room for {} values of shape {:?}", array.element_type(), array.shape());
-                    let found = format_args!("{} of type {}", self.length, self.element_type);
-                    return Err(invalid(format_args!("output `{name}`"), expected, found));
-                }
-            }
-        }
-        Ok(())
+        unsafe { Ok((text("a feedback's output", self.output)?, text("a feedback's input", self.input)?)) }
     }
 }
 
@@ -126,17 +54,17 @@ pub unsafe extern "C" fn recurra_session_new(
             let model = &shared("the model", model)?.model;
             let mut session = model.session(threads);
             for pair in slice("the feedback", feedback, feedback_count)? {
-                let (output, input) =
-                    (text("a feedback's output", pair.output)?, text("a feedback's input", pair.input)?);
+                let (output, input) = pair.names()?;
                 session = session.with_feedback(output, input)?;
             }
-            Ok(RecurraSession { session, outputs: model.outputs().iter().map(|port| port.name().to_owned()).collect() })
+            let outputs = Vec::from_iter(model.outputs().iter().map(|port| c_string(port.name())));
+            Ok(RecurraSession { session, results: Vec::with_capacity(outputs.len()), outputs })
         })
     }
 }
 
 /// Runs the model, and writes the outputs that are listed. An output's size is known only after the run, so an error
-/// about one comes when feedback has advanced, and gives the right shape.
+/// about one comes when feedback has advanced, and gives the right shape. If you cannot know it, use recurra_session_result.
 ///
 /// On one thread and with up to 64 inputs, it is real-time safe once two runs have had inputs of the same shapes.
 #[unsafe(no_mangle)]
@@ -149,12 +77,13 @@ pub unsafe extern "C" fn recurra_session_run(
 ) -> RecurraStatus {
     // SAFETY: the header's contract. The inputs are no longer read when the outputs are written.
     guard(|| unsafe {
-        let RecurraSession { session, outputs: names } = exclusive("the session", session)?;
+        let RecurraSession { session, outputs: names, results: lent } = exclusive("the session", session)?;
+        lent.clear();
         let outputs = slice("the outputs", outputs, output_count)?;
         let place = |output: &RecurraOutput| {
             let name = text("an output's name", output.name)?;
             let unknown = || invalid("an output's name", format_args!("one of {names:?}"), format_args!("{name:?}"));
-            names.iter().position(|known| known == name).ok_or_else(unknown)
+            names.iter().position(|known| known.to_bytes() == name.as_bytes()).ok_or_else(unknown)
         };
         outputs.iter().try_for_each(|output| place(output).map(drop))?;
         let mut views = SmallVec::<[_; INPUTS]>::new();
@@ -162,6 +91,7 @@ pub unsafe extern "C" fn recurra_session_run(
             views.push(input.view()?);
         }
         let results = session.run_views(&views)?;
+        lent.extend(names.iter().zip(results).map(|(name, (_, array))| RecurraInput::of(name, array)));
         outputs.iter().try_for_each(|output| {
             let (name, array) = &results[place(output)?];
             output.fill(name, array)
@@ -169,11 +99,24 @@ pub unsafe extern "C" fn recurra_session_run(
     })
 }
 
+/// An output of the last run, with its shape, or null after the last output. It lasts until the session is next run, reset or
+/// freed, so copy it before you give it to the same session as an input.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn recurra_session_result(session: *const RecurraSession, index: usize) -> *const RecurraInput {
+    // SAFETY: the header's contract.
+    unsafe { session.as_ref() }.and_then(|own| own.results.get(index)).map_or(ptr::null(), ptr::from_ref)
+}
+
 /// Forgets what feedback has carried. It is real-time safe.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn recurra_session_reset(session: *mut RecurraSession) -> RecurraStatus {
-    // SAFETY: the header's contract.
-    guard(|| unsafe { exclusive("the session", session) }.map(|own| own.session.reset()))
+    guard(|| {
+        // SAFETY: the header's contract.
+        let own = unsafe { exclusive("the session", session)? };
+        own.results.clear();
+        own.session.reset();
+        Ok(())
+    })
 }
 
 /// Frees a session.

@@ -1,9 +1,11 @@
 //! Running a model block by block.
 
-use recurra_model::{ModelStream, StreamState};
+use recurra_model::ModelStream;
 
+use crate::array::OwnedPort;
 use crate::model::RecurraModel;
-use crate::pointer::{check, create, exclusive, free, shared, slice, slice_mut};
+use crate::pointer::{check, create, exclusive, free, hand_out, shared, slice, slice_mut};
+use crate::state::describe;
 use crate::status::{RecurraStatus, Result, guard, invalid};
 
 /// About how many values of a block are set aside at a time, when it is processed in place.
@@ -11,18 +13,20 @@ const SPARE_VALUES: usize = 1024;
 
 /// The state of some independent rows, such as the channels of a recording, and the memory to advance it.
 pub struct RecurraStream {
-    stream: ModelStream,
+    pub(crate) stream: ModelStream,
+    pub(crate) states: Vec<OwnedPort>,
     /// Whole steps of input.
     spare: Vec<f32>,
 }
 
 impl RecurraStream {
-    fn new(stream: ModelStream) -> Self {
-        Self { spare: vec![0.0; SPARE_VALUES.next_multiple_of(stream.rows() * stream.input_size())], stream }
+    pub(crate) fn new(stream: ModelStream) -> Result<Self> {
+        let spare = vec![0.0; SPARE_VALUES.next_multiple_of(stream.rows() * stream.input_size())];
+        Ok(Self { spare, states: describe(&stream)?, stream })
     }
 
     fn process_in_place(&mut self, block: &mut [f32]) -> Result {
-        let Self { stream, spare } = self;
+        let Self { stream, spare, .. } = self;
         let step = stream.rows() * stream.input_size();
         if stream.input_size() != stream.output_size()
             || stream.rate() != Some((1, 1))
@@ -49,7 +53,7 @@ pub unsafe extern "C" fn recurra_stream_new(
     stream: *mut *mut RecurraStream,
 ) -> RecurraStatus {
     // SAFETY: the header's contract.
-    unsafe { create(stream, || Ok(RecurraStream::new(shared("the model", model)?.model.stream(rows)?))) }
+    unsafe { create(stream, || RecurraStream::new(shared("the model", model)?.model.stream(rows)?)) }
 }
 
 /// Creates another stream that goes on from where `stream` is.
@@ -59,7 +63,14 @@ pub unsafe extern "C" fn recurra_stream_copy(
     copy: *mut *mut RecurraStream,
 ) -> RecurraStatus {
     // SAFETY: the header's contract.
-    unsafe { create(copy, || Ok(RecurraStream::new(shared("the stream", stream)?.stream.try_clone()?))) }
+    unsafe { create(copy, || RecurraStream::new(shared("the stream", stream)?.stream.try_clone()?)) }
+}
+
+/// Its rows, or 0 for null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn recurra_stream_rows(stream: *const RecurraStream) -> usize {
+    // SAFETY: the header's contract.
+    unsafe { stream.as_ref() }.map_or(0, |own| own.stream.rows())
 }
 
 /// The values that a row takes at each step, or 0 for null. In an amp model the first is audio, and the rest are knobs.
@@ -86,7 +97,24 @@ pub unsafe extern "C" fn recurra_stream_output_steps(stream: *const RecurraStrea
         .map_or(0, |own| own.stream.output_steps(row, steps))
 }
 
-/// The steps by which the output lags, as the model looks ahead, or 0 for null. It begins with so many steps of zeros.
+/// Sets the steps that it gives, and the steps of input that it gives them for. Both are 0 if it gives only a last step.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn recurra_stream_rate(
+    stream: *const RecurraStream,
+    steps: *mut usize,
+    inputs: *mut usize,
+) -> RecurraStatus {
+    // SAFETY: the header's contract.
+    guard(|| unsafe {
+        let rate = shared("the stream", stream)?.stream.rate().unwrap_or_default();
+        *exclusive("the steps", steps)? = rate.0;
+        *exclusive("the inputs", inputs)? = rate.1;
+        Ok(())
+    })
+}
+
+/// The steps by which the output lags, as the model or a resampler looks ahead, or 0 for null. That is the latency to report
+/// to a host. The output begins with so many steps of zeros.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn recurra_stream_delay(stream: *const RecurraStream) -> usize {
     // SAFETY: the header's contract.
@@ -96,8 +124,8 @@ pub unsafe extern "C" fn recurra_stream_delay(stream: *const RecurraStream) -> u
 /// Advances by any number of steps, from [steps, rows, input size] to [steps, rows, output size]. Lengths count floats.
 /// The output may be the input itself, but must not overlap it otherwise.
 ///
-/// It is real-time safe: a call that succeeds allocates nothing, locks nothing and makes no system call. One that fails
-/// changes nothing.
+/// On one thread it is real-time safe: a call that succeeds allocates nothing, locks nothing and makes no system call. One
+/// that fails changes nothing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn recurra_stream_run(
     stream: *mut RecurraStream,
@@ -189,58 +217,6 @@ pub unsafe extern "C" fn recurra_stream_finish(
         // SAFETY: the header's contract.
         unsafe { hand_out(needed, (output, capacity), length, || Ok(stream.finish()?)) }
     })
-}
-
-/// Sets `length` to the bytes of the stream's state. If `bytes` is not null, it must have room for that many in
-/// `capacity`, and gets them.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn recurra_stream_save(
-    stream: *const RecurraStream,
-    bytes: *mut u8,
-    capacity: usize,
-    length: *mut usize,
-) -> RecurraStatus {
-    // SAFETY: the header's contract.
-    guard(|| unsafe {
-        let state = shared("the stream", stream)?.stream.state().to_bytes();
-        hand_out(state.len(), (bytes, capacity), length, || Ok(state))
-    })
-}
-
-/// Continues from the bytes that a stream of the same model and number of rows saved.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn recurra_stream_restore(
-    stream: *mut RecurraStream,
-    bytes: *const u8,
-    length: usize,
-) -> RecurraStatus {
-    // SAFETY: the header's contract.
-    guard(|| unsafe {
-        let state = StreamState::from_bytes(slice("the bytes", bytes, length)?)?;
-        Ok(exclusive("the stream", stream)?.stream.set_state(&state)?)
-    })
-}
-
-/// Reports that there are `needed` values, and writes them unless the buffer is null.
-///
-/// # Safety
-/// Each pointer must be null or writable: `length` for one value, and the buffer for its capacity.
-unsafe fn hand_out<T: Copy>(
-    needed: usize,
-    (buffer, capacity): (*mut T, usize),
-    length: *mut usize,
-    values: impl FnOnce() -> Result<Vec<T>>,
-) -> Result {
-    // SAFETY: the caller's promise.
-    unsafe {
-        *exclusive("the length", length)? = needed;
-        match (buffer.is_null(), capacity >= needed) {
-            (true, _) => {}
-            (false, true) => slice_mut("the buffer", buffer, needed)?.copy_from_slice(&values()?),
-            (false, false) => return Err(invalid("the capacity", format_args!("at least {needed}"), capacity)),
-        }
-    }
-    Ok(())
 }
 
 /// Frees a stream.

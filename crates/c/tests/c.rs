@@ -1,5 +1,6 @@
 //! The C interface, called as C would call it.
 
+#![cfg(not(target_family = "wasm"))]
 #![allow(unsafe_code, clippy::undocumented_unsafe_blocks, reason = "every call keeps the header's contract")]
 
 use std::ffi::{CStr, CString};
@@ -210,5 +211,44 @@ fn a_stream_is_copied_saved_restored_and_stepped_by_row() {
         ok(recurra_stream_finish(stream, null_mut(), 0, &mut length));
         assert_eq!(length, 0);
         [stream, copy].into_iter().for_each(|stream| recurra_stream_free(stream));
+    }
+}
+
+#[test]
+fn every_package_has_the_version_of_the_crates() {
+    let version = unsafe { CStr::from_ptr(recurra_version()) }.to_str().unwrap();
+    assert_eq!(version, recurra_model::VERSION);
+    assert!(include_str!("../CMakeLists.txt").contains(&format!("project(recurra VERSION {version} ")));
+}
+
+#[test]
+fn a_stream_of_frames_at_the_hosts_rate_never_allocates() {
+    let (mut model, mut stream, mut rate) = (null_mut(), null_mut(), [0; 2]);
+    let feedback = RecurraFeedback { output: c"h_n".as_ptr(), input: c"h_0".as_ptr() };
+    let framed = RecurraStreamOptions { window: 4, feedback: &feedback, feedback_count: 1, ..unsafe { mem::zeroed() } };
+    unsafe {
+        ok(recurra_model_from_layer(&summing_layer(), &mut model));
+        invalid(
+            recurra_stream_open(model, &RecurraStreamOptions { window: 0, hop: 2, ..framed }, &mut stream),
+            "window",
+        );
+        invalid(
+            recurra_stream_open(model, &RecurraStreamOptions { reserved: [1; 8], ..framed }, &mut stream),
+            "reserved",
+        );
+        ok(recurra_stream_open(
+            model,
+            &RecurraStreamOptions { sample_rate: 48e3, model_rate: 16e3, ..framed },
+            &mut stream,
+        ));
+        recurra_model_free(model);
+        ok(recurra_stream_rate(stream, &mut rate[0], &mut rate[1]));
+        assert_eq!(rate, [1, 1]);
+        let mut block = [0.5_f32; 600];
+        let run = || ok(recurra_stream_run(stream, block.as_ptr(), 600, block.as_mut_ptr(), 600));
+        assert_eq!(allocation_counter::measure(run).count_total, 0);
+        // The sum grows by 1 for each of the model's steps.
+        assert!((block[500] - block[497] - 1.0).abs() < 1e-2, "{block:?}");
+        recurra_stream_free(stream);
     }
 }

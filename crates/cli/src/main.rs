@@ -4,6 +4,7 @@ mod bench;
 mod device;
 mod inputs;
 mod inspect;
+mod interrupt;
 mod loading;
 mod options;
 mod output_file;

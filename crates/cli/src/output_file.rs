@@ -8,6 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 use same_file::Handle;
 use tempfile::TempPath;
 
+use crate::interrupt;
+
 /// A hidden file beside the destination, which `commit` renames and which is otherwise removed.
 pub struct OutputFile {
     writer: BufWriter<File>,
@@ -24,8 +26,7 @@ impl OutputFile {
     fn beside(path: &Path) -> Result<Self> {
         let (draft, destination) = recurra_model::draft_beside(path)?;
         let (file, temporary) = draft.into_parts();
-        #[cfg(unix)]
-        remove_on_interrupt(temporary.to_path_buf())?;
+        interrupt::remove_on_exit(temporary.to_path_buf())?;
         Ok(Self { writer: BufWriter::with_capacity(1 << 16, file), temporary, destination })
     }
 
@@ -79,38 +80,4 @@ pub fn spare(output: Option<&Path>, inputs: impl Iterator<Item = Option<PathBuf>
 /// The context of every error about an output file.
 pub fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
-}
-
-/// A signal ends the program without running destructors, which would leave `path` behind.
-#[cfg(unix)]
-fn remove_on_interrupt(path: PathBuf) -> io::Result<()> {
-    use std::fs;
-    use std::sync::{Mutex, PoisonError};
-
-    use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-
-    // One thread removes them all, as a second could end the program before the first had finished.
-    static PATHS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
-    let lock = || PATHS.lock().unwrap_or_else(PoisonError::into_inner);
-    let mut paths = lock();
-    paths.push(path);
-    if paths.len() > 1 {
-        return Ok(());
-    }
-
-    // A signal that is ignored, as under `nohup`, must stay so. Only Linux tells which are, in safe code.
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    let is_heeded = |&signal: &i32| mask.map_or(signal != SIGHUP, |ignored| ignored >> (signal - 1) & 1 == 0);
-    let mut signals = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGTERM].into_iter().filter(is_heeded))?;
-    std::thread::Builder::new().spawn(move || {
-        if let Some(signal) = signals.forever().next() {
-            for path in lock().iter() {
-                // The file may already be committed, and there is nobody left to report a failure to.
-                let _ = fs::remove_file(path);
-            }
-            let _ = signal_hook::low_level::emulate_default_handler(signal);
-        }
-    })?;
-    Ok(())
 }

@@ -54,6 +54,9 @@ pub(crate) enum RoundingGrid {
 }
 
 impl Arithmetic {
+    /// Whether this build has kernels for any but `f32`. Packing another panics without them.
+    pub const HAS_LOW_PRECISION: bool = cfg!(feature = "low-precision");
+
     /// The most terms in an integer sum. Each is at most 255 by 128, so that so many fit an `i32`.
     pub const MAX_INTEGER_DEPTH: usize = 1 << 16;
 
@@ -142,3 +145,7 @@ impl Affine {
         (self.code(byte) - self.shift) / self.scale
     }
 }
+
+/// Whether this build has gate kernels for other options than the standard ones, and every pointwise function. Asking for one
+/// that it lacks panics.
+pub const HAS_ALL_FUNCTIONS: bool = cfg!(feature = "all-functions");

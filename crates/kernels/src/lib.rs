@@ -39,7 +39,7 @@ mod pack;
 mod simd;
 mod threads;
 
-pub use arithmetic::{Affine, Arithmetic, to_bf16};
+pub use arithmetic::{Affine, Arithmetic, HAS_ALL_FUNCTIONS, to_bf16};
 pub use backward::gradients::{Deltas, Factors};
 pub use backward::single_step::StepAdjoints;
 pub use backward::time_loop::BackwardBlock;
@@ -69,6 +69,7 @@ pub use ops::winograd::{TileTransform, Winograd};
 pub use pack::stored::BrokenRule;
 pub use simd::float_mode::flushing;
 pub use simd::isa::{Isa, Target};
+pub use threads::cores::usable_threads;
 pub use threads::partition::Partition;
 pub use threads::pool::{Team, ThreadPool};
 pub use threads::worker::GuestWorker;

@@ -126,6 +126,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn left_out(what: impl ToString, feature: &str) -> Self {
+        Self::unsupported(what, format_args!("this build leaves out the `{feature}` feature"))
+    }
+
     /// The error itself, or for one that names a node, what is wrong with that.
     pub fn innermost(&self) -> &Self {
         if let Self::Node { error, .. } = self { error.innermost() } else { self }

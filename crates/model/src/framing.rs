@@ -3,6 +3,9 @@
 use crate::limits::MAX_SIZE;
 use crate::{Error, Result};
 
+/// The usual names of an input that tells a model its sample rate.
+pub const RATE_INPUTS: [&str; 3] = ["sr", "sample_rate", "sampling_rate"];
+
 /// The frames that a model takes, and what it carries from each to the next.
 ///
 /// A model [that has one](crate::Model::with_framing) streams plain samples in blocks of any length, and a packed file

@@ -27,6 +27,20 @@
 //! # Ok::<(), recurra_model::Error>(())
 //! ```
 
+// What only a feature that is left out would call is dropped by the linker.
+#![cfg_attr(
+    not(all(
+        feature = "amp",
+        feature = "keras",
+        feature = "onnx",
+        feature = "packed",
+        feature = "pytorch",
+        feature = "resample",
+        feature = "tflite"
+    )),
+    allow(dead_code, unused_imports)
+)]
+
 // Each group may use those above it.
 mod text;
 
@@ -71,6 +85,8 @@ pub use error::{Error, Result};
 #[doc(hidden)]
 pub use file::{draft_beside, spare};
 pub use framing::Framing;
+#[doc(hidden)] // for the program
+pub use framing::RATE_INPUTS;
 pub use graph::kernel::StepProfile;
 #[doc(hidden)] // for the Python package
 pub use graph::scan::{Attribute, PassPorts, Scan, ScanArrays, ScanMemory, StepGraph, Term};
@@ -87,3 +103,6 @@ pub use stream::{ModelStream, StreamState};
 pub use text::Printable;
 #[cfg(not(target_family = "wasm"))]
 pub use tuning::{LayerType, Tuning};
+
+/// The version of the library.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,5 +1,6 @@
 //! A loaded model.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -286,6 +287,12 @@ impl Model {
     /// The sample rate that it runs at, in hertz, if its file says so or its format has a usual one.
     pub fn sample_rate(&self) -> Option<f64> {
         self.shared.loaded.sample_rate
+    }
+
+    /// What its file says about it, such as a `.nam` file's `loudness` or an ONNX file's metadata. A value that is not text in
+    /// the file is given as JSON.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.shared.loaded.metadata
     }
 
     /// What the user should know about the load, such as tensors that are not run.

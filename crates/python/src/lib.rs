@@ -6,6 +6,7 @@ mod interrupt;
 mod layer;
 mod model;
 mod stream;
+mod stream_options;
 mod torch;
 
 #[pyo3::pymodule(gil_used = true)]
@@ -20,5 +21,5 @@ mod _native {
     use crate::torch::{Recording, Scan, ScanTape, Stack, StepGraph, UnpackedStack, share_openmp_threads};
 
     #[pymodule_export]
-    const VERSION: &str = env!("CARGO_PKG_VERSION");
+    const VERSION: &str = recurra_model::VERSION;
 }

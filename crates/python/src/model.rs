@@ -7,14 +7,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use pyo3::exceptions::PyUserWarning;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::{PyDict, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyDict, PyString, PyTuple, PyType};
 use recurra_gpu::{Gpu, Offload};
-use recurra_model::{Array, Dim, ElementType, Framing, LoadOptions, Session};
+use recurra_model::{Array, Dim, ElementType, LoadOptions, Session};
 
 use crate::arrays::{Inputs, owned, to_numpy};
 use crate::error::{Result, in_range, wrong_value};
 use crate::interrupt;
 use crate::stream::Stream;
+use crate::stream_options::StreamOptions;
 
 /// Opens a model: a path, or the bytes of a file.
 ///
@@ -87,6 +88,9 @@ fn read_json(json: &Bound<PyAny>) -> PyResult<Vec<u8>> {
 pub(crate) struct Model {
     pub(crate) model: recurra_model::Model,
     pub(crate) threads: usize,
+    device: String,
+    /// That of the file that it first came from.
+    format: String,
     output_names: Vec<Py<PyString>>,
     /// Those that no run is using. It is locked only while the GIL is held, and so never across a fork.
     sessions: Mutex<Vec<Session>>,
@@ -113,7 +117,8 @@ impl Model {
         }
         let output_names = model.outputs().iter().map(|port| PyString::intern(py, port.name()).unbind()).collect();
         let model = model.with_accelerator(offload.map(|offload| offload.accelerator()));
-        Ok(Self { model, threads, output_names, sessions: Mutex::default() })
+        let (device, format) = (device.to_owned(), model.format().to_owned());
+        Ok(Self { model, threads, device, format, output_names, sessions: Mutex::default() })
     }
 
     pub(crate) fn session(&self) -> Session {
@@ -161,7 +166,12 @@ impl Model {
     ///     window: Cuts the blocks into frames of so many steps, and runs the model on each.
     ///     hop: Starts a frame every so many steps. The default is the window.
     ///     constants: With a window, one number for each other input, such as {"sr": 16000}.
-    #[pyo3(signature = (rows=None, *, feedback=None, window=None, hop=None, constants=None))]
+    ///     sample_rate: The rate of your blocks, in hertz. They are resampled to the model's, and any audio output back.
+    ///     model_rate: The model's own rate, in place of that of its file or its `sr` constant.
+    #[pyo3(signature = (
+        rows=None, *, feedback=None, window=None, hop=None, constants=None, sample_rate=None, model_rate=None
+    ))]
+    #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn stream(
         this: Bound<Self>,
         #[pyo3(from_py_with = in_range)] rows: Option<usize>,
@@ -169,30 +179,39 @@ impl Model {
         #[pyo3(from_py_with = in_range)] window: Option<usize>,
         #[pyo3(from_py_with = in_range)] hop: Option<usize>,
         constants: Option<BTreeMap<String, f64>>,
+        sample_rate: Option<f64>,
+        model_rate: Option<f64>,
     ) -> Result<Stream> {
-        let model = this.get().model.clone();
-        match (window, feedback) {
-            (None, _) if hop.is_some() || constants.is_some() => {
-                Err(wrong_value("the window", "one beside a hop or constants", "None"))
-            }
-            (None, Some(feedback)) => Stream::of_runs(this, feedback),
-            (None, None) if model.takes_calls() && model.framing().is_none() && matches!(rows, None | Some(1)) => {
-                Stream::of_runs(this, BTreeMap::new())
-            }
-            (None, None) => Stream::of_blocks(this, &model, rows.unwrap_or(1)),
-            (Some(window), feedback) => {
-                let framing = Framing::new(window).with_hop(hop.unwrap_or(window));
-                let framing = feedback
-                    .iter()
-                    .flatten()
-                    .fold(framing, |framing, (output, input)| framing.with_feedback(output, input));
-                let framing = constants
-                    .iter()
-                    .flatten()
-                    .fold(framing, |framing, (input, value)| framing.with_constant(input, *value));
-                Stream::of_blocks(this, &model.with_framing(framing)?, rows.unwrap_or(1))
-            }
-        }
+        Stream::new(this, StreamOptions { rows, feedback, window, hop, constants, sample_rate, model_rate })
+    }
+
+    /// It is pickled as its packed file, and so keeps its type and its bits.
+    fn __reduce__<'py>(&self, py: Python<'py>) -> Result<(Bound<'py, PyAny>, Bound<'py, PyTuple>)> {
+        let file = PyBytes::new(py, &py.detach(|| self.model.to_bytes())?);
+        let arguments = (file, &self.format, self.threads, &self.device).into_pyobject(py)?;
+        Ok((py.get_type::<Self>().getattr("_unpickle")?, arguments))
+    }
+
+    #[classmethod]
+    fn _unpickle(
+        class: &Bound<PyType>,
+        file: PyBackedBytes,
+        format: String,
+        threads: usize,
+        device: &str,
+    ) -> Result<Self> {
+        let model = class.py().detach(|| recurra_model::Model::from_bytes(&file, &LoadOptions::new()))?;
+        Ok(Self { format, ..Self::new(class.py(), &model, threads, device)? })
+    }
+
+    /// It never changes, so it is its own copy.
+    fn __copy__(this: Bound<Self>) -> Bound<Self> {
+        this
+    }
+
+    #[pyo3(signature = (_memo, /))]
+    fn __deepcopy__<'py>(this: Bound<'py, Self>, _memo: &Bound<PyAny>) -> Bound<'py, Self> {
+        this
     }
 
     /// The same model, in which each of some outputs becomes an input that has a first value. It serves `recurra.torch`.
@@ -246,7 +265,7 @@ impl Model {
     /// The file's format, such as "onnx".
     #[getter]
     fn format(&self) -> &str {
-        self.model.format()
+        &self.format
     }
 
     /// The type of its weights, such as "f32".
@@ -259,6 +278,12 @@ impl Model {
     #[getter]
     fn sample_rate(&self) -> Option<f64> {
         self.model.sample_rate()
+    }
+
+    /// What its file says about it, such as a .nam file's "loudness". A value that is not text in the file is given as JSON.
+    #[getter]
+    fn metadata(&self) -> BTreeMap<String, String> {
+        self.model.metadata().clone()
     }
 
     fn __repr__(&self) -> String {

@@ -6,20 +6,20 @@ use std::sync::{Mutex, MutexGuard, TryLockError};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::{PyBytes, PyDict};
+use pyo3::types::{PyBytes, PyDict, PyTuple};
 use recurra_model::{Array, ModelStream, Session, StreamState};
 
 use crate::arrays::{Inputs, block, filled, owned, to_numpy};
 use crate::error::{Result, in_range, wrong_value};
 use crate::interrupt;
 use crate::model::Model;
+use crate::stream_options::StreamOptions;
 
 /// A model's state, which each call advances. One thread may use it at a time.
 #[pyclass(frozen, module = "recurra")]
 pub(crate) struct Stream {
     model: Py<Model>,
-    /// If each call is one run: each output that is fed back, and its input.
-    feedback: BTreeMap<String, String>,
+    options: StreamOptions,
     carrier: Mutex<Carrier>,
 }
 
@@ -33,21 +33,21 @@ enum Carrier {
 type Axes = [bool; 2];
 
 impl Stream {
-    pub(crate) fn of_blocks(model: Bound<Model>, framed: &recurra_model::Model, rows: usize) -> Result<Self> {
-        let threads = model.get().threads;
-        let stream =
-            model.py().detach(|| framed.stream(rows)?.with_threads(threads))?.with_interrupt(interrupt::watcher());
-        Ok(Self {
-            model: model.unbind(),
-            feedback: BTreeMap::new(),
-            carrier: Carrier::Blocks(stream.into(), [true; 2]).into(),
-        })
-    }
-
-    pub(crate) fn of_runs(model: Bound<Model>, feedback: BTreeMap<String, String>) -> Result<Self> {
-        let session = model.get().session().with_stateful_layers()?;
-        let session = feedback.iter().try_fold(session, |session, (from, to)| session.with_feedback(from, to))?;
-        Ok(Self { model: model.unbind(), feedback, carrier: Carrier::Runs(session.into()).into() })
+    pub(crate) fn new(model: Bound<Model>, options: StreamOptions) -> Result<Self> {
+        let own = model.get();
+        let carrier = match model.py().detach(|| options.open(&own.model))? {
+            Some(stream) => Carrier::Blocks(
+                stream.with_threads(own.threads)?.with_interrupt(interrupt::watcher()).into(),
+                [true; 2],
+            ),
+            None => {
+                let session = own.session().with_stateful_layers()?;
+                Carrier::Runs(
+                    options.links().try_fold(session, |session, (from, to)| session.with_feedback(from, to))?.into(),
+                )
+            }
+        };
+        Ok(Self { model: model.unbind(), options, carrier: carrier.into() })
     }
 
     /// Waiting for it with the GIL held could deadlock.
@@ -106,7 +106,7 @@ impl Stream {
         convert: impl FnOnce(&[(String, Array)]) -> Result<T>,
     ) -> Result<T> {
         let inputs =
-            Inputs::new(&self.model.get().model, given, &|name| self.feedback.values().any(|input| input == name))?;
+            Inputs::new(&self.model.get().model, given, &|name| self.options.links().any(|(_, input)| input == name))?;
         let views = inputs.views()?;
         let outputs = given.py().detach(|| match rows {
             Some(rows) => session.run_rows(rows, &views),
@@ -115,17 +115,23 @@ impl Stream {
         convert(outputs?)
     }
 
-    fn saved(&self) -> Result<StreamState> {
-        Ok(match &*self.carrier()? {
-            Carrier::Blocks(stream, _) => stream.state(),
-            Carrier::Runs(session) => session.state(),
+    /// The state of one row, or of all.
+    fn saved(&self, row: Option<usize>) -> Result<StreamState> {
+        Ok(match (&*self.carrier()?, row) {
+            (Carrier::Blocks(stream, _), None) => stream.state(),
+            (Carrier::Blocks(stream, _), Some(row)) => stream.row_state(row)?,
+            (Carrier::Runs(session), None) => session.state(),
+            (Carrier::Runs(session), Some(row)) => session.row_state(row)?,
         })
     }
 
-    fn restore(&self, state: &StreamState) -> Result<()> {
-        Ok(match &mut *self.carrier()? {
-            Carrier::Blocks(stream, _) => stream.set_state(state),
-            Carrier::Runs(session) => session.set_state(state),
+    fn restore(&self, state: &StreamState, row: Option<usize>, source: usize) -> Result<()> {
+        Ok(match (&mut *self.carrier()?, row) {
+            (_, None) if source > 0 => return Err(wrong_value("the row", "one beside a source", "None")),
+            (Carrier::Blocks(stream, _), None) => stream.set_state(state),
+            (Carrier::Blocks(stream, _), Some(row)) => stream.set_row(row, state, source),
+            (Carrier::Runs(session), None) => session.set_state(state),
+            (Carrier::Runs(session), Some(row)) => session.set_row(row, state, source),
         }?)
     }
 
@@ -209,7 +215,7 @@ impl Stream {
         Ok(())
     }
 
-    /// The steps by which the output lags, as the model looks ahead. It begins with so many steps of zeros.
+    /// The steps by which the output lags, as the model or a resampler looks ahead. It begins with so many steps of zeros.
     #[getter]
     fn delay(&self) -> Result<usize> {
         self.property(0, ModelStream::delay)
@@ -221,42 +227,109 @@ impl Stream {
         self.property(None, ModelStream::rate)
     }
 
-    /// A copy of all that it remembers, as arrays by name. Assign such a mapping to go on from there.
+    /// Its independent sequences. It is None if each call is one run, whose inputs then give them.
     #[getter]
-    fn state<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
+    fn rows(&self) -> Result<Option<usize>> {
+        self.property(None, |stream| Some(stream.rows()))
+    }
+
+    /// The values that a row takes at each step. Likewise, it may be None.
+    #[getter]
+    fn input_size(&self) -> Result<Option<usize>> {
+        self.property(None, |stream| Some(stream.input_size()))
+    }
+
+    /// The values that a row gives at each step. Likewise, it may be None.
+    #[getter]
+    fn output_size(&self) -> Result<Option<usize>> {
+        self.property(None, |stream| Some(stream.output_size()))
+    }
+
+    /// A copy of all that it remembers, as arrays by name. Assign such a mapping to go on from there.
+    #[getter(state)]
+    fn whole_state<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
+        self.read_state(py, None)
+    }
+
+    #[setter(state)]
+    fn assign_state(&self, arrays: BTreeMap<String, Bound<PyAny>>) -> Result<()> {
+        self.write_state(arrays, None, 0)
+    }
+
+    /// A copy of what one row remembers, or all of them, as arrays by name.
+    #[pyo3(name = "get_state", signature = (row=None))]
+    fn read_state<'py>(
+        &self,
+        py: Python<'py>,
+        #[pyo3(from_py_with = in_range)] row: Option<usize>,
+    ) -> Result<Bound<'py, PyDict>> {
         let arrays = PyDict::new(py);
-        for (name, array) in self.saved()?.arrays() {
+        for (name, array) in self.saved(row)?.arrays() {
             arrays.set_item(name, to_numpy(py, array)?)?;
         }
         Ok(arrays)
     }
 
-    #[setter]
-    fn set_state(&self, arrays: BTreeMap<String, Bound<PyAny>>) -> Result<()> {
+    /// Goes on from such arrays. With a `row`, only that one does, from their row `source`.
+    #[pyo3(name = "set_state", signature = (arrays, row=None, *, source=0))]
+    fn write_state(
+        &self,
+        arrays: BTreeMap<String, Bound<PyAny>>,
+        #[pyo3(from_py_with = in_range)] row: Option<usize>,
+        #[pyo3(from_py_with = in_range)] source: usize,
+    ) -> Result<()> {
         let arrays = arrays.into_iter().map(|(name, array)| Ok((name.clone(), owned(&name, &array)?)));
-        self.restore(&StreamState::new(arrays.collect::<Result<_>>()?))
+        self.restore(&StreamState::new(arrays.collect::<Result<_>>()?), row, source)
     }
 
-    /// Its state as the bytes of a safetensors file.
-    fn save_state<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyBytes>> {
-        Ok(PyBytes::new(py, &self.saved()?.to_bytes()))
+    /// The state of one row, or of all, as the bytes of a safetensors file.
+    #[pyo3(signature = (row=None))]
+    fn save_state<'py>(
+        &self,
+        py: Python<'py>,
+        #[pyo3(from_py_with = in_range)] row: Option<usize>,
+    ) -> Result<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &self.saved(row)?.to_bytes()))
     }
 
-    /// Goes on from what a stream of the same model and rows saved.
-    fn load_state(&self, state: PyBackedBytes) -> Result<()> {
-        self.restore(&StreamState::from_bytes(&state)?)
+    /// Goes on from what a stream of the same model and rows saved. With a `row`, only that one does, from row `source` of
+    /// what a stream of any rows saved.
+    #[pyo3(signature = (state, row=None, *, source=0))]
+    fn load_state(
+        &self,
+        state: PyBackedBytes,
+        #[pyo3(from_py_with = in_range)] row: Option<usize>,
+        #[pyo3(from_py_with = in_range)] source: usize,
+    ) -> Result<()> {
+        self.restore(&StreamState::from_bytes(&state)?, row, source)
     }
 
     /// Another stream that goes on from where this one is.
     fn copy(&self, py: Python) -> Result<Self> {
-        let model = self.model.bind(py).clone();
+        let (model, options) = (self.model.bind(py).clone(), self.options.clone());
         if let Carrier::Blocks(stream, axes) = &*self.carrier()? {
             let carrier =
                 Carrier::Blocks(stream.try_clone()?.with_interrupt(interrupt::watcher()).into(), *axes).into();
-            return Ok(Self { model: model.unbind(), feedback: BTreeMap::new(), carrier });
+            return Ok(Self { model: model.unbind(), options, carrier });
         }
-        let copy = Self::of_runs(model, self.feedback.clone())?;
-        copy.restore(&self.saved()?).map(|()| copy)
+        let copy = Self::new(model, options)?;
+        copy.restore(&self.saved(None)?, None, 0).map(|()| copy)
+    }
+
+    /// It is pickled as the call that made it, and its state.
+    fn __reduce__<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyTuple>> {
+        let (method, keywords) = (self.model.getattr(py, "stream")?, self.options.clone().into_pyobject(py)?);
+        let call = py.import("functools")?.call_method("partial", (method,), Some(&keywords))?;
+        let axes = if let Carrier::Blocks(_, axes) = &*self.carrier()? { *axes } else { [true; 2] };
+        Ok((call, PyTuple::empty(py), (self.save_state(py, None)?, axes)).into_pyobject(py)?)
+    }
+
+    #[pyo3(signature = (state, /))]
+    fn __setstate__(&self, state: (PyBackedBytes, Axes)) -> Result<()> {
+        if let Carrier::Blocks(_, axes) = &mut *self.carrier()? {
+            *axes = state.1;
+        }
+        self.load_state(state.0, None, 0)
     }
 
     fn __copy__(&self, py: Python) -> Result<Self> {

@@ -47,6 +47,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn left_out(what: impl Display, feature: &str) -> Self {
+        Self::unsupported(what, format_args!("this build leaves out the `{feature}` feature"))
+    }
+
     #[cold]
     pub(crate) fn invalid(what: impl Display, expected: impl Display, found: impl Display) -> Self {
         Self::Invalid { what: what.to_string(), expected: expected.to_string(), found: found.to_string() }

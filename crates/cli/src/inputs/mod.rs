@@ -77,7 +77,7 @@ impl Args {
 
     /// The rate that the options give the model.
     pub fn model_rate(&self) -> Result<Option<u32>> {
-        let constant = self.constant.iter().find(|(name, _)| rates::RATE_INPUTS.contains(&&name[..]));
+        let constant = self.constant.iter().find(|(name, _)| recurra_model::RATE_INPUTS.contains(&&name[..]));
         self.rates.of_model(constant.map(|&(_, rate)| rate))
     }
 

@@ -8,9 +8,6 @@ use recurra_model::{ElementType, Model};
 use super::{Opened, signal};
 use crate::terminal;
 
-/// The usual names of an input that tells a model its rate.
-pub(super) const RATE_INPUTS: [&str; 3] = ["sr", "sample_rate", "sampling_rate"];
-
 #[derive(clap::Args)]
 #[group(id = "rates")]
 pub struct Args {
@@ -117,7 +114,7 @@ impl Rates {
 /// An input that holds the rate is read, and put back.
 fn model_rate(args: &Args, model: &Model, inputs: &mut [Opened]) -> Result<Option<u32>> {
     let is_rate = |opened: &&mut Opened| {
-        RATE_INPUTS.contains(&opened.port.name()) && opened.source.shape().iter().all(|&size| size == 1)
+        recurra_model::RATE_INPUTS.contains(&opened.port.name()) && opened.source.shape().iter().all(|&size| size == 1)
     };
     let mut given = None;
     if let Some(Opened { source, origin, .. }) = inputs.iter_mut().find(is_rate) {

@@ -123,9 +123,9 @@ impl PackedLayer {
             ..GateOperands::UNUSED
         };
 
-        if let Some(kernels) = self.tiny_kernels(rows) {
+        if let Some(kernel) = self.tiny_kernel(rows, records.is_some()) {
             // SAFETY: every slice was checked above, and the writable ones are borrowed exclusively.
-            unsafe { self.run_tiny(kernels, [steps, rows], input, operands, records) };
+            unsafe { self.run_tiny(kernel, [steps, rows], input, operands, records) };
         } else {
             let parts = self.scratch(steps, rows);
             assert_holds(scratch, 1, parts.len(team.size()), 0);

@@ -63,18 +63,19 @@ impl Strategy {
 }
 
 impl PackedLayer {
-    /// Those of a [tiny](crate::gates::tiny) layer, if they take so many `rows`. That needs no [`TimeLoop`].
+    /// That of a [tiny](crate::gates::tiny) layer, if it takes so many `rows`. That needs no [`TimeLoop`].
     #[inline(always)]
-    pub(super) fn tiny_kernels(&self, rows: usize) -> Option<[EntryPoint<TinyArgs>; 2]> {
-        self.tiny.filter(|_| self.stages[0].columns().blocks == 1 || is_bound_by_latency(self, rows))
+    pub(super) fn tiny_kernel(&self, rows: usize, saves: bool) -> Option<EntryPoint<TinyArgs>> {
+        let plain = self.tiny.filter(|_| self.stages[0].columns().blocks == 1 || is_bound_by_latency(self, rows))?;
+        if saves { self.training().stages[0].tiny } else { Some(plain) }
     }
 
     /// # Safety
-    /// The `kernels` must be its own, and the matrices must hold so many steps and rows.
+    /// The `kernel` must be its own for these `records`, and the matrices must hold so many steps and rows.
     #[inline(always)]
     pub(super) unsafe fn run_tiny(
         &self,
-        kernels: [EntryPoint<TinyArgs>; 2],
+        kernel: EntryPoint<TinyArgs>,
         [steps, rows]: [usize; 2],
         tokens: Strided,
         mut operands: GateOperands,
@@ -92,7 +93,7 @@ impl PackedLayer {
         let (blocks, _mode) = (recurrent.columns.blocks, self.mode.enter());
         let args = TinyArgs { operands, tokens, panels, depths, blocks, rows, steps };
         // SAFETY: the caller's promise.
-        unsafe { kernels[usize::from(records.is_some())](&args) }
+        unsafe { kernel(&args) }
     }
 }
 

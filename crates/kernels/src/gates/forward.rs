@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 
 use recurra_cells::{Options, Phase, Real, Slot, Unit};
 
+use crate::arithmetic::HAS_ALL_FUNCTIONS;
 use crate::gates::records::{MAX_SAVED, Records};
 use crate::memory::strided::Strided;
 use crate::simd::interleaved::{Interleaved, each, unrolled};
@@ -99,8 +100,10 @@ pub(crate) struct GateArgs {
 pub(crate) fn gate_kernel<P: Phase, const SAVE: bool>(target: Target, options: &Options) -> EntryPoint<GateArgs> {
     if *options == Options::STANDARD {
         target.entry::<Gates<P, true, SAVE>>()
-    } else {
+    } else if const { HAS_ALL_FUNCTIONS } {
         target.entry::<Gates<P, false, SAVE>>()
+    } else {
+        panic!("this build has only the standard cells")
     }
 }
 

@@ -11,7 +11,7 @@ use std::marker::PhantomData;
 
 use recurra_cells::{Options, Phase};
 
-use crate::arithmetic::WeightType;
+use crate::arithmetic::{Arithmetic, WeightType};
 use crate::gates::forward::{GateOperands, GateUnits, MAX_GATES};
 use crate::gemm::matrix::{Matrix, panel_width};
 use crate::memory::strided::Strided;
@@ -39,12 +39,12 @@ pub(crate) struct TinyArgs {
     pub(crate) steps: usize,
 }
 
-/// The kernels for phase `P` without and with records, if they take its two matrices and the options.
-pub(crate) fn tiny_kernels<P: Phase>(
+/// The kernel for phase `P`, if it takes the two matrices and the options. It writes records if `SAVE`.
+pub(crate) fn tiny_kernel<P: Phase, const SAVE: bool>(
     target: Target,
     options: &Options,
     [input, recurrent]: [&Matrix; 2],
-) -> Option<[EntryPoint<TinyArgs>; 2]> {
+) -> Option<EntryPoint<TinyArgs>> {
     // The constant condition keeps the kernel from being compiled for other phases.
     if const { P::GATES.end - P::GATES.start >= 3 } {
         let blocks = recurrent.columns.blocks;
@@ -53,8 +53,8 @@ pub(crate) fn tiny_kernels<P: Phase>(
         let fits = blocks * target.lanes() <= MOST_UNITS && (1..=most_terms).contains(&(blocks * input.depth));
         match recurrent.kernels.layout.weight {
             _ if !fits || *options != Options::STANDARD => None,
-            WeightType::F32 => Some([target.entry::<Tiny<P, false, false>>(), target.entry::<Tiny<P, true, false>>()]),
-            WeightType::F16 => Some([target.entry::<Tiny<P, false, true>>(), target.entry::<Tiny<P, true, true>>()]),
+            WeightType::F32 => Some(target.entry::<Tiny<P, SAVE, false>>()),
+            WeightType::F16 if const { Arithmetic::HAS_LOW_PRECISION } => Some(target.entry::<Tiny<P, SAVE, true>>()),
             _ => None,
         }
     } else {

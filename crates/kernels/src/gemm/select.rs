@@ -31,6 +31,7 @@ pub(crate) fn gemm_kernels(target: Target, arithmetic: Arithmetic, depth: usize)
     }
     match (arithmetic, target.isa()) {
         (Arithmetic::F32, isa) => with_vector!(isa, V => kernels!(Float<V>)),
+        _ if const { !Arithmetic::HAS_LOW_PRECISION } => panic!("this build has only f32"),
         (Arithmetic::F16, isa) => with_vector!(isa, V => kernels!(WidenedF16<V>)),
         #[cfg(feature = "conformance")]
         (Arithmetic::Bf16 { .. }, _) if target.has_model_unit => &UnitKernels::<ModelUnit, false>::TABLE,
@@ -64,6 +65,7 @@ pub(crate) fn gemm_kernels(target: Target, arithmetic: Arithmetic, depth: usize)
         (_, Isa::Neon) => kernels!(neon::Pairs),
         #[cfg(target_arch = "wasm32")]
         (_, Isa::Simd128) => kernels!(simd128::Pairs),
+        _ if const { !cfg!(feature = "portable") } => unreachable!("no target has it"),
         _ => kernels!(portable::Pairs),
     }
 }

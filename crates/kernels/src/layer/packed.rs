@@ -6,7 +6,7 @@ use crate::arithmetic::Arithmetic;
 use crate::gates::forward::gate_kernel;
 use crate::gates::fused::{FusedArgs, blocks_in_a_tile, fused_kernel};
 use crate::gates::rounding::Rounding;
-use crate::gates::tiny::{TinyArgs, tiny_kernels};
+use crate::gates::tiny::{TinyArgs, tiny_kernel};
 use crate::gemm::matrix::{Columns, Matrix, Offsets};
 use crate::gemm::select::{f32_kernels, gemm_kernels};
 use crate::gemm::thread_mode::ThreadMode;
@@ -28,8 +28,8 @@ pub struct PackedLayer {
     pub(crate) mode: ThreadMode,
     /// Does the work of the only stage, for a few rows.
     pub(crate) fused: Option<EntryPoint<FusedArgs>>,
-    /// Likewise with its input product, without and with records.
-    pub(crate) tiny: Option<[EntryPoint<TinyArgs>; 2]>,
+    /// Likewise with its input product.
+    pub(crate) tiny: Option<EntryPoint<TinyArgs>>,
     /// A matrix of depth 0, whose "bias" is three vectors for each block.
     pub(crate) peepholes: Option<Matrix>,
     pub(crate) packed: Buffer,
@@ -205,7 +205,7 @@ struct StageBuilder {
     shape: LayerShape,
     stages: Vec<Stage>,
     fused: Option<EntryPoint<FusedArgs>>,
-    tiny: Option<[EntryPoint<TinyArgs>; 2]>,
+    tiny: Option<EntryPoint<TinyArgs>>,
     offsets: Offsets,
 }
 
@@ -236,7 +236,7 @@ impl PhaseVisitor for StageBuilder {
         };
         let (input, kernel) =
             (Some(InputSide { matrix, premultiplied }), gate_kernel::<P, false>(target, &shape.options));
-        self.tiny = tiny_kernels::<P>(target, &shape.options, [&matrix, &recurrent]);
+        self.tiny = tiny_kernel::<P, false>(target, &shape.options, [&matrix, &recurrent]);
         self.fused = fused_kernel::<P, false>(target, &shape.options);
         self.stages.push(Stage { gates: P::GATES, input, recurrent, kernel, options: shape.options });
     }

@@ -10,6 +10,7 @@ use crate::gates::backward::{AdjointArgs, adjoint_kernel};
 use crate::gates::forward::{GateArgs, gate_kernel};
 use crate::gates::fused::{FusedArgs, fused_kernel};
 use crate::gates::records::Records;
+use crate::gates::tiny::{TinyArgs, tiny_kernel};
 use crate::gemm::matrix::Offsets;
 use crate::layer::shape::{LayerShape, PhaseVisitor};
 use crate::layer::stage::Stage;
@@ -43,6 +44,9 @@ impl Training {
             record_len: 0,
             planes: 0,
         };
+        if const { !cfg!(feature = "training") } {
+            panic!("this build does not train");
+        }
         shape.visit_phases(&mut builder);
         let TrainingBuilder { stages, offsets, record_len, planes: between, .. } = builder;
 
@@ -59,8 +63,9 @@ impl Training {
 pub(crate) struct TrainingStage {
     /// The stage's gate kernel, with saving.
     pub(crate) record: EntryPoint<GateArgs>,
-    /// Likewise for the fused kernel, if the phase has one.
+    /// Likewise for the fused and the tiny kernel, if the phase has them.
     pub(crate) fused: Option<EntryPoint<FusedArgs>>,
+    pub(crate) tiny: Option<EntryPoint<TinyArgs>>,
     pub(crate) adjoint: EntryPoint<AdjointArgs>,
     pub(crate) recurrent: Transposed,
     /// `None` if the stage has no `W`.
@@ -99,6 +104,7 @@ impl PhaseVisitor for TrainingBuilder<'_> {
         self.stages.push(TrainingStage {
             record: gate_kernel::<P, true>(target, &stage.options),
             fused: fused_kernel::<P, true>(target, &stage.options),
+            tiny: input.and_then(|input| tiny_kernel::<P, true>(target, &stage.options, [input, &stage.recurrent])),
             adjoint: adjoint_kernel::<P>(target, &stage.options),
             recurrent: Transposed::place(target, &stage.recurrent, &mut self.offsets),
             input: input.map(|matrix| Transposed::place(target, matrix, &mut self.offsets)),

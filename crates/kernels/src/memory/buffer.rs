@@ -4,8 +4,9 @@ use std::alloc::{Layout, alloc, dealloc};
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
-/// Values in a cache line.
-pub const LINE: usize = 16;
+/// Values in a cache line. Apple's cores have long ones, and the flag lets other machines test that.
+pub const LINE: usize =
+    if cfg!(any(all(target_vendor = "apple", target_arch = "aarch64"), recurra_foreign)) { 32 } else { 16 };
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
@@ -56,7 +57,7 @@ impl Buffer {
 
 impl Default for Buffer {
     fn default() -> Self {
-        #[repr(align(64))]
+        #[repr(align(128))]
         struct Line;
         // Even an empty buffer starts on a cache line, so that it can be viewed as wider types.
         Self { start: NonNull::<Line>::dangling().cast(), layout: Layout::new::<[f32; 0]>() }

@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use recurra_cells::{Activation, math};
 
+use crate::arithmetic::HAS_ALL_FUNCTIONS;
 use crate::memory::rows::{Rows, RowsMut};
 use crate::memory::strided::Strided;
 use crate::ops::special::{self, LARGE_ANGLE};
@@ -230,6 +231,10 @@ impl Kernel for Map {
                 }
             };
         }
+        assert!(
+            HAS_ALL_FUNCTIONS || matches!(unary, Unary::Activation(_) | Unary::Gate(_) | Unary::Exp),
+            "it is left out"
+        );
         // SAFETY: the kernel's contract.
         unsafe {
             loops! { x:
@@ -302,6 +307,8 @@ impl Kernel for Zip {
                 )*}
             };
         }
+        use Binary::{Add, Div, Max, Mul, Sub};
+        assert!(HAS_ALL_FUNCTIONS || matches!(binary, Add | Sub | Mul | Div | Max), "it is left out");
         // SAFETY: the kernel's contract.
         unsafe { loops!(Add Sub Mul Div Min Max PRelu Less AtMost ThroughSigmoid ThroughTanh) }
     }

@@ -80,7 +80,7 @@ impl Isa {
             Self::NeonBf16 => has!("bf16") && has!("dotprod"),
             Self::Neon => cfg!(target_arch = "aarch64"),
             Self::Simd128 => cfg!(target_arch = "wasm32"),
-            _ => self == Self::Portable,
+            _ => self == Self::Portable && cfg!(feature = "portable"),
         }
     }
 
@@ -133,6 +133,7 @@ macro_rules! with_vector {
             Isa::Neon | Isa::NeonDot | Isa::NeonBf16 => with_vector!(@ $V = $crate::simd::neon::F32x4, $body),
             #[cfg(target_arch = "wasm32")]
             Isa::Simd128 => with_vector!(@ $V = $crate::simd::simd128::F32x4, $body),
+            _ if const { !cfg!(feature = "portable") } => unreachable!("no target has it"),
             _ => with_vector!(@ $V = $crate::simd::portable::F32x4, $body),
         }
     };

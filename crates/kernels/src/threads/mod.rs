@@ -2,6 +2,7 @@
 //!
 //! It uses nothing else in the crate.
 
+pub(crate) mod cores;
 pub(crate) mod partition;
 pub(crate) mod pool;
 pub(crate) mod sync;

@@ -4,11 +4,10 @@ use std::io::{Cursor, Read};
 
 use zip::{CompressionMethod, ZipArchive};
 
+use super::lookalike::ZIP;
 use crate::array::room;
 use crate::limits::Allowance;
 use crate::{Error, Result};
-
-pub(super) const SIGNATURE: &[u8] = b"PK\x03\x04";
 
 pub(super) struct Archive<'a> {
     /// Clones share the directory.
@@ -25,7 +24,7 @@ impl<'a> Archive<'a> {
 
     /// Whether `bytes` are an archive with an entry of this name, at the top or in one folder.
     pub(super) fn holds(bytes: &'a [u8], name: &str) -> bool {
-        bytes.starts_with(SIGNATURE) && Self::open(bytes).is_ok_and(|archive| archive.folder_of(name).is_some())
+        bytes.starts_with(ZIP) && Self::open(bytes).is_ok_and(|archive| archive.folder_of(name).is_some())
     }
 
     /// What stands before `name`, in an entry at the top or in one folder: nothing, or that folder and a slash.

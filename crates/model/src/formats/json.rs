@@ -1,5 +1,7 @@
 //! Reading JSON so that every error names its place in the document.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use serde_json::{Map, Value};
@@ -10,14 +12,33 @@ use crate::{Array, Error, Result};
 
 /// Parses a file, or returns `None` if it does not begin as a JSON object.
 pub(crate) fn parse(bytes: &[u8], allowance: &Allowance) -> Option<Result<Value>> {
-    // This follows a byte order mark, to UTF-16 too. Stray Latin-1 in an author's name is replaced, not refused.
-    let decode = |bytes| encoding_rs::UTF_8.decode(bytes).0;
     decode(&bytes[..bytes.len().min(1 << 16)]).trim_start().starts_with('{').then(|| {
         check_size("JSON", bytes.len() as u64, MAX_JSON)?;
         allowance.spend("the parsed JSON", bytes.iter().map(|&byte| parsed_bytes(byte)).sum())?;
         let text = decode(bytes);
         serde_json::from_str(&text).map_err(|error| explain(&text, &error))
     })
+}
+
+/// Follows a byte order mark, to UTF-16 too. Stray Latin-1 in an author's name is replaced, not refused.
+///
+/// A general decoder would bring the tables of every other encoding, which are a sixth of a plug-in's library.
+pub(super) fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&Vec::from_iter(rest.as_chunks().0.iter().copied().map(unit))).into()
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest),
+    }
+}
+
+/// The members of a document's `metadata` that are set. Any that is not text is given as its JSON.
+pub(super) fn metadata(document: &Value) -> BTreeMap<String, String> {
+    let members = document.get("metadata").and_then(Value::as_object).into_iter().flatten();
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    members.filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.clone(), text(value))).collect()
 }
 
 /// About the memory that a character takes once it is parsed.

@@ -2,23 +2,42 @@
 
 use std::path::Path;
 
-use super::archive;
+use super::json;
 use crate::{Error, Result};
+
+pub(super) const ZIP: &[u8] = b"PK\x03\x04";
+
+/// The features that choose the formats, and whether this build has each.
+const FEATURES: [(&str, bool); 6] = [
+    ("amp", cfg!(feature = "amp")),
+    ("keras", cfg!(feature = "keras")),
+    ("onnx", cfg!(feature = "onnx")),
+    ("packed", cfg!(feature = "packed")),
+    ("pytorch", cfg!(feature = "pytorch")),
+    ("tflite", cfg!(feature = "tflite")),
+];
 
 /// Files that are easily taken for ones that load: how each begins, what it is, and what to do instead.
 const LOOKALIKES: [(&[u8], &str, &str); 5] = [
-    (archive::SIGNATURE, "this zip archive", "it is neither a PyTorch checkpoint nor a Keras model"),
+    (ZIP, "this zip archive", "it is neither a PyTorch checkpoint nor a Keras model"),
     (b"\x80", "a pickle that `torch.save` did not write, or not whole,", "save the weights with `torch.save`"),
     (b"\x1f\x8b", "a gzip file", "unpack it first"),
-    (b"RIFF", "a RIFF file, such as WAV audio,", "it is data, and not a model"),
-    (b"\x93NUMPY", "a NumPy array", "it is data, and not a model"),
+    (b"RIFF", "a RIFF file, such as WAV audio,", DATA),
+    (b"\x93NUMPY", "a NumPy array", DATA),
 ];
+const DATA: &str = "it is data, and not a model";
 
 pub(super) fn explain(bytes: &[u8]) -> Error {
     if let Err(error) = refuse_stand_in(bytes) {
         return error;
     }
-    if let Some((_, what, advice)) = LOOKALIKES.iter().find(|(start, ..)| bytes.starts_with(start)) {
+    let lookalike = LOOKALIKES.iter().find(|(start, ..)| bytes.starts_with(start));
+    if let Some(error) =
+        left_out().filter(|_| !bytes.is_empty() && lookalike.is_none_or(|(.., advice)| *advice != DATA))
+    {
+        return error;
+    }
+    if let Some((_, what, advice)) = lookalike {
         return Error::unsupported(what, advice);
     }
     let found = match &bytes[..bytes.len().min(16)] {
@@ -28,10 +47,24 @@ pub(super) fn explain(bytes: &[u8]) -> Error {
     Error::invalid("model file", "ONNX, PyTorch, Keras, TFLite, safetensors, a packed model or a JSON object", found)
 }
 
+pub(super) fn explain_json() -> Error {
+    let expected = "the key `architecture` (NAM), `layers` (RTNeural) or `model_data` (GuitarML), \
+                    or a PyTorch state dict with keys such as `weight_ih_l0`";
+    left_out().unwrap_or_else(|| Error::invalid("JSON model", expected, "none of them"))
+}
+
+/// In a build that lacks some formats, a file that none of the others knows may well be a model.
+fn left_out() -> Option<Error> {
+    let names = |wanted| Vec::from_iter(FEATURES.iter().filter(|(_, has)| *has == wanted).map(|(name, _)| *name));
+    let (present, absent) = (names(true).join(", "), names(false).join(", "));
+    let reason =
+        format_args!("it is in none of the formats that this build reads ({present}); the build leaves out {absent}");
+    (!absent.is_empty()).then(|| Error::unsupported("this file", reason))
+}
+
 /// Refuses what a clone or a download leaves in place of a file that it did not fetch.
 pub(super) fn refuse_stand_in(bytes: &[u8]) -> Result<()> {
-    let (start, ..) = encoding_rs::UTF_8.decode(&bytes[..bytes.len().min(1024)]);
-    let start = start.trim_start().to_ascii_lowercase();
+    let start = json::decode(&bytes[..bytes.len().min(1024)]).trim_start().to_ascii_lowercase();
     if start.starts_with("version https://git-lfs") {
         return Err(Error::unsupported("a Git LFS pointer", "fetch the file itself with `git lfs pull`"));
     }

@@ -3,15 +3,19 @@
 //!
 //! It uses `network`, `graph` and what those do.
 
+#[cfg(any(feature = "keras", feature = "pytorch"))]
 mod archive;
 mod chain;
+#[cfg(feature = "pytorch")]
 mod checkpoint;
 mod guitarml;
 mod json;
+#[cfg(feature = "keras")]
 mod keras;
 mod lookalike;
 mod nam;
-pub(crate) mod onnx;
+#[cfg(feature = "onnx")]
+mod onnx;
 pub(crate) mod packed;
 mod protobuf;
 mod pytorch_json;
@@ -20,8 +24,10 @@ mod safetensors;
 mod sample_rate;
 mod stack;
 mod state_dict;
+#[cfg(feature = "tflite")]
 mod tflite;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -39,19 +45,36 @@ use crate::{Error, Framing, LoadOptions, Question, Result};
 
 /// Safetensors comes first: it begins with a length, whose low byte may look like the start of any other format.
 /// So may TFLite's first offset.
-const BINARY: [FormatReader<[u8]>; 8] = [
+const BINARY: &[FormatReader<[u8]>] = &[
+    #[cfg(feature = "pytorch")]
     safetensors::FORMAT,
+    #[cfg(feature = "tflite")]
     tflite::FORMAT,
+    #[cfg(feature = "packed")]
     packed::FORMAT,
+    #[cfg(feature = "onnx")]
     onnx::FORMAT,
+    #[cfg(feature = "pytorch")]
     checkpoint::ZIP,
+    #[cfg(feature = "pytorch")]
     checkpoint::LEGACY,
+    #[cfg(feature = "keras")]
     keras::ZIP,
+    #[cfg(feature = "keras")]
     keras::HDF5,
 ];
 
 /// A state dict comes last, since its keys can be anything.
-const JSON: [FormatReader<Value>; 4] = [nam::FORMAT, rtneural::FORMAT, guitarml::FORMAT, pytorch_json::FORMAT];
+const JSON: &[FormatReader<Value>] = &[
+    #[cfg(feature = "amp")]
+    nam::FORMAT,
+    #[cfg(feature = "amp")]
+    rtneural::FORMAT,
+    #[cfg(feature = "amp")]
+    guitarml::FORMAT,
+    #[cfg(feature = "pytorch")]
+    pytorch_json::FORMAT,
+];
 
 /// A reader of files that come as `Content`: raw bytes, or parsed JSON.
 struct FormatReader<Content: ?Sized> {
@@ -71,6 +94,7 @@ pub(crate) struct Loaded {
     /// Whether its layers were each given a type.
     pub(crate) is_mixed: bool,
     pub(crate) sample_rate: Option<f64>,
+    pub(crate) metadata: BTreeMap<String, String>,
     pub(crate) warnings: Vec<String>,
     pub(crate) questions: Vec<Question>,
     /// Those that it was read from.
@@ -86,6 +110,7 @@ impl Loaded {
             is_amp: false,
             is_mixed: false,
             sample_rate: None,
+            metadata: BTreeMap::new(),
             warnings,
             questions: Vec::new(),
             files: Vec::new(),
@@ -114,22 +139,23 @@ impl Loaded {
 pub(crate) fn load(bytes: &[u8], options: &LoadOptions) -> Result<(&'static str, Loaded)> {
     check_size("a model's file", bytes.len() as u64, MAX_FILE)?;
     lookalike::refuse_saved_model(bytes)?;
-    if let Some(loaded) = load_first(&BINARY, bytes, options) {
+    if let Some(loaded) = load_first(BINARY, bytes, options) {
         return loaded;
     }
-    if bytes.starts_with(archive::SIGNATURE) {
+    #[cfg(any(feature = "keras", feature = "pytorch"))]
+    if bytes.starts_with(lookalike::ZIP) {
         archive::Archive::open(bytes)?;
     }
     let document = json::parse(bytes, &Allowance::for_file(bytes.len())).ok_or_else(|| lookalike::explain(bytes))??;
-    load_first(&JSON, &document, options).unwrap_or_else(|| {
+    let Some(loaded) = load_first(JSON, &document, options) else {
+        #[cfg(feature = "keras")]
         if keras::is_architecture(&document) {
             let advice = "open the file of its weights, and give this as the `architecture` option";
             return Err(Error::unsupported("a Keras architecture without weights", advice));
         }
-        let expected = "the key `architecture` (NAM), `layers` (RTNeural) or `model_data` (GuitarML), \
-                        or a PyTorch state dict with keys such as `weight_ih_l0`";
-        Err(Error::invalid("JSON model", expected, "none of them"))
-    })
+        return Err(lookalike::explain_json());
+    };
+    loaded.map(|(name, loaded)| (name, Loaded { metadata: json::metadata(&document), ..loaded }))
 }
 
 fn load_first<Content: ?Sized>(

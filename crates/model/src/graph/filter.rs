@@ -100,6 +100,9 @@ impl<W> Filter<W> {
         arithmetic: Arithmetic,
         mut fill: impl FnMut(usize, &mut PackedDense) -> Result<()>,
     ) -> Result<Layers> {
+        if arithmetic != Arithmetic::F32 && !Arithmetic::HAS_LOW_PRECISION {
+            return Err(Error::left_out("a layer that is not in f32", "low-precision"));
+        }
         let layers = (0..self.groups).map(|group| {
             let layer = PackedDense::zeroed(target, arithmetic, [self.depth(), self.outputs], self.activation);
             let mut layer = layer.map_err(Error::out_of_memory)?;

@@ -66,6 +66,10 @@ fn assembled<'a>(
     Ok(array)
 }
 
+fn check_row(row: usize, rows: usize) -> Result<()> {
+    if row < rows { Ok(()) } else { Err(Error::invalid("row", format_args!("an index below {rows}"), row)) }
+}
+
 /// The first value of a state of the model's own that is one row.
 fn only_row(carried: &Carried) -> Option<&Array> {
     carried.initial().filter(|initial| ByRow::new(carried, initial).axis.is_none())
@@ -94,14 +98,41 @@ impl Session {
             .try_for_each(|carried| state.get(carried.name()).map_or(Ok(()), |value| carried.set(value.view())))
     }
 
+    /// Copies out one row of what it feeds back, as the state of a session of one row.
+    pub fn row_state(&self, row: usize) -> Result<StreamState> {
+        let mut arrays = Vec::new();
+        for (carried, value) in self.carried.iter().filter_map(|carried| Some((carried, carried.value()?))) {
+            check_row(row, ByRow::new(carried, value).sizes[1])?;
+            arrays.push((carried.name().to_owned(), assembled(carried, value, 1, |_| Some((value, row)))?));
+        }
+        Ok(StreamState::new(arrays))
+    }
+
+    /// Has `row` continue from the row `source` of a state that a session with the same feedback saved. Any rows before it
+    /// that are new start as zeros.
+    pub fn set_row(&mut self, row: usize, state: &StreamState, source: usize) -> Result<()> {
+        let mismatch = || state.mismatch(self.carried.iter().map(Carried::name));
+        if state.arrays().len() != self.carried.len() {
+            return Err(mismatch());
+        }
+        let merged = |carried: &Carried| {
+            let (new, all) = (state.get(carried.name()).ok_or_else(mismatch)?, carried.value());
+            check_row(source, ByRow::new(carried, new).sizes[1])?;
+            self.check_starts_at_zero(carried)?;
+            let rows = all.map_or(0, |all| ByRow::new(carried, all).sizes[1]).max(row.saturating_add(1));
+            assembled(carried, new, rows, |own| if own == row { Some((new, source)) } else { Some((all?, own)) })
+                .map(Some)
+        };
+        let values = self.carried.iter().map(merged).collect::<Result<Vec<_>>>()?;
+        self.replace(&values)
+    }
+
     /// Sets one row of what it feeds back to zeros, or to what the model stores.
     pub fn reset_row(&mut self, row: usize) -> Result<()> {
         let cleared = |carried: &Carried| {
             let Some(value) = carried.value() else { return Ok(None) };
             let rows = ByRow::new(carried, value).sizes[1];
-            if row >= rows {
-                return Err(Error::invalid("row", format_args!("an index below {rows}"), row));
-            }
+            check_row(row, rows)?;
             self.check_starts_at_zero(carried)?;
             if let Some(initial) = only_row(carried) {
                 return Ok(Some(initial.clone()));

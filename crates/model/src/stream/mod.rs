@@ -3,6 +3,8 @@
 //! It uses `model`, `graph` and what those do.
 
 mod advance;
+mod resampling;
+mod sinc;
 mod snapshot;
 mod state;
 
@@ -12,12 +14,13 @@ use std::sync::Arc;
 use recurra_kernels::{Buffer, flushing};
 
 use self::advance::{Compiled, Group, Scratch};
+use self::resampling::Resampling;
 pub use self::state::StreamState;
 use crate::array::{count, zeros};
 use crate::graph::kernel::Engine;
 use crate::graph::pulse::{Pulse, Timetable};
 use crate::graph::tensor::check_shape;
-use crate::{Error, Model, Result};
+use crate::{Error, Model, RATE_INPUTS, Result};
 
 /// The array of a state that says how far each row is into the stream's start or its strides.
 const POSITION: &str = "position";
@@ -41,6 +44,8 @@ pub struct ModelStream {
     all: Vec<usize>,
     group: [Vec<usize>; 2],
     is_seen: Vec<bool>,
+    /// What lies around all that, at another rate than the model's.
+    resampling: Option<Box<Resampling>>,
 }
 
 impl Model {
@@ -62,6 +67,32 @@ impl Model {
         let compiled = Arc::new(Compiled::new(pulse, rows, self.network().prepared.target));
         ModelStream::new(self, compiled, rows, 1)
     }
+
+    /// A [stream](Model::stream) that takes samples at the host's rate of so many `hertz`, and resamples them to the model's.
+    /// That needs the `resample` feature, unless the two are equal.
+    ///
+    /// If the model gives a step for each step, those are resampled back, and the [delay](ModelStream::delay) includes that
+    /// of both filters. Any other output, such as a probability for each frame, is given as it is.
+    pub fn stream_at(&self, rows: usize, hertz: f64) -> Result<ModelStream> {
+        let mut constants = self.framing().into_iter().flat_map(|framing| framing.constants());
+        let told = constants.find(|(name, _)| RATE_INPUTS.contains(&&name[..])).map(|&(_, rate)| rate);
+        let own = match (told, self.sample_rate()) {
+            (Some(told), Some(own)) if told != own => {
+                return Err(Error::invalid(
+                    "the constant for the model's rate",
+                    format_args!("its rate of {own}"),
+                    told,
+                ));
+            }
+            _ => told.or(self.sample_rate()),
+        };
+        let own = own.ok_or_else(|| Error::missing("the model's own sample rate, which its file does not record,"))?;
+        let (rates, mut stream) = (Resampling::whole_rates([hertz, own])?, self.stream(rows)?);
+        if rates[0] != rates[1] {
+            stream.resampling = Some(Resampling::new(&stream, rates)?.into());
+        }
+        Ok(stream)
+    }
 }
 
 impl ModelStream {
@@ -77,6 +108,7 @@ impl ModelStream {
             group: [(); 2].map(|()| Vec::with_capacity(rows)),
             is_seen: vec![false; rows],
             compiled,
+            resampling: None,
         };
         stream.reset();
         Ok(stream)
@@ -105,9 +137,9 @@ impl ModelStream {
     /// Another stream that goes on from where this one is.
     pub fn try_clone(&self) -> Result<Self> {
         let mut copy = Self::new(&self.model, Arc::clone(&self.compiled), self.rows(), self.scratch.engine.threads)?;
-        copy.state.copy_from_slice(&self.state);
-        copy.positions.copy_from_slice(&self.positions);
-        Ok(copy)
+        copy.resampling =
+            self.resampling.as_ref().map(|own| Resampling::new(&copy, own.rates)).transpose()?.map(Box::new);
+        copy.set_state(&self.state()).map(|()| copy)
     }
 
     fn pulse(&self) -> &Pulse {
@@ -136,13 +168,14 @@ impl ModelStream {
     /// The steps that it gives, and the steps of input that it gives them for. That is `(1, 1)` unless the model has
     /// strides or frames. There is none if the model gives only its last step, and so one for each block.
     pub fn rate(&self) -> Option<(usize, usize)> {
-        self.pulse().timetable.rate.map(|[steps, inputs]| (steps, inputs))
+        let own = self.pulse().timetable.rate?;
+        Some(self.resampling.as_ref().map_or(own, |resampling| resampling.rate(own)).into())
     }
 
-    /// The steps by which its output lags, as the model looks ahead. A sequence begins with so many steps of zeros, and
+    /// The steps by which its output lags, as the model or a resampler looks ahead. A sequence begins with so many steps of zeros, and
     /// [`finish`](Self::finish) gives the last ones.
     pub fn delay(&self) -> usize {
-        self.pulse().timetable.delay
+        self.resampling.as_ref().and_then(|resampling| resampling.delay()).unwrap_or(self.pulse().timetable.delay)
     }
 
     /// The steps that `row` gives for its next `steps` steps of input.
@@ -151,7 +184,17 @@ impl ModelStream {
     /// If there is no such row.
     #[inline]
     pub fn output_steps(&self, row: usize, steps: usize) -> usize {
-        let (position, steps) = (self.positions[row] as u128, steps as u128);
+        let position = self.positions[row];
+        match &self.resampling {
+            Some(resampling) => resampling.output_steps(self, row, steps),
+            None => self.steps_from(position, steps),
+        }
+    }
+
+    /// The steps that the model gives for so many of its own, from a `position` on.
+    #[inline]
+    fn steps_from(&self, position: usize, steps: usize) -> usize {
+        let (position, steps) = (position as u128, steps as u128);
         match self.pulse().timetable.rate.map(|rate| rate.map(|term| term as u128)) {
             Some([1, 1]) => steps as usize,
             Some([own, inputs]) => {
@@ -201,6 +244,9 @@ impl ModelStream {
         if steps == 0 {
             return Ok(());
         }
+        if self.resampling.is_some() {
+            return self.run_resampled(rows, steps, input, output);
+        }
         if self.scratch.engine.interrupt.is_none() && !self.pulse().takes_integers {
             return self.advance(rows, Some(steps), input, output);
         }
@@ -215,6 +261,22 @@ impl ModelStream {
             self.state.copy_from_slice(&self.backup);
         }
         self.scratch.engine.interrupt = self.scratch.engine.interrupt.take().or(held);
+        outcome
+    }
+
+    fn run_resampled(&mut self, rows: &[usize], steps: usize, input: &[f32], output: &mut [f32]) -> Result<()> {
+        let held = self.scratch.engine.interrupt.take_if(|_| steps <= self.compiled.chunk);
+        let backup = self.scratch.engine.interrupt.is_some().then(|| self.state());
+        let outcome = self.through_resampling(|resampling, own| resampling.advance(own, rows, steps, (input, output)));
+        self.scratch.engine.interrupt = self.scratch.engine.interrupt.take().or(held);
+        outcome.or_else(|error| backup.map_or(Ok(()), |backup| self.set_state(&backup)).and(Err(error)))
+    }
+
+    /// Lends `action` the resampling, and the stream at the model's own rate.
+    fn through_resampling(&mut self, action: impl FnOnce(&mut Resampling, &mut Self) -> Result<()>) -> Result<()> {
+        let mut resampling = self.resampling.take().expect("it resamples");
+        let outcome = action(&mut resampling, self);
+        self.resampling = Some(resampling);
         outcome
     }
 
@@ -242,7 +304,8 @@ impl ModelStream {
     #[inline]
     fn same_for_all(&self, rows: &[usize], steps: impl Fn(usize) -> usize) -> Result<usize> {
         let Some((&first, others)) = rows.split_first() else { return Ok(0) };
-        match others.iter().find(|&&row| self.positions[row] != self.positions[first] && steps(row) != steps(first)) {
+        let may_differ = |row: usize| self.positions[row] != self.positions[first] || self.resampling.is_some();
+        match others.iter().find(|&&row| may_differ(row) && steps(row) != steps(first)) {
             Some(row) => Err(Error::invalid(
                 format_args!("rows {first} and {row}, which are at different places within a stride or a delay"),
                 "calls that step them separately, or a block that gives both as many steps",
@@ -281,20 +344,29 @@ impl ModelStream {
 
     /// The steps that [`finish`](Self::finish) would give now. It fails if the rows would not give as many each.
     pub fn final_steps(&self) -> Result<usize> {
-        let timetable = &self.pulse().timetable;
-        self.same_for_all(&self.all, |row| {
-            match timetable.output.map(|clock| timetable.clocks.counts(self.positions[row])[clock]) {
-                Some(count) => count.length - count.ready,
-                None => (timetable.delay > 0).into(),
-            }
+        self.same_for_all(&self.all, |row| match &self.resampling {
+            Some(resampling) => resampling.final_steps(self, row),
+            None => self.owed_at(self.positions[row]),
         })
+    }
+
+    /// The steps that the model owes if its input ends at this `position`.
+    fn owed_at(&self, position: usize) -> usize {
+        let timetable = &self.pulse().timetable;
+        match timetable.output.map(|clock| timetable.clocks.counts(position)[clock]) {
+            Some(count) => count.length - count.ready,
+            None => (timetable.delay > 0).into(),
+        }
     }
 
     /// Ends the sequence of every row, and returns the steps that the model still owes, as `[steps, rows, output_size]`.
     /// The stream then starts again. A model that neither looks ahead nor pads its end owes none.
     pub fn finish(&mut self) -> Result<Vec<f32>> {
         let mut output = zeros(&[self.final_steps()?, self.rows(), self.output_size()])?;
-        self.advance(&self.all.clone(), None, &[], &mut output)?;
+        match self.resampling {
+            Some(_) => self.through_resampling(|resampling, own| resampling.finish(own, &mut output))?,
+            None => self.advance(&self.all.clone(), None, &[], &mut output)?,
+        }
         self.reset();
         Ok(output)
     }
@@ -310,6 +382,7 @@ impl ModelStream {
         let program = &self.compiled.program;
         program.slots.iter().for_each(|slot| slot.reset(&mut self.state[row * program.state_len..], row));
         self.positions[row] = 0;
+        self.resampling.iter_mut().for_each(|resampling| resampling.reset_row(row));
         Ok(())
     }
 

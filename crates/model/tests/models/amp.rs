@@ -139,3 +139,12 @@ fn faults_are_named() {
     deeper["state_dict"]["rec.weight_ih_l1"] = json!([[1.0], [1.0], [1.0], [1.0]]);
     assert_refused(load_json(&deeper), &["unused", "rec.weight_ih_l1"]);
 }
+
+#[test]
+fn metadata_is_given_as_text_and_survives_packing() {
+    let mut file = nam(0.0);
+    file["metadata"] = json!({"loudness": -18.5, "name": "Lead", "date": {"year": 2024}, "gain": null});
+    let model = crate::support::load(&load_json(&file).unwrap().to_bytes().unwrap()).unwrap();
+    let found = Vec::from_iter(model.metadata().iter().map(|(key, value)| (&key[..], &value[..])));
+    assert_eq!(found, [("date", r#"{"year":2024}"#), ("loudness", "-18.5"), ("name", "Lead")]);
+}

@@ -19,6 +19,7 @@ mod packed;
 #[allow(dead_code, reason = "the program's tests use the rest")]
 mod protobuf;
 mod quantized;
+mod resampling;
 mod spectra;
 mod state_dict;
 mod states;

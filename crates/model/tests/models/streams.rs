@@ -16,7 +16,7 @@ fn swapped(array: &Array) -> Vec<f32> {
 }
 
 /// Steps some rows, which must not allocate.
-fn advance(stream: &mut ModelStream, rows: &[usize], block: &[f32]) -> Result<Vec<f32>> {
+pub fn advance(stream: &mut ModelStream, rows: &[usize], block: &[f32]) -> Result<Vec<f32>> {
     let steps = stream.output_steps(rows[0], block.len() / rows.len() / stream.input_size());
     let (mut output, mut outcome) = (vec![f32::NAN; steps * rows.len() * stream.output_size()], Ok(()));
     assert_eq!(allocation_counter::measure(|| outcome = stream.process_rows(rows, block, &mut output)).count_total, 0);
@@ -24,7 +24,7 @@ fn advance(stream: &mut ModelStream, rows: &[usize], block: &[f32]) -> Result<Ve
 }
 
 /// Runs `check` on each model, with its input and its whole output, and reports all that fail.
-fn for_each_graph(check: impl Fn(&Model, &Array, &Array, &mut fastrand::Rng) -> Result<bool>) {
+pub fn for_each_graph(check: impl Fn(&Model, &Array, &Array, &mut fastrand::Rng) -> Result<bool>) {
     let mut rng = fastrand::Rng::with_seed(1);
     let failures = Vec::from_iter(cases::read(CAUSAL).into_iter().filter_map(|(name, Case { file, runs })| {
         let (model, inputs) = (load(&file).unwrap(), runs[0].inputs());

@@ -1,5 +1,6 @@
 //! What `recurra.torch` calls. Tensors arrive as DLPack capsules, and results are written into tensors of PyTorch's.
 
+mod openmp;
 mod recording;
 mod scan;
 mod sequences;

@@ -3,28 +3,16 @@
 //! After each of its operators, PyTorch's OpenMP threads spin for milliseconds, on the very cores that threads of ours
 //! would need. So a call opens a parallel region, in which those threads take the guests of the engine's team.
 
-#![allow(unsafe_code, reason = "this is a language boundary")]
-
 use std::cell::RefCell;
-use std::ffi::{c_int, c_uint, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::PathBuf;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use libloading::Library;
 use pyo3::prelude::*;
 use recurra::{Rnn, Workspace, backend};
 
+use super::openmp::OpenMp;
 use super::sequences::Sequences;
-
-/// GCC's interface, which LLVM's and Intel's runtimes also have.
-struct OpenMp {
-    parallel: unsafe extern "C" fn(extern "C" fn(*mut c_void), *mut c_void, c_uint, c_uint),
-    thread_number: unsafe extern "C" fn() -> c_int,
-    /// A region may hang after a fork, as the runtime's threads are gone.
-    process: u32,
-    _library: Library,
-}
 
 static OPENMP: OnceLock<OpenMp> = OnceLock::new();
 
@@ -38,28 +26,7 @@ thread_local! {
 #[pyfunction]
 pub(crate) fn share_openmp_threads(py: Python) -> PyResult<bool> {
     let path: PathBuf = py.import("torch._C")?.getattr("__file__")?.extract()?;
-    // SAFETY: the library is loaded already, so none of its code runs, and these are the two functions' signatures.
-    let find = || unsafe {
-        let library = Library::new(path)?;
-        let (parallel, thread_number) = (*library.get(b"GOMP_parallel")?, *library.get(b"omp_get_thread_num")?);
-        Ok::<_, libloading::Error>(OpenMp { parallel, thread_number, process: std::process::id(), _library: library })
-    };
-    Ok(find().map(|found| OPENMP.get_or_init(|| found)).is_ok())
-}
-
-impl OpenMp {
-    /// Calls `body` on up to `threads` threads with the number of each, which is 0 for this one. It must not unwind.
-    fn region(&self, threads: usize, body: &(dyn Fn(usize) + Sync)) {
-        type RegionBody<'a> = &'a (dyn Fn() + Sync);
-        extern "C" fn enter(entry: *mut c_void) {
-            // SAFETY: it is the pointer below, whose target outlives the region.
-            (unsafe { *entry.cast::<RegionBody>() })();
-        }
-        // SAFETY: the function has no preconditions.
-        let mut entry: RegionBody = &|| body(unsafe { (self.thread_number)() } as usize);
-        // SAFETY: `enter` takes this pointer, and the call returns only when all threads have left it.
-        unsafe { (self.parallel)(enter, (&raw mut entry).cast(), threads as c_uint, 0) };
-    }
+    Ok(OpenMp::find(&path).map(|found| OPENMP.get_or_init(|| found)).is_ok())
 }
 
 /// Gives `call` a workspace with up to `threads` threads, for a call of a stack.

@@ -166,6 +166,9 @@ impl Cell {
         if let Some(option) = self.misplaced {
             return Err(Error::unsupported(option, format!("{} cells have none", self.name())));
         }
+        if self.options != Options::STANDARD && !recurra_kernels::HAS_ALL_FUNCTIONS {
+            return Err(Error::left_out(format_args!("the cell {self}"), "all-functions"));
+        }
         let Options { gate, candidate, cell, gate_clip, cell_clip, .. } = self.options;
         check_activation("the gate activation", gate)?;
         check_activation("the candidate activation", candidate)?;

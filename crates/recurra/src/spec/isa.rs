@@ -9,10 +9,10 @@ const VARIABLE: &str = "RECURRA_ISA";
 /// The instruction set that the `RECURRA_ISA` environment variable names, or else this CPU's fastest.
 ///
 /// # Errors
-/// If the variable names one that is unknown, or that this CPU lacks.
+/// If the variable names one that is unknown, or that this CPU lacks, or if this build has no kernels for the CPU.
 pub fn default_isa() -> Result<Isa> {
     let Some(name) = std::env::var_os(VARIABLE).filter(|name| !name.is_empty()) else {
-        return Ok(Isa::available().last().unwrap_or(Isa::Portable));
+        return Isa::available().last().ok_or_else(|| Error::left_out("a CPU without AVX2 or NEON", "portable"));
     };
     match Isa::ALL.iter().find(|isa| name.eq_ignore_ascii_case(isa.name())) {
         Some(&isa) if isa.is_available() => Ok(isa),

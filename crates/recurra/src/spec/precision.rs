@@ -69,6 +69,9 @@ impl Precision {
 
     /// Checks that it fits a checked `spec`.
     pub(crate) fn check(&self, spec: &Spec) -> Result<()> {
+        if *self != Self::F32 && !Arithmetic::HAS_LOW_PRECISION {
+            return Err(Error::left_out(self, "low-precision"));
+        }
         let (depth, limit) = (spec.depth(), Arithmetic::MAX_INTEGER_DEPTH);
         if self.arithmetic().is_integer() && depth > limit {
             let reason = format_args!("a sum of more than {limit} terms could overflow");

@@ -131,8 +131,11 @@ impl Rnn {
     /// holds the transposes of its weights, and so takes twice the memory.
     ///
     /// # Errors
-    /// If its precision is an int8, or memory runs out.
+    /// If its precision is an int8, the `training` feature is off, or memory runs out.
     pub fn trainable(mut self) -> Result<Self> {
+        if !cfg!(feature = "training") {
+            return Err(Error::left_out("training", "training"));
+        }
         if self.precision().arithmetic().is_integer() {
             let what = format_args!("training in {}", self.precision());
             return Err(Error::unsupported(what, "train in f32 or bf16, and then pack the weights again"));

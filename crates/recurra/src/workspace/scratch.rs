@@ -56,7 +56,7 @@ impl<'a> Workspace<'a> {
     /// use fewer. Workers start when first needed, sleep between calls, and stop when the workspace is dropped.
     #[must_use]
     pub fn with_threads(mut self, threads: usize) -> Self {
-        self.limits.threads = threads;
+        self.limits.threads = recurra_kernels::usable_threads(threads);
         self
     }
 

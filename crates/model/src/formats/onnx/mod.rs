@@ -33,6 +33,7 @@ fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     options.allow_only(&["prefix"], "an ONNX model")?;
     let mut model: ModelProto = protobuf::decode("ONNX file", bytes)?;
     let (mut external, sample_rate) = (External::new(options.path.as_deref(), bytes.len()), sample_rate(&model));
+    let metadata = model.metadata_props.drain(..).map(|entry| (entry.key, entry.value)).collect();
     functions::inline(&mut model, &external.allowance)?;
     let (mut graph, mut doubles) = import::graph(model, &mut external)?;
     graph.rewrite_scans();
@@ -53,7 +54,7 @@ fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
         Some(name) => Loaded { warnings, ..Loaded::stack(name, network.recurrent_layer(name)?, false) },
         None => Loaded { sample_rate, questions, ..Loaded::new(network, warnings) },
     };
-    Ok(Loaded { files, ..loaded })
+    Ok(Loaded { files, metadata, ..loaded })
 }
 
 /// Some exporters of speech models note it in the metadata.

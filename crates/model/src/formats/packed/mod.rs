@@ -29,6 +29,7 @@ pub(crate) fn write(loaded: &Loaded) -> Result<Vec<u8>> {
         is_amp: loaded.is_amp,
         is_mixed: loaded.is_mixed,
         sample_rate: loaded.sample_rate,
+        metadata: loaded.metadata.clone(),
         warnings: loaded.warnings.clone(),
     };
     let mut file = Vec::with_capacity(container::HEADER_LEN + model.encoded_len());
@@ -40,7 +41,7 @@ pub(crate) fn write(loaded: &Loaded) -> Result<Vec<u8>> {
 
 fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     options.allow_only(&[], "a packed model")?;
-    let proto::Model { precision, network, prefix, is_amp, sample_rate, mut warnings, framing, is_mixed } =
+    let proto::Model { precision, network, prefix, is_amp, sample_rate, mut warnings, framing, is_mixed, metadata } =
         protobuf::decode("packed file", container::open(bytes)?)?;
     let precision = stack::read_precision(&precision)?;
     let mut graph = match network.ok_or_else(|| damaged("it has no network"))? {
@@ -54,7 +55,7 @@ fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     upgrade::graph(&mut graph, &mut warnings);
     let (network, framing) =
         (Network::new(graph, None, default_target()?, &precision), framing.map(read_framing).transpose()?);
-    Ok(Loaded { prefix, is_amp, is_mixed, sample_rate, framing, ..Loaded::new(network, warnings) })
+    Ok(Loaded { prefix, is_amp, is_mixed, sample_rate, framing, metadata, ..Loaded::new(network, warnings) })
 }
 
 fn write_framing(framing: &Framing) -> proto::Framing {

@@ -27,6 +27,8 @@ pub(super) struct Model {
     pub(super) framing: Option<Framing>,
     #[prost(bool, tag = 10)]
     pub(super) is_mixed: bool,
+    #[prost(btree_map = "string, string", tag = 11)]
+    pub(super) metadata: BTreeMap<String, String>,
 }
 
 #[derive(Message)]

@@ -143,11 +143,16 @@ fn filtered(
     window: &Window,
     filter: &Filter,
 ) -> Result<Tensor> {
-    if let Some((codes, layers)) = call.integer_factors(planner, &x.move_axis(1, x.rank() - 1), filter)? {
+    // No amp model takes the first two ways, so a build for those alone leaves them out.
+    if cfg!(feature = "operators")
+        && let Some((codes, layers)) = call.integer_factors(planner, &x.move_axis(1, x.rank() - 1), filter)?
+    {
         return planner.convolve_codes(&codes, &image_margins(&margins), window, &layers);
     }
     let (forms, layer) = (&call.graph.forms, call.node.layer.unwrap_or(u32::MAX));
-    if let Some(free) = forms.free_axes.get(&layer) {
+    if cfg!(feature = "operators")
+        && let Some(free) = forms.free_axes.get(&layer)
+    {
         let room = |axis: usize| x.shape[axis + 2] as i64 + margins[axis][0] + margins[axis][1] - window.reach(axis);
         let size = |axis: usize| Some(usize::try_from(room(axis)).ok()? / window.strides[axis] + 1);
         let is_free = |axis: usize| free[axis] && (!forms.may_be_fed || margins[axis].iter().all(|&margin| margin > 0));

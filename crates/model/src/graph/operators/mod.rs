@@ -24,6 +24,7 @@ mod resize;
 mod sample;
 pub(crate) mod sequence;
 mod shape;
+#[cfg(feature = "operators")]
 mod signal;
 mod training;
 
@@ -65,9 +66,35 @@ const LISTS: &[&[Operator]] = &[
     sample::OPERATORS,
     sequence::OPERATORS,
     shape::OPERATORS,
+    #[cfg(feature = "operators")]
     signal::OPERATORS,
     training::OPERATORS,
 ];
+
+/// Those of amp models and of lone stacks. A build without the `operators` feature links no others.
+const BASIC: [Operator; 12] = {
+    const fn named(name: &str) -> Operator {
+        let (mut list, mut index) = (0, 0);
+        while !LISTS[list][index].name.eq_ignore_ascii_case(name) {
+            (list, index) = if index + 1 < LISTS[list].len() { (list, index + 1) } else { (list + 1, 0) };
+        }
+        LISTS[list][index]
+    }
+    [
+        named(recurrent::STACK),
+        named("Add"),
+        named("Conv"),
+        named("Elu"),
+        named("MatMul"),
+        named("Mul"),
+        named("Relu"),
+        named("Sigmoid"),
+        named("Slice"),
+        named("Softmax"),
+        named("Tanh"),
+        named("Transpose"),
+    ]
+};
 
 /// Attributes that none of ONNX's operators takes with any other value.
 const ONLY_AT_DEFAULT: [(&str, i64); 4] = [("antialias", 0), ("block_size", 0), ("spatial", 1), ("training_mode", 0)];
@@ -75,6 +102,7 @@ const ONLY_AT_DEFAULT: [(&str, i64); 4] = [("antialias", 0), ("block_size", 0), 
 /// Any number of inputs.
 const ANY: usize = usize::MAX;
 
+#[derive(Clone, Copy)]
 struct Operator {
     name: &'static str,
     most_inputs: usize,
@@ -83,6 +111,7 @@ struct Operator {
     lowering: Lowering,
 }
 
+#[derive(Clone, Copy)]
 enum Lowering {
     One(fn(&mut Planner, &NodeCall) -> Result<Tensor>),
     Several(fn(&mut Planner, &NodeCall) -> Result<Vec<Tensor>>),
@@ -194,12 +223,16 @@ fn foreign_layer() -> Error {
 }
 
 fn find(name: &str) -> Option<&'static Operator> {
-    LISTS.iter().copied().flatten().find(|operator| operator.name == name)
+    let lists: &[&[Operator]] = if cfg!(feature = "operators") { LISTS } else { &[&BASIC] };
+    lists.iter().copied().flatten().find(|operator| operator.name == name)
 }
 
 /// What keeps `node` from running whatever its operands are: its operator, an attribute or an output.
 pub(crate) fn obstacle(node: &Node) -> Option<String> {
-    let Some(operator) = find(&node.operator) else { return Some(node.operator.clone()) };
+    let Some(operator) = find(&node.operator) else {
+        let cause = if cfg!(feature = "operators") { "" } else { " without the `operators` feature" };
+        return Some(format!("{}{cause}", node.operator));
+    };
     let is_known = |name: &str| operator.attributes.split(' ').any(|known| known == name);
     if let Some(attribute) = node.attributes.iter().find(|attribute| !is_known(&attribute.name)) {
         return Some(format!("{} with the attribute {}", operator.name, attribute.name));

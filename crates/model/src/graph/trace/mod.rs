@@ -5,6 +5,7 @@
 
 pub(super) mod codes;
 pub(super) mod copy;
+#[cfg(feature = "operators")]
 pub(super) mod fourier;
 mod index;
 mod late;
