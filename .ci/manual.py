@@ -1,7 +1,9 @@
 """Runs the examples in the README and in docs/, on the tests' build and with stand-ins for the user's files.
 
-A page's blocks of Rust make one program, as do those of Python, of C and of C++. Of its shell lines, those that start `recurra` or an
+A page's blocks of Rust make one program, as do those of Python, C, C++ and JavaScript. Of its shell lines, those that start `recurra` or an
 example are run. The rest build, install or time something. It needs NumPy, onnx, PyTorch and the package itself.
+
+With a commit as its argument, it runs the examples of that commit's manual on today's code.
 """
 
 import json
@@ -129,6 +131,13 @@ def commands(page: str, folder: Path, built: dict[str, Path]) -> list[list[objec
             ["rustc", "--edition=2024", "-Aunused_variables", "-Cstrip=debuginfo", "page.rs", search, *crates],
             ["./page"],
         ]
+    # The package is built with the other checks of WebAssembly, and not here.
+    if (ROOT / "js/dist/recurra-all.wasm").exists() and source("js", "page.mjs", "CODE"):
+        (folder / "node_modules").mkdir()
+        (folder / "node_modules/recurra").symlink_to(ROOT)
+        found.append(["node", "page.mjs"])
+    elif blocks("js"):
+        print("skipped, for want of the npm package: a page's JavaScript")
     library = [built["recurra_c.so"], f"-Wl,-rpath,{built['recurra_c.so'].parent}"]
     if source("cpp", "page.cpp", "CODE"):
         found += [
@@ -156,15 +165,25 @@ def broken_links(page: Path) -> list[str]:
     return [link for link in re.findall(r"\]\((?!https:)([^)]+)\)", page.read_text()) if not exists(link)]
 
 
+def pages(commit: list[str]) -> dict[Path, str]:
+    def git(*arguments: str) -> str:
+        return subprocess.run(["git", *arguments], cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    if not commit:
+        return {page: page.read_text() for page in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]}
+    names = git("ls-tree", "--name-only", commit[0], "README.md", "docs/").split()
+    return {ROOT / name: git("show", f"{commit[0]}:{name}") for name in names if name.endswith(".md")}
+
+
 def main() -> int:
     built, passed, failed = build(), 0, 0
-    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]:
-        for link in broken_links(page):
+    for page, text in pages(sys.argv[1:]).items():
+        for link in [] if sys.argv[1:] else broken_links(page):
             failed += 1
             print(f"{page.name}: the link to {link} is broken")
         with tempfile.TemporaryDirectory() as folder:
             write_stand_ins(Path(folder))
-            for command in commands(page.read_text(), Path(folder), built):
+            for command in commands(text, Path(folder), built):
                 done = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, text=True, check=False)
                 passed, failed = passed + (not done.returncode), failed + bool(done.returncode)
                 if done.returncode:

@@ -14,7 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 FILES = ROOT / "crates/model/tests/files"
 LARGEST = 1 << 16
-GRAPHS = ["operators", "layers", "spectra", "composite", "exported", "optimised", "upstream"]
+GRAPHS = ["operators", "layers", "spectra", "composite", "exported", "optimised", "upstream", "loops", "causal"]
 
 
 def models(name: str) -> Iterator[bytes]:
@@ -61,7 +61,7 @@ def documents() -> Iterator[bytes]:
     sizes = {"input_size": 1, "hidden_size": 1, "num_layers": 1}
     for document in [
         gates,
-        {"architecture": "LSTM", "version": "0.5.4", "sample_rate": 48000, "config": sizes, "weights": [1] * 16},
+        {"architecture": "LSTM", "version": "0.5.4", "metadata": {"sample_rate": 48000}, "config": sizes, "weights": [1] * 16},
         {"in_shape": [None, None, 1], "in_skip": 1, "in_gain": 1, "out_gain": 1, "layers": layers},
         {
             "model_data": {"model": "SimpleRNN", "unit_type": "LSTM", "output_size": 1, "skip": 1, **sizes},
@@ -109,6 +109,7 @@ def main() -> None:
         "npy": list(arrays()),
         "onnx": [data for name in GRAPHS for data in models(f"{name}.zip")],
         "packed": list(packed()),
+        "state": [safetensors(), bytes(64)],
         "tflite": [data for path in FILES.glob("tflite-*.zip") for data in models(path.name)],
         "tuning": [b"step\tan adapter\nsubgroup\tanother\n"],
         "wav": list(recordings()),

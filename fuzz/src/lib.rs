@@ -5,7 +5,7 @@ use std::io::{Cursor, Write};
 use recurra::Precision;
 pub use recurra_data::table::{Decimal, Options};
 use recurra_data::{Contents, DataPath, source, table};
-use recurra_model::{Array, Dim, ElementType, Error, LoadOptions, Model, Port};
+use recurra_model::{Array, Dim, ElementType, Error, LoadOptions, Model, ModelStream, Port};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
@@ -49,11 +49,19 @@ fn run(model: &Model) {
     let arrays = Vec::from_iter(ports.filter_map(|port| Some((port.name(), input(port)?))));
     let inputs = Vec::from_iter(arrays.iter().map(|(name, array)| (*name, array)));
     let _ = model.session(1).run(&inputs).inspect_err(check_text);
-    if let Ok(mut stream) = model.stream(1)
-        && stream.input_size().max(stream.output_size()) <= VALUES
-    {
-        let (input, mut output) = (vec![0.5; 2 * stream.input_size()], vec![0.0; 2 * stream.output_size()]);
-        stream.process(&input, &mut output).expect("a stream takes its own sizes");
+    let resampled = model.stream_at(1, 22050.0).inspect_err(check_text);
+    [model.stream(1), resampled].into_iter().flatten().for_each(|mut stream| advance(&mut stream));
+}
+
+/// Takes a stream through a few steps, and to its end.
+pub fn advance(stream: &mut ModelStream) {
+    let (steps, [inputs, outputs]) = (3, [stream.input_size(), stream.output_size()].map(|size| size * stream.rows()));
+    let given = stream.output_steps(0, steps).saturating_mul(outputs);
+    if inputs.max(given) <= VALUES {
+        let _ = stream.process(&vec![1.0; steps * inputs], &mut vec![0.0; given]).inspect_err(check_text);
+    }
+    if stream.final_steps().is_ok_and(|steps| steps.saturating_mul(outputs) <= VALUES) {
+        let _ = stream.finish().inspect_err(check_text);
     }
 }
 

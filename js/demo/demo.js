@@ -52,7 +52,7 @@ async function process(model, input) {
   const [{ knobs = [], ...options }, { sampleRate }, run] = [settings(), context, ++runs];
   const stream = model.stream({ ...options, sampleRate });
   if (knobs.length !== stream.inputSize - 1) throw new Error(`give the model's ${stream.inputSize - 1} knobs in the settings`);
-  const [pieces, size] = [[], stream.inputSize];
+  const [pieces, size] = [/** @type {Float32Array[]} */ ([]), stream.inputSize];
   let seconds = 0;
   for (let first = 0; first < input.length; first += sampleRate) {
     const length = Math.min(sampleRate, input.length - first) * size;

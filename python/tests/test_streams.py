@@ -146,7 +146,7 @@ def test_one_row_is_read_set_and_saved():
 
 def test_a_stream_at_another_rate_has_a_delay_and_a_model_its_metadata():
     model = parser.parse_model(
-        '<ir_version: 10, opset_import: ["": 18]> g (float[T, 1] x) => (float[T, 1] y) { y = Neg(x) }'
+        '<ir_version: 10, opset_import: ["": 18]> g (float[1, T, 1] x) => (float[1, T, 1] y) { y = Neg(x) }'
     )
     model.metadata_props.add(key="sample_rate", value="16000")
     model = recurra.load(model.SerializeToString())

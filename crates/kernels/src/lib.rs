@@ -50,7 +50,7 @@ pub use layer::packed::PackedLayer;
 pub use layer::shape::{LayerInput, LayerShape, PhaseVisitor};
 pub use layer::unpacked::SingleStep;
 pub use layer::weights::{Placement, Scales, WeightRole};
-pub use memory::buffer::{Buffer, LINE, OutOfMemory, copy};
+pub use memory::buffer::{Buffer, LINE, OutOfMemory, copy, drop_padding};
 pub use memory::prefetch::Prefetch;
 pub use memory::rows::{Rows, RowsMut, transpose};
 pub use memory::shared_slice::{Shareable, share};

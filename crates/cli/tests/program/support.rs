@@ -58,7 +58,7 @@ impl Folder {
         String::from_utf8(self.read(name)).unwrap()
     }
 
-    /// The program then has at most this much memory for data.
+    /// The program then has at most this much memory for data, and a minute of processor time.
     #[cfg(target_os = "linux")]
     pub fn capped(self, megabytes: usize) -> Self {
         Self(self.0, Some(megabytes))
@@ -68,7 +68,7 @@ impl Folder {
         let program = env!("CARGO_BIN_EXE_recurra");
         let mut command = Command::new(if self.1.is_some() { "sh" } else { program });
         if let Some(megabytes) = self.1 {
-            command.args(["-c", &format!(r#"ulimit -d {megabytes}000 && exec "$0" "$@""#), program]);
+            command.args(["-c", &format!(r#"ulimit -d {megabytes}000 && ulimit -t 60 && exec "$0" "$@""#), program]);
         }
         command.args(arguments.split_whitespace()).current_dir(&self.0);
         command

@@ -117,3 +117,19 @@ pub fn copy(to: &mut [f32], from: &[f32]) {
         _ => to.chunks_mut(PIECE).zip(from.chunks(PIECE)).for_each(|(to, from)| to.copy_from_slice(from)),
     }
 }
+
+/// Fills `to` with the first `width` values of each row of `from`.
+#[inline(never)] // A caller that is built for size would make a call of each piece.
+pub fn drop_padding(to: &mut [f32], width: usize, from: &[f32], stride: usize) {
+    const PIECE: usize = 8;
+    if (PIECE..=8 * PIECE).contains(&width) && to.len() > width {
+        // Short rows go a column of pieces at a time, so that the loop has nothing to decide. The last two may overlap.
+        for start in (0..width.div_ceil(PIECE)).map(|piece| (piece * PIECE).min(width - PIECE)) {
+            for (to, from) in to.chunks_exact_mut(width).zip(from.chunks_exact(stride)) {
+                to[start..][..PIECE].copy_from_slice(&from[start..][..PIECE]);
+            }
+        }
+    } else {
+        (0..).zip(to.chunks_mut(width)).for_each(|(row, to)| copy(to, &from[row * stride..][..width]));
+    }
+}

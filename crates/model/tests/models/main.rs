@@ -1,6 +1,9 @@
 //! Model files, loaded and run through the public API.
 
 mod amp;
+// Other machines run these tests in emulators, which a shell cannot start.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod capped;
 mod cases;
 mod checkpoints;
 mod composite;

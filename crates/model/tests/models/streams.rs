@@ -170,3 +170,20 @@ fn a_graph_that_treats_short_sequences_otherwise_is_refused() {
     let flag = size.node("Greater", &["count", "few"], "is_long").node("CastLike", &["is_long", "x"], "gain");
     assert_refused(load(&flag.then("Mul", &["x", "gain"], "y").file()).unwrap().stream(1), &["depends on the length"]);
 }
+
+#[test]
+fn a_delay_a_stride_or_a_frame_past_the_limit_is_refused() {
+    let list = |value: i64| value.to_le_bytes();
+    let slice = |start: i64, end: i64, step: i64| {
+        let node = Onnx::new("Slice", &["y"]).shaped_input("x", &[1, 0, 1]).raw("start", 7, &[1], &list(start));
+        let node = node.raw("end", 7, &[1], &list(end)).raw("axis", 7, &[1], &list(1));
+        load(&node.raw("step", 7, &[1], &list(step)).file()).unwrap()
+    };
+    let pool = Onnx::new("MaxPool", &["y"]).shaped_input("x", &[1, 4096, 0]).ints("kernel_shape", &[2]);
+    let pool = load(&pool.ints("dilations", &[1 << 13]).ints("pads", &[1 << 13, 0]).file()).unwrap();
+    let framed = slice(0, i64::MAX, 1).with_framing(Framing::new(1 << 24).with_hop(1 << 23)).unwrap();
+    assert_refused(pool.stream(1), &["16777216 values"]);
+    for model in [slice(0, -(1 << 23), 1), slice(0, i64::MAX, 1 << 23), framed] {
+        assert!(model.stream(1).is_err());
+    }
+}

@@ -5,7 +5,7 @@
 
 use std::mem;
 
-use recurra_kernels::{ForwardBlock, copy, row_stride};
+use recurra_kernels::{ForwardBlock, copy, drop_padding, row_stride};
 
 use super::plan::{InferencePlan, useful_threads};
 use crate::batch::layout::Extent;
@@ -105,21 +105,5 @@ impl ShortCalls {
             drop_padding(&mut output[..steps * rows * widths[0]], widths[0], above, strides[0]);
         }
         Ok(())
-    }
-}
-
-/// Fills `to` with the first `width` values of each row of `from`.
-#[inline]
-fn drop_padding(to: &mut [f32], width: usize, from: &[f32], stride: usize) {
-    const PIECE: usize = 8;
-    if (PIECE..=8 * PIECE).contains(&width) && to.len() > width {
-        // Short rows go a column of pieces at a time, so that the loop has nothing to decide. The last two may overlap.
-        for start in (0..width.div_ceil(PIECE)).map(|piece| (piece * PIECE).min(width - PIECE)) {
-            for (to, from) in to.chunks_exact_mut(width).zip(from.chunks_exact(stride)) {
-                to[start..][..PIECE].copy_from_slice(&from[start..][..PIECE]);
-            }
-        }
-    } else {
-        (0..).zip(to.chunks_mut(width)).for_each(|(row, to)| copy(to, &from[row * stride..][..width]));
     }
 }
