@@ -61,7 +61,13 @@ def documents() -> Iterator[bytes]:
     sizes = {"input_size": 1, "hidden_size": 1, "num_layers": 1}
     for document in [
         gates,
-        {"architecture": "LSTM", "version": "0.5.4", "metadata": {"sample_rate": 48000}, "config": sizes, "weights": [1] * 16},
+        {
+            "architecture": "LSTM",
+            "version": "0.5.4",
+            "metadata": {"sample_rate": 48000},
+            "config": sizes,
+            "weights": [1] * 16,
+        },
         {"in_shape": [None, None, 1], "in_skip": 1, "in_gain": 1, "out_gain": 1, "layers": layers},
         {
             "model_data": {"model": "SimpleRNN", "unit_type": "LSTM", "output_size": 1, "skip": 1, **sizes},

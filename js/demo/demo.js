@@ -85,6 +85,12 @@ async function update() {
 /** @type {(file: File) => Promise<void>} */
 async function openModel(file) {
   const model = await load(file).catch((error) => Promise.reject(new Error(`${file.name}: ${error.message}`)));
+  // One model's settings would not suit the next. Silero VAD is known by its names.
+  if (loaded.model) document.forms[0].reset();
+  if ([...model.inputs, ...model.outputs].map(({ name }) => name).sort().join() === "input,output,sr,state,stateN") {
+    const preset = { window: "576", hop: "512", feedback: "stateN=state", constants: "sr=16000" };
+    for (const [id, value] of Object.entries(preset)) element(id).value ||= value;
+  }
   Object.assign(loaded, { file, model });
   const rate = model.sampleRate ? `, at ${model.sampleRate} Hz` : "";
   element("about-model").textContent = [`${file.name}: ${model.format}${rate}`, ...model.warnings].join(". ");
@@ -117,12 +123,19 @@ async function listen() {
   // A worklet has no clock, so the factor is that of some noise here.
   const trial = model && (await process(model, Float32Array.from({ length: 2 * context.sampleRate }, () => Math.random() - 0.5)));
   if (!file || !trial) return;
-  const node = await createNode(context, file, settings());
+  const [run, node] = [runs, await createNode(context, file, settings())];
   const audio = { echoCancellation: false, noiseSuppression: false, autoGainControl: false };
   const microphone = await navigator.mediaDevices.getUserMedia({ audio }).catch((error) => {
     node.close();
     throw new Error(`the microphone cannot be used: ${error.message}`);
   });
+  const release = () => {
+    for (const track of microphone.getTracks()) track.stop();
+    node.close();
+    node.disconnect();
+  };
+  // The user may have gone on to something else while the browser asked.
+  if (run !== runs) return release();
   const source = new MediaStreamAudioSourceNode(context, { mediaStream: microphone });
   const [before, after] = [source, node].map((tap) => /** @type {AnalyserNode} */ (tap.connect(new AnalyserNode(context))));
   source.connect(node).connect(context.destination);
@@ -144,9 +157,7 @@ async function listen() {
   }, 50);
   stop = () => {
     clearInterval(timer);
-    for (const track of microphone.getTracks()) track.stop();
-    node.close();
-    node.disconnect();
+    release();
     element("status").textContent = factor;
   };
   await context.resume();
@@ -159,10 +170,12 @@ async function listen() {
  */
 async function attempt(action) {
   stop();
+  runs++;
   [stop, element("problem").textContent] = [() => {}, ""];
   await action().catch((error) => {
-    const advice = error.code === "invalid" && / is missing/.test(error.message) ? ". Give it in the settings." : "";
-    element("problem").textContent = error.message + advice;
+    const lacksRate = error.message.includes("model_rate");
+    element("problem").textContent = lacksRate ? "The model's file does not say its sample rate. Give it in the settings." : error.message;
+    if (lacksRate || error.message.includes("knobs")) document.querySelector("details")?.setAttribute("open", "");
   });
   element("play-input").disabled = !loaded.input;
   element("play-output").disabled = !loaded.output;
@@ -179,12 +192,7 @@ document.ondrop = (event) => {
   attempt(() => Promise.all(files.map((file) => (/^(audio|video)\//.test(file.type) ? openRecording : openModel)(file))).then(update));
 };
 element("settings").onchange = () => attempt(update);
-element("silero").onclick = () => {
-  const preset = { modelRate: "", knobs: "", window: "576", hop: "512", feedback: "stateN=state", constants: "sr=16000" };
-  for (const [id, value] of Object.entries(preset)) element(id).value = value;
-  attempt(update);
-};
 element("play-input").onclick = () => attempt(() => play(loaded.input));
 element("play-output").onclick = () => attempt(() => play(loaded.output));
 element("microphone").onclick = () => attempt(listen);
-element("stop").onclick = () => attempt(async () => runs++);
+element("stop").onclick = () => attempt(async () => {});

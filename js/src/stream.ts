@@ -20,16 +20,16 @@ export interface StreamOptions {
   /** The input that each of some outputs becomes in the next frame, such as `{ stateN: "state" }`. */
   feedback?: Record<string, string>;
   /** One number for each other input, such as `{ sr: 16000 }`. */
-  constants?: Record<string, number>;
+  constants?: Record<string, number | bigint>;
 }
 
 /** @internal */
 export const STREAM_OPTIONS = ["rows", "sampleRate", "modelRate", "window", "hop", "feedback", "constants"] as const;
 
 /** The two words of a double. */
-function double(what: string, value: number): number[] {
-  if (typeof value !== "number") throw new TypeError(`${what} must be a number, and not ${value}`);
-  return Array.from(new Uint32Array(Float64Array.of(value).buffer));
+function double(what: string, value: number | bigint): number[] {
+  if (!["number", "bigint"].includes(typeof value)) throw new TypeError(`${what} must be a number, and not a ${typeof value}`);
+  return Array.from(new Uint32Array(Float64Array.of(Number(value)).buffer));
 }
 
 /** The words of a RecurraStreamOptions, in which 0 stands for the default. */
@@ -42,7 +42,7 @@ function optionWords(library: Library, options: StreamOptions): number[] {
   const count = (key: "rows" | "window" | "hop", value = options[key]): number =>
     value === undefined ? 0 : whole(key, value, 1);
   const links = Object.entries(options.feedback ?? {}).map((names) => names.map((name) => library.putText(name)));
-  const constant = ([name, value]: [string, number]): number[] => [...double(name, value), library.putText(name), 0];
+  const constant = ([name, value]: [string, number | bigint]): number[] => [...double(name, value), library.putText(name), 0];
   const constants = Object.entries(options.constants ?? {}).map(constant);
   const lists = [links, constants].flatMap((list) => [library.putWords(list.flat()), list.length]);
   const sizes = [count("rows"), 1, count("window"), count("hop")];
@@ -91,6 +91,8 @@ export class Stream {
   readonly outputSize: number;
   /** The steps by which the output lags, as the model or a resampler looks ahead. It begins with so many of zeros. */
   readonly delay: number;
+  /** The steps of input that a resampler holds back. A result that is not audio comes so much later than its rate says. */
+  readonly inputDelay: number;
   /** The steps that it gives, and the steps of input that it gives them for. It is null if each block gives one. */
   readonly rate: readonly [number, number] | null;
 
@@ -107,6 +109,7 @@ export class Stream {
     this.inputSize = c.recurra_stream_input_size(handle);
     this.outputSize = c.recurra_stream_output_size(handle);
     this.delay = c.recurra_stream_delay(handle);
+    this.inputDelay = c.recurra_stream_input_delay(handle);
     const rate = library.zeros(8);
     library.check(c.recurra_stream_rate(handle, rate, rate + 4));
     const [steps, inputs] = library.read(rate, 2);
@@ -237,6 +240,7 @@ export class Stream {
   /** Goes on from what a stream of the same model saved. With a `row`, only that one does, from their row `source`. */
   loadState(bytes: Uint8Array, row?: number, source = 0): void {
     if (!(bytes instanceof Uint8Array)) throw new TypeError("a state must be a Uint8Array");
+    if (row === undefined && source !== 0) throw new TypeError("a source needs a row");
     this.#call((library, handle) => {
       const saved = [library.put(bytes), bytes.length];
       if (row === undefined) return library.c.recurra_stream_restore(handle, ...saved);

@@ -98,12 +98,25 @@ describe("in a browser", { skip: !executablePath && "there is no Chromium" }, ()
     equal(await page.textContent("#problem"), "");
   });
 
+  test("the demo lets go of a microphone that is granted after a stop", async (context) => {
+    const page = await visit(context);
+    await page.evaluate(() => {
+      const ask = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
+      navigator.mediaDevices.getUserMedia = async (wishes) => {
+        document.getElementById("stop").click();
+        window.microphone = await ask(wishes);
+        return window.microphone;
+      };
+    });
+    await page.setInputFiles("#model", path("examples/amp.json"));
+    await page.click("#microphone");
+    await page.waitForFunction(() => window.microphone?.getTracks().every((track) => track.readyState === "ended"));
+  });
+
   const silero = upstream("silero-vad/silero_vad.onnx");
   test("the demo finds speech live with Silero VAD", { skip: silero.skip }, async (context) => {
     const page = await visit(context);
     await page.setInputFiles("#model", silero.file);
-    await page.click("summary");
-    await page.click("#silero");
     await page.click("#microphone");
     match(await text(page, "#status", /Frames so far: \d\d/), /real-time factor/);
   });

@@ -100,6 +100,8 @@ def streams_and_blocks():
     tone = np.sin(np.arange(600, dtype="f4") / 9)
     yield recurra.load(AMP, dtype="int8", threads=2).stream(), tone
     yield recurra.load(AMP).stream(2, sample_rate=22050), tone.reshape(-1, 2)
+    preset = "g (float[2] x, float[2] s) => (float[2] y) <float[2] s = {1, 2}> { y = Add(x, s) }"
+    yield from_text(preset).stream(feedback={"y": "s"}), tone[:2]
     yield from_text(ACCUMULATOR).stream(feedback={"y": "s"}), tone[:6].reshape(3, 2)
     yield from_text(ACCUMULATOR).stream(feedback={"y": "s"}, window=2, sample_rate=8000, model_rate=16000), tone
 
@@ -117,6 +119,7 @@ def test_models_and_streams_go_to_other_processes():
     twin, stream = pickle.loads(pickle.dumps(model)), model.stream()
     assert (repr(twin), twin.sample_rate, twin.metadata) == (repr(model), model.sample_rate, model.metadata)
     assert copy.deepcopy(model) is model
+    assert pickle.loads(pickle.dumps(model.inputs))[0].shape == model.inputs[0].shape
     stream.process(block)
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         assert_array_equal(pool.apply(model.run, [block])["output"], model.run(block)["output"])
@@ -153,6 +156,7 @@ def test_a_stream_at_another_rate_has_a_delay_and_a_model_its_metadata():
     assert model.metadata == {"sample_rate": "16000"}
     stream, tone = model.stream(sample_rate=44100), np.sin(np.arange(3000, dtype="f4") / 9)
     assert (stream.rows, stream.input_size, stream.output_size, stream.rate) == (1, 1, 1, (1, 1))
+    assert stream.output_steps(7) == 7 and 0 < stream.input_delay < stream.delay
     found = np.concatenate([stream.process(tone), stream.finish()])[stream.delay :]
     assert_allclose(found[200:-200], -tone[200:-200], atol=1e-3)
     with pytest.raises(ValueError, match="window"):

@@ -358,6 +358,10 @@ enum RecurraStatus recurra_stream_rate(const struct RecurraStream *stream, size_
 // to a host. The output begins with so many steps of zeros.
 size_t recurra_stream_delay(const struct RecurraStream *stream);
 
+// The steps of input that a resampler holds back, or 0 for null. A result that is not audio comes so much later than its rate
+// says. For audio, the delay includes them.
+size_t recurra_stream_input_delay(const struct RecurraStream *stream);
+
 // Advances by any number of steps, from [steps, rows, input size] to [steps, rows, output size]. Lengths count floats.
 // The output may be the input itself, but must not overlap it otherwise.
 //

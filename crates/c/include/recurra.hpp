@@ -24,7 +24,7 @@ namespace recurra {
 
 inline std::string_view version() noexcept { return recurra_version(); }
 
-// Why the last call that failed on this thread did so.
+// Why the last call that failed on this thread did so. The next failure frees that text, so ask in a statement of its own.
 inline const char *last_error() noexcept { return recurra_error_message(); }
 
 class Error : public std::runtime_error {
@@ -154,6 +154,7 @@ public:
     std::size_t input_size() const noexcept { return recurra_stream_input_size(get()); }
     std::size_t output_size() const noexcept { return recurra_stream_output_size(get()); }
     std::size_t delay() const noexcept { return recurra_stream_delay(get()); }
+    std::size_t input_delay() const noexcept { return recurra_stream_input_delay(get()); }
     std::size_t output_steps(std::size_t steps, std::size_t row = 0) const noexcept {
         return recurra_stream_output_steps(get(), row, steps);
     }

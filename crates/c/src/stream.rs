@@ -121,6 +121,14 @@ pub unsafe extern "C" fn recurra_stream_delay(stream: *const RecurraStream) -> u
     unsafe { stream.as_ref() }.map_or(0, |own| own.stream.delay())
 }
 
+/// The steps of input that a resampler holds back, or 0 for null. A result that is not audio comes so much later than its rate
+/// says. For audio, the delay includes them.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn recurra_stream_input_delay(stream: *const RecurraStream) -> usize {
+    // SAFETY: the header's contract.
+    unsafe { stream.as_ref() }.map_or(0, |own| own.stream.input_delay())
+}
+
 /// Advances by any number of steps, from [steps, rows, input size] to [steps, rows, output size]. Lengths count floats.
 /// The output may be the input itself, but must not overlap it otherwise.
 ///

@@ -46,11 +46,8 @@ impl Piecewise {
                 key.look_up(&self.coefficients[$power])
             };
         }
-        let upper = c!(4).mul_add(a, c!(3)).mul_add(a, c!(2));
-        if const { T::SHORT_CHAINS } {
-            return upper.mul_add(a * a, c!(1).mul_add(a, c!(0)));
-        }
-        upper.mul_add(a, c!(1)).mul_add(a, c!(0))
+        // The terms cancel, so summing them in halves for a shorter chain would break the bounds.
+        c!(4).mul_add(a, c!(3)).mul_add(a, c!(2)).mul_add(a, c!(1)).mul_add(a, c!(0))
     }
 
     const fn fit(curve: Curve, offset: f32, limit: f32) -> Self {

@@ -16,7 +16,8 @@ pub trait Real: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Se
     /// Whether [`Real::look_up`] is so fast that [`math`](crate::math) takes tanh and the sigmoid from tables.
     const LOOKS_UP: bool = false;
 
-    /// Whether the core has nothing else to do, so that tanh and the sigmoid should spend operations to be ready sooner.
+    /// Whether the core has nothing else to do, so that the quotients for tanh and the sigmoid should
+    /// spend operations to be ready sooner.
     /// They keep their bounds, but not their bits.
     const SHORT_CHAINS: bool = false;
 

@@ -101,7 +101,21 @@ impl Model {
     /// A session still takes one frame, as the model's own inputs.
     pub fn with_framing(&self, framing: Framing) -> Result<Self> {
         self.check_framing(&framing)?;
-        Ok(self.with_loaded(Loaded { framing: Some(framing), ..self.shared.loaded.clone() }))
+        let loaded = &self.shared.loaded;
+        let is_given = |name: &str| {
+            framing.feedback().iter().any(|(_, own)| own == name)
+                || framing.constants().iter().any(|(own, _)| own == name)
+        };
+        let network = match loaded.network.thawed(is_given)? {
+            None => Arc::clone(&loaded.network),
+            Some(_) if loaded.is_mixed => {
+                let what = "frames that give an input with a default, in a model of mixed types";
+                return Err(Error::unsupported(what, "give it its frames before its types are chosen"));
+            }
+            Some(network) if *self.precision() == Precision::F32 => Arc::new(network),
+            Some(network) => Arc::new(network.with_precision(self.precision())?),
+        };
+        Ok(self.with_loaded(Loaded { framing: Some(framing), network, ..loaded.clone() }))
     }
 
     fn check_framing(&self, framing: &Framing) -> Result<()> {
@@ -225,7 +239,13 @@ impl Model {
 
     /// The contents of the file that [`Model::save`] writes.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        packed::write(&self.shared.loaded)
+        packed::write(&self.shared.loaded, None)
+    }
+
+    /// Likewise, but it still takes the inputs that have defaults. That may store its weights a second time, in `f32`.
+    #[doc(hidden)] // for Python's pickles
+    pub fn to_whole_bytes(&self) -> Result<Vec<u8>> {
+        packed::write(&self.shared.loaded, self.network().open_graph())
     }
 
     /// The file's format: `onnx`, `pytorch`, `safetensors`, `pytorch-json`, `keras`, `keras-h5`, `tflite`, `nam`,

@@ -5,6 +5,7 @@ mod error;
 mod interrupt;
 mod layer;
 mod model;
+mod port;
 mod stream;
 mod stream_options;
 mod torch;
@@ -14,7 +15,9 @@ mod _native {
     #[pymodule_export]
     use crate::layer::layer;
     #[pymodule_export]
-    use crate::model::{Model, Port, load};
+    use crate::model::{Model, load};
+    #[pymodule_export]
+    use crate::port::Port;
     #[pymodule_export]
     use crate::stream::Stream;
     #[pymodule_export]

@@ -9,11 +9,12 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple, PyType};
 use recurra_gpu::{Gpu, Offload};
-use recurra_model::{Array, Dim, ElementType, LoadOptions, Session};
+use recurra_model::{Array, LoadOptions, Session};
 
 use crate::arrays::{Inputs, owned, to_numpy};
 use crate::error::{Result, in_range, wrong_value};
 use crate::interrupt;
+use crate::port::Port;
 use crate::stream::Stream;
 use crate::stream_options::StreamOptions;
 
@@ -187,7 +188,7 @@ impl Model {
 
     /// It is pickled as its packed file, and so keeps its type and its bits.
     fn __reduce__<'py>(&self, py: Python<'py>) -> Result<(Bound<'py, PyAny>, Bound<'py, PyTuple>)> {
-        let file = PyBytes::new(py, &py.detach(|| self.model.to_bytes())?);
+        let file = PyBytes::new(py, &py.detach(|| self.model.to_whole_bytes())?);
         let arguments = (file, &self.format, self.threads, &self.device).into_pyobject(py)?;
         Ok((py.get_type::<Self>().getattr("_unpickle")?, arguments))
     }
@@ -246,14 +247,14 @@ impl Model {
 
     /// What a run takes.
     #[getter]
-    fn inputs(&self) -> Vec<Port> {
-        self.model.inputs().iter().cloned().map(Port).collect()
+    fn inputs(&self, py: Python) -> PyResult<Vec<Port>> {
+        self.model.inputs().iter().map(|port| Port::new(py, port)).collect()
     }
 
     /// What a run gives, in order.
     #[getter]
-    fn outputs(&self) -> Vec<Port> {
-        self.model.outputs().iter().cloned().map(Port).collect()
+    fn outputs(&self, py: Python) -> PyResult<Vec<Port>> {
+        self.model.outputs().iter().map(|port| Port::new(py, port)).collect()
     }
 
     /// A line about each layer, in the order they run.
@@ -291,45 +292,5 @@ impl Model {
         let (inputs, outputs) = (names(self.model.inputs()), names(self.model.outputs()));
         let (inputs, outputs) = (recurra_model::Printable(inputs), recurra_model::Printable(outputs));
         format!("<recurra.Model, {} in {}: {inputs} -> {outputs}>", self.format(), self.dtype())
-    }
-}
-
-/// One input or output of a model.
-#[pyclass(frozen, module = "recurra")]
-pub(crate) struct Port(recurra_model::Port);
-
-#[pymethods]
-impl Port {
-    /// Its key in a run's inputs or outputs.
-    #[getter]
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    /// For each axis its size, the name of a size that a run chooses, or None. It is None if even the rank is open.
-    #[getter]
-    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
-        let size = |dim: &Dim| match dim {
-            Dim::Fixed(size) => pyo3::types::PyInt::new(py, *size).into_any(),
-            Dim::Symbol(name) => PyString::new(py, name).into_any(),
-            _ => py.None().into_bound(py),
-        };
-        self.0.shape().map(|shape| PyTuple::new(py, shape.iter().map(size))).transpose()
-    }
-
-    /// "float32" or "int64".
-    #[getter]
-    fn dtype(&self) -> &str {
-        if self.0.element_type() == ElementType::I64 { "int64" } else { "float32" }
-    }
-
-    /// Whether a run must be given it.
-    #[getter]
-    fn required(&self) -> bool {
-        self.0.is_required()
-    }
-
-    fn __repr__(&self) -> String {
-        format!("<recurra.Port {}>", self.0)
     }
 }

@@ -221,6 +221,25 @@ impl Stream {
         self.property(0, ModelStream::delay)
     }
 
+    /// The steps of input that a resampler holds back. A result that is not audio comes so much later than its rate says.
+    #[getter]
+    fn input_delay(&self) -> Result<usize> {
+        self.property(0, ModelStream::input_delay)
+    }
+
+    /// The steps that a row gives for its next `steps` steps of input. It is None if each call is one run.
+    #[pyo3(signature = (steps, row=0))]
+    fn output_steps(
+        &self,
+        #[pyo3(from_py_with = in_range)] steps: usize,
+        #[pyo3(from_py_with = in_range)] row: usize,
+    ) -> Result<Option<usize>> {
+        match self.rows()? {
+            Some(rows) if row >= rows => Err(wrong_value("the row", format_args!("an index below {rows}"), row)),
+            _ => self.property(None, |stream| Some(stream.output_steps(row, steps))),
+        }
+    }
+
     /// The steps that it gives, and the steps of input that it gives them for. It is None if each call gives one result.
     #[getter]
     fn rate(&self) -> Result<Option<(usize, usize)>> {

@@ -33,7 +33,7 @@ impl StreamOptions {
             }
             None if self.feedback.is_some() || is_called => {
                 let refusal =
-                    || wrong_value("the window", "one beside a sample rate, as the model takes frames", "None");
+                    || wrong_value("the window", "the samples in a frame, as whole frames cannot be resampled", "None");
                 return self.sample_rate.map_or(Ok(None), |_| Err(refusal()));
             }
             None => model.clone(),

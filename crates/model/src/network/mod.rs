@@ -18,7 +18,7 @@ use crate::graph::ir::Node;
 use crate::graph::plan::Planned;
 use crate::graph::tensor::Tensor;
 use crate::graph::trace::Value;
-use crate::graph::{Graph, PackedNode};
+use crate::graph::{Graph, Input, PackedNode};
 use crate::inputs::Inputs;
 use crate::limits::Allowance;
 use crate::{Dim, Error, Port, Result};
@@ -69,6 +69,24 @@ impl Network {
     pub(crate) fn serving(&self, inputs: Inputs) -> &Planned {
         let has = |name: &str| self.graph().inputs.iter().any(|input| input.port.name() == name);
         self.open.as_ref().filter(|_| !inputs.names().all(has)).unwrap_or(&self.prepared)
+    }
+
+    pub(crate) fn open_graph(&self) -> Option<&Graph> {
+        self.open.as_ref().map(|open| &open.graph)
+    }
+
+    /// The same network in `f32`, if any input that `is_given` was made a constant. Those are inputs again.
+    pub(crate) fn thawed(&self, is_given: impl Fn(&str) -> bool) -> Result<Option<Self>> {
+        let is_frozen = |input: &Input| self.graph().inputs.iter().all(|own| own.port.name() != input.port.name());
+        let is_thawed = |input: &Input| is_frozen(input) && is_given(input.port.name());
+        let Some(open) = self.open_graph().filter(|open| open.inputs.iter().any(is_thawed)) else { return Ok(None) };
+        let fresh = || Graph { cells: Arc::default(), forms: Arc::default(), ..open.clone() };
+        let (mut graph, stays) = (fresh(), |input: &mut Input| is_frozen(input) && !is_thawed(input));
+        graph.constants.extend(graph.inputs.extract_if(.., stays).filter_map(|input| Some((input.id, input.default?))));
+        let stored = graph.constants.values().fold(0_usize, |sum, constant| sum.saturating_add(constant.len()));
+        graph.prepare(self.prepared.target, Allowance::for_file(stored.saturating_mul(size_of::<f32>())))?;
+        graph.sequence = self.graph().sequence.clone();
+        Ok(Some(Self::new(graph, Some(fresh()), self.prepared.target, &Precision::F32)))
     }
 
     /// It is in `f32`.

@@ -112,6 +112,10 @@ impl Session {
     /// that are new start as zeros.
     pub fn set_row(&mut self, row: usize, state: &StreamState, source: usize) -> Result<()> {
         let mismatch = || state.mismatch(self.carried.iter().map(Carried::name));
+        // That is the state before a first run.
+        if state.arrays().is_empty() && self.carried.iter().all(|carried| carried.initial().is_none()) {
+            return self.reset_row(row);
+        }
         if state.arrays().len() != self.carried.len() {
             return Err(mismatch());
         }

@@ -86,7 +86,9 @@ impl Model {
             }
             _ => told.or(self.sample_rate()),
         };
-        let own = own.ok_or_else(|| Error::missing("the model's own sample rate, which its file does not record,"))?;
+        let own = own.ok_or_else(|| {
+            Error::missing("the model's own sample rate, which its file does not record and `model_rate` states,")
+        })?;
         let (rates, mut stream) = (Resampling::whole_rates([hertz, own])?, self.stream(rows)?);
         if rates[0] != rates[1] {
             stream.resampling = Some(Resampling::new(&stream, rates)?.into());
@@ -176,6 +178,12 @@ impl ModelStream {
     /// [`finish`](Self::finish) gives the last ones.
     pub fn delay(&self) -> usize {
         self.resampling.as_ref().and_then(|resampling| resampling.delay()).unwrap_or(self.pulse().timetable.delay)
+    }
+
+    /// The steps of input that a [resampler](Model::stream_at) holds back. A result that is not audio comes so much later than
+    /// its [rate](Self::rate) says. For audio, the [delay](Self::delay) includes them.
+    pub fn input_delay(&self) -> usize {
+        self.resampling.as_ref().map_or(0, |resampling| resampling.input_delay())
     }
 
     /// The steps that `row` gives for its next `steps` steps of input.

@@ -109,7 +109,7 @@ impl Resampling {
             return Err(Error::unsupported("resampling this model's stream", reason));
         }
         let [h, r] = rates.map(|rate| (rate / gcd(rates[0], rates[1])) as u64);
-        let name = |what| format!("{what} at {} Hz", rates[0]);
+        let name = |what| format!("{what} ({} and {} Hz)", rates[0], rates[1]);
         let inward = Filter::new(Sinc::new([h, r])?, name("input"), [rows, sizes[0]])?;
         let outward = (stream.rate() == Some((1, 1)))
             .then(|| Filter::new(Sinc::new([r, h])?, name("output"), [rows, sizes[1]]))
@@ -162,6 +162,11 @@ impl Resampling {
             filter.past[own].fill(0.0);
         }
         self.positions[row] = 0;
+    }
+
+    /// `A`.
+    pub(super) fn input_delay(&self) -> usize {
+        self.inward.sinc.reach
     }
 
     /// `D`, if the output is at the host's rate.
@@ -282,7 +287,13 @@ impl Resampling {
         // Rows that end together may yet divide their steps differently between the two parts.
         for row in 0..stream.rows() {
             let mut steps = zeros(&[self.output_steps(stream, row, reach), outputs])?;
-            self.advance(stream, &[row], reach, (&zeros(&[reach, stream.input_size()])?, &mut steps))?;
+            let mut end = zeros(&[reach, stream.input_size()])?;
+            // A last step would be all but the filter's fade to silence, so for that the last sample is held.
+            if stream.pulse().timetable.rate.is_none() {
+                let past = self.inward.past[self.inward.of_rows(row..row + 1)].chunks(self.inward.shape[1]);
+                end.iter_mut().zip(past.cycle()).for_each(|(to, past)| *to = past[past.len() - 1]);
+            }
+            self.advance(stream, &[row], reach, (&end, &mut steps))?;
             let mut owed = zeros(&[stream.owed_at(stream.positions[row]), outputs])?;
             stream.advance(&[row], None, &[], &mut owed)?;
             if stream.pulse().timetable.rate.is_none() && !owed.is_empty() {

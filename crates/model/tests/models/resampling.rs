@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::protobuf::Onnx;
 use crate::streams::{advance, for_each_graph};
-use crate::support::{assert_close, assert_refused, floats, load, load_json, noise};
+use crate::support::{array, assert_close, assert_refused, floats, load, load_json, noise};
 
 /// The host's and the model's. The last pair has too many phases for a table.
 const RATES: [[f64; 2]; 7] = [
@@ -80,7 +80,8 @@ fn frames_keep_their_times_and_their_number() {
     let expected = whole(&mut model.stream(1).unwrap(), &tone(500.0, 16000.0));
     for host in [8000.0, 44100.0, 48000.0] {
         let mut stream = model.stream_at(1, host).unwrap();
-        let (steps, inputs) = stream.rate().unwrap();
+        let ((steps, inputs), wait) = (stream.rate().unwrap(), stream.input_delay());
+        assert_eq!([wait, wait + inputs].map(|samples| stream.output_steps(0, samples)), [0, steps]);
         assert_eq!(steps as f64 * host, inputs as f64 * 500.0);
         // The sum with the rate has steps of 1e-3.
         assert_close(&whole(&mut stream, &tone(500.0, host)), &expected, 3e-3, host);
@@ -93,10 +94,14 @@ fn a_knob_reaches_the_model_as_it_is() {
     let input = Vec::from_iter((0..600).flat_map(|index| [0.0, if index < 300 { 0.25 } else { 0.75 }]));
     advance(&mut stream, &[0], &input).unwrap();
     let state = stream.state();
-    let given = floats(state.get("output at 96000 Hz").unwrap());
+    let given = floats(state.get("output (96000 and 48000 Hz)").unwrap());
     assert!(given.iter().all(|&value| value == 0.75), "{given:?}");
     advance(&mut stream, &[0], &input[..2 * 100]).unwrap();
-    assert!(floats(stream.state().get("output at 96000 Hz").unwrap()).iter().all(|value| [0.25, 0.75].contains(value)));
+    assert!(
+        floats(stream.state().get("output (96000 and 48000 Hz)").unwrap())
+            .iter()
+            .all(|value| [0.25, 0.75].contains(value))
+    );
 }
 
 #[test]
@@ -153,7 +158,8 @@ fn what_cannot_be_resampled_is_refused_by_name() {
     let spectra = load(&Onnx::new("Relu", &["y"]).shaped_input("x", &[1, 0, 257]).file()).unwrap();
     assert_refused(spectra.with_sample_rate(16000.0).unwrap().stream_at(1, 48000.0), &["not samples"]);
     let state = adder(48000.0).stream_at(1, 44100.0).unwrap().state();
-    assert_refused(adder(48000.0).stream_at(1, 44000.0).unwrap().set_state(&state), &["44100 Hz", "44000 Hz"]);
+    assert_refused(adder(48000.0).stream_at(1, 44000.0).unwrap().set_state(&state), &["44100 and", "44000 and"]);
+    assert_refused(adder(48001.0).stream_at(1, 44100.0).unwrap().set_state(&state), &["48000 Hz", "48001 Hz"]);
 }
 
 #[test]
@@ -167,4 +173,14 @@ fn an_interrupted_block_changes_nothing() {
     let before = stream.state();
     assert_refused(stream.process(&vec![0.5; 1 << 20], &mut vec![0.0; 1 << 20]), &["interrupted"]);
     assert_eq!(stream.state(), before);
+}
+
+#[test]
+fn a_last_step_is_not_that_of_a_fade() {
+    let (one, zero) = (array(&[1, 1, 1], &[1.0]), array(&[1, 1, 1], &[0.0]));
+    let rnn = Onnx::new("RNN", &["", "h"]).shaped_input("x", &[0, 1, 1]).stored("W", &one).stored("R", &zero);
+    for [host, own] in RATES {
+        let mut stream = load(&rnn.file()).unwrap().with_sample_rate(own).unwrap().stream_at(1, host).unwrap();
+        assert_close(&whole(&mut stream, &[0.5; 2000]), &[0.5_f64.tanh(); 2], 1e-3, host);
+    }
 }

@@ -187,3 +187,24 @@ fn a_delay_a_stride_or_a_frame_past_the_limit_is_refused() {
         assert!(model.stream(1).is_err());
     }
 }
+
+#[test]
+fn frames_give_and_feed_back_inputs_that_have_defaults() {
+    let scaled = Onnx::new("Mul", &[]).result("scaled").shaped_input("x", &[1, 1]).shaped_input("gain", &[1, 1]);
+    let sum = scaled.and(Onnx::new("Add", &["y"]).operand("scaled").shaped_input("sum", &[1, 1]));
+    let whole =
+        load(&sum.default("gain", &array(&[1, 1], &[2.0])).default("sum", &array(&[1, 1], &[7.0])).file()).unwrap();
+    let fed = Framing::new(1).with_feedback("y", "sum");
+    for model in
+        [load(&whole.to_whole_bytes().unwrap()).unwrap(), whole.with_precision(&recurra::Precision::F16).unwrap()]
+    {
+        assert_eq!(model.inputs(), whole.inputs());
+        for (framing, expected) in [(fed.clone(), [9.0, 11.0]), (fed.clone().with_constant("gain", 5.0), [12.0, 17.0])]
+        {
+            let framed = model.with_framing(framing).unwrap();
+            for model in [load(&framed.to_bytes().unwrap()).unwrap(), framed] {
+                assert_eq!(advance(&mut model.stream(1).unwrap(), &[0], &[1.0; 2]).unwrap(), expected);
+            }
+        }
+    }
+}

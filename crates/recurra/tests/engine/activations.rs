@@ -35,7 +35,8 @@ fn sweep() -> Vec<f32> {
 
 #[test]
 fn sigmoid_and_tanh_are_within_their_bounds_everywhere() {
-    let input = sweep();
+    // The tables' terms cancel most just above 2, so every number is tried there.
+    let input = [sweep(), (2.17_f32.to_bits()..2.18_f32.to_bits()).map(f32::from_bits).collect()].concat();
     for (isa, apply) in isas().into_iter().flat_map(|isa| [(isa, apply as fn(_, _, &_) -> _), (isa, apply_in_lstm)]) {
         let (sigmoid, tanh) = (apply(isa, Activation::Sigmoid, &input), apply(isa, Activation::Tanh, &input));
         for ((&x, sigmoid), tanh) in input.iter().zip(sigmoid).zip(tanh) {

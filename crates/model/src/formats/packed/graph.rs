@@ -92,6 +92,28 @@ pub(super) fn read(stored: proto::Graph, precision: &Precision) -> Result<Graph>
     })
 }
 
+/// A graph that is not prepared. Its constants are whole arrays too, as they come straight from a file.
+pub(super) fn write_open(graph: &Graph) -> Result<Box<proto::Graph>> {
+    for constant in graph.constants.values() {
+        if !read_tensor(write_tensor(constant)).is_ok_and(|stored| stored.has_values_of(constant)) {
+            return Err(super::unstorable("a view among the constants of a graph"));
+        }
+    }
+    write(graph, &Precision::F32)
+}
+
+/// It stands in for the `prepared` graph, so it must give the same outputs, and take the same inputs and more.
+pub(super) fn read_open(stored: proto::Graph, prepared: &Graph) -> Result<Graph> {
+    let open = read(stored, &Precision::F32)?;
+    let is_taken = |input: &Input| open.inputs.iter().any(|own| own.port == input.port);
+    let agrees = open.outputs == prepared.outputs && prepared.inputs.iter().all(is_taken) && !prepared.is_chain();
+    if agrees && open.layers.is_empty() && open.states.is_empty() {
+        Ok(open)
+    } else {
+        Err(damaged("its two graphs differ"))
+    }
+}
+
 fn check_states(graph: Graph) -> Result<Graph> {
     let mut names = HashSet::<&str>::from_iter(graph.inputs.iter().map(|input| input.port.name()));
     let mut ids = HashSet::new();

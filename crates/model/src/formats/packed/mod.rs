@@ -13,17 +13,19 @@ use prost::Message;
 
 use self::container::damaged;
 use super::{FormatReader, Loaded, protobuf};
-use crate::graph::default_target;
+use crate::graph::{Graph, default_target};
 use crate::network::Network;
 use crate::{Error, Framing, LoadOptions, Result};
 
 pub(super) const FORMAT: FormatReader<[u8]> = FormatReader { name: NAME, recognises: container::recognises, load };
 pub(crate) const NAME: &str = "recurra";
 
-pub(crate) fn write(loaded: &Loaded) -> Result<Vec<u8>> {
+/// `open` is the graph as its file has it, if that is to be kept too.
+pub(crate) fn write(loaded: &Loaded, open: Option<&Graph>) -> Result<Vec<u8>> {
     let model = proto::Model {
         precision: stack::write_precision(&loaded.network.prepared.precision),
         network: Some(proto::Network::Graph(graph::write(loaded.network.graph(), &loaded.network.prepared.precision)?)),
+        open: open.map(graph::write_open).transpose()?,
         framing: loaded.framing.as_ref().map(write_framing),
         prefix: loaded.prefix.clone(),
         is_amp: loaded.is_amp,
@@ -41,8 +43,18 @@ pub(crate) fn write(loaded: &Loaded) -> Result<Vec<u8>> {
 
 fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     options.allow_only(&[], "a packed model")?;
-    let proto::Model { precision, network, prefix, is_amp, sample_rate, mut warnings, framing, is_mixed, metadata } =
-        protobuf::decode("packed file", container::open(bytes)?)?;
+    let proto::Model {
+        precision,
+        network,
+        prefix,
+        is_amp,
+        sample_rate,
+        mut warnings,
+        framing,
+        is_mixed,
+        metadata,
+        open,
+    } = protobuf::decode("packed file", container::open(bytes)?)?;
     let precision = stack::read_precision(&precision)?;
     let mut graph = match network.ok_or_else(|| damaged("it has no network"))? {
         proto::Network::Stack(layer) => {
@@ -53,8 +65,9 @@ fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
         proto::Network::Graph(stored) => graph::read(*stored, &precision)?,
     };
     upgrade::graph(&mut graph, &mut warnings);
+    let open = open.map(|open| graph::read_open(*open, &graph)).transpose()?;
     let (network, framing) =
-        (Network::new(graph, None, default_target()?, &precision), framing.map(read_framing).transpose()?);
+        (Network::new(graph, open, default_target()?, &precision), framing.map(read_framing).transpose()?);
     Ok(Loaded { prefix, is_amp, is_mixed, sample_rate, framing, metadata, ..Loaded::new(network, warnings) })
 }
 

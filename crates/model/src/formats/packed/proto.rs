@@ -29,6 +29,8 @@ pub(super) struct Model {
     pub(super) is_mixed: bool,
     #[prost(btree_map = "string, string", tag = 11)]
     pub(super) metadata: BTreeMap<String, String>,
+    #[prost(message, optional, boxed, tag = 12)]
+    pub(super) open: Option<Box<Graph>>,
 }
 
 #[derive(Message)]
