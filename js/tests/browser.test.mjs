@@ -104,13 +104,13 @@ describe("in a browser", { skip: !executablePath && "there is no Chromium" }, ()
       const ask = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
       navigator.mediaDevices.getUserMedia = async (wishes) => {
         document.getElementById("stop").click();
-        window.microphone = await ask(wishes);
-        return window.microphone;
+        window.granted = await ask(wishes);
+        return window.granted;
       };
     });
     await page.setInputFiles("#model", path("examples/amp.json"));
     await page.click("#microphone");
-    await page.waitForFunction(() => window.microphone?.getTracks().every((track) => track.readyState === "ended"));
+    await page.waitForFunction(() => window.granted?.getTracks().every((track) => track.readyState === "ended"));
   });
 
   const silero = upstream("silero-vad/silero_vad.onnx");
