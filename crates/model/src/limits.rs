@@ -122,3 +122,14 @@ impl Budget {
 pub(crate) fn packed_len(outputs: usize, inputs: usize) -> usize {
     outputs.div_ceil(LINE).saturating_mul(LINE).saturating_mul(inputs.saturating_add(1))
 }
+
+/// Fails if a row of a stream would keep too many past `values`.
+pub(crate) fn check_history(values: usize) -> Result<()> {
+    if values > MAX_HISTORY {
+        return Err(Error::too_large(
+            "the past of a stream",
+            format_args!("it may keep {MAX_HISTORY} values for each row"),
+        ));
+    }
+    Ok(())
+}

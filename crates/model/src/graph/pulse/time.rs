@@ -14,6 +14,7 @@ use crate::graph::op::{Carry, Flow, Kind, Meaning, Op, Reach, Tap};
 use crate::graph::tensor::{Tensor, Variable};
 use crate::graph::trace::Planner;
 use crate::graph::trace::copy::Placed;
+use crate::limits::check_history;
 use crate::{Error, Result};
 
 /// A variable that has an axis of time.
@@ -244,6 +245,8 @@ impl<'a> Follower<'a> {
         }
         let (clock, reads) = self.bind(&reads, body.len())?;
         self.push(Op::new(Kind::Copy, 0, reads, writes), clock);
+        // The padding becomes a tap's first past, so it is counted before it is made.
+        check_history(body.start.saturating_mul(len))?;
         let [before, after] = padding;
         let padding = [
             self.planner.assemble(token.ty, &[body.start, len], before)?,

@@ -10,7 +10,7 @@ use crate::graph::op::{Kind, Op, Reach, Substitution, Tap};
 use crate::graph::tensor::Tensor;
 use crate::graph::tensor::gcd;
 use crate::graph::trace::Planner;
-use crate::limits::MAX_HISTORY;
+use crate::limits::check_history;
 use crate::{Error, Result};
 
 /// The most steps of input in a stream's period, or before its first output.
@@ -165,12 +165,7 @@ fn keep_history(planner: &mut Planner, step: &mut OneStep, period: usize) -> Res
         }
     })?;
     let values = taps.iter().map(|(_, tap)| tap.kept.saturating_mul(tap.padding[0].shape[1]));
-    if values.fold(0, usize::saturating_add) > MAX_HISTORY {
-        return Err(Error::too_large(
-            "the past of a stream",
-            format_args!("it may keep {MAX_HISTORY} values for each row"),
-        ));
-    }
+    check_history(values.fold(0, usize::saturating_add))?;
     for (_, Tap { padding: [before, _], kept, .. }) in taps {
         let margins = [[*kept as i64 - before.shape[0] as i64, 0], [0; 2]];
         *before = planner.pad(before, &margins, &Tensor::number(before.ty, 0))?.led_by(1, 0);
