@@ -22,7 +22,7 @@ pub(crate) fn parse(bytes: &[u8], allowance: &Allowance) -> Option<Result<Value>
 
 /// Follows a byte order mark, to UTF-16 too. Stray Latin-1 in an author's name is replaced, not refused.
 ///
-/// A general decoder would bring the tables of every other encoding, which are a sixth of a plug-in's library.
+/// A general decoder would bring the code and tables of every other encoding into a plug-in's library.
 pub(super) fn decode(bytes: &[u8]) -> Cow<'_, str> {
     let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&Vec::from_iter(rest.as_chunks().0.iter().copied().map(unit))).into()
