@@ -25,8 +25,15 @@ export function whole(what: string, value: number, least = 0): number {
 
 /** Refuses a misspelt option, which would otherwise be ignored. */
 export function checkKeys(options: object, known: readonly string[]): void {
+  if (typeof options !== "object" || options === null) throw new TypeError(`expected options by name: ${known.join(", ")}`);
   const unknown = Object.keys(options).find((key) => !known.includes(key));
   if (unknown !== undefined) throw new TypeError(`there is no option ${unknown}; there are ${known.join(", ")}`);
+}
+
+/** The engine's messages spell options as C does. */
+function respelt(message: string): string {
+  const options = /`(?:batch_first|keras_(?:options|backend|version)|model_rate)`/g;
+  return message.replace(options, (name) => name.replace(/_(.)/, (_, letter: string) => letter.toUpperCase()));
 }
 
 type Functions = Record<`recurra_${string}`, (...words: number[]) => number>;
@@ -59,7 +66,8 @@ export class Library {
 
   /** Throws unless a call succeeded. */
   check(status: number): void {
-    if (status !== 0) throw new RecurraError(CODES[status - 1] ?? "internal", this.text(this.c.recurra_error_message()));
+    if (status === 0) return;
+    throw new RecurraError(CODES[status - 1] ?? "internal", respelt(this.text(this.c.recurra_error_message())));
   }
 
   /** The error to give for one that a call threw. WebAssembly cannot unwind, so nothing can be trusted after a trap. */

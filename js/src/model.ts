@@ -2,7 +2,7 @@
 
 import { checkKeys, Library } from "./library.js";
 import { Stream, type StreamOptions } from "./stream.js";
-import { inputWords, type Port, readPort, readValues, type Tensor, type TensorLike } from "./tensor.js";
+import { holdsIntegers, inputWords, type Port, readPort, readValues, type Tensor, type TensorLike } from "./tensor.js";
 
 /** A load that needs one of these fails, with a message that names it. */
 export interface LoadOptions {
@@ -88,6 +88,9 @@ export class Model {
     const [library, { c }] = [this.#library, this.#library];
     if (typeof inputs !== "object" || inputs === null || typeof inputs.length === "number") {
       throw new TypeError(`expected arrays by name, such as { ${this.inputs[0]?.name}: … }`);
+    }
+    if (this.isAmp && this.sampleRate !== null && Object.values(inputs).some(holdsIntegers)) {
+      throw new TypeError("expected audio as floats with full scale at ±1, as the scale of integers is unknown");
     }
     return library.scope(() => {
       this.#session ||= library.result((place) => c.recurra_session_new(this.#handle, 1, 0, 0, place));

@@ -8,7 +8,7 @@ export interface StreamOptions {
   rows?: number;
   /** The rate of your blocks, in hertz. They are resampled to the model's, and any audio output back. */
   sampleRate?: number;
-  /** The model's own rate, in place of that of its file or its `sr` constant. */
+  /** The model's own rate, in place of that of its file. An `sr` constant must agree with it. */
   modelRate?: number;
   /**
    * Cuts the blocks into frames of so many steps, and runs the model on each. With feedback or constants the default is

@@ -41,6 +41,12 @@ function onlyShape({ name, shape }: Port, count: number): number[] {
   return (shape ?? []).map((size) => size ?? Math.ceil(count / Math.max(fixed, 1)));
 }
 
+/** @internal Whether it is a typed array of integers. */
+export function holdsIntegers(given: TensorLike): boolean {
+  const values = typeof given === "object" && given !== null && "data" in given ? given.data : given;
+  return ArrayBuffer.isView(values) && /Int|Uint/.test(Object.prototype.toString.call(values));
+}
+
 function converted({ name, type }: Port, values: Values): Tensor["data"] {
   if (values instanceof (type === "float32" ? Float32Array : BigInt64Array)) return values as Tensor["data"];
   const list = typeof values?.length === "number" ? Array.from<number | bigint>(values) : [undefined];

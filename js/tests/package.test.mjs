@@ -48,6 +48,10 @@ test("packed files of the first release stream", async () => {
 test("the options of a load reach the engine", async () => {
   const rnn = json({ weight_ih_l0: [[2]], weight_hh_l0: [[1]] });
   await rejects(load(rnn), /tanh/);
+  const [amp, bare] = [await load(AMP), await load(rnn, { tanh: true })];
+  throws(() => bare.stream({ sampleRate: 48000 }), /`modelRate`/);
+  throws(() => amp.stream(2), /options by name/);
+  throws(() => amp.run({ input: { data: Int16Array.of(3000), shape: [1, 1, 1] } }), /full scale/);
   deepEqual((await load(rnn, { relu: true })).stream().process(Float32Array.of(1, 2)), Float32Array.of(2, 6));
   const rows = (await load(rnn, { tanh: true, batchFirst: true })).run({ input: { data: [1, 1], shape: [2, 1, 1] } });
   ok(largestGap(rows.output.data, [Math.tanh(2), Math.tanh(2)]) < 1e-6);

@@ -147,6 +147,16 @@ def test_one_row_is_read_set_and_saved():
             stream.get_state(3)
 
 
+def test_a_stream_of_runs_refuses_the_state_of_a_stream_of_blocks_and_keeps_its_own():
+    model = from_text(ACCUMULATOR)
+    runs, blocks = model.stream(feedback={"y": "s"}), model.stream(feedback={"y": "s"}, window=1)
+    runs.process(np.ones((1, 2), "f4"))
+    with pytest.raises(ValueError, match="axes"):
+        runs.load_state(blocks.save_state())
+    assert_array_equal(runs.process(np.ones((1, 2), "f4")), [[2, 2]])
+    assert recurra.load(AMP).is_amp and not model.is_amp
+
+
 def test_a_stream_at_another_rate_has_a_delay_and_a_model_its_metadata():
     model = parser.parse_model(
         '<ir_version: 10, opset_import: ["": 18]> g (float[1, T, 1] x) => (float[1, T, 1] y) { y = Neg(x) }'

@@ -179,16 +179,17 @@ typedef struct RecurraConstant {
 
 // How to open a stream. Zeros are the defaults.
 typedef struct RecurraStreamOptions {
-  // Optional: the host's sample rate in hertz. The stream resamples its input to the model's, and any audio output back.
+  // Optional: the host's sample rate in hertz. The stream resamples its input to the model's, and any audio output
+  // back.
   double sample_rate;
-  // Optional: the model's own rate, in place of that of its file or its "sr" constant.
+  // Optional: the model's own rate, in place of that of its file. An "sr" constant must agree with it.
   double model_rate;
   // Optional: the independent sequences, such as channels.
   size_t rows;
   // Optional: the most threads that it uses. With more than one it is not real-time safe.
   size_t threads;
-  // Optional: cuts the input into frames of so many steps, and runs the model on each. With feedback or constants the
-  // default is 1, where each step is all of the model's main input.
+  // Optional: cuts the input into frames of so many steps, and runs the model on each. With feedback or constants
+  // the default is 1, where each step is all of the model's main input.
   size_t window;
   // Optional: starts a frame every so many steps. The default is the window.
   size_t hop;
@@ -211,10 +212,9 @@ extern "C" {
 // The version of the library, such as "0.1.0".
 const char *recurra_version(void);
 
-// Packs a copy of the weights. The model's inputs are "input" [T, N, I], an AUGRU's "attention" [T, N], and the optional
-// "h_0", "c_0" and "lengths". Its outputs are "output", "h_n" and an LSTM's "c_n".
-enum RecurraStatus recurra_model_from_layer(const struct RecurraLayer *layer,
-                                            struct RecurraModel **model);
+// Packs a copy of the weights. The model's inputs are "input" [T, N, I], an AUGRU's "attention" [T, N], and the
+// optional "h_0", "c_0" and "lengths". Its outputs are "output", "h_n" and an LSTM's "c_n".
+enum RecurraStatus recurra_model_from_layer(const struct RecurraLayer *layer, struct RecurraModel **model);
 
 // Loads a model file of any format. `options` is optional.
 enum RecurraStatus recurra_model_open(const char *path,
@@ -252,7 +252,8 @@ const struct RecurraPort *recurra_model_output(const struct RecurraModel *model,
 // The name of an output, or null after the last.
 const char *recurra_model_output_name(const struct RecurraModel *model, size_t index);
 
-// What its file says under this key, such as a .nam file's "loudness", or null. A value that is not text there is JSON.
+// What its file says under this key, such as a .nam file's "loudness", or null. A value that is not text there is
+// JSON.
 const char *recurra_model_metadata(const struct RecurraModel *model, const char *key);
 
 // A key of its metadata, or null after the last.
@@ -269,7 +270,8 @@ enum RecurraStatus recurra_session_new(const struct RecurraModel *model,
                                        struct RecurraSession **session);
 
 // Runs the model, and writes the outputs that are listed. An output's size is known only after the run, so an error
-// about one comes when feedback has advanced, and gives the right shape. If you cannot know it, use recurra_session_result.
+// about one comes when feedback has advanced, and gives the right shape. If you cannot know it, use
+// recurra_session_result.
 //
 // On one thread and with up to 64 inputs, it is real-time safe once two runs have had inputs of the same shapes.
 enum RecurraStatus recurra_session_run(struct RecurraSession *session,
@@ -278,10 +280,9 @@ enum RecurraStatus recurra_session_run(struct RecurraSession *session,
                                        const struct RecurraOutput *outputs,
                                        size_t output_count);
 
-// An output of the last run, with its shape, or null after the last output. It lasts until the session is next run, reset or
-// freed, so copy it before you give it to the same session as an input.
-const struct RecurraInput *recurra_session_result(const struct RecurraSession *session,
-                                                  size_t index);
+// An output of the last run, with its shape, or null after the last output. It lasts until the session is next run,
+// reset or freed, so copy it before you give it to the same session as an input.
+const struct RecurraInput *recurra_session_result(const struct RecurraSession *session, size_t index);
 
 // Forgets what feedback has carried. It is real-time safe.
 enum RecurraStatus recurra_session_reset(struct RecurraSession *session);
@@ -306,8 +307,8 @@ enum RecurraStatus recurra_stream_save_row(const struct RecurraStream *stream,
                                            size_t capacity,
                                            size_t *length);
 
-// Has `row` continue from row `source` of the bytes that any stream of the same model and sample rate saved. If it saved one
-// row, that is row 0.
+// Has `row` continue from row `source` of the bytes that any stream of the same model and sample rate saved. If it
+// saved one row, that is row 0.
 enum RecurraStatus recurra_stream_restore_row(struct RecurraStream *stream,
                                               size_t row,
                                               const uint8_t *bytes,
@@ -347,26 +348,27 @@ size_t recurra_stream_input_size(const struct RecurraStream *stream);
 // The values that a row gives at each step, or 0 for null.
 size_t recurra_stream_output_size(const struct RecurraStream *stream);
 
-// The steps that `row` gives for its next `steps` steps of input, or 0 for null or a row that there is not. They are as
-// many, unless the model has strides or frames, or gives only its last step.
+// The steps that `row` gives for its next `steps` steps of input, or 0 for null or a row that there is not. They are
+// as many, unless the model has strides or frames, or gives only its last step.
 size_t recurra_stream_output_steps(const struct RecurraStream *stream, size_t row, size_t steps);
 
-// Sets the steps that it gives, and the steps of input that it gives them for. Both are 0 if it gives only a last step.
+// Sets the steps that it gives, and the steps of input that it gives them for. Both are 0 if it gives only a last
+// step.
 enum RecurraStatus recurra_stream_rate(const struct RecurraStream *stream, size_t *steps, size_t *inputs);
 
-// The steps by which the output lags, as the model or a resampler looks ahead, or 0 for null. That is the latency to report
-// to a host. The output begins with so many steps of zeros.
+// The steps by which the output lags, as the model or a resampler looks ahead, or 0 for null. That is the latency to
+// report to a host. The output begins with so many steps of zeros.
 size_t recurra_stream_delay(const struct RecurraStream *stream);
 
-// The steps of input that a resampler holds back, or 0 for null. A result that is not audio comes so much later than its rate
-// says. For audio, the delay includes them.
+// The steps of input that a resampler holds back, or 0 for null. A result that is not audio comes so much later than
+// its rate says. For audio, the delay includes them.
 size_t recurra_stream_input_delay(const struct RecurraStream *stream);
 
 // Advances by any number of steps, from [steps, rows, input size] to [steps, rows, output size]. Lengths count floats.
 // The output may be the input itself, but must not overlap it otherwise.
 //
-// On one thread it is real-time safe: a call that succeeds allocates nothing, locks nothing and makes no system call. One
-// that fails changes nothing.
+// On one thread it is real-time safe: a call that succeeds allocates nothing, locks nothing and makes no system call.
+// One that fails changes nothing.
 enum RecurraStatus recurra_stream_run(struct RecurraStream *stream,
                                       const float *input,
                                       size_t input_length,

@@ -24,7 +24,8 @@ namespace recurra {
 
 inline std::string_view version() noexcept { return recurra_version(); }
 
-// Why the last call that failed on this thread did so. The next failure frees that text, so ask in a statement of its own.
+// Why the last call that failed on this thread did so. The next failure frees that text, so ask in a statement of its
+// own.
 inline const char *last_error() noexcept { return recurra_error_message(); }
 
 class Error : public std::runtime_error {

@@ -94,8 +94,8 @@ impl RecurraLayer {
     }
 }
 
-/// Packs a copy of the weights. The model's inputs are "input" [T, N, I], an AUGRU's "attention" [T, N], and the optional
-/// "h_0", "c_0" and "lengths". Its outputs are "output", "h_n" and an LSTM's "c_n".
+/// Packs a copy of the weights. The model's inputs are "input" [T, N, I], an AUGRU's "attention" [T, N], and the
+/// optional "h_0", "c_0" and "lengths". Its outputs are "output", "h_n" and an LSTM's "c_n".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn recurra_model_from_layer(
     layer: *const RecurraLayer,

@@ -177,7 +177,8 @@ pub unsafe extern "C" fn recurra_model_output_name(model: *const RecurraModel, i
     unsafe { recurra_model_output(model, index).as_ref() }.map_or(ptr::null(), |port| port.name)
 }
 
-/// What its file says under this key, such as a .nam file's "loudness", or null. A value that is not text there is JSON.
+/// What its file says under this key, such as a .nam file's "loudness", or null. A value that is not text there is
+/// JSON.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn recurra_model_metadata(model: *const RecurraModel, key: *const c_char) -> *const c_char {
     // SAFETY: the header's contract.

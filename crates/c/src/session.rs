@@ -64,7 +64,8 @@ pub unsafe extern "C" fn recurra_session_new(
 }
 
 /// Runs the model, and writes the outputs that are listed. An output's size is known only after the run, so an error
-/// about one comes when feedback has advanced, and gives the right shape. If you cannot know it, use recurra_session_result.
+/// about one comes when feedback has advanced, and gives the right shape. If you cannot know it, use
+/// recurra_session_result.
 ///
 /// On one thread and with up to 64 inputs, it is real-time safe once two runs have had inputs of the same shapes.
 #[unsafe(no_mangle)]
@@ -99,8 +100,8 @@ pub unsafe extern "C" fn recurra_session_run(
     })
 }
 
-/// An output of the last run, with its shape, or null after the last output. It lasts until the session is next run, reset or
-/// freed, so copy it before you give it to the same session as an input.
+/// An output of the last run, with its shape, or null after the last output. It lasts until the session is next run,
+/// reset or freed, so copy it before you give it to the same session as an input.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn recurra_session_result(session: *const RecurraSession, index: usize) -> *const RecurraInput {
     // SAFETY: the header's contract.

@@ -69,8 +69,8 @@ pub unsafe extern "C" fn recurra_stream_save_row(
     })
 }
 
-/// Has `row` continue from row `source` of the bytes that any stream of the same model and sample rate saved. If it saved one
-/// row, that is row 0.
+/// Has `row` continue from row `source` of the bytes that any stream of the same model and sample rate saved. If it
+/// saved one row, that is row 0.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn recurra_stream_restore_row(
     stream: *mut RecurraStream,

@@ -87,8 +87,8 @@ pub unsafe extern "C" fn recurra_stream_output_size(stream: *const RecurraStream
     unsafe { stream.as_ref() }.map_or(0, |own| own.stream.output_size())
 }
 
-/// The steps that `row` gives for its next `steps` steps of input, or 0 for null or a row that there is not. They are as
-/// many, unless the model has strides or frames, or gives only its last step.
+/// The steps that `row` gives for its next `steps` steps of input, or 0 for null or a row that there is not. They are
+/// as many, unless the model has strides or frames, or gives only its last step.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn recurra_stream_output_steps(stream: *const RecurraStream, row: usize, steps: usize) -> usize {
     // SAFETY: the header's contract.
@@ -97,7 +97,8 @@ pub unsafe extern "C" fn recurra_stream_output_steps(stream: *const RecurraStrea
         .map_or(0, |own| own.stream.output_steps(row, steps))
 }
 
-/// Sets the steps that it gives, and the steps of input that it gives them for. Both are 0 if it gives only a last step.
+/// Sets the steps that it gives, and the steps of input that it gives them for. Both are 0 if it gives only a last
+/// step.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn recurra_stream_rate(
     stream: *const RecurraStream,
@@ -113,16 +114,16 @@ pub unsafe extern "C" fn recurra_stream_rate(
     })
 }
 
-/// The steps by which the output lags, as the model or a resampler looks ahead, or 0 for null. That is the latency to report
-/// to a host. The output begins with so many steps of zeros.
+/// The steps by which the output lags, as the model or a resampler looks ahead, or 0 for null. That is the latency to
+/// report to a host. The output begins with so many steps of zeros.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn recurra_stream_delay(stream: *const RecurraStream) -> usize {
     // SAFETY: the header's contract.
     unsafe { stream.as_ref() }.map_or(0, |own| own.stream.delay())
 }
 
-/// The steps of input that a resampler holds back, or 0 for null. A result that is not audio comes so much later than its rate
-/// says. For audio, the delay includes them.
+/// The steps of input that a resampler holds back, or 0 for null. A result that is not audio comes so much later than
+/// its rate says. For audio, the delay includes them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn recurra_stream_input_delay(stream: *const RecurraStream) -> usize {
     // SAFETY: the header's contract.
@@ -132,8 +133,8 @@ pub unsafe extern "C" fn recurra_stream_input_delay(stream: *const RecurraStream
 /// Advances by any number of steps, from [steps, rows, input size] to [steps, rows, output size]. Lengths count floats.
 /// The output may be the input itself, but must not overlap it otherwise.
 ///
-/// On one thread it is real-time safe: a call that succeeds allocates nothing, locks nothing and makes no system call. One
-/// that fails changes nothing.
+/// On one thread it is real-time safe: a call that succeeds allocates nothing, locks nothing and makes no system call.
+/// One that fails changes nothing.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn recurra_stream_run(
     stream: *mut RecurraStream,

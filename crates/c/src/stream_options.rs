@@ -22,16 +22,17 @@ pub struct RecurraConstant {
 /// How to open a stream. Zeros are the defaults.
 #[repr(C)]
 pub struct RecurraStreamOptions {
-    /// Optional: the host's sample rate in hertz. The stream resamples its input to the model's, and any audio output back.
+    /// Optional: the host's sample rate in hertz. The stream resamples its input to the model's, and any audio output
+    /// back.
     pub sample_rate: f64,
-    /// Optional: the model's own rate, in place of that of its file or its "sr" constant.
+    /// Optional: the model's own rate, in place of that of its file. An "sr" constant must agree with it.
     pub model_rate: f64,
     /// Optional: the independent sequences, such as channels.
     pub rows: usize,
     /// Optional: the most threads that it uses. With more than one it is not real-time safe.
     pub threads: usize,
-    /// Optional: cuts the input into frames of so many steps, and runs the model on each. With feedback or constants the
-    /// default is 1, where each step is all of the model's main input.
+    /// Optional: cuts the input into frames of so many steps, and runs the model on each. With feedback or constants
+    /// the default is 1, where each step is all of the model's main input.
     pub window: usize,
     /// Optional: starts a frame every so many steps. The default is the window.
     pub hop: usize,

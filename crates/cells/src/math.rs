@@ -39,7 +39,8 @@ pub fn sigmoid<T: Real>(x: T) -> T {
     x.mul_add(polynomial(square, P) / polynomial(square, Q), T::splat(0.5)).clamp(0.0, 1.0)
 }
 
-/// `x P(s) / Q(s)`, in three more operations but a chain of two fewer: each quartic is summed in halves, which `x` joins.
+/// `x P(s) / Q(s)`, in three more operations but a chain of two fewer: each quartic is summed in halves, which `x`
+/// joins.
 #[inline(always)]
 fn short_quotient<T: Real>(x: T, s: T, [p0, p1, p2, p3, p4]: [f32; 5], [q0, q1, q2, q3, q4]: [f32; 5]) -> T {
     let square = s * s;

@@ -63,7 +63,8 @@ impl Offload {
     }
 
     /// Takes only calls that a GPU is faster at. Once a stack's calls of some size add up to enough work to pay for
-    /// that, it opens a GPU and times both. It passes over a software adapter. A failure of the device is still an error.
+    /// that, it opens a GPU and times both. It passes over a software adapter. A failure of the device is still an
+    /// error.
     pub fn auto() -> Self {
         Self(Arc::new(OffloadBackend { is_forced: false, inner: Mutex::default() }))
     }

@@ -146,6 +146,6 @@ impl Affine {
     }
 }
 
-/// Whether this build has gate kernels for other options than the standard ones, and every pointwise function. Asking for one
-/// that it lacks panics.
+/// Whether this build has gate kernels for other options than the standard ones, and every pointwise function. Asking
+/// for one that it lacks panics.
 pub const HAS_ALL_FUNCTIONS: bool = cfg!(feature = "all-functions");

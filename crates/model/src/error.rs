@@ -91,13 +91,15 @@ pub enum Error {
     },
     /// A file of weights holds several recurrent stacks; [`with_prefix`](crate::LoadOptions::with_prefix) picks one.
     #[error(
-        "the file holds several recurrent stacks; set the `prefix` option to one of {}, or {CONVERT}",
+        "the file holds several recurrent stacks; set the `prefix` option to one of {}, or {advice}",
         quoted_list(prefixes)
     )]
     #[non_exhaustive]
     SeveralStacks {
         /// The prefix of every stack, sorted.
         prefixes: Vec<String>,
+        /// How to run the whole model instead.
+        advice: &'static str,
     },
     /// The file does not say something that changes its results, and no option does.
     #[error("{}", Printable(question))]
@@ -176,6 +178,10 @@ impl Error {
             (error, node) => Self::Node { node, error: Box::new(error) },
         }
     }
+}
+
+pub(crate) fn check_row(row: usize, rows: usize) -> Result<()> {
+    if row < rows { Ok(()) } else { Err(Error::invalid("row", format_args!("an index below {rows}"), row)) }
 }
 
 /// Formats names as `` `a`, `b` ``.

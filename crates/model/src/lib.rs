@@ -1,8 +1,8 @@
 //! Loads recurrent model files and runs them on [`recurra`].
 //!
 //! A [`Model`] is a file's weights, packed once and immutable. A [`Session`] runs it over whole named [`Array`]s,
-//! and can [feed](Session::with_feedback) outputs back to inputs. A [`ModelStream`] runs any model that is causal along time
-//! block by block, carrying state and allocating nothing.
+//! and can [feed](Session::with_feedback) outputs back to inputs. A [`ModelStream`] runs any model that is causal along
+//! time block by block, carrying state and allocating nothing.
 //!
 //! Files are recognised by content: ONNX graphs, Keras models, PyTorch checkpoints (also as safetensors or JSON), and
 //! the amp models of Neural Amp Modeler, RTNeural, AIDA-X and GuitarML. [`Model::with_precision`] gives one in bf16,

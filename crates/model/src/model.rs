@@ -218,8 +218,8 @@ impl Model {
         if self.shared.loaded.is_mixed { "mixed" } else { self.precision().name() }
     }
 
-    /// The precision of its recurrent layers. In a [mixed](Model::dtype) model, each of its [layers](Model::layers) names
-    /// its own, and this is only that of the cells in its loops.
+    /// The precision of its recurrent layers. In a [mixed](Model::dtype) model, each of its [layers](Model::layers)
+    /// names its own, and this is only that of the cells in its loops.
     pub fn precision(&self) -> &Precision {
         &self.network().prepared.precision
     }
@@ -309,8 +309,8 @@ impl Model {
         self.shared.loaded.sample_rate
     }
 
-    /// What its file says about it, such as a `.nam` file's `loudness` or an ONNX file's metadata. A value that is not text in
-    /// the file is given as JSON.
+    /// What its file says about it, such as a `.nam` file's `loudness` or an ONNX file's metadata. A value that is not
+    /// text in the file is given as JSON.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         &self.shared.loaded.metadata
     }

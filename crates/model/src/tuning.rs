@@ -48,11 +48,11 @@ pub struct LayerType {
 }
 
 impl Model {
-    /// Gives each recurrent layer, dense layer and convolution the type that is fastest on this CPU, as long as no value
-    /// of any output on the `sample` differs from that in `f32` by more than `max_error`.
+    /// Gives each recurrent layer, dense layer and convolution the type that is fastest on this CPU, as long as no
+    /// value of any output on the `sample` differs from that in `f32` by more than `max_error`.
     ///
-    /// The sample is the inputs of one [run](Session::run). For a model with [frames](Model::with_framing) it is those of
-    /// [`Session::run_frames`], with the constants; the state is then carried, and is not itself compared.
+    /// The sample is the inputs of one [run](Session::run). For a model with [frames](Model::with_framing) it is those
+    /// of [`Session::run_frames`], with the constants; the state is then carried, and is not itself compared.
     pub fn with_fastest_types(&self, sample: &[(&str, ArrayView)], max_error: f32) -> Result<Tuning> {
         if !(0.0..).contains(&max_error) {
             return Err(Error::invalid("the largest error", "a number from 0 up", max_error));

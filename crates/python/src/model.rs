@@ -168,7 +168,7 @@ impl Model {
     ///     hop: Starts a frame every so many steps. The default is the window.
     ///     constants: With a window, one number for each other input, such as {"sr": 16000}.
     ///     sample_rate: The rate of your blocks, in hertz. They are resampled to the model's, and any audio output back.
-    ///     model_rate: The model's own rate, in place of that of its file or its `sr` constant.
+    ///     model_rate: The model's own rate, in place of that of its file. An `sr` constant must agree with it.
     #[pyo3(signature = (
         rows=None, *, feedback=None, window=None, hop=None, constants=None, sample_rate=None, model_rate=None
     ))]
@@ -215,7 +215,8 @@ impl Model {
         this
     }
 
-    /// The same model, in which each of some outputs becomes an input that has a first value. It serves `recurra.torch`.
+    /// The same model, in which each of some outputs becomes an input that has a first value. It serves
+    /// `recurra.torch`.
     fn _with_states(
         &self,
         py: Python,
@@ -281,7 +282,14 @@ impl Model {
         self.model.sample_rate()
     }
 
-    /// What its file says about it, such as a .nam file's "loudness". A value that is not text in the file is given as JSON.
+    /// Whether it models an amplifier or a pedal: its first input is audio, and any others are knobs.
+    #[getter]
+    fn is_amp(&self) -> bool {
+        self.model.is_amp()
+    }
+
+    /// What its file says about it, such as a .nam file's "loudness". A value that is not text in the file is given as
+    /// JSON.
     #[getter]
     fn metadata(&self) -> BTreeMap<String, String> {
         self.model.metadata().clone()

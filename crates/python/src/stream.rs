@@ -215,13 +215,15 @@ impl Stream {
         Ok(())
     }
 
-    /// The steps by which the output lags, as the model or a resampler looks ahead. It begins with so many steps of zeros.
+    /// The steps by which the output lags, as the model or a resampler looks ahead. It begins with so many steps of
+    /// zeros.
     #[getter]
     fn delay(&self) -> Result<usize> {
         self.property(0, ModelStream::delay)
     }
 
-    /// The steps of input that a resampler holds back. A result that is not audio comes so much later than its rate says.
+    /// The steps of input that a resampler holds back. A result that is not audio comes so much later than its rate
+    /// says.
     #[getter]
     fn input_delay(&self) -> Result<usize> {
         self.property(0, ModelStream::input_delay)
@@ -240,7 +242,8 @@ impl Stream {
         }
     }
 
-    /// The steps that it gives, and the steps of input that it gives them for. It is None if each call gives one result.
+    /// The steps that it gives, and the steps of input that it gives them for. It is None if each call gives one
+    /// result.
     #[getter]
     fn rate(&self) -> Result<Option<(usize, usize)>> {
         self.property(None, ModelStream::rate)
@@ -311,8 +314,8 @@ impl Stream {
         Ok(PyBytes::new(py, &self.saved(row)?.to_bytes()))
     }
 
-    /// Goes on from what a stream of the same model and rows saved. With a `row`, only that one does, from row `source` of
-    /// what a stream of any rows saved.
+    /// Goes on from what a stream of the same model and rows saved. With a `row`, only that one does, from row `source`
+    /// of what a stream of any rows saved.
     #[pyo3(signature = (state, row=None, *, source=0))]
     fn load_state(
         &self,

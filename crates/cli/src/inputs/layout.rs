@@ -1,6 +1,6 @@
 //! Fitting data that has time first to an input that does not say which of its axes is time.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use recurra_data::Source;
 use recurra_data::source::whole;
 use recurra_model::{Array, Dim, ElementType, Port};
@@ -11,6 +11,28 @@ pub fn array_of(wanted: ElementType, shape: &[usize], floats: Vec<f32>) -> Resul
         ElementType::I64 => Array::from_i64(shape, floats.into_iter().map(whole).collect::<Result<_>>()?)?,
         _ => Array::from_f32(shape, floats)?,
     })
+}
+
+pub fn reshaped(array: &Array, shape: &[usize]) -> Result<Array> {
+    Ok(match array.as_i64() {
+        Some(integers) => Array::from_i64(shape, integers.to_vec())?,
+        None => Array::from_f32(shape, array.as_f32().unwrap_or_default().to_vec())?,
+    })
+}
+
+/// Adds axes of size 1 to an `array` that has just the sizes which `port` fixes, as one window of a series has.
+pub fn completed(array: Array, port: &Port) -> Result<Array> {
+    let size = |dim: &Dim| if let Dim::Fixed(size) = dim { *size } else { 1 };
+    let shape = Vec::from_iter(port.shape().unwrap_or_default().iter().map(size));
+    let [long, wanted] = [array.shape(), &shape].map(|sizes| Vec::from_iter(sizes.iter().filter(|&&size| size != 1)));
+    if shape.len() <= array.shape().len() || long != wanted {
+        return Ok(array);
+    }
+    ensure!(
+        !matches!(long[..], [steps, features] if steps == features),
+        "the model does not show which of two equal axes is time, so save an .npy of shape {shape:?}"
+    );
+    reshaped(&array, &shape)
 }
 
 /// The columns of a matrix of this width, one after the other.

@@ -143,7 +143,11 @@ fn check_complete(model: &Model, all: &[Opened], carried: &[&str]) -> Result<()>
     }
     let is_there = |port: &Port| carried.contains(&port.name()) || all.iter().any(|opened| opened.port == port);
     if let Some(port) = model.inputs().iter().find(|port| port.is_required() && !is_there(port)) {
-        bail!("the model's input `{port}` is missing; pass it as {}=FILE, in an .npz or with --constant", port.name());
+        let name = port.name();
+        bail!(
+            "the model's input `{port}` is missing; pass it as {name}=FILE, in an .npz or with --constant, \
+             or if it is a state, carry it over frames with --feedback OUTPUT={name}"
+        );
     }
     Ok(())
 }
@@ -223,7 +227,12 @@ impl Inputs {
                     inputs.signal =
                         Some(Signal::new(opened.source, knobs, main, model.is_amp()).context(opened.origin)?);
                 }
-                _ => inputs.arrays.push(opened.into_named_array()?),
+                Some(_) => inputs.arrays.push(opened.into_named_array()?),
+                None => {
+                    let (port, origin) = (opened.port, opened.origin.clone());
+                    let (name, array) = opened.into_named_array()?;
+                    inputs.arrays.push((name, layout::completed(array, port).context(origin)?));
+                }
             }
         }
         ensure!(

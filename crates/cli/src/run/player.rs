@@ -36,7 +36,8 @@ impl Playback {
         if !suffices || !is_signal || model.framing().is_some() || model.takes_calls() {
             return Ok(None);
         }
-        // A file for one step and any number of rows may mean the steps of a signal as its rows, unless it is a bare layer.
+        // A file for one step and any number of rows may mean the steps of a signal as its rows, unless it is a bare
+        // layer.
         let sizes = sequence.as_ref().map(|main| fixed_sizes(main, port));
         if sizes == Some([Some(1), None]) && !model.is_stateful() && model.layers().len() > 1 {
             return Ok(None);

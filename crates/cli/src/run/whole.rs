@@ -6,6 +6,7 @@ use recurra_model::{Array, SequencePort};
 
 use super::player::fixed_sizes;
 use super::{ModelOutput, RunJob};
+use crate::inputs::layout::reshaped;
 use crate::inputs::signal::{self, Axes, Signal};
 use crate::inputs::{self, Inputs, Opened, layout};
 use crate::terminal;
@@ -62,11 +63,4 @@ fn in_steps(array: &Array, port: &SequencePort, axes: Option<Axes>, format: Form
 pub(super) fn samples(output: &Array, [steps, channels]: [usize; 2]) -> Option<Array> {
     let values = output.as_f32().filter(|values| values.len() == steps * channels)?;
     Array::from_f32([steps, channels], layout::transposed(values, steps)).ok()
-}
-
-fn reshaped(array: &Array, shape: &[usize]) -> Result<Array> {
-    Ok(match array.as_i64() {
-        Some(integers) => Array::from_i64(shape, integers.to_vec())?,
-        None => Array::from_f32(shape, array.as_f32().unwrap_or_default().to_vec())?,
-    })
 }

@@ -39,6 +39,19 @@ fn frames_overlap_and_only_audio_is_padded() {
 }
 
 #[test]
+fn a_table_of_one_window_needs_no_axis_of_rows_unless_it_is_square() {
+    let folder = folder();
+    let axes = [1, 2].map(i64::to_le_bytes).concat();
+    let peaks = |shape| Onnx::new("ReduceMax", &["y"]).shaped_input("x", shape).raw("axes", 7, &[2], &axes).file();
+    folder.write("wide.onnx", peaks(&[0, 2, 3]));
+    folder.write("wide.csv", "1.5,2,3\n4,6,5\n");
+    assert_eq!(folder.succeed("run wide.onnx --input wide.csv --output -").0, "6.0\n");
+    folder.write("square.onnx", peaks(&[0, 2, 2]));
+    folder.write("square.csv", "1.5,2\n4,6\n");
+    folder.fail("run square.onnx --input square.csv --output y.csv", 1, &["equal axes", "[1, 2, 2]"]);
+}
+
+#[test]
 fn feedback_starts_from_zeros_or_from_what_is_given() {
     let folder = folder();
     folder.succeed("run add.onnx --input x.csv --feedback y=state --window 3 --output y.csv");

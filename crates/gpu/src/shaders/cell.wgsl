@@ -46,7 +46,8 @@ fn biases(at: vec4<u32>) -> vec4<f32> {
     return vec4(vectors[at.x], vectors[at.y], vectors[at.z], vectors[at.w]);
 }
 
-// Takes one unit of one row through a phase, given its gates' `sums` without their biases. Stores and returns the result.
+// Takes one unit of one row through a phase, given its gates' `sums` without their biases. Stores and returns the
+// result.
 fn finish(phase: Phase, step: u32, row: u32, index: u32, sums: vec4<f32>) -> f32 {
     let place = step * call.rows + row;
     let token = tokens[call.rows + place];
@@ -67,8 +68,8 @@ fn finish(phase: Phase, step: u32, row: u32, index: u32, sums: vec4<f32>) -> f32
         unit.attention = token.attention;
         if !is_projection(phase) {
             unit.carry = select(arena[carry], 0.0, is_fresh);
-            // FXC, which compiles for DX12, cannot write a vector's element by an index that is not a constant. Gates that
-            // the phase lacks repeat its last, and are not used.
+            // FXC, which compiles for DX12, cannot write a vector's element by an index that is not a constant. Gates
+            // that the phase lacks repeat its last, and are not used.
             let gates = phase.first_gate + min(vec4(0u, 1, 2, 3), vec4(phase.gates - 1));
             let columns = gates * HIDDEN + index;
             let places = vec4(PLACES[gates.x], PLACES[gates.y], PLACES[gates.z], PLACES[gates.w]);

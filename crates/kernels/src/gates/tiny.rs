@@ -4,7 +4,8 @@
 //! done within the step, where it fills those gaps, and a call has nothing to set up.
 //!
 //! One vector of units has too few sums to hide the latency of a multiply-add. Its even and odd terms are therefore
-//! summed apart, and its activations have short chains. That changes the bits, so such a layer takes this kernel for every batch.
+//! summed apart, and its activations have short chains. That changes the bits, so such a layer takes this kernel for
+//! every batch.
 
 use std::hint::black_box;
 use std::marker::PhantomData;

@@ -66,7 +66,8 @@ unsafe fn across<const ADDS: bool>(to: Strided, from: Strided, [rows, columns]: 
         for first in (0..quad_rows).step_by(STRIP) {
             for column in (0..quad_columns).step_by(4) {
                 for row in (first..quad_rows.min(first + STRIP)).step_by(4) {
-                    // The next strip has too many short runs for the CPU to see them coming. Each quad fetches its share.
+                    // The next strip has too many short runs for the CPU to see them coming. Each quad fetches its
+                    // share.
                     fetch_line(to.at(column + row / 4 % 4, row + STRIP).start);
                     fetch_line(from.at(row + STRIP + column / 4 % 4, column).start);
                     let quads = transpose([0, 1, 2, 3].map(|offset| get(from.at(row + offset, column))));

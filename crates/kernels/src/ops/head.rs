@@ -1,7 +1,7 @@
 //! A dense layer of one output, such as the head of an amp model.
 //!
-//! A packed product would fill one lane of each vector. Here the lanes run along the sum instead. That gives other bits,
-//! so such a layer takes this kernel for any number of rows.
+//! A packed product would fill one lane of each vector. Here the lanes run along the sum instead. That gives other
+//! bits, so such a layer takes this kernel for any number of rows.
 
 use crate::memory::strided::Strided;
 use crate::simd::isa::Target;

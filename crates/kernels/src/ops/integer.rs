@@ -4,8 +4,8 @@
 //! y = activation(bias + scale step Σ (x - zero) w)
 //! ```
 //!
-//! The whole numbers `w` of an output span at most 256 values, and are stored as `w - offset` in a byte. The tiles leave
-//! `Σ x (w - offset)`, and the rest follows from the sums of a row of `x` and of a column of weights.
+//! The whole numbers `w` of an output span at most 256 values, and are stored as `w - offset` in a byte. The tiles
+//! leave `Σ x (w - offset)`, and the rest follows from the sums of a row of `x` and of a column of weights.
 
 use std::sync::Arc;
 

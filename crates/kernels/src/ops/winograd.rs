@@ -4,9 +4,10 @@
 //! y = Aᵀ ((G w) ∘ (Bᵀ x))
 //! ```
 //!
-//! This is Toom and Cook's product of polynomials, transposed: `G` and `A` evaluate at a few *points*, of which the last
-//! is infinity, and `B` interpolates. Summed over channels, each point is a matrix product. Only the transforms are here.
-//! The points are the short binary fractions that amplify rounding least, and they make `A` and `B` exact in `f32`.
+//! This is Toom and Cook's product of polynomials, transposed: `G` and `A` evaluate at a few *points*, of which the
+//! last is infinity, and `B` interpolates. Summed over channels, each point is a matrix product. Only the transforms
+//! are here. The points are the short binary fractions that amplify rounding least, and they make `A` and `B` exact in
+//! `f32`.
 
 use crate::memory::rows::{Rows, RowsMut};
 use crate::memory::strided::Strided;

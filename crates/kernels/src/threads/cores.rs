@@ -1,7 +1,8 @@
 //! How many threads can keep step with each other.
 
-/// Those of `threads` that are worth starting. Work is cut evenly, so a thread on one of Apple's efficiency cores would hold
-/// up the others at every step. The system fills the performance cores first, so there is at most a thread for each.
+/// Those of `threads` that are worth starting. Work is cut evenly, so a thread on one of Apple's efficiency cores would
+/// hold up the others at every step. The system fills the performance cores first, so there is at most a thread for
+/// each.
 pub fn usable_threads(threads: usize) -> usize {
     if threads > 1 { performance_cores().map_or(threads, |cores| threads.min(cores)) } else { threads }
 }

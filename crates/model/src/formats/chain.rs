@@ -139,8 +139,8 @@ impl Chain {
         self.pointwise("softmax", "Softmax", &[], &[]);
     }
 
-    /// Adds the first `skip` inputs to the outputs: none, one to every output, or one to each. `what` names that number.
-    /// Then `gain` scales the sum.
+    /// Adds the first `skip` inputs to the outputs: none, one to every output, or one to each. `what` names that
+    /// number. Then `gain` scales the sum.
     pub(super) fn finish(self, (what, skip): (&str, usize), gain: f32) -> Result<Graph> {
         let Self { mut builder, input_size, dry, mut last, width, .. } = self;
         if skip > 1 && (skip != width || skip > input_size) {

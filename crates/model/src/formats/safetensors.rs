@@ -17,6 +17,7 @@ fn recognises(bytes: &[u8]) -> bool {
 
 fn load(bytes: &[u8], options: &LoadOptions) -> Result<Loaded> {
     let file = SafeTensors::deserialize(bytes).map_err(|error| explain(&error, bytes.len()))?;
+    // The parsed file does not give out its metadata.
     let (_, header) = SafeTensors::read_metadata(bytes).map_err(|error| explain(&error, bytes.len()))?;
     let metadata = header.metadata().clone().into_iter().flatten().collect();
     Ok(Loaded { metadata, ..StateDict::new(file.iter()).load(options)? })

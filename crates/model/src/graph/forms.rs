@@ -24,8 +24,8 @@ pub(crate) type Tiling = Vec<Option<Winograd>>;
 pub(crate) struct Forms {
     /// For each spatial axis, whether no stream cuts along it. A layer that is not listed is never tiled.
     pub(crate) free_axes: HashMap<u32, Vec<bool>>,
-    /// Whether a caller could do that cutting, by feeding a state back. An axis is then free only if its convolution pads
-    /// both its ends, as a cut would show.
+    /// Whether a caller could do that cutting, by feeding a state back. An axis is then free only if its convolution
+    /// pads both its ends, as a cut would show.
     pub(crate) may_be_fed: bool,
     integers: Memo<u32, Option<IntegerLayers>>,
     tiled: Memo<(u32, Tiling), Arc<Tiled>>,
@@ -65,8 +65,8 @@ impl Forms {
     }
 }
 
-/// `G w` along each tiled axis. A long filter is cut into pieces of a tile's length, which become its taps: piece `k` of one
-/// tile meets the inputs of the tile `k` further on.
+/// `G w` along each tiled axis. A long filter is cut into pieces of a tile's length, which become its taps: piece `k`
+/// of one tile meets the inputs of the tile `k` further on.
 fn transformed(filter: &Filter<Plain>, tiling: &Tiling) -> Result<Filter<Plain>> {
     // For each point and each new tap, the old taps that it sums with their factors.
     let (mut mixes, mut taps) = (vec![vec![vec![(0, 1.0)]]], Vec::new());

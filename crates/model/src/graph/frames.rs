@@ -27,7 +27,8 @@ impl Node {
 }
 
 impl Graph {
-    /// The same graph with *state slots*: its own states, and those of its stateful layers, are further inputs and outputs.
+    /// The same graph with *state slots*: its own states, and those of its stateful layers, are further inputs and
+    /// outputs.
     pub(crate) fn with_state_slots(&self) -> (Self, Vec<Link>) {
         let (mut builder, mut links) = (Builder::extending(self.clone()), Vec::new());
         let mut body = take(&mut builder.graph.body);

@@ -40,7 +40,8 @@ impl Block {
         self.inputs.iter().chain(within).copied()
     }
 
-    /// Whether each value that it or a branch gives a number has that alone, and is read only after it and within its block.
+    /// Whether each value that it or a branch gives a number has that alone, and is read only after it and within its
+    /// block.
     pub(crate) fn keeps_scopes(&self) -> bool {
         fn check(block: &Block, hidden: &mut HashSet<Id>) -> bool {
             block.inputs.iter().for_each(|id| _ = hidden.remove(id));

@@ -112,6 +112,12 @@ impl Graph {
         }
     }
 
+    /// Makes constants of the inputs that have defaults, among those that `picks` is true for.
+    pub(crate) fn freeze(&mut self, picks: impl Fn(&Input) -> bool) {
+        let frozen = self.inputs.extract_if(.., |input| input.default.is_some() && picks(input));
+        self.constants.extend(frozen.filter_map(|input| Some((input.id, input.default?))));
+    }
+
     /// What keeps any of its nodes from running, once each.
     pub(crate) fn unsupported(&self) -> Vec<String> {
         Vec::from_iter(BTreeSet::from_iter(

@@ -81,8 +81,8 @@ impl Network {
         let is_thawed = |input: &Input| is_frozen(input) && is_given(input.port.name());
         let Some(open) = self.open_graph().filter(|open| open.inputs.iter().any(is_thawed)) else { return Ok(None) };
         let fresh = || Graph { cells: Arc::default(), forms: Arc::default(), ..open.clone() };
-        let (mut graph, stays) = (fresh(), |input: &mut Input| is_frozen(input) && !is_thawed(input));
-        graph.constants.extend(graph.inputs.extract_if(.., stays).filter_map(|input| Some((input.id, input.default?))));
+        let mut graph = fresh();
+        graph.freeze(|input| is_frozen(input) && !is_thawed(input));
         let stored = graph.constants.values().fold(0_usize, |sum, constant| sum.saturating_add(constant.len()));
         graph.prepare(self.prepared.target, Allowance::for_file(stored.saturating_mul(size_of::<f32>())))?;
         graph.sequence = self.graph().sequence.clone();

@@ -10,7 +10,8 @@ use crate::graph::{Graph, PackedNode};
 pub(crate) struct Part {
     /// The nodes that use them. In a format that names no nodes, one part has all.
     pub(crate) nodes: Vec<String>,
-    /// Their places among the graph's layers. There are none for the stock cells of loops, which are packed when planned.
+    /// Their places among the graph's layers. There are none for the stock cells of loops, which are packed when
+    /// planned.
     layers: Vec<usize>,
 }
 

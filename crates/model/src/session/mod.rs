@@ -58,7 +58,8 @@ impl Session {
         self.with_stateful_layers()
     }
 
-    /// Carries the state of a [stateful](Model::is_stateful) model from run to run, as its own framework does. Any feedback implies it.
+    /// Carries the state of a [stateful](Model::is_stateful) model from run to run, as its own framework does. Any
+    /// feedback implies it.
     pub fn with_stateful_layers(mut self) -> Result<Self> {
         self.frames = None;
         let Some((planned @ Planned { graph, .. }, links)) =
@@ -92,7 +93,8 @@ impl Session {
         self
     }
 
-    /// The steps of the runs since the last call, if it [times them](Session::with_profile), in the order they first ran.
+    /// The steps of the runs since the last call, if it [times them](Session::with_profile), in the order they first
+    /// ran.
     pub fn take_profile(&mut self) -> Vec<StepProfile> {
         self.runner.engine.profile.as_mut().map(|profile| std::mem::take(&mut **profile).steps).unwrap_or_default()
     }

@@ -5,6 +5,8 @@
 use std::ops::Range;
 
 use super::Session;
+use crate::error::check_row;
+use crate::graph::tensor::Tensor;
 use crate::inputs::Carried;
 use crate::{Array, ArrayView, Dim, Error, Result, StreamState};
 
@@ -66,10 +68,6 @@ fn assembled<'a>(
     Ok(array)
 }
 
-fn check_row(row: usize, rows: usize) -> Result<()> {
-    if row < rows { Ok(()) } else { Err(Error::invalid("row", format_args!("an index below {rows}"), row)) }
-}
-
 /// The first value of a state of the model's own that is one row.
 fn only_row(carried: &Carried) -> Option<&Array> {
     carried.initial().filter(|initial| ByRow::new(carried, initial).axis.is_none())
@@ -87,10 +85,16 @@ impl Session {
         )
     }
 
-    /// Continues from a state that a session with the same feedback saved. The next run checks its shapes.
+    /// Continues from a state that a session with the same feedback saved. The next run checks its sizes.
     pub fn set_state(&mut self, state: &StreamState) -> Result<()> {
         if !state.arrays().iter().all(|(name, _)| self.carried.iter().any(|carried| carried.name() == name)) {
             return Err(state.mismatch(self.carried.iter().map(Carried::name)));
+        }
+        for (port, value) in self.carried.iter().filter_map(|own| Some((own.port(), state.get(own.name())?))) {
+            if port.shape().is_some_and(|declared| declared.len() != value.shape().len()) {
+                let expected = format_args!("the axes of `{port}`, as it is saved where each call is one run");
+                return Err(Error::invalid("stream state", expected, format_args!("shape {:?}", value.shape())));
+            }
         }
         self.reset();
         self.carried
@@ -108,8 +112,8 @@ impl Session {
         Ok(StreamState::new(arrays))
     }
 
-    /// Has `row` continue from the row `source` of a state that a session with the same feedback saved. Any rows before it
-    /// that are new start as zeros.
+    /// Has `row` continue from the row `source` of a state that a session with the same feedback saved. Any rows before
+    /// it that are new start as zeros.
     pub fn set_row(&mut self, row: usize, state: &StreamState, source: usize) -> Result<()> {
         let mismatch = || state.mismatch(self.carried.iter().map(Carried::name));
         // That is the state before a first run.
@@ -147,8 +151,8 @@ impl Session {
         self.replace(&values)
     }
 
-    /// A [run](Session::run_views) whose inputs have only these `rows` of the feedback, in this order. The others stay as
-    /// they are, and one that is new starts as zeros.
+    /// A [run](Session::run_views) whose inputs have only these `rows` of the feedback, in this order. The others stay
+    /// as they are, and one that is new starts as zeros.
     pub fn run_rows(&mut self, rows: &[usize], inputs: &[(&str, ArrayView)]) -> Result<&[(String, Array)]> {
         if rows.is_empty() || (1..rows.len()).any(|index| rows[..index].contains(&rows[index])) {
             return Err(Error::invalid("the rows", "distinct ones", format_args!("{rows:?}")));
@@ -206,10 +210,7 @@ impl Session {
     /// Fails if the model has another first value than zeros for an input.
     fn check_starts_at_zero(&self, carried: &Carried) -> Result<()> {
         match self.model.network().default_of(carried.name()).filter(|_| only_row(carried).is_none()) {
-            Some(default)
-                if !default
-                    .has_values_of(&crate::graph::tensor::Tensor::number(default.ty, 0).broadcast(&default.shape)?) =>
-            {
+            Some(default) if !default.has_values_of(&Tensor::number(default.ty, 0).broadcast(&default.shape)?) => {
                 let what = format_args!("starting one row of `{}` alone", carried.name());
                 Err(Error::unsupported(what, "the model has a first value for all its rows together"))
             }

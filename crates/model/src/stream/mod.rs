@@ -3,6 +3,8 @@
 //! It uses `model`, `graph` and what those do.
 
 mod advance;
+mod groups;
+mod open;
 mod resampling;
 mod sinc;
 mod snapshot;
@@ -14,13 +16,14 @@ use std::sync::Arc;
 use recurra_kernels::{Buffer, flushing};
 
 use self::advance::{Compiled, Group, Scratch};
+use self::groups::Groups;
 use self::resampling::Resampling;
 pub use self::state::StreamState;
 use crate::array::{count, zeros};
+use crate::error::check_row;
 use crate::graph::kernel::Engine;
 use crate::graph::pulse::{Pulse, Timetable};
-use crate::graph::tensor::check_shape;
-use crate::{Error, Model, RATE_INPUTS, Result};
+use crate::{Error, Model, Result};
 
 /// The array of a state that says how far each row is into the stream's start or its strides.
 const POSITION: &str = "position";
@@ -40,61 +43,11 @@ pub struct ModelStream {
     scratch: Scratch,
     /// The state before a call that may be stopped, or in whose input a value may turn out to be at fault.
     backup: Vec<f32>,
-    /// The numbers of all rows, and room for those of a group and for their places in a block.
+    /// The numbers of all rows.
     all: Vec<usize>,
-    group: [Vec<usize>; 2],
-    is_seen: Vec<bool>,
+    groups: Groups,
     /// What lies around all that, at another rate than the model's.
     resampling: Option<Box<Resampling>>,
-}
-
-impl Model {
-    /// Makes a stream of `rows` independent sequences, which gives the model's first output block by block.
-    ///
-    /// Any model that is causal along time has one, as does one that looks a [bounded way](ModelStream::delay) ahead or
-    /// has a [framing](Model::with_framing). Any other is refused with [`Error::Unsupported`], which names the node.
-    pub fn stream(&self, rows: usize) -> Result<ModelStream> {
-        if rows == 0 {
-            return Err(Error::invalid("rows of a stream", "at least 1", rows));
-        }
-        let pulse = self.pulse()?;
-        check_shape(&[rows, pulse.input_size.max(pulse.output_size)])?;
-        let stored = pulse.flow.carries.iter().map(|carry| carry.initial.shape[0]);
-        if let Some(fixed) = stored.into_iter().find(|&fixed| fixed != 1 && fixed != rows) {
-            let expected = format_args!("{fixed}, as in the initial state that the model file stores");
-            return Err(Error::invalid("the number of rows or channels", expected, rows));
-        }
-        let compiled = Arc::new(Compiled::new(pulse, rows, self.network().prepared.target));
-        ModelStream::new(self, compiled, rows, 1)
-    }
-
-    /// A [stream](Model::stream) that takes samples at the host's rate of so many `hertz`, and resamples them to the model's.
-    /// That needs the `resample` feature, unless the two are equal.
-    ///
-    /// If the model gives a step for each step, those are resampled back, and the [delay](ModelStream::delay) includes that
-    /// of both filters. Any other output, such as a probability for each frame, is given as it is.
-    pub fn stream_at(&self, rows: usize, hertz: f64) -> Result<ModelStream> {
-        let mut constants = self.framing().into_iter().flat_map(|framing| framing.constants());
-        let told = constants.find(|(name, _)| RATE_INPUTS.contains(&&name[..])).map(|&(_, rate)| rate);
-        let own = match (told, self.sample_rate()) {
-            (Some(told), Some(own)) if told != own => {
-                return Err(Error::invalid(
-                    "the constant for the model's rate",
-                    format_args!("its rate of {own}"),
-                    told,
-                ));
-            }
-            _ => told.or(self.sample_rate()),
-        };
-        let own = own.ok_or_else(|| {
-            Error::missing("the model's own sample rate, which its file does not record and `model_rate` states,")
-        })?;
-        let (rates, mut stream) = (Resampling::whole_rates([hertz, own])?, self.stream(rows)?);
-        if rates[0] != rates[1] {
-            stream.resampling = Some(Resampling::new(&stream, rates)?.into());
-        }
-        Ok(stream)
-    }
 }
 
 impl ModelStream {
@@ -107,8 +60,7 @@ impl ModelStream {
             backup: zeros(&[if compiled.pulse.takes_integers { len } else { 0 }])?,
             positions: zeros(&[rows])?,
             all: (0..rows).collect(),
-            group: [(); 2].map(|()| Vec::with_capacity(rows)),
-            is_seen: vec![false; rows],
+            groups: Groups::new(rows),
             compiled,
             resampling: None,
         };
@@ -123,8 +75,8 @@ impl ModelStream {
         Ok(Self { scratch, ..self })
     }
 
-    /// As [`Session::with_interrupt`](crate::Session::with_interrupt). A long block then keeps a copy of the state, which
-    /// it may allocate, and changes nothing if it is stopped.
+    /// As [`Session::with_interrupt`](crate::Session::with_interrupt). A long block then keeps a copy of the state,
+    /// which it may allocate, and changes nothing if it is stopped.
     #[must_use]
     pub fn with_interrupt(mut self, should_stop: impl FnMut() -> bool + Send + 'static) -> Self {
         self.scratch.engine.interrupt = Some(Box::new(should_stop));
@@ -139,8 +91,7 @@ impl ModelStream {
     /// Another stream that goes on from where this one is.
     pub fn try_clone(&self) -> Result<Self> {
         let mut copy = Self::new(&self.model, Arc::clone(&self.compiled), self.rows(), self.scratch.engine.threads)?;
-        copy.resampling =
-            self.resampling.as_ref().map(|own| Resampling::new(&copy, own.rates)).transpose()?.map(Box::new);
+        copy.resampling.clone_from(&self.resampling);
         copy.set_state(&self.state()).map(|()| copy)
     }
 
@@ -174,14 +125,14 @@ impl ModelStream {
         Some(self.resampling.as_ref().map_or(own, |resampling| resampling.rate(own)).into())
     }
 
-    /// The steps by which its output lags, as the model or a resampler looks ahead. A sequence begins with so many steps of zeros, and
-    /// [`finish`](Self::finish) gives the last ones.
+    /// The steps by which its output lags, as the model or a resampler looks ahead. A sequence begins with so many
+    /// steps of zeros, and [`finish`](Self::finish) gives the last ones.
     pub fn delay(&self) -> usize {
         self.resampling.as_ref().and_then(|resampling| resampling.delay()).unwrap_or(self.pulse().timetable.delay)
     }
 
-    /// The steps of input that a [resampler](Model::stream_at) holds back. A result that is not audio comes so much later than
-    /// its [rate](Self::rate) says. For audio, the [delay](Self::delay) includes them.
+    /// The steps of input that a [resampler](Model::stream_at) holds back. A result that is not audio comes so much
+    /// later than its [rate](Self::rate) says. For audio, the [delay](Self::delay) includes them.
     pub fn input_delay(&self) -> usize {
         self.resampling.as_ref().map_or(0, |resampling| resampling.input_delay())
     }
@@ -236,10 +187,10 @@ impl ModelStream {
 
     /// As [`process`](Self::process), for only these `rows`, in this order. The others stay as they are.
     pub fn process_rows(&mut self, rows: &[usize], input: &[f32], output: &mut [f32]) -> Result<()> {
-        self.is_seen.fill(false);
+        self.groups.restart();
         for &row in rows {
-            self.check_row(row)?;
-            if std::mem::replace(&mut self.is_seen[row], true) {
+            check_row(row, self.rows())?;
+            if !self.groups.take(row) {
                 return Err(Error::invalid("the rows", "distinct ones", format_args!("{row} twice")));
             }
         }
@@ -252,15 +203,24 @@ impl ModelStream {
         if steps == 0 {
             return Ok(());
         }
-        if self.resampling.is_some() {
-            return self.run_resampled(rows, steps, input, output);
-        }
-        if self.scratch.engine.interrupt.is_none() && !self.pulse().takes_integers {
+        if self.resampling.is_none() && self.scratch.engine.interrupt.is_none() && !self.pulse().takes_integers {
             return self.advance(rows, Some(steps), input, output);
         }
         // A short block is not worth stopping, and so needs no copy for that.
         let held = self.scratch.engine.interrupt.take_if(|_| steps <= self.compiled.chunk);
-        let may_fail = held.is_none() || self.pulse().takes_integers;
+        let outcome = self.advance_or_undo(rows, steps, input, output);
+        self.scratch.engine.interrupt = self.scratch.engine.interrupt.take().or(held);
+        outcome
+    }
+
+    /// A call that is stopped, or whose input turns out to be at fault, leaves the state as it was.
+    fn advance_or_undo(&mut self, rows: &[usize], steps: usize, input: &[f32], output: &mut [f32]) -> Result<()> {
+        let may_fail = self.scratch.engine.interrupt.is_some() || self.pulse().takes_integers;
+        if self.resampling.is_some() {
+            let backup = may_fail.then(|| self.state());
+            let outcome = self.through_resampling(|filters, own| filters.advance(own, rows, steps, (input, output)));
+            return outcome.or_else(|error| backup.map_or(Ok(()), |backup| self.set_state(&backup)).and(Err(error)));
+        }
         if may_fail {
             self.state[..].clone_into(&mut self.backup);
         }
@@ -268,16 +228,7 @@ impl ModelStream {
         if outcome.is_err() && may_fail {
             self.state.copy_from_slice(&self.backup);
         }
-        self.scratch.engine.interrupt = self.scratch.engine.interrupt.take().or(held);
         outcome
-    }
-
-    fn run_resampled(&mut self, rows: &[usize], steps: usize, input: &[f32], output: &mut [f32]) -> Result<()> {
-        let held = self.scratch.engine.interrupt.take_if(|_| steps <= self.compiled.chunk);
-        let backup = self.scratch.engine.interrupt.is_some().then(|| self.state());
-        let outcome = self.through_resampling(|resampling, own| resampling.advance(own, rows, steps, (input, output)));
-        self.scratch.engine.interrupt = self.scratch.engine.interrupt.take().or(held);
-        outcome.or_else(|error| backup.map_or(Ok(()), |backup| self.set_state(&backup)).and(Err(error)))
     }
 
     /// Lends `action` the resampling, and the stream at the model's own rate.
@@ -326,20 +277,16 @@ impl ModelStream {
     /// Rows that are at one position go together.
     #[inline]
     fn advance(&mut self, rows: &[usize], steps: Option<usize>, input: &[f32], output: &mut [f32]) -> Result<()> {
-        let Self { compiled, state, positions, scratch, group: [members, places], is_seen, .. } = self;
+        let Self { compiled, state, positions, scratch, groups, .. } = self;
         let (position, flushes) = (positions[rows[0]], scratch.engine.flushes);
         let mut run = || {
             if rows.iter().all(|&row| positions[row] == position) {
                 return compiled.advance(Group { rows, position, among: None }, steps, (input, output), state, scratch);
             }
-            is_seen.fill(false);
-            while let Some(position) = rows.iter().find(|&&row| !is_seen[row]).map(|&row| positions[row]) {
-                places.clear();
-                places.extend((0..rows.len()).filter(|&place| positions[rows[place]] == position));
-                members.clear();
-                members.extend(places.iter().map(|&place| rows[place]));
-                members.iter().for_each(|&row| is_seen[row] = true);
-                let group = Group { rows: members, position, among: Some((places, rows.len())) };
+            groups.restart();
+            while groups.take_next(rows, |row| positions[row]) {
+                let (own, among) = (groups.rows(), Some((groups.places(), rows.len())));
+                let group = Group { rows: own, position: positions[own[0]], among };
                 compiled.advance(group, steps, (input, output), state, scratch)?;
             }
             Ok(())
@@ -367,8 +314,9 @@ impl ModelStream {
         }
     }
 
-    /// Ends the sequence of every row, and returns the steps that the model still owes, as `[steps, rows, output_size]`.
-    /// The stream then starts again. A model that neither looks ahead nor pads its end owes none.
+    /// Ends the sequence of every row, and returns the steps that the model still owes, as
+    /// `[steps, rows, output_size]`. The stream then starts again. A model that neither looks ahead nor pads its end
+    /// owes none.
     pub fn finish(&mut self) -> Result<Vec<f32>> {
         let mut output = zeros(&[self.final_steps()?, self.rows(), self.output_size()])?;
         match self.resampling {
@@ -386,20 +334,12 @@ impl ModelStream {
 
     /// Returns one row to the model's initial state.
     pub fn reset_row(&mut self, row: usize) -> Result<()> {
-        self.check_row(row)?;
+        check_row(row, self.rows())?;
         let program = &self.compiled.program;
         program.slots.iter().for_each(|slot| slot.reset(&mut self.state[row * program.state_len..], row));
         self.positions[row] = 0;
         self.resampling.iter_mut().for_each(|resampling| resampling.reset_row(row));
         Ok(())
-    }
-
-    fn check_row(&self, row: usize) -> Result<()> {
-        if row < self.rows() {
-            Ok(())
-        } else {
-            Err(Error::invalid("row", format_args!("an index below {}", self.rows()), row))
-        }
     }
 }
 

@@ -1,15 +1,17 @@
 //! A stream at the host's sample rate: a filter before the model, and one after it if it gives a step for each.
 //!
-//! The host takes `h` steps while the model takes `r`. The model's step `k` lies at the host's `k h / r`, and is taken as soon
-//! as the first filter has the `A` samples after that. So `n` samples give the model `⌈(n - A) r / h⌉` steps, with no
-//! shift in time. The second filter reaches `B` of the model's steps ahead, and the model lags by `d`. So the host's
-//! output can follow at a whole number of its samples, `D = A + ⌊(B + d) h / r⌋`.
+//! The host takes `h` steps while the model takes `r`. The model's step `k` lies at the host's `k h / r`, and is taken
+//! as soon as the first filter has the `A` samples after that. So `n` samples give the model `⌈(n - A) r / h⌉` steps,
+//! with no shift in time. The second filter reaches `B` of the model's steps ahead, and the model lags by `d`. So the
+//! host's output can follow at a whole number of its samples, `D = A + ⌊(B + d) h / r⌋`.
 
 use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
 
 use recurra_kernels::flushing;
 
 use super::ModelStream;
+use super::groups::Groups;
 use super::sinc::Sinc;
 use super::snapshot::Carried;
 use crate::array::zeros;
@@ -25,9 +27,8 @@ const MOST_CHANNELS: usize = 8;
 /// The host's steps that go through the model together.
 const CHUNK: usize = 256;
 
+#[derive(Clone)]
 pub(super) struct Resampling {
-    /// The host's rate and the model's, in hertz.
-    pub(super) rates: [usize; 2],
     /// `h` and `r`.
     periods: [u64; 2],
     inward: Filter,
@@ -43,14 +44,13 @@ pub(super) struct Resampling {
     line: Vec<f32>,
     /// A chunk of the model's input and of its output.
     staged: [Vec<f32>; 2],
-    /// The rows of a group, their places in a block, and which of the block's rows have been in one.
-    group: [Vec<usize>; 2],
-    is_seen: Vec<bool>,
+    groups: Groups,
 }
 
 /// A sinc, with the samples that it has yet to read again.
+#[derive(Clone)]
 pub(super) struct Filter {
-    sinc: Sinc,
+    sinc: Arc<Sinc>,
     pub(super) name: String,
     /// That of one row of `past`: features and samples.
     pub(super) shape: [usize; 2],
@@ -60,7 +60,7 @@ pub(super) struct Filter {
 impl Filter {
     fn new(sinc: Sinc, name: String, [rows, features]: [usize; 2]) -> Result<Self> {
         let shape = [features, 2 * sinc.reach + 1];
-        Ok(Self { sinc, name, shape, past: zeros(&[rows, shape[0], shape[1]])? })
+        Ok(Self { sinc: sinc.into(), name, shape, past: zeros(&[rows, shape[0], shape[1]])? })
     }
 
     /// Where some rows lie in `past`.
@@ -101,6 +101,7 @@ impl Resampling {
         Ok([host, model])
     }
 
+    /// The `rates` are the host's and the model's, in hertz.
     pub(super) fn new(stream: &ModelStream, rates: [usize; 2]) -> Result<Self> {
         let (model, rows, sizes) = (stream.model(), stream.rows(), [stream.input_size(), stream.output_size()]);
         let takes_calls = model.framing().map_or(model.takes_calls(), |framing| framing.window() == 1 && sizes[0] > 1);
@@ -118,7 +119,6 @@ impl Resampling {
         let taken = (CHUNK as u64 * r).div_ceil(h) as usize;
         let past = inward.shape[1].max(outward.as_ref().map_or(0, |filter| filter.shape[1]));
         Ok(Self {
-            rates,
             periods: [h, r],
             delays: [stream.delay(), inward.sinc.reach + lag as usize],
             signals: if model.is_amp() { 1 } else { sizes[0] },
@@ -126,8 +126,7 @@ impl Resampling {
             position_name: name("position"),
             line: zeros(&[past + CHUNK.max(taken) + 1])?,
             staged: [zeros(&[taken, rows, sizes[0]])?, zeros(&[stream.steps_from(0, taken) + 1, rows, sizes[1]])?],
-            group: [(); 2].map(|()| Vec::with_capacity(rows)),
-            is_seen: vec![false; rows],
+            groups: Groups::new(rows),
             inward,
             outward,
         })
@@ -219,16 +218,8 @@ impl Resampling {
             [stream.input_size(), stream.output_size()].map(|size| size * rows.len()),
             stream.pulse().timetable.rate.is_none(),
         );
-        self.is_seen.fill(false);
-        while let Some(&first) = rows.iter().find(|&&row| !self.is_seen[row]) {
-            let Self { positions, group: [members, places], is_seen, .. } = self;
-            let key = |row: usize| (is_seen[row], positions[row], stream.positions[row]);
-            places.clear();
-            places.extend((0..rows.len()).filter(|&place| key(rows[place]) == key(first)));
-            members.clear();
-            members.extend(places.iter().map(|&place| rows[place]));
-            members.iter().for_each(|&row| is_seen[row] = true);
-
+        self.groups.restart();
+        while self.groups.take_next(rows, |row| (self.positions[row], stream.positions[row])) {
             let mut given = 0;
             for chunk in input[..steps * widths[0]].chunks(CHUNK * widths[0]) {
                 let output = &mut output[if is_last_only { 0 } else { given * widths[1] }..];
@@ -245,14 +236,14 @@ impl Resampling {
         width: usize,
         (input, output): (&[f32], &mut [f32]),
     ) -> Result<usize> {
-        let ([inputs, outputs], first) = ([stream.input_size(), stream.output_size()], self.group[0][0]);
+        let ([inputs, outputs], first) = ([stream.input_size(), stream.output_size()], self.groups.rows()[0]);
         let (position, steps) = (self.positions[first], input.len() / (width * inputs));
         let (done, taken) = (self.taken(0, position) as u64, self.taken(position, steps));
         let given = stream.steps_from(stream.positions[first], taken);
-        let Self { periods: [h, r], delays, inward, outward, line, group: [members, places], staged, .. } = self;
-        let [dry, wet] = staged;
+        let Self { periods: [h, r], delays, inward, outward, line, groups, staged: [dry, wet], .. } = self;
+        let (members, places) = (groups.rows(), groups.places());
         let (dry, wet) = (&mut dry[..taken * members.len() * inputs], &mut wet[..given * members.len() * outputs]);
-        let rows = || members.iter().zip(places.iter()).enumerate();
+        let rows = || members.iter().zip(places).enumerate();
 
         let start = done * *h + inward.shape[1] as u64 * *r - position as u64 * *r;
         for ((own, (&row, place)), feature) in rows().flat_map(|row| (0..inputs).map(move |feature| (row, feature))) {
@@ -280,7 +271,8 @@ impl Resampling {
         Ok(if outward.is_some() { steps } else { given })
     }
 
-    /// Fills `output` with the [final steps](Self::final_steps). Silence follows the input, and what the model then owes.
+    /// Fills `output` with the [final steps](Self::final_steps). The input goes on in silence, or at its last sample,
+    /// until the first filter is empty. Then comes what the model owes.
     pub(super) fn finish(&mut self, stream: &mut ModelStream, output: &mut [f32]) -> Result<()> {
         let (reach, outputs, width) =
             (self.inward.sinc.reach, stream.output_size(), stream.rows() * stream.output_size());
@@ -318,7 +310,8 @@ impl Resampling {
 }
 
 impl Filter {
-    /// Gives the host's samples from its `position` on. The model had `done` so many steps before the new ones of `line`.
+    /// Gives the host's samples from its `position` on. The model had `done` so many steps before the new ones of
+    /// `line`.
     fn give<'a>(
         &self,
         line: &[f32],

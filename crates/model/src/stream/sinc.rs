@@ -1,14 +1,15 @@
 //! Reading a signal between its samples, with `rubato`'s table of windowed sincs.
 //!
-//! The table has no state. The stream keeps the past samples and counts its place in whole numbers, so that a row can be
-//! saved, and the cut into calls changes no bits.
+//! The table has no state. The stream keeps the past samples and counts its place in whole numbers, so that a row can
+//! be saved, and the cut into calls changes no bits.
 
 #[cfg(feature = "resample")]
 use rubato::sinc_interpolator::{AnyInterpolator, SincInterpolator, make_interpolator};
 
 use crate::Result;
 
-/// The samples of the lower rate that a filter spans. It is flat to 84% of that rate's band, and stops all above the band.
+/// The samples of the lower rate that a filter spans. It is flat to 84% of that rate's band, and stops all above the
+/// band.
 const SPAN: u64 = 64;
 /// The most values in a table. Every pair of usual rates has a sinc for each phase, and others take the nearest.
 const MOST_VALUES: u64 = 1 << 18;

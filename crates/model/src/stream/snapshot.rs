@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::advance::Compiled;
 use super::{ModelStream, POSITION, StreamState};
+use crate::error::check_row;
 use crate::graph::element::Type;
 use crate::{Array, Error, Result};
 
@@ -32,7 +33,7 @@ impl ModelStream {
 
     /// Copies out the state of one row, as that of a stream of one row.
     pub fn row_state(&self, row: usize) -> Result<StreamState> {
-        self.check_row(row).map(|()| self.state_of(row..row + 1))
+        check_row(row, self.rows()).map(|()| self.state_of(row..row + 1))
     }
 
     fn state_of(&self, rows: Range<usize>) -> StreamState {
@@ -70,7 +71,7 @@ impl ModelStream {
 
     /// Has `row` continue from the row `source` of a state that any stream of the same model and sample rate saved.
     pub fn set_row(&mut self, row: usize, state: &StreamState, source: usize) -> Result<()> {
-        self.check_row(row).and(self.check_state(state, None))?;
+        check_row(row, self.rows()).and(self.check_state(state, None))?;
         if state.arrays().iter().any(|(_, array)| source >= array.shape()[0]) {
             return Err(Error::invalid("the row of the state", "one that it has", source));
         }

@@ -62,7 +62,7 @@ fn whole_models_follow_the_version_that_saved_them() {
 fn recurrent_layers_run_alone_from_weights_or_from_a_model_that_cannot_run() {
     for cases in VERSIONS.map(cases::read) {
         let (weights, whole) = (&cases["layers:weights"], &cases["layers:model"]);
-        assert_refused(load(&weights.file), &["several", "`one`", "`two`", "`three`"]);
+        assert_refused(load(&weights.file), &["several", "`one`", "`two`", "`three`", "to_json"]);
         let model = load(&whole.file).unwrap();
         assert_eq!((model.unsupported(), model.rnns().len()), (vec!["Keras's Lambda layer `twice`".to_owned()], 4));
         assert_refused(

@@ -2,11 +2,11 @@
 
 use std::f64::consts::TAU;
 
-use recurra_model::{Framing, Model, ModelStream, StreamState};
+use recurra_model::{Framing, Model, ModelStream};
 use serde_json::json;
 
 use crate::protobuf::Onnx;
-use crate::streams::{advance, for_each_graph};
+use crate::streams::{advance, disturb, for_each_graph};
 use crate::support::{array, assert_close, assert_refused, floats, load, load_json, noise};
 
 /// The host's and the model's. The last pair has too many phases for a table.
@@ -120,16 +120,7 @@ fn the_cut_into_calls_other_rows_and_copies_change_no_bits() {
             let pairs = Vec::from_iter(block.chunks(size).flat_map(|step| [&vec![0.5; size][..], step].concat()));
             let outputs = advance(&mut stream, &[2, 1], &pairs)?;
             found.extend(outputs.chunks(stream.output_size()).skip(1).step_by(2).flatten());
-            match rng.usize(..6) {
-                0 => stream = stream.try_clone()?,
-                1 => {
-                    let bytes = stream.state().to_bytes();
-                    stream.reset();
-                    stream.set_state(&StreamState::from_bytes(&bytes)?)?;
-                }
-                2 => stream.reset_row(0)?,
-                _ => _ = advance(&mut stream, &[0], &vec![1.0; 50 * size])?,
-            }
+            disturb(&mut stream, 0, 50, rng)?;
         }
         alone.set_row(0, &stream.row_state(1)?, 0)?;
         found.extend(alone.finish()?);
@@ -150,7 +141,7 @@ fn rows_at_different_places_take_one_block() {
 
 #[test]
 fn what_cannot_be_resampled_is_refused_by_name() {
-    assert_refused(late(1).stream_at(1, 48000.0), &["own sample rate"]);
+    assert_refused(late(1).stream_at(1, 48000.0), &["its sample rate", "`model_rate`"]);
     for rate in [0.0, f64::NAN, -1.0, 2e6] {
         assert_refused(adder(48000.0).stream_at(1, rate), &["1 Hz to 1 MHz"]);
     }

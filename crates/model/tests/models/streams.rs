@@ -1,5 +1,6 @@
 //! Any graph that is causal along time streams, with the bits of a whole run.
 
+use fastrand::Rng;
 use recurra_model::{Array, Framing, Model, ModelStream, Result, StreamState};
 
 use crate::cases::{self, Case};
@@ -24,8 +25,8 @@ pub fn advance(stream: &mut ModelStream, rows: &[usize], block: &[f32]) -> Resul
 }
 
 /// Runs `check` on each model, with its input and its whole output, and reports all that fail.
-pub fn for_each_graph(check: impl Fn(&Model, &Array, &Array, &mut fastrand::Rng) -> Result<bool>) {
-    let mut rng = fastrand::Rng::with_seed(1);
+pub fn for_each_graph(check: impl Fn(&Model, &Array, &Array, &mut Rng) -> Result<bool>) {
+    let mut rng = Rng::with_seed(1);
     let failures = Vec::from_iter(cases::read(CAUSAL).into_iter().filter_map(|(name, Case { file, runs })| {
         let (model, inputs) = (load(&file).unwrap(), runs[0].inputs());
         let outcome = run(&model, &inputs).and_then(|whole| check(&model, inputs[0].1, &whole[0], &mut rng));
@@ -40,7 +41,7 @@ fn random_causal_graphs_give_the_answers_of_onnx_runtime() {
 }
 
 /// Whether a stream of three rows gives the `whole` output of `x`.
-pub fn streams_in_random_blocks(model: &Model, x: &Array, whole: &Array, rng: &mut fastrand::Rng) -> Result<bool> {
+pub fn streams_in_random_blocks(model: &Model, x: &Array, whole: &Array, rng: &mut Rng) -> Result<bool> {
     let (mut stream, input, mut is_same) = (model.stream(3)?, swapped(x), true);
     for longest in [1, 9, 90] {
         let (mut rest, mut output) = (&input[..], Vec::new());
@@ -53,6 +54,21 @@ pub fn streams_in_random_blocks(model: &Model, x: &Array, whole: &Array, rng: &m
         is_same &= silence.iter().all(|&value| value == 0.0) && output == swapped(whole);
     }
     Ok(is_same)
+}
+
+/// Does something that must leave every row but `spare` as it is, such as giving that one so many `steps`.
+pub fn disturb(stream: &mut ModelStream, spare: usize, steps: usize, rng: &mut Rng) -> Result<()> {
+    match rng.usize(..6) {
+        0 => *stream = stream.try_clone()?,
+        1 => {
+            let bytes = stream.state().to_bytes();
+            stream.reset();
+            stream.set_state(&StreamState::from_bytes(&bytes)?)?;
+        }
+        2 => stream.reset_row(spare)?,
+        _ => _ = advance(stream, &[spare], &vec![1.0; steps * stream.input_size()])?,
+    }
+    Ok(())
 }
 
 #[test]
@@ -69,16 +85,7 @@ fn rows_step_separately_and_their_state_survives_copies_bytes_and_the_reset_of_a
         while let Some(row) = rng.choice(Vec::from_iter((0..3).filter(|&row| !rest[row].is_empty()))) {
             let len = (rng.usize(1..30) * size).min(rest[row].len());
             outputs[row].extend(advance(&mut stream, &[row], rest[row].split_off(..len).unwrap())?);
-            match rng.usize(..6) {
-                0 => stream = stream.try_clone()?,
-                1 => {
-                    let bytes = stream.state().to_bytes();
-                    stream.reset();
-                    stream.set_state(&StreamState::from_bytes(&bytes)?)?;
-                }
-                2 => stream.reset_row(3)?,
-                _ => _ = advance(&mut stream, &[3], &vec![1.0; size])?,
-            }
+            disturb(&mut stream, 3, 1, rng)?;
         }
         let (mut alone, state) = (model.stream(1)?, stream.state());
         for (row, output) in outputs.iter_mut().enumerate() {
@@ -183,9 +190,34 @@ fn a_delay_a_stride_or_a_frame_past_the_limit_is_refused() {
     let pool = load(&pool.ints("dilations", &[1 << 13]).ints("pads", &[1 << 13, 0]).file()).unwrap();
     let framed = slice(0, i64::MAX, 1).with_framing(Framing::new(1 << 24).with_hop(1 << 23)).unwrap();
     assert_refused(pool.stream(1), &["16777216 values"]);
-    for model in [slice(0, -(1 << 23), 1), slice(0, i64::MAX, 1 << 23), framed] {
-        assert!(model.stream(1).is_err());
+    assert_refused(framed.stream(1), &["strides", "4194304 steps"]);
+    assert_refused(slice(0, -(1 << 23), 1).stream(1), &["none for 161280 steps"]);
+    assert!(slice(0, i64::MAX, 1 << 23).stream(1).is_err());
+}
+
+#[test]
+fn a_frame_may_be_half_a_minute_of_audio() {
+    let peak = Onnx::new("ReduceMax", &["y"]).shaped_input("x", &[1, 0]);
+    let mut stream = load(&peak.file()).unwrap().with_framing(Framing::new(480_000)).unwrap().stream(1).unwrap();
+    let ramp = Vec::from_iter((1..=1_000_000).map(|step| step as f32));
+    assert_eq!(advance(&mut stream, &[0], &ramp).unwrap(), [480_000.0, 960_000.0]);
+}
+
+#[test]
+fn a_layer_over_all_features_is_not_taken_for_a_window_over_time() {
+    // Each takes the features whole, and then needs all the steps.
+    let shape = [1, 3, -1, 4].map(i64::to_le_bytes).concat();
+    let dense = Onnx::new("Reshape", &[]).result("tokens").shaped_input("x", &[0, 3, 4]).raw("shape", 7, &[4], &shape);
+    let dense = dense.and(Onnx::new("MatMul", &[]).result("h").operand("tokens").stored("w", &noise(&[4, 5], 1)));
+    let conv =
+        Onnx::new("Conv", &[]).result("h").shaped_input("x", &[0, 1, 6, 4]).stored("w", &noise(&[5, 1, 2, 4], 1));
+    for (layer, axis) in [(dense, 1), (conv, 2)] {
+        let axis = i64::to_le_bytes(axis);
+        let total = Onnx::new("ReduceSum", &["y"]).operand("h").raw("axes", 7, &[1], &axis);
+        assert_refused(load(&layer.and(total).file()).unwrap().stream(1), &["streaming this model"]);
     }
+    let causal = Onnx::new("Conv", &["y"]).shaped_input("x", &[0, 4, 6]).stored("w", &noise(&[5, 4, 2], 1));
+    assert_eq!(load(&causal.file()).unwrap().stream(1).unwrap().input_size(), 4);
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! Profiles, and the choice of a type for each layer. What is chosen depends on the machine, and what it promises does not.
+//! Profiles, and the choice of a type for each layer. What is chosen depends on the machine, and what it promises does
+//! not.
 
 use recurra::Precision;
 use recurra_model::{Framing, Model};

@@ -59,8 +59,8 @@ impl OpenMp {
                     fork: *library.get(b"__kmpc_fork_call")?,
                 })
             };
-            // A process may have two runtimes. PyTorch's comes first in the search, so a name that both have finds that one.
-            // The flag lets a test on Linux take the interface of Windows.
+            // A process may have two runtimes. PyTorch's comes first in the search, so a name that both have finds that
+            // one. The flag lets a test on Linux take the interface of Windows.
             let interface = library.get(b"GOMP_parallel").map(|parallel| Interface::Gomp(*parallel));
             let interface = if cfg!(recurra_foreign) { kmp() } else { interface.or_else(|_| kmp()) }?;
             Ok(Self { interface, thread_number, process: std::process::id(), _library: library })

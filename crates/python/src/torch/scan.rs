@@ -82,8 +82,8 @@ impl From<Ports> for PassPorts {
     }
 }
 
-/// What a pass reads: the fixed inputs, the scanned ones and the initial states. Or what it writes: the outputs, the last
-/// states and the totals.
+/// What a pass reads: the fixed inputs, the scanned ones and the initial states. Or what it writes: the outputs, the
+/// last states and the totals.
 type Tensors<'py> = [Vec<Capsule<'py>>; 3];
 
 /// A compiled step.

@@ -1,7 +1,7 @@
 //! Short calls of a stack on PyTorch's own weights, forward and backward.
 //!
-//! Packing the weights, or even checking that they have not changed, would take longer than such a call. The gradient of
-//! each matrix is written once, in place. A layer's part of the tape is:
+//! Packing the weights, or even checking that they have not changed, would take longer than such a call. The gradient
+//! of each matrix is written once, in place. A layer's part of the tape is:
 //!
 //! ```text
 //! | each token's record | a line | the h that each token starts from | each token's output |

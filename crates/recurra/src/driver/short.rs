@@ -1,7 +1,8 @@
 //! Calls of one chunk, for a stream that makes many of them.
 //!
 //! Checking, planning and scheduling a call take longer than a step of a small layer. Where every row takes every step,
-//! on one thread, there is nothing to schedule, and the plan can be made once. The kernels, and so the bits, are the same.
+//! on one thread, there is nothing to schedule, and the plan can be made once. The kernels, and so the bits, are the
+//! same.
 
 use std::mem;
 

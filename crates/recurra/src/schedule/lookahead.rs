@@ -27,8 +27,8 @@ impl<'a> Lookahead<'a> {
         Self { schedule: Schedule::new(batch, band, reverse), mask: batch.mask, times, start: 0, rows: 0 }
     }
 
-    /// A schedule that knows the [first block](Schedule::first_block) of `steps`, and one more step on either side. They
-    /// start just after the first block of the last call.
+    /// A schedule that knows the [first block](Schedule::first_block) of `steps`, and one more step on either side.
+    /// They start just after the first block of the last call.
     #[inline(always)]
     pub(crate) fn over(&mut self, steps: &Range<usize>) -> Schedule<'_> {
         let Some(mask) = self.mask else { return self.schedule };

@@ -22,6 +22,10 @@ type Sides = Vec<Vec<String>>;
 /// Runs one recurrent layer. `is_subclass` says that the file is of a model whose structure is code.
 pub(super) fn load(file: &File, options: &LoadOptions, is_subclass: bool) -> Result<Loaded> {
     let layers = layers(&file.store)?;
+    let advice = match is_subclass {
+        true => "export the model to ONNX to run it whole",
+        false => "run it whole by putting the JSON from `model.to_json()` beside it, or in the `architecture` option",
+    };
     let (name, sides) = match (&options.prefix, layers.first_key_value()) {
         (_, None) => {
             let found = abridged_list(Vec::from_iter(file.store.paths()).into_iter());
@@ -31,7 +35,7 @@ pub(super) fn load(file: &File, options: &LoadOptions, is_subclass: bool) -> Res
             Error::invalid("prefix", format_args!("one of {}", quoted_list(layers.keys())), format_args!("`{name}`"))
         })?,
         (None, Some(only)) if layers.len() == 1 => only,
-        _ => return Err(Error::SeveralStacks { prefixes: layers.into_keys().collect() }),
+        _ => return Err(Error::SeveralStacks { prefixes: layers.into_keys().collect(), advice }),
     };
     let stated = parse(options.keras_options.as_deref().unwrap_or_default())?;
     let config =
@@ -47,12 +51,6 @@ pub(super) fn load(file: &File, options: &LoadOptions, is_subclass: bool) -> Res
         _ => whole,
     };
 
-    let advice = match is_subclass {
-        true => "export the model to ONNX to run it whole",
-        false => {
-            "to run it whole, put the JSON from `model.to_json()` beside it or give that as the `architecture` option"
-        }
-    };
     let (others, mut beside) = (file.store.unread(), file.store.layer_groups()?);
     beside.retain(|group| !sides[0][0].starts_with(&join(group, "")) && !is_inert(group));
     let reason = match (is_subclass, others.is_empty(), beside.is_empty()) {

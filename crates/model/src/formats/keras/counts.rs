@@ -1,4 +1,5 @@
-//! How many tensors a layer has. The legacy layout lists those of a nested model with names that may not be its layers'.
+//! How many tensors a layer has. The legacy layout lists those of a nested model with names that may not be its
+//! layers'.
 
 use super::layers::family;
 use super::literal::items;

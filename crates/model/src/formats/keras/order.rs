@@ -1,7 +1,7 @@
 //! The order in which Keras makes the calls of a model.
 //!
-//! It matters, since attention and nested models change the masks of their inputs for all that read them later. Keras gives each call a
-//! *depth*, the longest way from it to an output, and makes the deepest first.
+//! It matters, since attention and nested models change the masks of their inputs for all that read them later. Keras
+//! gives each call a *depth*, the longest way from it to an output, and makes the deepest first.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};

@@ -27,8 +27,8 @@ pub(crate) struct LayerCall<'a> {
 }
 
 impl<'a> LayerCall<'a> {
-    /// Keras 3 writes `{"args": [..], "kwargs": {..}}`. Keras 2 writes the first argument, with the others as keywords at
-    /// the end of each of its tensors.
+    /// Keras 3 writes `{"args": [..], "kwargs": {..}}`. Keras 2 writes the first argument, with the others as keywords
+    /// at the end of each of its tensors.
     fn read(node: &Field<'a>) -> Result<Self> {
         fn keywords<'a>(field: &Field<'a>) -> Option<Field<'a>> {
             let first = || field.item(0).or_else(|| Some(field.members().ok()?.next()?.1));

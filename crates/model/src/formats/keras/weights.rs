@@ -14,7 +14,8 @@ use crate::Result;
 /// The weights of a layer or of a model.
 #[derive(Clone, Default)]
 pub(crate) struct Weights {
-    /// Those of a layer's own tensors, in Keras's order. In the legacy layout, those of the layers within are among them.
+    /// Those of a layer's own tensors, in Keras's order. In the legacy layout, those of the layers within are among
+    /// them.
     pub(super) paths: Vec<String>,
     /// In Keras 3's layout.
     group: Option<String>,
@@ -53,7 +54,8 @@ impl Weights {
         Ok(Self { layers: layers.into_iter().rev().collect(), ..Self::default() })
     }
 
-    /// The layers within have those of the `paths` that have their names, or if that does not fit, those in their order.
+    /// The layers within have those of the `paths` that have their names, or if that does not fit, those in their
+    /// order.
     fn legacy(layer: &LayerConfig, paths: Vec<String>) -> Self {
         let inner = within(layer);
         let named = |inner: &LayerConfig| {
@@ -130,7 +132,8 @@ fn names(path: &str, layer: &str) -> bool {
     path.trim_start_matches("model_weights/").split('/').skip(1).any(|part| part == layer)
 }
 
-/// The weights of the same layer where it appeared before. Some versions give it no identity there, or within a wrapper.
+/// The weights of the same layer where it appeared before. Some versions give it no identity there, or within a
+/// wrapper.
 fn earlier(layer: &LayerConfig, seen: &Seen) -> Option<Weights> {
     let namesakes = seen.get(layer.name)?;
     let known = namesakes.iter().find(|(identity, _)| identity.is_some() && *identity == layer.identity);

@@ -9,7 +9,7 @@ mod proto;
 mod sequence;
 mod tensor;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use recurra::Precision;
 
@@ -72,10 +72,8 @@ fn freeze(graph: &mut Graph) -> Option<Graph> {
         let is_state = |index| is_standard(&node.operator) && !WEIGHT_INPUTS.contains(&index);
         elsewhere.extend(node.inputs.iter().enumerate().filter(|&(index, _)| !is_state(index)).map(|(_, &id)| id));
     }
-    let frozen = |input: &Input| Some((input.id, input.default.clone().filter(|_| elsewhere.contains(&input.id))?));
-    let frozen = BTreeMap::from_iter(graph.inputs.iter().filter_map(frozen));
-    let open = (!frozen.is_empty()).then(|| graph.clone());
-    graph.inputs.retain(|input| !frozen.contains_key(&input.id));
-    graph.constants.extend(frozen);
+    let is_weight = |input: &Input| input.default.is_some() && elsewhere.contains(&input.id);
+    let open = graph.inputs.iter().any(is_weight).then(|| graph.clone());
+    graph.freeze(is_weight);
     open
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use recurra::{Activation, Cell, CellKind, Direction, Role, Spec};
 
 use super::{Key, Recorded, StateDict, Tensor, describe};
-use crate::error::{abridged_list, quoted_list};
+use crate::error::{CONVERT, abridged_list, quoted_list};
 use crate::{Error, LoadOptions, Question, Result};
 
 impl<T: Tensor> StateDict<T> {
@@ -25,7 +25,10 @@ impl<T: Tensor> StateDict<T> {
                 Error::invalid("prefix", expected, format_args!("`{wanted}`"))
             }),
             None if prefixes.len() == 1 => Ok(first.to_owned()),
-            None => Err(Error::SeveralStacks { prefixes: prefixes.into_iter().map(str::to_owned).collect() }),
+            None => Err(Error::SeveralStacks {
+                prefixes: prefixes.into_iter().map(str::to_owned).collect(),
+                advice: CONVERT,
+            }),
         }
     }
 

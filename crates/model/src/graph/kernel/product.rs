@@ -1,6 +1,7 @@
 //! Dense layers and convolutions. Each window of the operand is a row of a matrix product.
 //!
-//! Windows are multiplied where they lie if they come in long lines, and their layer takes their runs. Otherwise they are gathered.
+//! Windows are multiplied where they lie if they come in long lines, and their layer takes their runs. Otherwise they
+//! are gathered.
 
 use std::sync::Arc;
 

@@ -48,7 +48,8 @@ pub(crate) struct Tap {
     pub(crate) reach: Reach,
     /// The size of each axis of its window, and the steps from one place to the next along it.
     pub(crate) window: Vec<[usize; 2]>,
-    /// The constant steps before the source, and those after it. Once it is settled, the first is what it keeps at first.
+    /// The constant steps before the source, and those after it. Once it is settled, the first is what it keeps at
+    /// first.
     pub(crate) padding: [Tensor; 2],
     /// The most past steps that it needs between calls.
     pub(crate) kept: usize,

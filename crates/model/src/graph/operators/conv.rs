@@ -134,8 +134,8 @@ fn convolve(planner: &mut Planner, call: &NodeCall, x: &Tensor) -> Result<Tensor
     Ok(channels_first(&planner.reshape(&result, &shape)?))
 }
 
-/// Pads `x` and convolves it, in the fastest way that suits them. The result is `[N, positions..]`, and then its channels
-/// along one axis or two.
+/// Pads `x` and convolves it, in the fastest way that suits them. The result is `[N, positions..]`, and then its
+/// channels along one axis or two.
 fn filtered(
     planner: &mut Planner,
     call: &NodeCall,

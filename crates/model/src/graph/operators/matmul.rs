@@ -12,7 +12,8 @@ use crate::graph::tensor::Tensor;
 use crate::graph::trace::Planner;
 use crate::{Error, Result};
 
-/// The attribute of a product whose weights were its first factor. It is computed as `W x = (xᵀ Wᵀ)ᵀ`, and has `x` first.
+/// The attribute of a product whose weights were its first factor. It is computed as `W x = (xᵀ Wᵀ)ᵀ`, and has `x`
+/// first.
 pub(crate) const ON_LEFT: &str = "on_left";
 
 pub(super) const OPERATORS: &[Operator] = &[

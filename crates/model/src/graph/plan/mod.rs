@@ -1,8 +1,8 @@
 //! A graph compiled for given shapes.
 //!
 //! A plan goes as far as shapes alone can take it. Where a size depends on values, it ends with a
-//! [question](super::trace::Question), and hands on what is still needed as further arguments. The rest is another plan,
-//! which is kept for that answer.
+//! [question](super::trace::Question), and hands on what is still needed as further arguments. The rest is another
+//! plan, which is kept for that answer.
 
 mod cache;
 mod key;

@@ -1,5 +1,5 @@
-//! A [chain](super::lines) of ops as one kernel. Its lines are the tokens of a program, which takes a *band* of them at a
-//! time and has its last step write the chain's result.
+//! A [chain](super::lines) of ops as one kernel. Its lines are the tokens of a program, which takes a *band* of them at
+//! a time and has its last step write the chain's result.
 
 use std::sync::Arc;
 

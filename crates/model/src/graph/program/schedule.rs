@@ -92,8 +92,8 @@ impl Schedule {
     }
 }
 
-/// A `core`, with those of the ops `before` it that are cheap and long, and that only it reads. There they fuse with their
-/// readers, and their results need not pass through memory. Each comes just before its first reader.
+/// A `core`, with those of the ops `before` it that are cheap and long, and that only it reads. There they fuse with
+/// their readers, and their results need not pass through memory. Each comes just before its first reader.
 fn with_cheap_sources(mut core: Vec<Op>, before: &mut Vec<Op>, uses: &Uses) -> Vec<Op> {
     for index in (0..before.len()).rev() {
         let (op, result) = (&before[index], before[index].results().next());

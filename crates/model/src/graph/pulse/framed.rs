@@ -98,7 +98,7 @@ impl<'a> Framed<'a> {
         Ok(Self { framing, graph: graph.over_frames(&open, &links), values, main, others, step, axis })
     }
 
-    /// The step that a run of so many `steps` leaves.
+    /// The step that a run of so many `steps` leaves. They must fill two frames.
     pub(super) fn probe(&self, planned: &Planned, steps: usize) -> Outcome<OneStep> {
         let (mut planner, inputs) = (super::planner(planned), &self.graph.inputs);
         let signal =
@@ -128,11 +128,7 @@ impl<'a> Framed<'a> {
                 [window.saturating_sub(hop), hop.min(window) - 1 + self.framing.delay()].map(|steps| steps as i64);
         }
         let padded = planner.pad(signal, &margins, &Tensor::number(signal.ty, 0))?;
-        let count = padded.shape[0]
-            .checked_sub(window + hop)
-            .ok_or_else(|| Error::invalid("the input", "two frames", "fewer"))?
-            / hop
-            + 2;
+        let count = (padded.shape[0] - window) / hop + 1;
         let frames = padded.slice(0, 0, window, 1).led_by(count, hop * padded.strides[0]);
         Ok(self.axis.map_or_else(|| frames.move_axis(1, 0).entry(0), |axis| frames.move_axis(1, 1 + axis)))
     }
@@ -151,9 +147,7 @@ impl<'a> Framed<'a> {
             };
         }
         let samples = planner.reshape(output, &[output.shape[0] * hop, output.len() / output.shape[0] / hop])?;
-        let len = samples.shape[0]
-            .checked_sub(delay)
-            .ok_or_else(|| Error::invalid("the input", "more steps than the delay", "fewer"))?;
+        let len = samples.shape[0].saturating_sub(delay);
         Ok(samples.slice(0, delay, len.min(steps), 1))
     }
 }

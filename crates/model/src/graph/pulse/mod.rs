@@ -4,6 +4,7 @@
 //!
 //! | Module | What it does |
 //! |---|---|
+//! | [`choice`] | Chooses the axis of time |
 //! | [`signal`], [`framed`] | Plan a whole run of some length |
 //! | [`rows`] | Leaves one row, if the file fixes several |
 //! | [`time`], [`state`] | Leave one step: windows become taps, and recurrences become carries |
@@ -11,6 +12,7 @@
 //! | [`timetable`] | Works out the delay, and what each tap keeps |
 
 mod axis;
+mod choice;
 mod clock;
 mod framed;
 mod probe;
@@ -24,18 +26,17 @@ use std::sync::Arc;
 
 use recurra_kernels::PackedDense;
 
+use self::choice::along_time;
 pub(crate) use self::clock::Count;
 use self::framed::Framed;
-use self::probe::{Failure, Outcome, agreed_step};
-use self::signal::Layout;
+use self::probe::{Failure, agreed_step};
 use self::time::OneStep;
 pub(crate) use self::timetable::Timetable;
-use super::op::{Flow, Kind};
+use super::op::Flow;
 use super::plan::Planned;
 use super::trace::Planner;
-use super::{Graph, TimeAxis};
 use crate::limits::Allowance;
-use crate::{Dim, Error, Framing, Result};
+use crate::{Error, Framing, Result};
 
 /// The number of the variable that is a step of the stream's input. No planner reaches it.
 pub(crate) const INPUT: usize = usize::MAX / 4;
@@ -78,7 +79,9 @@ impl Pulse {
         let step = match framing {
             Some(framing) => {
                 let framed = Framed::new(&graph, framing)?;
-                agreed_step(&|steps| framed.probe(planned, steps), None)
+                // However long a frame is, each probe has two.
+                let least = (framing.window() + framing.hop() + framing.delay()).next_multiple_of(framing.hop());
+                agreed_step(&|steps| framed.probe(planned, least + steps), None)
             }
             None => {
                 graph.body.outputs.truncate(1);
@@ -100,99 +103,4 @@ impl Pulse {
         let output_size = flow.outputs.iter().chain(&closing.outputs).map(|output| output.len()).sum();
         Ok(Self { flow, closing, timetable, input_size, output_size, takes_integers, layout, timed_taps })
     }
-}
-
-/// Finds the axis of time, unless the file says which it is.
-fn along_time(planned: &Planned, graph: &Graph) -> Outcome<OneStep> {
-    let attempt = |layout: &Layout| {
-        let declared = if let Dim::Fixed(steps) = layout.shape[layout.time] { Some(steps) } else { None };
-        agreed_step(&|steps| layout.probe(planned, graph, steps), declared)
-    };
-    if let Some(TimeAxis { input: main, time, rows }) = graph.time_axis {
-        let shape = graph.inputs.get(main).and_then(|input| input.port.shape()).unwrap_or_default().to_vec();
-        if rows == Some(time) || rows.unwrap_or(0).max(time) >= shape.len() {
-            return Err(refusal("its main input", "lacks the axes that it is said to have").into());
-        }
-        // Its source takes other lengths, so the graph is fixed because it would differ from the source on those.
-        if matches!(shape[time], Dim::Fixed(_)) {
-            return Err(refusal("it", "was captured for one length only").into());
-        }
-        return attempt(&Layout { main, shape, time, rows });
-    }
-    let place = |name: &str| graph.inputs.iter().position(|input| input.port.name() == name);
-    if let Some((port, main)) = graph.sequence.as_ref().and_then(|port| Some((port, place(port.input_name())?))) {
-        let (time, declared) = (usize::from(port.is_batch_first()), graph.inputs[main].port.shape());
-        let mut shape = declared.filter(|shape| shape.len() == 3).map_or(vec![Dim::Free; 3], <[Dim]>::to_vec);
-        shape[2] = port.input_size().map_or(Dim::Free, Dim::Fixed);
-        return attempt(&Layout { main, shape, time, rows: Some(1 - time) });
-    }
-
-    let has_axes =
-        |input: &super::Input| input.port.is_required() && input.port.shape().is_some_and(|shape| !shape.is_empty());
-    let main =
-        graph.inputs.iter().position(has_axes).ok_or_else(|| refusal("it", "has no input whose axes are declared"))?;
-    let shape = graph.inputs[main].port.shape().unwrap_or_default().to_vec();
-    let is_open = |axis: &usize| !matches!(shape[*axis], Dim::Fixed(_));
-    // If the file leaves open any axis after the first, which is usually the rows, time is among those.
-    let has_open = (1..shape.len()).any(|axis| is_open(&axis));
-    let axes = (1..shape.len()).chain([0]).filter(|axis| !has_open || is_open(axis));
-    let outcomes = axes.map(|time| {
-        let layout = Layout {
-            main,
-            shape: shape.clone(),
-            time,
-            rows: Some(usize::from(time == 0)).filter(|&rows| shape.len() > rows + 1),
-        };
-        // What looked like rows may be channels.
-        let outcome = attempt(&layout).or_else(|failure| match layout.rows.map(|rows| &shape[rows]) {
-            Some(Dim::Fixed(2..)) => attempt(&Layout { rows: None, ..layout }).map_err(|_| failure),
-            _ => Err(failure),
-        });
-        (time, outcome)
-    });
-    // Along the rows, anything would pass for a stream that remembers nothing.
-    let recurs = graph
-        .body
-        .walk()
-        .any(|node| node.operator == "Loop" || graph.layer_of(node).is_some_and(|layer| layer.recurrent().is_some()));
-    let merit = |(time, outcome): &(usize, Outcome<OneStep>)| match outcome {
-        Ok(step)
-            if step
-                .flow
-                .carries
-                .iter()
-                .any(|carry| step.flow.reads().any(|view| view.as_variable() == carry.state.as_variable())) =>
-        {
-            5
-        }
-        Ok(step) if remembers(step) && (!recurs || is_open(time) && *time > 0) => 4,
-        Ok(_) if !recurs && (shape.len() == 1 || !has_open && *time == 1 && shape.len() > 2) => 3,
-        Err(Failure::Refused(_)) => 2,
-        Ok(_) if is_open(time) && *time > 0 => 1,
-        Err(Failure::Length(_)) => 0,
-        Ok(_) => -1,
-    };
-    // The first axis cannot be trusted for time if a later open one, which would then be the rows, mixes its places.
-    let is_doubtful = |best: &(usize, Outcome<OneStep>), (time, _): &(usize, _)| {
-        has_open && *time == 0 && matches!(best.1, Err(Failure::Refused(_)))
-    };
-    let best = outcomes
-        .reduce(|best, other| if merit(&other) > merit(&best) && !is_doubtful(&best, &other) { other } else { best })
-        .expect("there is an axis");
-    if merit(&best) < 0 {
-        Err(refusal("its main input", "has no axis that can be told for time").into())
-    } else {
-        best.1
-    }
-}
-
-/// Whether a step reads any but the present one.
-fn remembers(step: &OneStep) -> bool {
-    let is_held = step.flow.carries.iter().any(|carry| carry.last.is_some());
-    is_held
-        || step
-            .flow
-            .ops
-            .iter()
-            .any(|op| matches!(&op.kind, Kind::Tap(tap) if tap.reach.span > 1 || tap.reach.before > 0))
 }

@@ -90,8 +90,8 @@ fn varies(label: &str) -> Error {
     refusal(label, "depends on the length of the sequence")
 }
 
-/// The label of an op that drops the end of a signal, if the output would otherwise have more steps ready. A chomp after
-/// a padded convolution drops only steps that are not.
+/// The label of an op that drops the end of a signal, if the output would otherwise have more steps ready. A chomp
+/// after a padded convolution drops only steps that are not.
 fn crop(step: &OneStep) -> Option<Arc<str>> {
     let mut uncut = step.clocks.clone();
     uncut.0.iter_mut().flat_map(|clock| &mut clock.reaches).for_each(|reach| reach.cut = 0);
@@ -126,7 +126,8 @@ fn for_any_length(probe: Probe) -> Outcome<OneStep> {
                 Err(refused) => return Err(refused),
             }
         }
-        // A graph may branch on its length. Parts of a very short run vanish, so this is the shortest in which none can.
+        // A graph may branch on its length. Parts of a very short run vanish, so this is the shortest in which none
+        // can.
         let short = (0..).map(|doublings| (FEWEST_STEPS * period) << doublings).take_while(|&short| short < length);
         let mut short = short.filter_map(|short| probe(short).ok());
         if let Some(short) = short.find(|short| short.lengths.iter().all(|&steps| steps >= FEWEST_STEPS)) {

@@ -72,6 +72,10 @@ impl Layout {
             (Failure::Refused(_), Some((_, name))) if planner.question.is_some() => Failure::Refused(needs_input(name)),
             (failure, _) => failure,
         })?;
+        if output.len() == 0 {
+            let found = format_args!("none for {steps} steps of input");
+            return Err(Failure::Length(Error::invalid("its first output", "some values", found)));
+        }
         let mut flow = Flow::new(planner.take_ops(), vec![output]);
         flow.prune();
         start_from_zeros(&mut flow, &unset)?;

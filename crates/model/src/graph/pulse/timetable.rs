@@ -85,19 +85,22 @@ pub(super) fn period(clocks: &Clocks) -> Result<(Vec<[usize; 2]>, usize)> {
     let period =
         rates.iter().fold(1_usize, |period, &[_, inputs]| (period / gcd(period, inputs)).saturating_mul(inputs));
     if period > LONGEST || rates.iter().any(|&[own, _]| own > LONGEST) {
-        return Err(too_long());
+        return Err(too_long("the period of a stream's strides"));
     }
     Ok((rates, period))
 }
 
-fn too_long() -> Error {
-    Error::too_large("the delay of a stream", format_args!("it may be at most {LONGEST} steps"))
+fn too_long(what: &str) -> Error {
+    Error::too_large(what, format_args!("it may be at most {LONGEST} steps"))
 }
 
 /// Shows `visit` each position up to where all repeats, with the counts there and one period later.
 fn each_position(clocks: &Clocks, period: usize, mut visit: impl FnMut(usize, &[Count], &[Count])) -> Result<()> {
     let has_started = |&steps: &usize| clocks.counts(steps).iter().all(|count| count.ready > 0);
-    let started = (0..=LONGEST.ilog2()).map(|power| 1 << power).find(has_started).ok_or_else(too_long)?;
+    let started = (0..=LONGEST.ilog2())
+        .map(|power| 1 << power)
+        .find(has_started)
+        .ok_or_else(|| too_long("the delay of a stream"))?;
     let [mut now, mut later] = [(); 2].map(|()| clocks.counts(0));
     for position in 0..=started + period {
         clocks.count(position, &mut now);

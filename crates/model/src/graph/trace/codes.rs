@@ -2,8 +2,8 @@
 //!
 //! An integer takes 64 bits and goes a value at a time. So codes are computed as whole numbers in `f32`, on the vector
 //! kernels, and the planner remembers those as the *twin* of the integers. Whoever converts the integers back gets the
-//! twin, and the integers are then never made. It likewise remembers the codes of what was dequantised, so that a product
-//! can take them to the integer tiles.
+//! twin, and the integers are then never made. It likewise remembers the codes of what was dequantised, so that a
+//! product can take them to the integer tiles.
 
 use std::sync::Arc;
 

@@ -95,8 +95,8 @@ impl Planner {
         self.emit(Op::other(batch.len() + 1, vec![a, b], vec![result], compile_multiply))
     }
 
-    /// `a` has all the leading axes. The matrices of `b` are packed now. Those that meet the same rows lie side by side,
-    /// and the others are the groups of one product.
+    /// `a` has all the leading axes. The matrices of `b` are packed now. Those that meet the same rows lie side by
+    /// side, and the others are the groups of one product.
     fn multiply_by_constant(&mut self, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         let (last, [channels, width]) = (a.rank() - 1, *b.shape.last_chunk().expect("it is a matrix"));
         let b = b.broadcast(&[&a.shape[..last - 1], &[channels, width]].concat())?;

@@ -49,7 +49,8 @@ impl Planner {
         })
     }
 
-    /// Puts the axes of `x` in `order`, makes the last `count` of them one, and has `reduce` give a value for each lane.
+    /// Puts the axes of `x` in `order`, makes the last `count` of them one, and has `reduce` give a value for each
+    /// lane.
     fn along(
         &mut self,
         x: &Tensor,

@@ -1,4 +1,5 @@
-//! Winograd's convolution, as ops: a transform along each tiled axis, a product for each point, and the transforms back.
+//! Winograd's convolution, as ops: a transform along each tiled axis, a product for each point, and the transforms
+//! back.
 //!
 //! ```text
 //! image [N, H, W, C] -> [N, H/4, W/4, 6, 6, C] -> 36 products -> [N, H/4, W/4, 6, 6, O] -> [N, H, W, O]
@@ -39,7 +40,8 @@ impl Filter {
         is_plain && self.channels.min(self.outputs) >= LEAST_CHANNELS && self.taps.iter().any(|&taps| taps >= 3)
     }
 
-    /// The cheapest tiling, if it is cheaper than none. `sizes` has the places of the result along each axis that is free.
+    /// The cheapest tiling, if it is cheaper than none. `sizes` has the places of the result along each axis that is
+    /// free.
     pub(crate) fn tiling(&self, window: &Window, sizes: &[Option<usize>]) -> Option<Tiling> {
         let way = |axis: usize| match (sizes[axis], window.strides[axis], self.taps[axis]) {
             (Some(_), 1, 3) => Some(Winograd::Three),

@@ -161,7 +161,8 @@ impl Masking {
 
 pub(super) fn softmax_layer(call: &Call, x: &Value) -> Result<Value> {
     let axes = axes(call.config())?;
-    // It has taken a mask since TensorFlow 2.4, whose Keras has the number of 2.3's. There, one of fewer axes would fail.
+    // It has taken a mask since TensorFlow 2.4, whose Keras has the number of 2.3's. There, one of fewer axes would
+    // fail.
     let own = x.mask.as_ref().map(|mask| &*mask.flags).filter(|flags| match call.version() {
         Version(2, ..4) => false,
         Version(2, 4) => flags.rank().ok() == x.rank().ok(),

@@ -1,7 +1,7 @@
 //! The layers that join several tensors.
 //!
-//! In Keras 2, a step of their result is masked if any input's is, and from 3.0 to 3.3 never. From 3.4 it is masked only if
-//! all are, and a product or an extreme leaves the masked inputs out.
+//! In Keras 2, a step of their result is masked if any input's is, and from 3.0 to 3.3 never. From 3.4 it is masked
+//! only if all are, and a product or an extreme leaves the masked inputs out.
 
 use super::masks;
 use super::normalization::{FUZZ, to_unit_length};

@@ -1,7 +1,7 @@
 //! The operations that a functional model records between its layers.
 //!
-//! Keras 3 has a class for each of `keras.ops`. Keras 2 names one of TensorFlow's functions in a `TFOpLambda`, or before
-//! 2.4 one of its graph's nodes in a `TensorFlowOpLayer`. All three are looked up by one name, in snake case.
+//! Keras 3 has a class for each of `keras.ops`. Keras 2 names one of TensorFlow's functions in a `TFOpLambda`, or
+//! before 2.4 one of its graph's nodes in a `TensorFlowOpLayer`. All three are looked up by one name, in snake case.
 
 mod arguments;
 mod arranging;

@@ -43,8 +43,8 @@ enum Role {
     Stacked(usize),
 }
 
-/// `WHILE` tests before each turn and `Loop` after it. So unless the test only counts, it is made once outside and again
-/// at the body's end.
+/// `WHILE` tests before each turn and `Loop` after it. So unless the test only counts, it is made once outside and
+/// again at the body's end.
 fn repeat(call: &Call) -> Result<Vec<Id>> {
     let (importer, initial, [test, index]) = (call.importer, call.all()?, [call.options.int(0)?, call.options.int(1)?]);
     let roles = roles(call, &initial, [test, index])?;

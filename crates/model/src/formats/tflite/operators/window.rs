@@ -87,8 +87,8 @@ impl Convolution {
         Ok(channels_last(call, call.activate(call.node_with("Conv", &inputs, &attributes), self.activation)?, axes))
     }
 
-    /// It takes the shape of its result, the weights, `x` and a bias. Of what the whole result has too much, the smaller
-    /// half is cut from the start. What it has too little is added at the end.
+    /// It takes the shape of its result, the weights, `x` and a bias. Of what the whole result has too much, the
+    /// smaller half is cut from the start. What it has too little is added at the end.
     fn lower_transposed(&self, call: &Call) -> Result<Id> {
         auto_pad(call)?;
         let (axes, strides, dilations) =

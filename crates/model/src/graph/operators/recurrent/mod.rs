@@ -1,4 +1,5 @@
-//! The recurrent operators: ONNX's three, ONNX Runtime's quantised LSTM, and Recurra's own for masked layers and stacks.
+//! The recurrent operators: ONNX's three, ONNX Runtime's quantised LSTM, and Recurra's own for masked layers and
+//! stacks.
 
 mod settings;
 mod stack;
