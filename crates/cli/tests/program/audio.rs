@@ -189,6 +189,10 @@ fn a_wav_file_may_have_more_channels_than_speakers() {
         folder.succeed("run copy1.json --input in.wav --output out.wav");
         assert_eq!((read(&folder).0.channels, read(&folder).1), (channels, samples));
     }
+    let mut file = folder.read("in.wav");
+    file[22..24].fill(0xfe);
+    folder.write("in.wav", file);
+    folder.fail("run copy1.json --input in.wav --output out.wav", 1, &["damaged", "65278 channels"]);
 }
 
 #[test]

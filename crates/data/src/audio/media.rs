@@ -84,7 +84,11 @@ impl Media {
         if size >= 40 && tag == EXTENSIBLE {
             self.patches.push((start + 20, [0; 4]));
         }
-        if channels > SPEAKERS && step_bytes / channels == bits.div_ceil(8) {
+        if channels > SPEAKERS {
+            ensure!(
+                step_bytes / channels == bits.div_ceil(8),
+                "the file is damaged: {channels} channels of {bits} bits do not make a step of {step_bytes} bytes"
+            );
             self.patches.extend([(start, pair(tag, 1)), (start + 12, pair(step_bytes / channels, bits))]);
             self.folded_channels = channels.into();
         }
