@@ -105,6 +105,23 @@ fn changed_graphs_and_checkpoints_cause_no_panic() {
     }
 }
 
+#[test]
+fn a_loop_whose_state_has_lost_its_number_causes_no_panic() {
+    let mut refused = 0;
+    for case in cases::read(loops::LOOPS).values() {
+        let file = load(&case.file).and_then(|model| model.to_bytes()).unwrap();
+        // A body's three inputs are field 3, and have numbers in a row.
+        for end in
+            (4..file.len()).filter(|&end| matches!(file[end - 4..=end], [0x1a, 3, a, _, c] if c.wrapping_sub(a) == 2))
+        {
+            let mut changed = file.clone();
+            changed[end] = 0;
+            refused += usize::from(!survives(&packed::resealed(changed), case));
+        }
+    }
+    assert!(refused > 0);
+}
+
 /// The place of each value within a configuration, but for those that only training reads.
 fn places(value: &Value, place: &str, all: &mut Vec<String>) {
     let members = value.as_object().into_iter().flatten().map(|(key, inner)| (key.clone(), inner));

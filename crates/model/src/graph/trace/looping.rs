@@ -83,7 +83,7 @@ impl Planner {
             let initial = value.as_tensor().ok_or_else(|| open("a loop whose values are sequences"))?;
             inputs.push(self.variable_in(depth, initial.ty, &initial.shape)?);
         }
-        self.values.extend(call.body.inputs.iter().copied().zip(inputs.iter().cloned().map(Value::Tensor)));
+        self.name(&call.body.inputs, inputs.iter().cloned().map(Value::Tensor));
         let results = self.block(call.graph, call.body)?;
         let results = results.iter().map(|value| value.as_tensor().cloned()).collect::<Option<Vec<_>>>();
         let mut results = results.ok_or_else(|| open("a loop whose values are sequences"))?;

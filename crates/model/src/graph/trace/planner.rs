@@ -193,8 +193,13 @@ impl Planner {
     /// Plans a node, and keeps its results for those that read them.
     pub(crate) fn define(&mut self, graph: &Graph, node: &Node) -> Result<()> {
         let results = self.node(graph, node)?;
-        self.values.extend(node.outputs.iter().copied().zip(results).filter(|&(id, _)| id != ABSENT));
+        self.name(&node.outputs, results);
         Ok(())
+    }
+
+    /// Keeps each of the `values` under its number, unless it is left out.
+    pub(super) fn name(&mut self, ids: &[Id], values: impl IntoIterator<Item = Value>) {
+        self.values.extend(ids.iter().copied().zip(values).filter(|&(id, _)| id != ABSENT));
     }
 
     /// The results of a node, up to the last that is used.
