@@ -43,7 +43,7 @@ static void describes_and_runs() {
 
     recurra::StreamOptions options{};
     options.sample_rate = 44100;
-    refused(RECURRA_STATUS_INVALID, "own sample rate", [&] { recurra::Stream(model, options); });
+    refused(RECURRA_STATUS_INVALID, "`model_rate`", [&] { recurra::Stream(model, options); });
     options.model_rate = 48000;
     recurra::Stream stream(model, options);
     assert(stream.delay() == 65 && stream.finish().size() == 65 && stream.rate().second == 1 && stream.output_steps(7) == 7);
