@@ -105,7 +105,7 @@ pub enum Error {
     #[error("{}", Printable(question))]
     #[non_exhaustive]
     Unstated {
-        /// The [option](crate::LoadOptions) that settles it, such as `prefix`.
+        /// The option of a [load](crate::LoadOptions) or of a stream that settles it, such as `prefix`.
         option: &'static str,
         /// What is unknown, and how to say it.
         question: String,

@@ -20,10 +20,15 @@ pub fn reshaped(array: &Array, shape: &[usize]) -> Result<Array> {
     })
 }
 
+/// The shape of `port`, with 1 for each open axis.
+pub fn least_shape(port: &Port) -> Vec<usize> {
+    let size = |dim: &Dim| if let Dim::Fixed(size) = dim { *size } else { 1 };
+    port.shape().unwrap_or_default().iter().map(size).collect()
+}
+
 /// Adds axes of size 1 to an `array` that has just the sizes which `port` fixes, as one window of a series has.
 pub fn completed(array: Array, port: &Port) -> Result<Array> {
-    let size = |dim: &Dim| if let Dim::Fixed(size) = dim { *size } else { 1 };
-    let shape = Vec::from_iter(port.shape().unwrap_or_default().iter().map(size));
+    let shape = least_shape(port);
     let [long, wanted] = [array.shape(), &shape].map(|sizes| Vec::from_iter(sizes.iter().filter(|&&size| size != 1)));
     if shape.len() <= array.shape().len() || long != wanted {
         return Ok(array);

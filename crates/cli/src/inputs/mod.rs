@@ -13,7 +13,7 @@ use clap::builder::{PathBufValueParser, PossibleValuesParser, TypedValueParser};
 use recurra_data::Source;
 use recurra_data::source::{self, Buffered};
 use recurra_data::table::{self, Decimal, Labels};
-use recurra_model::{Array, Dim, ElementType, Framing, Model, Port, narrow};
+use recurra_model::{Array, ElementType, Framing, Model, Port, narrow};
 
 use self::given::{InputArgument, find_port};
 pub use self::rates::Rates;
@@ -167,8 +167,7 @@ fn constant(text: &str) -> Result<(String, f64)> {
 
 /// An array of the port's shape, in which any open axis has size 1.
 fn filled(port: &Port, value: f64) -> Result<Array> {
-    let size = |dim: &Dim| if let Dim::Fixed(size) = dim { *size } else { 1 };
-    let shape: Vec<_> = port.shape().unwrap_or_default().iter().map(size).collect();
+    let shape = layout::least_shape(port);
     let mut values = source::room(&shape)?;
     values.resize(shape.iter().product(), narrow("its value", value)?);
     layout::array_of(port.element_type(), &shape, values)

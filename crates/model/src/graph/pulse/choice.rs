@@ -111,7 +111,6 @@ fn may_be_features(shape: &[Dim], time: usize, step: &OneStep) -> bool {
     let size = |dim: &Dim| if let Dim::Fixed(size) = dim { Some(*size) } else { None };
     let is_behind = step.input_size > shape[time + 1..].iter().filter_map(size).product();
     let Some(declared) = size(&shape[time]).filter(|_| is_behind) else { return false };
-    let held = step.flow.carries.iter().filter(|carry| carry.last.is_some()).map(|carry| carry.clock);
     let counts = step.clocks.counts(declared);
-    held.chain(step.output_clock).all(|clock| counts[clock].length < 2)
+    step.final_clocks().all(|clock| counts[clock].length < 2)
 }

@@ -97,9 +97,8 @@ fn crop(step: &OneStep) -> Option<Arc<str>> {
     uncut.0.iter_mut().flat_map(|clock| &mut clock.reaches).for_each(|reach| reach.cut = 0);
     let counts = uncut.counts(step.lengths[0]);
     let is_cropped = |clock: usize| counts[clock].ready > step.lengths[clock];
-    let last = step.flow.carries.iter().filter(|carry| carry.last.is_some()).map(|carry| carry.clock);
     let first = step.flow.ops.iter().find(|op| is_cropped(op.clock))?;
-    last.chain(step.output_clock).any(is_cropped).then(|| first.label.clone())
+    step.final_clocks().any(is_cropped).then(|| first.label.clone())
 }
 
 fn for_any_length(probe: Probe) -> Outcome<OneStep> {

@@ -46,6 +46,14 @@ pub(super) struct OneStep {
     pub(super) timed_taps: TimedTaps,
 }
 
+impl OneStep {
+    /// The clocks that its output comes from: those of the last steps that it holds, or its own.
+    pub(super) fn final_clocks(&self) -> impl Iterator<Item = usize> {
+        let held = self.flow.carries.iter().filter(|carry| carry.last.is_some());
+        held.map(|carry| carry.clock).chain(self.output_clock)
+    }
+}
+
 pub(super) struct Follower<'a> {
     pub(super) planner: &'a mut Planner,
     pub(super) step: OneStep,
